@@ -1,0 +1,85 @@
+"""What a domain knows of the call it serves, and what it may answer. Free of MCP."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+REPLY_LIMIT = 40_000
+"""No reply's text has more characters than this."""
+
+PAGE_LIMIT = REPLY_LIMIT - 3_000
+"""What a tool may fill with content, leaving room for its header and notes."""
+
+EFFECT_KEY = "workbench/effect"
+PREVIEW_KEY = "workbench/preview"
+IF_VERSION_KEY = "workbench/if_version"
+
+_SECONDS_BETWEEN_REPORTS = 0.25
+
+
+class Effect(StrEnum):
+    READ = "read"
+    CHANGE = "change"
+    PUBLISH = "publish"
+
+
+class Cancelled(Exception):
+    """The caller no longer waits for an answer."""
+
+
+class Previewed(Exception):
+    """Ends a change that was only to be shown, just before it would be made."""
+
+    def __init__(self, diff: str, version: str) -> None:
+        super().__init__()
+        self.diff = diff
+        self.version = version
+
+
+@dataclass
+class Call:
+    """One request. Tools run in a thread, so long work has to `check` for cancellation."""
+
+    tool: str
+    caller: str
+    preview: bool = False
+    if_version: str | None = None
+    on_progress: Callable[[int, str], None] | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    _reported_at: float = field(default_factory=time.monotonic, init=False)
+    _reported_count: int = field(default=0, init=False)
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled
+
+    def progress(self, count: int, unit: str) -> None:
+        """Report `count` things done, at most a few times a second. Also checks."""
+        self.check()
+        now = time.monotonic()
+        due = now - self._reported_at >= _SECONDS_BETWEEN_REPORTS
+        # The protocol requires that progress only ever rises.
+        if self.on_progress and due and count > self._reported_count:
+            self._reported_at, self._reported_count = now, count
+            self.on_progress(count, f"{count:,} {unit}")
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image, with a line of text or result fields to go with it."""
+
+    data: bytes
+    mime_type: str
+    caption: str | Mapping[str, Any]
+
+
+Reply = str | Mapping[str, Any] | Picture
+
+
+def compact_json(value: object) -> str:
+    """JSON as replies spell it, which is what counts against the limit."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)

@@ -1,0 +1,25 @@
+"""Failures that are meant to be read by a model or a person."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class ToolFailure(Exception):
+    """The call did not succeed. `hint` says what to try next; `fields` join the reply."""
+
+    def __init__(self, message: str, hint: str = "", **fields: Any) -> None:
+        super().__init__(message)
+        self.hint = hint
+        self.fields = fields
+
+
+class SettingsError(Exception):
+    """Wrong usage or settings. The command stops with exit status 2."""
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
+    """The choice spelt most like `word`, ignoring case, if any is at least `cutoff` alike."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    matches = difflib.get_close_matches(word[:200].casefold(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None

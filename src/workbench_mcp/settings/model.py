@@ -1,0 +1,95 @@
+"""The settings of one run, gathered from all their sources."""
+
+import os
+from collections.abc import Mapping
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, ValidationError
+
+from workbench_mcp.errors import SettingsError, nearest
+from workbench_mcp.settings import sections
+from workbench_mcp.settings.explain import explain
+from workbench_mcp.settings.layers import Folders, merge, read_layers
+
+ToolsetName = Literal["files", "sql", "calendar", "github"]
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        meant = nearest(name, available_timezones())
+        raise ValueError(f"{name!r} is not a time zone. Did you mean {meant!r}?") from None
+    return name
+
+
+class Settings(sections.Section):
+    """Keyword arguments beat the environment, which beats `.env`, which beats `config.toml`.
+
+    Keywords have the shape of `config.toml`: `Settings(files={"roots": ["~/notes"]})`.
+    `config_file` and `home` stand for `--config` and `WORKBENCH_HOME`, and `environ` replaces
+    the process's environment. A wrong setting raises an error whose text names its source.
+    """
+
+    timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    toolsets: list[ToolsetName] | None = Field(default=None, min_length=1)
+    read_only: bool = False
+    token: SecretStr | None = None
+    state_url: SecretStr | None = None
+    files: sections.FileSettings = Field(default_factory=sections.FileSettings)
+    journal: sections.JournalSettings = Field(default_factory=sections.JournalSettings)
+    databases: dict[str, str] = Field(default={}, repr=False)
+    sql: sections.SqlSettings = Field(default_factory=sections.SqlSettings)
+    agent: sections.AgentSettings = Field(default_factory=sections.AgentSettings)
+    calendar: sections.CalendarSettings = Field(default_factory=sections.CalendarSettings)
+    github: sections.GitHubSettings = Field(default_factory=sections.GitHubSettings)
+    servers: dict[str, sections.OtherServer] = Field(default_factory=dict)
+    peers: dict[str, sections.Peer] = Field(default_factory=dict)
+    a2a: sections.A2ASettings = Field(default_factory=sections.A2ASettings)
+    auth: sections.AuthSettings | None = None
+
+    _folders: Folders = PrivateAttr()
+    _config_file: Path = PrivateAttr()
+
+    def __init__(
+        self,
+        *,
+        config_file: str | Path | None = None,
+        home: str | Path | None = None,
+        environ: Mapping[str, str] | None = None,
+        **overrides: Any,
+    ) -> None:
+        environ = os.environ if environ is None else environ
+        folders = Folders.find(home or environ.get("WORKBENCH_HOME"))
+        named_file = Path(os.path.expanduser(config_file)).absolute() if config_file else None
+        values = read_layers(folders, named_file, environ, overrides)
+        try:
+            super().__init__(**merge(values))
+        except ValidationError as error:
+            raise SettingsError(explain(error, type(self), values)) from None
+        self._folders = folders
+        self._config_file = named_file or folders.config / "config.toml"
+
+    @property
+    def folders(self) -> Folders:
+        return self._folders
+
+    @property
+    def config_file(self) -> Path:
+        return self._config_file
+
+    @property
+    def zone(self) -> tzinfo:
+        """The user's time zone: the configured one, or else this machine's."""
+        if self.timezone:
+            return ZoneInfo(self.timezone)
+        import tzlocal
+
+        try:
+            return tzlocal.get_localzone()
+        except (LookupError, ValueError):
+            # `TZ` may hold a POSIX rule, which has an offset but no name.
+            return datetime.now().astimezone().tzinfo or UTC

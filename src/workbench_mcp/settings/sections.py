@@ -1,0 +1,118 @@
+"""The tables of `config.toml`."""
+
+import codecs
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not a text encoding") from None
+    return codecs.lookup(name).name
+
+
+def _working_hours(span: str) -> str:
+    start, end = span.split("-")
+    if not start < end <= "24:00":
+        raise ValueError("the day must end after it starts, and by 24:00")
+    return span
+
+
+Seconds = Annotated[float, Field(gt=0, le=86_400, strict=True)]
+Count = Annotated[int, Field(gt=0, strict=True)]
+Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+Provider = Literal["anthropic", "openai", "ollama"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class FileSettings(Section):
+    roots: list[Path] = []
+    read_only_roots: list[Path] = []
+    deny: list[str] = []
+    allow: list[str] = []
+    encodings: list[Annotated[str, AfterValidator(_known_encoding)]] = Field(
+        default=["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp932"], min_length=1
+    )
+    timeout_seconds: Seconds = 30
+
+
+class JournalSettings(Section):
+    max_age_days: Annotated[float, Field(gt=0, strict=True)] = 30
+    max_megabytes: Annotated[float, Field(gt=0, strict=True)] = 1024
+
+
+class SqlSettings(Section):
+    timeout_seconds: Seconds = 10
+    memory_megabytes: Count = 2048
+    allow_privileged_login: list[str] = []
+
+
+class AgentSettings(Section):
+    max_steps: Count = 25
+    provider: Provider | None = None
+    model: str | None = None
+    anthropic_api_key: SecretStr | None = None
+    anthropic_base_url: Url | None = None
+    openai_api_key: SecretStr | None = None
+    openai_base_url: Url | None = None
+    ollama_host: str | None = None
+
+
+class CalendarSource(Section):
+    ics: SecretStr | None = None
+    caldav: Url | None = None
+    username: str | None = None
+    password: SecretStr | None = None
+
+
+class CalendarSettings(Section):
+    working_hours: Annotated[
+        str, Field(pattern=r"^\d\d:[0-5]\d-\d\d:[0-5]\d$"), AfterValidator(_working_hours)
+    ] = "09:00-17:00"
+    working_days: list[Weekday] = ["mon", "tue", "wed", "thu", "fri"]
+    email: str | None = None
+    default: str = "local"
+    sources: dict[str, CalendarSource] = {}
+
+
+class GitHubSettings(Section):
+    repos: list[str] = []
+    writes: Literal["ask", "allow", "off"] = "ask"
+    token: SecretStr | None = None
+    default_repo: str | None = None
+    api_url: Url = "https://api.github.com"
+
+
+class OtherServer(Section):
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, SecretStr] = {}
+    url: Url | None = None
+    token: SecretStr | None = None
+    trusted: bool = False
+
+
+class Peer(Section):
+    url: Url
+    token: SecretStr | None = None
+    trusted: bool = False
+
+
+class A2ASettings(Section):
+    name: str = "Workbench"
+    description: str | None = None
+    public_url: Url | None = None
+    takeover_seconds: Seconds = 30
+
+
+class AuthSettings(Section):
+    issuer: Url
+    audience: str

@@ -1,0 +1,133 @@
+"""Everything that differs between Linux, macOS and Windows."""
+
+import errno
+import os
+import stat
+import sys
+from contextlib import suppress
+
+HAS_DIR_FD = os.open in os.supports_dir_fd
+"""False on Windows, where paths are resolved and checked instead of walked by descriptor."""
+
+OPEN_FLAGS: int = (
+    # Without O_NONBLOCK, opening a FIFO would wait for a writer.
+    getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+)
+FOLDER_FLAGS: int = OPEN_FLAGS | os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
+
+
+def python_command(module: str) -> list[str]:
+    """Runs one of our modules. `-P` keeps the working directory off the import path."""
+    return [sys.executable, "-P", "-m", module]
+
+
+def ignore_interrupts() -> None:
+    """For helper processes: Ctrl-C reaches them too, but only their parent should act on it."""
+    import signal
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def path_from_uri(path: str) -> str:
+    """The local path for the decoded part of a URI after `file://`."""
+    if path.startswith("localhost/"):
+        path = path.removeprefix("localhost")
+    if sys.platform == "win32" and path[:1] == "/" and path[2:3] == ":":
+        return path[1:]
+    return path
+
+
+def is_unsafe_path(path: str, roots: list[str]) -> bool:
+    """Whether the path is a device, a stream, an alias of another name, or a foreign share.
+
+    Merely resolving a path on a share makes Windows send the user's credentials there.
+    """
+    if sys.platform != "win32":
+        return False
+    from pathlib import PureWindowsPath
+
+    parsed = PureWindowsPath(path)
+    if parsed.drive.startswith("\\\\") and not any(map(parsed.is_relative_to, roots)):
+        return True
+    names = [name for name in parsed.parts[1:] if name != ".."]
+    return parsed.is_reserved() or any(":" in name or name[-1] in ". " for name in names)
+
+
+def is_link(status: os.stat_result) -> bool:
+    if sys.platform == "win32" and status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT:
+        return True
+    return stat.S_ISLNK(status.st_mode)
+
+
+def can_replace(status: os.stat_result) -> bool:
+    """Whether a new file could take this one's place with the same links and owner."""
+    if status.st_nlink > 1:
+        return False
+    if sys.platform == "win32" or os.geteuid() == 0:
+        return True
+    return status.st_uid == os.geteuid() and status.st_gid in {os.getegid(), *os.getgroups()}
+
+
+def read_attributes(descriptor: int) -> dict[str, str]:
+    """Extended attributes, ACLs among them, in hex. Python offers them on Linux only."""
+    attributes = {}
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for name in os.listxattr(descriptor):
+                attributes[name] = os.getxattr(descriptor, name).hex()
+    return attributes
+
+
+def set_metadata(
+    descriptor: int | None,
+    path: str,
+    *,
+    mode: int,
+    owner: tuple[int, int] | None,
+    attributes: dict[str, str],
+    modified_ns: int | None = None,
+) -> None:
+    """Set what the file system and our rights allow; FAT and network shares keep little."""
+    target = path if descriptor is None or sys.platform == "win32" else descriptor
+    if owner and sys.platform != "win32":
+        with suppress(OSError):
+            os.chown(target, *owner)
+    if sys.platform == "linux":
+        for name, value in attributes.items():
+            with suppress(OSError):
+                os.setxattr(target, name, bytes.fromhex(value))
+    with suppress(PermissionError):
+        os.chmod(target, mode)
+    if modified_ns is not None:
+        with suppress(PermissionError):
+            os.utime(target, ns=(modified_ns, modified_ns))
+
+
+def unlink(name: str, folder: int | None) -> None:
+    if sys.platform == "win32" and not os.path.islink(name):
+        os.chmod(name, stat.S_IWRITE)  # Windows will not delete a read-only file.
+    os.unlink(name, dir_fd=folder)
+
+
+def rename_without_replacing(
+    source_folder: int | None, source: str, target_folder: int | None, target: str
+) -> None:
+    """Rename, or raise FileExistsError. One atomic step wherever the system has one."""
+    if source_folder is not None and target_folder is not None:
+        import ctypes
+
+        # RENAME_EXCL on macOS, RENAME_NOREPLACE on Linux.
+        name, flag = ("renameatx_np", 4) if sys.platform == "darwin" else ("renameat2", 1)
+        if rename := getattr(ctypes.CDLL(None, use_errno=True), name, None):
+            old, new = os.fsencode(source), os.fsencode(target)
+            if rename(source_folder, old, target_folder, new, flag) == 0:
+                return
+            code = ctypes.get_errno()
+            if code not in {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP}:
+                raise OSError(code, os.strerror(code), target)
+    try:
+        os.stat(target, dir_fd=target_folder, follow_symlinks=False)
+    except FileNotFoundError:
+        os.rename(source, target, src_dir_fd=source_folder, dst_dir_fd=target_folder)
+    else:
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target)
