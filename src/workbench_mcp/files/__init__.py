@@ -1,0 +1,1 @@
+"""Files inside the roots. Every access goes through `sandbox`."""

@@ -1,0 +1,169 @@
+"""The deny list: secrets that no tool sees, and files that no tool writes."""
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from workbench_mcp.files.globs import Globs
+from workbench_mcp.files.names import folded
+from workbench_mcp.files.roots import Root, is_within
+
+if TYPE_CHECKING:
+    from workbench_mcp.settings import Settings
+
+SECRETS = (
+    *(".env", ".env.*", "*.env", ".envrc"),
+    *(".ssh", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".gnupg", ".password-store"),
+    *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx"),
+    *(".aws", ".azure", ".kube", ".oci", ".config/gcloud", "AppData/Roaming/gcloud", ".s3cfg"),
+    *("application_default_credentials.json", "*.tfstate", "*.tfstate.backup", ".vault-token"),
+    *(".netrc", "_netrc", ".pgpass", ".my.cnf", ".npmrc", ".pypirc", ".git-credentials"),
+    *(".docker/config.json", ".config/gh/hosts.yml", "Library/Keychains"),
+    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
+)
+NOT_SECRETS = ("*.example", "*.sample", "*.template", "*.dist", "*.pub", "example.env")
+
+RUNS_CODE = (
+    *(".git", ".hg", ".gitconfig", ".config/git/config"),
+    *(".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases"),
+    *(".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout", ".kshrc", ".cshrc", ".tcshrc"),
+    *(".bashrc.d", ".config/fish", "profile.ps1", "*_profile.ps1", ".xprofile", ".xinitrc"),
+    *(".config/autostart", ".config/systemd", "Library/LaunchAgents", "Programs/Startup"),
+    *("claude_desktop_config.json", ".claude.json", ".mcp.json", "mcp.json", "mcp_config.json"),
+    *(".claude/settings.json", ".claude/settings.local.json", ".codex/config.toml"),
+    *(".gemini/settings.json", ".vscode/settings.json", ".vscode/tasks.json"),
+)
+
+_ON_THE_WAY = frozenset(
+    folded(name) for pattern in (*SECRETS, *RUNS_CODE) for name in pattern.split("/")[:-1]
+)
+
+
+@dataclass(frozen=True)
+class DenyRules:
+    """Plain data, so that a worker process can be given the same rules."""
+
+    roots: tuple[str, ...]
+    deny: tuple[str, ...]
+    allow: tuple[str, ...]
+    own_data: tuple[str, ...]
+    samples: str
+
+    @classmethod
+    def from_settings(cls, settings: "Settings", roots: list[Root]) -> "DenyRules":
+        folders = settings.folders
+        own = [settings.config_file, folders.state]
+        own += (folders.config / name for name in ("config.toml", ".env"))
+        # A home that also holds a root is more than Workbench's own folder.
+        own += (
+            folder
+            for folder in (folders.config, folders.data)
+            if not any(is_within(root.path, str(folder)) and not root.is_sample for root in roots)
+        )
+        return cls(
+            roots=tuple(root.path for root in roots),
+            deny=tuple(settings.files.deny),
+            allow=tuple(settings.files.allow),
+            own_data=tuple(map(os.path.realpath, own)),
+            samples=os.path.realpath(folders.samples),
+        )
+
+
+class DenyList:
+    """Judges absolute, normalised paths. Case is ignored, as macOS and Windows ignore it."""
+
+    def __init__(self, rules: DenyRules) -> None:
+        self._roots = rules.roots
+        self._secrets = Globs(SECRETS)
+        self._not_secrets = Globs(NOT_SECRETS)
+        self._runs_code = Globs(RUNS_CODE)
+        self._denied = Globs(map(_user_pattern, rules.deny))
+        self._allowed = Globs(map(_user_pattern, rules.allow))
+        self._samples = folded(rules.samples)
+        self._own_data = [folded(path) for path in rules.own_data]
+        self._installation = [folded(path) for path in _installation()]
+        self._linked_secrets = _link_targets_in_home(SECRETS)
+        self._linked_code = _link_targets_in_home(RUNS_CODE)
+        by_path = map(os.path.basename, [*self._own_data, *self._linked_secrets])
+        self._suspects = Globs([*SECRETS, *map(_user_pattern, rules.deny), *by_path])
+
+    def hides(self, path: str) -> bool:
+        key = folded(path)
+        if _any_holds(self._own_data, key) and not is_within(key, self._samples):
+            return True
+        parts = _parts(path)
+        is_secret = any(
+            self._secrets.match(parts[:end]) and not self._not_secrets.match(parts[:end])
+            for end in range(1, len(parts) + 1)
+        )
+        denied = (
+            is_secret
+            or _any_holds(self._linked_secrets, key)
+            or self._user_list_has(self._denied, path)
+        )
+        return denied and not self._user_list_has(self._allowed, path)
+
+    def hides_entry(self, folder: str, name: str) -> bool:
+        """As `hides`, but quicker, for an entry of a folder that is known to be visible."""
+        return self._suspects.could_end_with(name) and self.hides(os.path.join(folder, name))
+
+    def forbids_writing(self, path: str) -> bool:
+        key = folded(path)
+        if _any_holds(self._installation, key) and not is_within(key, self._samples):
+            return True
+        runs = self._runs_code.match_or_below(_parts(path)) or _any_holds(self._linked_code, key)
+        return runs and not self._user_list_has(self._allowed, path)
+
+    def forbids_link(self, path: str) -> bool:
+        """A link here would give a guarded file a second name that no rule knows."""
+        key = folded(path)
+        guarded = [*self._own_data, *self._installation, *self._linked_code]
+        return os.path.basename(key) in _ON_THE_WAY or any(is_within(to, key) for to in guarded)
+
+    def _user_list_has(self, globs: Globs, path: str) -> bool:
+        """Tried from each root, and on the whole path as far as it lies in a root."""
+        parts = _parts(path)
+        for root in self._roots:
+            if is_within(path, root):
+                depth = len(_parts(root))
+                inside = range(depth + 1, len(parts) + 1)
+                if any(globs.match(parts[:end]) or globs.match(parts[depth:end]) for end in inside):
+                    return True
+        return False
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in path.split(os.sep) if part]
+
+
+def _any_holds(folders: list[str], path: str) -> bool:
+    return any(is_within(path, folder) for folder in folders)
+
+
+def _user_pattern(pattern: str) -> str:
+    if pattern.startswith("~/"):
+        pattern = os.path.realpath(Path.home()) + pattern[1:]
+    return pattern.replace(os.sep, "/")
+
+
+def _installation() -> list[str]:
+    """Wherever a new file would be imported or run at the next start."""
+    places = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")]
+    package = Path(__file__).parents[1]
+    # An editable install imports from the folder above the package.
+    places += [str(package.parent if package.parent.name == "src" else package)]
+    places += [site.getusersitepackages()]
+    places += [sys.prefix] if sys.prefix != sys.base_prefix else []
+    return [os.path.realpath(place) for place in places]
+
+
+def _link_targets_in_home(patterns: Iterable[str]) -> list[str]:
+    """Dotfile managers keep `~/.bashrc` under another name and link to it."""
+    home = os.path.realpath(os.path.expanduser("~"))
+    named = (os.path.join(home, *pattern.split("/")) for pattern in patterns if "*" not in pattern)
+    return [folded(real) for path in named if (real := os.path.realpath(path)) != path]

@@ -1,0 +1,241 @@
+"""The only way from a path that a caller typed to something on disk.
+
+Links are resolved first, but only to learn where the path claims to lead. That path is judged,
+and then walked from the root one descriptor at a time without following any link. So what is
+opened is what was judged, even if another program swaps a folder for a link meanwhile.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, BinaryIO, Self
+
+from workbench_mcp import system
+from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.files.deny import DenyList, DenyRules
+from workbench_mcp.files.failures import explained, kind_of
+from workbench_mcp.files.folder import Folder
+from workbench_mcp.files.names import as_typed, folded, shown
+from workbench_mcp.files.roots import Root, is_within
+
+if TYPE_CHECKING:
+    from workbench_mcp.settings import Settings
+
+PATH_LIMIT = 4_096
+_NAMES_TO_SUGGEST_FROM = 5_000
+
+
+@dataclass
+class Place:
+    """A path inside a root, with the nearest folder above it that exists held open."""
+
+    folder: Folder
+    missing: list[str]
+    """The folders between `folder` and `name` that do not exist."""
+    name: str
+    status: os.stat_result | None
+    """None if nothing is there."""
+
+    @property
+    def path(self) -> str:
+        return self.folder.path_of(os.path.join(*self.missing, self.name))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.folder.close()
+
+
+class Sandbox:
+    def __init__(self, roots: list[Root], rules: DenyRules) -> None:
+        self.roots = roots
+        self.rules = rules
+        self.deny = DenyList(rules)
+
+    @classmethod
+    def create(cls, roots: list[Root], settings: "Settings") -> "Sandbox":
+        if roots[0].is_sample:
+            from workbench_mcp.samples.folder import ensure_sample_folder
+
+            with explained(roots[0].path):
+                ensure_sample_folder(roots[0].path)
+        return cls(roots, DenyRules.from_settings(settings, roots))
+
+    def locate(
+        self, path: str, *, write: bool = False, follow: bool = True, respell: bool = True
+    ) -> Place:
+        """Find `path`, which need not exist.
+
+        `follow` goes through a link in the last position. `respell` lets the last name stand
+        for the one existing name that is typed the same way.
+        """
+        typed = self.absolute(path)
+        self._refuse_denied(os.path.normpath(typed), write)
+        with explained(path):
+            for _ in range(typed.count(os.sep) + 1):
+                real = _resolve(typed, follow)
+                self.check(real, write=write, typed=path)
+                found = self._descend(real, respell)
+                if isinstance(found, Place):
+                    if follow and found.status and system.is_link(found.status):
+                        found.folder.close()
+                        break
+                    return found
+                typed = found
+        raise ToolFailure(
+            f"{shown(path)} is a loop of links, or changed while it was being opened.",
+            hint="Use list_files on its folder to see where the link leads.",
+        )
+
+    @contextmanager
+    def open_file(self, path: str) -> Iterator[tuple[str, BinaryIO]]:
+        """The real path and content of a regular file."""
+        with self.locate(path) as place, explained(place.path):
+            self.require(place, "file")
+            with place.folder.open_file(place.name) as file:
+                yield place.path, file
+
+    def open_folder(self, path: str) -> Folder:
+        with self.locate(path) as place, explained(place.path):
+            self.require(place, "folder")
+            return place.folder.child(place.name)
+
+    def require(self, place: Place, kind: str | None = None) -> os.stat_result:
+        """Fail unless something is there, and of that kind if one is given."""
+        if place.status is None:
+            raise self._missing(place)
+        found = kind_of(place.status)
+        if kind and found != kind:
+            hint = {
+                "folder": "Use list_files to see what is in it, and name a file.",
+                "file": "Use read_file for a file, or name the folder that holds it.",
+            }.get(found, "Only regular files and folders can be used.")
+            raise ToolFailure(f"{shown(place.path)} is not a {kind}: it is a {found}.", hint)
+        return place.status
+
+    def absolute(self, path: str) -> str:
+        if "\0" in path or len(path) > PATH_LIMIT:
+            raise ToolFailure(
+                f"A path cannot hold a NUL character or exceed {PATH_LIMIT:,} characters.",
+                hint="Use list_directory to see the paths that exist.",
+            )
+        if path == "~" or path.startswith(("~/", "~" + os.sep)):
+            path = os.path.expanduser(path)
+        absolute = os.path.join(self.roots[0].path, path)
+        if system.is_unsafe_path(absolute, [root.path for root in self.roots]):
+            raise self._outside(path)
+        return absolute
+
+    def check(self, real: str, *, write: bool, typed: str | None = None) -> None:
+        """Refuse a resolved path that may not be read, or written."""
+        if not self.holds(real):
+            raise self._outside(typed or real)
+        self._refuse_denied(real, write)
+        if write and not (root := self.root_of(real)).writable:
+            raise ToolFailure(
+                f"{shown(real)} is in the read-only root {root.path}.",
+                hint="Use a writable root; list_directory names them.",
+            )
+
+    def holds(self, real: str) -> bool:
+        return any(is_within(real, root.path) for root in self.roots)
+
+    def root_of(self, real: str) -> Root:
+        """The innermost root. A read-only one holds in any spelling that the disk may accept."""
+        holding = (
+            root
+            for root in self.roots
+            if is_within(real, root.path)
+            or (not root.writable and is_within(folded(real), folded(root.path)))
+        )
+        return max(holding, key=lambda root: (root.path.count(os.sep), not root.writable))
+
+    def short(self, real: str) -> str:
+        """The shortest spelling that the tools take for this path."""
+        first = self.roots[0].path
+        if real == first or not is_within(real, first):
+            return shown(real)
+        relative = real[len(first) :].lstrip(os.sep)
+        return shown(os.curdir + os.sep + relative if relative.startswith("~") else relative)
+
+    def _descend(self, real: str, respell: bool) -> Place | str:
+        """Walk to `real`. If a name is stored in another spelling, return that path instead."""
+        # From the outermost root, since an inner one could itself be swapped for a link.
+        start = min((root.path for root in self.roots if is_within(real, root.path)), key=len)
+        parts = [part for part in real[len(start) :].split(os.sep) if part] or [os.curdir]
+        folder = Folder.open(start)
+        try:
+            while True:
+                name, *rest = parts
+                status = folder.status(name)
+                if not status and (rest or respell) and (stored := _stored_as(folder, name)):
+                    respelt = os.path.join(folder.path_of(stored), *rest)
+                    folder.close()
+                    return respelt
+                if not status or not rest:
+                    return Place(folder, parts[:-1], parts[-1], status)
+                if not stat.S_ISDIR(status.st_mode) and not system.is_link(status):
+                    raise ToolFailure(
+                        f"{shown(folder.path_of(name))} is not a folder: it is a "
+                        f"{kind_of(status)}, so nothing can be inside it.",
+                        hint="Check the path with list_directory.",
+                    )
+                folder, above, parts = folder.child(name), folder, rest
+                above.close()
+        except BaseException:
+            folder.close()
+            raise
+
+    def _refuse_denied(self, path: str, write: bool) -> None:
+        if self.deny.hides(path):
+            raise ToolFailure(
+                f"{shown(path)} is on the deny list, because it may hold secrets.",
+                hint="Do not try to reach it another way. The user can make an exception with "
+                "`allow` under [files] in Workbench's config.",
+            )
+        if write and self.deny.forbids_writing(path):
+            raise ToolFailure(
+                f"{shown(path)} is on the deny list for changes, because a change there could "
+                "run code before anyone could undo it.",
+                hint="Show the user the change, and let them make it.",
+            )
+
+    def _outside(self, path: str) -> ToolFailure:
+        return ToolFailure(
+            f"{shown(path)} is outside the allowed roots.",
+            hint=f"Use a path inside: {', '.join(root.path for root in self.roots)}. "
+            "A relative path starts at the first. Links that lead outside are not followed.",
+        )
+
+    def _missing(self, place: Place) -> ToolFailure:
+        folder = place.folder
+        names = folder.names()[:_NAMES_TO_SUGGEST_FROM]
+        visible = (name for name in names if not self.deny.hides_entry(folder.path, name))
+        meant = nearest([*place.missing, place.name][0], visible, cutoff=0.7)
+        guess = f"Did you mean {self.short(folder.path_of(meant))}? " if meant else ""
+        return ToolFailure(
+            f"{shown(place.path)} does not exist.",
+            hint=f"{guess}Use search_files with name_pattern to find it.",
+        )
+
+
+def _resolve(path: str, follow: bool) -> str:
+    above, name = os.path.split(path.rstrip(os.sep + (os.altsep or "")) or path)
+    if follow or name in {"", os.curdir, os.pardir}:
+        return os.path.realpath(path)
+    return os.path.join(os.path.realpath(above), name)
+
+
+def _stored_as(folder: Folder, name: str) -> str | None:
+    """The one name that is typed like `name`, such as its decomposed form."""
+    wanted = as_typed(name)
+    matches = [stored for stored in folder.names() if as_typed(stored) == wanted]
+    if len(matches) > 1:
+        raise ToolFailure(
+            f"{len(matches)} names in {shown(folder.path)} look like {shown(name)}.",
+            hint=f"Give one exactly: {', '.join(map(ascii, matches))}.",
+        )
+    return matches[0] if matches else None

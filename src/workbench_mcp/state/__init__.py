@@ -1,0 +1,1 @@
+"""What Workbench stores: one database, its migrations, and the journal."""
