@@ -1,0 +1,1 @@
+"""Workbench beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,30 @@
+"""Runs the suites and prints one Markdown table of ratios."""
+
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+
+SUITES = ("files", "sql")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", choices=SUITES, help="run one suite")
+    only = parser.parse_args().only
+    print("| Figure | Workbench | Reference | Ratio | Target |\n|---|---|---|---|---|")
+    for suite in [only] if only else SUITES:
+        with tempfile.TemporaryDirectory() as scratch:
+            for figure in importlib.import_module(f"benchmarks.{suite}").measure(Path(scratch)):
+                met = "" if figure.target is None or figure.ratio <= figure.target else ", missed"
+                target = "" if figure.target is None else f"{figure.target:g}{met}"
+                print(
+                    f"| {figure.name} | {figure.ours:,.5g} {figure.unit} "
+                    f"| {figure.reference:,.5g} {figure.unit} ({figure.reference_name}) "
+                    f"| {figure.ratio:.2f} | {target} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""A minimal stdio client, so that every server is timed over the same bare protocol."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Our measurement beside a reference from the same run."""
+
+    name: str
+    ours: float
+    reference: float
+    reference_name: str
+    unit: str
+    target: float | None = None
+    """The highest acceptable ratio."""
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.reference
+
+
+class Server:
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        self._process = process
+        self._last_id = 0
+        client = {"name": "benchmark", "version": "1"}
+        self.request("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
+        self._send({"method": "notifications/initialized"})
+
+    def request(self, method: str, **params: Any) -> Any:
+        assert self._process.stdout
+        self._last_id += 1
+        self._send({"id": self._last_id, "method": method, "params": params})
+        while (reply := json.loads(self._process.stdout.readline())).get("id") != self._last_id:
+            pass
+        return reply["result"]
+
+    def call(self, tool: str, /, **arguments: Any) -> str:
+        """The reply's text. A failure raises, so that it is never timed as a success."""
+        result = self.request("tools/call", name=tool, arguments=arguments)
+        text = "".join(block.get("text", "") for block in result["content"])
+        if result.get("isError"):
+            raise RuntimeError(text)
+        return text
+
+    def megabytes(self) -> float:
+        """Resident memory of the server and all its workers."""
+        server = psutil.Process(self._process.pid)
+        total = 0
+        for process in [server, *server.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_info().rss
+        return total / 1e6
+
+    def peak_megabytes(self, work: Callable[[], object]) -> float:
+        """Sampled every 10 ms. Sampling costs time, so do not time the same run."""
+        samples = [self.megabytes()]
+        done = threading.Event()
+
+        def sample() -> None:
+            while not done.wait(0.01):
+                samples.append(self.megabytes())
+
+        sampler = threading.Thread(target=sample)
+        sampler.start()
+        try:
+            work()
+        finally:
+            done.set()
+            sampler.join()
+        return max(*samples, self.megabytes())
+
+    def _send(self, message: dict[str, Any]) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self._process.stdin.flush()
+
+
+@contextmanager
+def started(command: Sequence[object], **environment: str) -> Iterator[Server]:
+    with subprocess.Popen(
+        list(map(str, command)),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | environment,
+    ) as process:
+        try:
+            yield Server(process)
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def workbench(*flags: object) -> Iterator[Server]:
+    command = [sys.executable, "-m", "workbench_mcp", "serve", *flags]
+    with tempfile.TemporaryDirectory() as home, started(command, WORKBENCH_HOME=home) as server:
+        yield server
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def side_by_side(*works: Callable[[], object], runs: int = 7) -> list[float]:
+    """Median seconds of each. They take turns after a warm-up, so noise falls on all alike."""
+    rounds = [[seconds(work) for work in works] for _ in range(runs + 1)]
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]

@@ -1,0 +1,62 @@
+"""The entry points. Command modules import what is heavy only when their command runs."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+import workbench_mcp
+from workbench_mcp.cli import serve, tools
+from workbench_mcp.errors import SettingsError, ToolFailure
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Your files and databases, for any AI host. With no command, starts the chat."""
+    if version:
+        print(workbench_mcp.__version__)
+        raise typer.Exit
+
+
+def _build_app() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback(invoke_without_command=True)(_root)
+    for command in (serve.serve, tools.tools, tools.call):
+        app.command()(command)
+    return app
+
+
+def _run(arguments: list[str]) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A pipe on Windows would otherwise get a legacy code page and doubled returns.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    try:
+        _build_app()(arguments, prog_name="workbench")
+    except (SettingsError, ToolFailure) as error:
+        from workbench_mcp.cli.terminal import print_error
+
+        print_error(str(error), getattr(error, "hint", ""))
+        sys.exit(2 if isinstance(error, SettingsError) else 1)
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    names_command = arguments and (
+        not arguments[0].startswith("-") or arguments[0] in {"-h", "--help", "--version"}
+    )
+    _run(arguments if names_command else ["chat", *arguments])
+
+
+def serve_main() -> None:
+    _run(["serve", *sys.argv[1:]])
+
+
+def chat_main() -> None:
+    _run(["chat", *sys.argv[1:]])

@@ -1,0 +1,106 @@
+"""The options that every command that reaches the tools takes."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from workbench_mcp import system
+from workbench_mcp.errors import SettingsError
+
+if TYPE_CHECKING:
+    from workbench_mcp.settings import Settings
+
+_PANEL = "What the tools may reach"
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    root: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="DIR", help="A folder for the file tools. Repeatable.", rich_help_panel=_PANEL
+        ),
+    ] = None
+    db: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]PATH_OR_URL", help="A database. Repeatable.", rich_help_panel=_PANEL
+        ),
+    ] = None
+    toolsets: Annotated[
+        str | None,
+        typer.Option(metavar="files,sql", help="Only these toolsets.", rich_help_panel=_PANEL),
+    ] = None
+    read_only: Annotated[
+        bool,
+        typer.Option("--read-only", help="Offer no tool that writes.", rich_help_panel=_PANEL),
+    ] = False
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Read this config.toml.", rich_help_panel=_PANEL),
+    ] = None
+
+    def settings(self, **more_flags: Any) -> "Settings":
+        from workbench_mcp.settings import Settings
+
+        flags: dict[str, Any] = {}
+        if self.root:
+            flags["files"] = {"roots": self.root}
+        if self.db:
+            flags["databases"] = _named_databases(self.db)
+        if self.toolsets is not None:
+            flags["toolsets"] = [name.strip() for name in self.toolsets.split(",") if name.strip()]
+        if self.read_only:
+            flags["read_only"] = True
+        return Settings(config_file=self.config, **flags, **more_flags)
+
+    def serve_command(self) -> list[str]:
+        """Starts a stdio server with these options, given this environment and folder."""
+        flags = [f"--root={root}" for root in self.root or ()]
+        flags += (f"--db={database}" for database in self.db or ())
+        flags += [f"--toolsets={self.toolsets}"] if self.toolsets is not None else []
+        flags += ["--read-only"] if self.read_only else []
+        flags += [f"--config={self.config}"] if self.config else []
+        return [*system.python_command("workbench_mcp"), "serve", *flags]
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Spreads a command's first parameter, a dataclass, into one option for each field."""
+    first, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(first.annotation).parameters
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        command(first.annotation(**{name: values.pop(name) for name in shared}), **values)
+
+    parameters = [*own, *shared.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _named_databases(given: list[str]) -> dict[str, str]:
+    databases: dict[str, str] = {}
+    for text in given:
+        name, equals, location = text.partition("=")
+        # An equals sign further on belongs to a path or a URL's query.
+        if not equals or not name or any(mark in name for mark in "/\\:"):
+            name, location = _default_name(text), text
+        if name in databases:
+            raise SettingsError(f"Two databases are called {name!r}. Name them: --db NAME=PATH.")
+        databases[name] = location
+    return databases
+
+
+def _default_name(location: str) -> str:
+    scheme, is_url, rest = location.partition("://")
+    if not is_url:
+        return Path(location).resolve().stem
+    # From after the last "@", so that no part of a password can become the name.
+    path = rest.rpartition("@")[2].partition("?")[0].partition("/")[2]
+    return path if path.replace("-", "_").isidentifier() else scheme

@@ -1,0 +1,38 @@
+"""Writing to a terminal without letting anyone else's text control it."""
+
+import re
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Markup is off, so a string is always printed as it is. Style with `Text`."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def inert(text: str) -> str:
+    """Shows escape sequences and direction overrides instead of obeying them."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def print_result(text: str) -> None:
+    """To stdout: exact when piped, inert on a terminal."""
+    text = inert(text) if sys.stdout.isatty() else text
+    sys.stdout.write(text if text.endswith("\n") else text + "\n")
+
+
+def print_error(message: str, hint: str = "") -> None:
+    text = Text.assemble(("Error: ", "bold red"), inert(message))
+    if hint:
+        text.append(f"\n{inert(hint)}", "dim")
+    console(stderr=True).print(text, soft_wrap=True)
+
+
+def coloured_diff(diff: str) -> Text:
+    lines = inert(diff).rstrip("\n").split("\n")
+    return Text("\n").join(Text(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)

@@ -1,0 +1,57 @@
+"""Puts the server together from the toolsets that are switched on."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mcp.server import MCPServer
+
+import workbench_mcp
+from workbench_mcp.errors import SettingsError
+from workbench_mcp.server import resources
+from workbench_mcp.server.call_log import CallLog
+from workbench_mcp.server.call_path import WorkbenchServer
+from workbench_mcp.server.toolset import Toolset
+from workbench_mcp.server.toolsets import files, sql
+from workbench_mcp.server.workspace import Workspace
+from workbench_mcp.settings import Settings
+
+_BUILDERS: Mapping[str, Callable[[Workspace], Toolset]] = {"files": files.build, "sql": sql.build}
+
+_GENERAL_INSTRUCTIONS = (
+    "Answer from what the tools return; never guess a figure. "
+    "A failure has a hint that says what to try next. A cut reply says how to continue."
+)
+
+
+def create_server(settings: Settings) -> MCPServer[Any]:
+    """The Workbench server, as an SDK server that a program can add its own tools to."""
+    wanted = {*(settings.toolsets or _BUILDERS)}
+    if not any(name in _BUILDERS for name in wanted):
+        raise SettingsError(f"This release has these toolsets only: {', '.join(_BUILDERS)}.")
+    workspace = Workspace(settings)
+    toolsets = [build(workspace) for name, build in _BUILDERS.items() if name in wanted]
+    paragraphs = [_GENERAL_INSTRUCTIONS, *(toolset.instructions for toolset in toolsets)]
+    server = WorkbenchServer(
+        log=CallLog(settings.folders.state / "server.log"),
+        read_only=settings.read_only,
+        name="workbench",
+        version=workbench_mcp.__version__,
+        instructions="\n\n".join(filter(None, paragraphs)),
+        log_level=None,
+    )
+    for toolset in toolsets:
+        for tool in toolset.tools:
+            server.declare(tool)
+    resources.offer(server, toolsets)
+    for name in _without_effect(settings):
+        server.log.warn(f"{name} is set, but this release does not use it.")
+    return server
+
+
+def _without_effect(settings: Settings) -> list[str]:
+    """Reserved settings are checked like any other, but nobody should believe that they work."""
+    reserved = ("state_url", "calendar", "servers", "peers", "a2a", "auth")
+    names = [name for name in reserved if name in settings.model_fields_set]
+    # GITHUB_TOKEN alone is usually there for other programs.
+    names += ["github"] if settings.github.model_fields_set - {"token", "api_url"} else []
+    return names + [f"Toolset {name}" for name in settings.toolsets or () if name not in _BUILDERS]

@@ -1,0 +1,140 @@
+"""The one way that every tool call goes: validate, run, shape, cap, log."""
+
+import asyncio
+import time
+from typing import Any
+
+from mcp import MCPError
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
+from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
+from mcp_types import CallToolResult, InputRequiredResult, Tool, ToolAnnotations
+from pydantic import ValidationError
+
+from workbench_mcp.calls import EFFECT_KEY, PREVIEW_KEY, Effect, Previewed
+from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.server import arguments as argument_rules
+from workbench_mcp.server import replies
+from workbench_mcp.server.call_log import CallLog
+from workbench_mcp.server.threads import present_as, request_of, run_in_thread
+from workbench_mcp.server.toolset import DeclaredTool
+
+
+class WorkbenchServer(MCPServer[Any]):
+    """An SDK server. Tools that a program adds with `@server.tool()` take the same path."""
+
+    def __init__(self, *, log: CallLog, read_only: bool, **options: Any) -> None:
+        self.log = log
+        self._read_only = read_only
+        self._listed: dict[str, Tool] | None = None
+        super().__init__(**options)
+
+    def declare(self, tool: DeclaredTool) -> None:
+        async def handler(sdk: Context[Any, Any], **arguments: Any) -> CallToolResult:
+            try:
+                reply = await run_in_thread(tool.function, request_of(sdk), **arguments)
+            except Previewed as preview:
+                reply = {"preview": True, "diff": preview.diff, "version": preview.version}
+            return replies.success(reply)
+
+        present_as(tool.function, handler)
+        reads = tool.effect is Effect.READ
+        annotations = ToolAnnotations(
+            read_only_hint=reads,
+            destructive_hint=tool.destructive,
+            idempotent_hint=reads,
+            open_world_hint=tool.effect is Effect.PUBLISH,
+        )
+        meta = {EFFECT_KEY: tool.effect.value}
+        self.add_tool(handler, annotations=annotations, meta=meta, structured_output=False)
+
+    def add_tool(self, *values: Any, **named: Any) -> None:
+        super().add_tool(*values, **named)
+        self._listed = None
+
+    def remove_tool(self, name: str) -> None:
+        super().remove_tool(name)
+        self._listed = None
+
+    async def list_tools(self) -> list[Tool]:
+        return list((await self._tools_by_name()).values())
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
+    ) -> CallToolResult | InputRequiredResult:
+        started = time.perf_counter()
+        outcome = "failed"
+        try:
+            result = await self._run(name, arguments, context)
+            if isinstance(result, InputRequiredResult):
+                outcome = "asked"
+                return result
+            outcome = "failed" if result.is_error else "ok"
+            return replies.cap_result(result)
+        except ToolFailure as failure:
+            return replies.failure(failure)
+        except asyncio.CancelledError:
+            outcome = "cancelled"
+            raise
+        finally:
+            self.log.call(name, arguments, outcome, time.perf_counter() - started)
+
+    def unexpected(self, name: str, error: BaseException) -> ToolFailure:
+        self.log.crash(error)
+        return ToolFailure(
+            f"{name} failed unexpectedly ({type(error).__name__}).",
+            hint=f"This is a fault in the server. The user can find details in {self.log.file}.",
+        )
+
+    async def _run(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None
+    ) -> CallToolResult | InputRequiredResult:
+        tool = await self._find(name)
+        _refuse_false_preview(tool, context)
+        checked = argument_rules.check(name, tool.input_schema, arguments)
+        try:
+            return await super().call_tool(name, checked, context)
+        except MCPError:
+            raise
+        except ToolError as wrapper:
+            cause = wrapper.__cause__ or wrapper
+            if isinstance(cause, ToolFailure):
+                raise cause from None
+            if isinstance(wrapper, UnexpectedToolError):
+                raise self.unexpected(name, cause) from None
+            if isinstance(cause, ValidationError):
+                raise argument_rules.refusal(name, tool.input_schema, cause) from None
+            raise ToolFailure(str(cause), "Check the arguments and try again.") from None
+
+    async def _find(self, name: str) -> Tool:
+        tools = await self._tools_by_name()
+        if name in tools:
+            return tools[name]
+        if any(tool.name == name for tool in await super().list_tools()):
+            raise ToolFailure(
+                f"{name} is switched off, because this server is read-only.",
+                hint="Only the user can allow changes, by starting it without --read-only.",
+            )
+        meant = nearest(name, tools, cutoff=0.6)
+        raise ToolFailure(
+            f"There is no tool {name!r}.{f' Did you mean {meant!r}?' if meant else ''}",
+            hint=f"The tools are: {', '.join(tools)}.",
+        )
+
+    async def _tools_by_name(self) -> dict[str, Tool]:
+        if self._listed is None:
+            self._listed = {
+                tool.name: tool.model_copy(
+                    update={"input_schema": argument_rules.flatten(tool.input_schema)}
+                )
+                for tool in await super().list_tools()
+                if not self._read_only or (tool.annotations and tool.annotations.read_only_hint)
+            }
+        return self._listed
+
+
+def _refuse_false_preview(tool: Tool, context: Context[Any, Any] | None) -> None:
+    """A program's own tool knows nothing of previews, and would simply run."""
+    request = request_of(context) if context else None
+    if request and (request.meta or {}).get(PREVIEW_KEY) and EFFECT_KEY not in (tool.meta or {}):
+        raise ToolFailure(f"{tool.name} cannot be previewed.", hint="Call it without a preview.")

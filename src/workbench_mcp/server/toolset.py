@@ -1,0 +1,79 @@
+"""How a domain declares its tools, resources and prompts.
+
+Each is a plain function that takes the `Call` first and runs in a thread. A tool's schema,
+annotations and place in read-only mode all derive from its signature and its effect.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from workbench_mcp.calls import Call, Effect, Reply
+
+ToolFunction = TypeVar("ToolFunction", bound=Callable[..., Reply])
+TextFunction = TypeVar("TextFunction", bound=Callable[..., str])
+
+Completer = Callable[[Call, str], Iterable[str]]
+"""Gives the values that could finish what was typed."""
+
+
+@dataclass(frozen=True)
+class DeclaredTool:
+    function: Callable[..., Reply]
+    effect: Effect
+    destructive: bool = False
+
+
+@dataclass(frozen=True)
+class DeclaredText:
+    """A resource, keyed by its URI or template, or a prompt, keyed by its name."""
+
+    function: Callable[..., str]
+    completers: Mapping[str, Completer]
+    mime_type: str = "text/plain"
+
+
+@dataclass(frozen=True)
+class ResourcePage:
+    names_by_uri: Mapping[str, str]
+    next_cursor: str | None
+
+
+@dataclass
+class Toolset:
+    instructions: str = ""
+    tools: list[DeclaredTool] = field(default_factory=list)
+    resources: dict[str, DeclaredText] = field(default_factory=dict)
+    prompts: dict[str, DeclaredText] = field(default_factory=dict)
+    list_resources: Callable[[Call, str | None], ResourcePage] | None = None
+    """Pages through the resources that come and go, given the last page's cursor."""
+
+    def read(self, function: ToolFunction) -> ToolFunction:
+        self.tools.append(DeclaredTool(function, Effect.READ))
+        return function
+
+    def change(self, function: ToolFunction) -> ToolFunction:
+        """An undoable change that may overwrite or remove something."""
+        self.tools.append(DeclaredTool(function, Effect.CHANGE, destructive=True))
+        return function
+
+    def additive_change(self, function: ToolFunction) -> ToolFunction:
+        """An undoable change that only ever adds."""
+        self.tools.append(DeclaredTool(function, Effect.CHANGE))
+        return function
+
+    def resource(
+        self, uri: str, mime_type: str = "text/plain", **completers: Completer
+    ) -> Callable[[TextFunction], TextFunction]:
+        def declare(function: TextFunction) -> TextFunction:
+            self.resources[uri] = DeclaredText(function, completers, mime_type)
+            return function
+
+        return declare
+
+    def prompt(self, **completers: Completer) -> Callable[[TextFunction], TextFunction]:
+        def declare(function: TextFunction) -> TextFunction:
+            self.prompts[function.__name__] = DeclaredText(function, completers)
+            return function
+
+        return declare

@@ -1,0 +1,40 @@
+"""Real Workbench processes."""
+
+import re
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+
+WORKBENCH = (sys.executable, "-P", "-m", "workbench_mcp")
+
+
+def workbench(*arguments, input="", **options):
+    """Runs the command to its end, with no terminal."""
+    return subprocess.run(
+        [*WORKBENCH, *map(str, arguments)],
+        input=input,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=120,
+        check=False,
+        **options,
+    )
+
+
+@contextmanager
+def http_server(*flags):
+    """Serves on a free loopback port, and gives the URL without a path."""
+    command = [*WORKBENCH, "serve", "--transport=http", "--port=0", *map(str, flags)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            announcement = process.stderr.readline()
+            found = re.search(r"http://127\.0\.0\.1:\d+", announcement)
+            assert found, announcement
+            drain = threading.Thread(target=process.stderr.read, daemon=True)
+            drain.start()
+            yield found[0]
+        finally:
+            process.terminate()
+            process.wait(30)
+        drain.join()
