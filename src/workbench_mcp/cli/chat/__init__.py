@@ -1,0 +1,1 @@
+"""`workbench chat` and `workbench ask`: the agent, in a terminal."""
