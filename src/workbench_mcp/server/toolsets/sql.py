@@ -1,6 +1,91 @@
+"""The SQL tools. The work is in `workbench_mcp.sql`, which loads when first used."""
+
+import threading
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from workbench_mcp.calls import Call, Reply, compact_json
 from workbench_mcp.server.toolset import Toolset
 from workbench_mcp.server.workspace import Workspace
 
+if TYPE_CHECKING:
+    from workbench_mcp.sql.databases import Databases
+
+Offset = Annotated[int, Field(ge=0)]
+
+_INSTRUCTIONS = (
+    "SQL is read-only. `database` is a name from list_tables, or the path of a SQLite, CSV, TSV, "
+    "XLSX, Parquet or JSON Lines file, or of a folder of them to join. Use SQL, not reading, to "
+    "count or sum a data file. Call describe_schema first: it names the dialect. Aggregate in "
+    "SQL; never total truncated rows. Pass on `notes` that bear on the answer, and say if data "
+    "is a sample. Big integers and decimals come as exact strings."
+)
+
 
 def build(workspace: Workspace) -> Toolset:
-    return Toolset()
+    toolset = Toolset(_INSTRUCTIONS)
+    first_use = threading.Lock()
+
+    @cache
+    def create() -> "Databases":
+        from workbench_mcp.sql.databases import Databases
+
+        return Databases(workspace.settings, lambda: workspace.sandbox)
+
+    def databases() -> "Databases":
+        with first_use:
+            return create()
+
+    @toolset.read
+    def list_tables(call: Call, database: str | None = None, offset: Offset = 0) -> Reply:
+        """List the databases, and their tables with row counts."""
+        from workbench_mcp.sql import schema
+
+        return schema.list_tables(call, databases(), database, offset)
+
+    @toolset.read
+    def describe_schema(
+        call: Call, table: str | None = None, database: str | None = None, offset: Offset = 0
+    ) -> Reply:
+        """Show the SQL dialect, and the columns, types and keys of one table or all."""
+        from workbench_mcp.sql import schema
+
+        return schema.describe(call, databases(), database, table, offset)
+
+    @toolset.read
+    def run_query(
+        call: Call,
+        sql: str,
+        database: str | None = None,
+        max_rows: Annotated[int, Field(ge=1)] = 200,
+        compact: bool = False,
+    ) -> Reply:
+        """Run one read-only SQL query. database: a name, or the path of a data file (CSV, XLSX,
+        SQLite...) or folder; sales.csv is table sales. compact: rows as arrays."""
+        from workbench_mcp.sql import answers
+
+        return answers.run_query(call, databases().find(database), sql, max_rows, compact)
+
+    @toolset.resource("db://schema", "application/json")
+    def database_schema(call: Call) -> str:
+        """The tables, columns and keys of the databases, as describe_schema gives them."""
+        from workbench_mcp.sql import schema
+
+        return compact_json(schema.describe(call, databases(), None, None, 0))
+
+    def customer_names(call: Call, typed: str) -> Iterable[str]:
+        from workbench_mcp.sql import customers
+
+        return customers.names_starting(call, databases(), typed)
+
+    @toolset.prompt(customer=customer_names)
+    def customer_health_check(call: Call, customer: str) -> str:
+        """Judge how a customer is doing, from their support tickets."""
+        from workbench_mcp.sql import customers
+
+        return customers.health_check(customer)
+
+    return toolset

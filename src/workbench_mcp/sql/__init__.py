@@ -1,0 +1,1 @@
+"""Read-only SQL on SQLite, PostgreSQL and files of tables."""

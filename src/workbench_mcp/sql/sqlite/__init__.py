@@ -1,0 +1,1 @@
+"""SQLite files. `engine` is the server's side; the rest runs in a worker."""
