@@ -1,0 +1,51 @@
+"""Reading the messages of a conversation, and keeping them acceptable to providers."""
+
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from mcp_types import CallToolResult
+
+from workbench_mcp.agent.events import ToolRequest
+from workbench_mcp.agent.results import failed, result_text
+
+
+def requests_of(message: AIMessage) -> list[ToolRequest]:
+    return [ToolRequest(str(call["id"]), call["name"], call["args"]) for call in message.tool_calls]
+
+
+def waiting_requests(messages: Sequence[AnyMessage]) -> list[ToolRequest]:
+    """The calls of the newest step that have no result yet, in the order given."""
+    answered = set()
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return [request for request in requests_of(message) if request.id not in answered]
+        if not isinstance(message, ToolMessage):
+            break
+        answered.add(message.tool_call_id)
+    return []
+
+
+def result_message(request: ToolRequest, result: CallToolResult) -> ToolMessage:
+    status = "error" if result.is_error else "success"
+    return ToolMessage(result_text(result), tool_call_id=request.id, status=status)
+
+
+def with_every_call_answered(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Providers refuse a call without a result, which a turn leaves if it is cut short.
+
+    Mending on the way out covers every cause, even one that left us no time to tidy up.
+    """
+    mended: list[AnyMessage] = []
+    for message in messages:
+        if not isinstance(message, ToolMessage):
+            mended += [result_message(call, _cut_short()) for call in waiting_requests(mended)]
+        mended.append(message)
+    return mended
+
+
+def _cut_short() -> CallToolResult:
+    return failed(
+        "The turn was stopped before this call had a result.",
+        hint="Repeat it only if it is still wanted. If it is a change, first check whether it "
+        "was made.",
+    )

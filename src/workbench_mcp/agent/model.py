@@ -1,0 +1,134 @@
+"""Gets one reply from a model, whichever provider is behind it."""
+
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall
+from langchain_core.messages.ai import add_ai_message_chunks
+from mcp_types import Tool
+from pydantic_core import from_json
+
+from workbench_mcp.agent.failures import AgentFailure, quote
+
+# The clients use two HTTP libraries, whose errors share these names but no base class.
+_NOT_CONNECTED = {"ConnectError", "ConnectTimeout", "ConnectionError", "ModelConnectionError"}
+_SILENT = {"TimeoutException", "TimeoutError", "ModelTimeoutError"}
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: AIMessage
+    malformed: dict[str, str]
+    """Why a call's arguments could not be read, by its id. Such a call must not run."""
+
+
+@dataclass(frozen=True)
+class Model:
+    provider: str
+    name: str
+    client: BaseChatModel = field(repr=False)
+    if_refused: str
+    if_unreachable: str
+    if_unknown: str = "Name one that it has with --model."
+    secrets: Sequence[str] = field(default=(), repr=False)
+    tool_options: Mapping[str, Any] = field(default_factory=dict)
+
+    async def reply(
+        self, messages: Sequence[BaseMessage], tools: Iterable[Tool], on_text: Callable[[str], None]
+    ) -> Reply:
+        functions = [_function(tool) for tool in tools]
+        stream = self.client.bind_tools(functions, **self.tool_options).astream(messages)
+        chunks: list[AIMessageChunk] = []
+        while True:
+            try:
+                chunk = await anext(stream, None)
+            except Exception as error:  # Each client has errors of its own, and lets others by.
+                raise self.explain(error) from None
+            if chunk is None:
+                break
+            assert isinstance(chunk, AIMessageChunk)
+            chunks.append(chunk)
+            if chunk.text:
+                on_text(str(chunk.text))
+        reply = _assemble(add_ai_message_chunks(*chunks))
+        if not reply.message.tool_calls and not reply.message.text.strip():
+            ending = reply.message.response_metadata.get("normalized_finish_reason")
+            declined = ending in {"refusal", "content_filter"}
+            what = "declined to answer" if declined else "gave an empty reply"
+            raise AgentFailure(f"{self.name} {what}. Try other words.")
+        return reply
+
+    def explain(self, error: Exception) -> AgentFailure:
+        status = getattr(error, "status_code", None)
+        kinds = {kind.__name__ for kind in type(error).__mro__}
+        said = quote(_own_words(error), self.secrets)
+        if status == 401:  # Not quoted, because the words hold a part of the key.
+            text = f"{self.provider} rejected the key. {self.if_refused}"
+        elif status == 429:
+            text = f"{self.provider} is limiting requests (HTTP 429): {said}. Try again later."
+        elif isinstance(error, ContextOverflowError):
+            text = f"This is more text than {self.name} can take. Send less, or start with /new."
+        elif "does not support tools" in said:
+            text = f"{self.name} cannot call tools. Name a model that can with --model."
+        elif status == 404:
+            text = f"{self.provider} has no model {self.name} ({said}). {self.if_unknown}"
+        elif isinstance(status, int) and status >= 400:
+            text = f"{self.provider} answered HTTP {status}: {said}."
+        elif kinds & _NOT_CONNECTED:
+            text = f"{self.provider} cannot be reached. {self.if_unreachable}"
+        elif kinds & _SILENT:
+            text = f"{self.provider} did not answer in time. Try again."
+        elif isinstance(error, IncompleteStreamError) or "TransportError" in kinds:
+            text = f"{self.provider} broke off before the reply was complete. Try again."
+        else:
+            text = f"{self.provider} failed: {said or type(error).__name__}."
+        return AgentFailure(text)
+
+
+def was_cut(message: AIMessage) -> bool:
+    """Whether something other than the model itself ended the reply."""
+    ending = message.response_metadata.get("normalized_finish_reason")
+    return ending in {"length", "context_exceeded", "refusal", "content_filter", "error"}
+
+
+def _function(tool: Tool) -> dict[str, Any]:
+    schema = {"properties": {}, **tool.input_schema}  # OpenAI refuses an object without them.
+    return {"name": tool.name, "description": tool.description or "", "parameters": schema}
+
+
+def _assemble(whole: AIMessageChunk) -> Reply:
+    """Parses arguments anew: LangChain closes cut-off JSON, and so would write half a file."""
+    calls: dict[str, ToolCall] = {}
+    malformed = {}
+    for part in whole.tool_call_chunks:
+        # Some compatible servers send no ids, or one for all.
+        key = part["id"] if part["id"] and part["id"] not in calls else f"call_{uuid.uuid4().hex}"
+        try:
+            arguments = from_json(part["args"] or "{}", allow_inf_nan=False)
+            if not isinstance(arguments, dict):
+                raise ValueError("they are not an object")
+        except (ValueError, TypeError) as error:
+            arguments, malformed[key] = {}, str(error)
+        calls[key] = ToolCall(id=key, name=part["name"] or "unnamed", args=arguments)
+    message = AIMessage(
+        # Ours, as a provider that repeats an id would make this reply replace an earlier one.
+        id=f"lc_{uuid.uuid4()}",
+        content=whole.content,
+        tool_calls=list(calls.values()),
+        additional_kwargs=whole.additional_kwargs,
+        response_metadata=whole.response_metadata,
+        usage_metadata=whole.usage_metadata,
+    )
+    return Reply(message, malformed)
+
+
+def _own_words(error: Exception) -> str:
+    """The provider's message, without the JSON that the client prints round it."""
+    body = getattr(error, "body", None) or getattr(error, "error", None) or str(error)
+    while isinstance(body, Mapping) and (inner := body.get("message") or body.get("error")):
+        body = inner
+    return str(body)

@@ -1,0 +1,93 @@
+"""Ollama: finding an installed model that can call tools, and mending two faults of the client."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_ollama import ChatOllama
+from pydantic import HttpUrl
+
+from workbench_mcp.agent.failures import AgentFailure
+from workbench_mcp.agent.model import Model
+from workbench_mcp.errors import SettingsError
+
+# Ollama's own default can be 4,096, and it silently drops what does not fit.
+_CONTEXT_TOKENS = 32_768
+_SECONDS_TO_LIST = 10
+
+
+class _Ollama(ChatOllama):
+    async def installed(self) -> list[str]:
+        """Newest first."""
+        return [entry.model for entry in (await self._async_client.list()).models if entry.model]
+
+    async def calls_tools(self, name: str) -> bool:
+        return "tools" in ((await self._async_client.show(name)).capabilities or ())
+
+    async def _acreate_chat_stream(
+        self, *values: Any, **named: Any
+    ) -> AsyncIterator[Mapping[str, Any] | str]:
+        part: Any = None
+        async for part in super()._acreate_chat_stream(*values, **named):
+            for call in part.message.tool_calls or ():
+                # Given a mapping, LangChain parses each text in it that looks like JSON, and the
+                # content of a .json file would reach the tool as an object.
+                call.function.arguments = json.dumps(call.function.arguments)
+            yield dict(part) | ({"normalized_finish_reason": part.done_reason} if part.done else {})
+        if part is None or not part.done:
+            raise IncompleteStreamError
+
+
+async def ollama_model(name: str | None, host: str | None, timeout: float) -> Model:
+    url = _url(host or "")
+    client = _Ollama(
+        model=name or "", base_url=url, num_ctx=_CONTEXT_TOKENS, client_kwargs={"timeout": timeout}
+    )
+    try:
+        async with asyncio.timeout(_SECONDS_TO_LIST):
+            installed = await client.installed()
+            name = name or await _first_with_tools(client, installed)
+    except Exception as error:
+        raise _model(client, url).explain(error) from None
+    if not name:
+        raise AgentFailure(
+            "Ollama has no model that can call tools. Get one, as with `ollama pull qwen3`."
+        )
+    client.model = name
+    return _model(client, url)
+
+
+async def _first_with_tools(client: _Ollama, names: list[str]) -> str | None:
+    for name in names:
+        # A cloud model would send the user's files away, so it has to be asked for by name.
+        if not name.endswith((":cloud", "-cloud")) and await client.calls_tools(name):
+            return name
+    return None
+
+
+def _model(client: _Ollama, url: str) -> Model:
+    return Model(
+        "Ollama",
+        client.model,
+        client,
+        if_refused="Check OLLAMA_HOST, or run `ollama signin`.",
+        if_unreachable="Start it with `ollama serve`, or check OLLAMA_HOST.",
+        if_unknown="Get it with `ollama pull`, or name another with --model.",
+        secrets=(url,),
+    )
+
+
+def _url(host: str) -> str:
+    """As Ollama reads OLLAMA_HOST. LangChain would ignore a bare name, and use this machine."""
+    if "://" not in host:
+        address, slash, path = host.partition("/")
+        address = f"127.0.0.1{address}" if address[:1] in {"", ":"} else address
+        port = "" if ":" in address.rpartition("]")[2] else ":11434"
+        host = f"http://{address}{port}{slash}{path}"
+    try:
+        HttpUrl(host)
+    except ValueError:
+        raise SettingsError("OLLAMA_HOST must be like 127.0.0.1:11434, or a URL.") from None
+    return host

@@ -1,0 +1,113 @@
+"""Shows a turn as it happens. Answers go to stdout, and everything else to stderr."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mcp_types import ImageContent
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from workbench_mcp.agent import events
+from workbench_mcp.cli.chat import trace
+from workbench_mcp.cli.chat.markdown import MarkdownStream
+from workbench_mcp.cli.results import save_image
+from workbench_mcp.cli.terminal import console, inert, print_result
+
+CUT_SHORT = "The model was stopped before it finished, so this answer is incomplete."
+
+
+class Screen:
+    def __init__(self, *, shows_answers: bool = True) -> None:
+        self.out = console()
+        self.err = console(stderr=True)
+        self._shows_answers = shows_answers
+        # A pipe gets the answer alone, and only the end of a reply tells whether it is one.
+        self._streams = shows_answers and sys.stdout.isatty()
+        self._live: Live | None = None
+        self._stream: MarkdownStream | None = None
+
+    def watch(self, event: events.Event) -> None:
+        match event:
+            case events.ReplyStarted():
+                self._spin("Thinking")
+            case events.ReplyText(text) if self._streams:
+                self._add_text(text)
+            case events.ReplyFinished(text, requests):
+                self.settle()
+                if not self._streams and requests and text.strip():
+                    self.note(text.strip())
+                elif not self._streams and not requests and self._shows_answers:
+                    print_result(text)
+                    sys.stdout.flush()
+            case events.CallStarted(request):
+                self.show(trace.call_line(request))
+                self._spin("Running")
+            case events.CallProgress(message) if self._live:
+                self._live.update(_spinner(message))
+            case events.CallFinished(_, result):
+                self.show(trace.result_summary(result))
+                for block in result.content:
+                    if isinstance(block, ImageContent):
+                        self.note(f"  Image saved: {save_image(block)}")
+            case events.ApprovalLapsed(request):
+                self.note(f"An earlier change altered what {request.name} would do.")
+
+    @contextmanager
+    def busy(self, doing: str) -> Iterator[None]:
+        """However the work ends, what was streamed stays and the cursor comes back."""
+        self._spin(doing)
+        try:
+            yield
+        finally:
+            self.settle()
+
+    def show(self, renderable: RenderableType) -> None:
+        self.settle()
+        self.err.print(renderable)
+
+    def note(self, text: str) -> None:
+        self.show(Text(inert(text), "dim"))
+
+    def settle(self) -> None:
+        """Ends whatever is moving."""
+        live, stream, self._live, self._stream = self._live, self._stream, None, None
+        rest = stream.finish() if stream else None
+        if live:
+            live.stop()
+        if rest:
+            self.out.print(rest)
+            self.out.print()
+
+    def _spin(self, doing: str) -> None:
+        self._animate(_spinner(doing), self.err)
+
+    def _add_text(self, text: str) -> None:
+        if self._stream is None:
+            stream = MarkdownStream()
+            self._animate(stream, self.out)
+            self.out.print()
+            self._stream = stream
+        if finished := self._stream.add(text):
+            if self._live:
+                self._live.refresh()
+            self.out.print(finished)
+
+    def _animate(self, renderable: RenderableType, target: Console) -> None:
+        self.settle()
+        if target.is_interactive:
+            self._live = Live(
+                renderable,
+                console=target,
+                transient=True,
+                refresh_per_second=10,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start(refresh=True)
+
+
+def _spinner(doing: str) -> Spinner:
+    return Spinner("dots", Text(inert(doing), "dim"), style="cyan")
