@@ -47,11 +47,16 @@ class Call:
     tool: str
     caller: str
     preview: bool = False
-    if_version: str | None = None
+    expected_versions: set[str] = field(default_factory=set)
+    """A change is made only if its target's version equals each of these."""
     on_progress: Callable[[int, str], None] | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     _reported_at: float = field(default_factory=time.monotonic, init=False)
     _reported_count: int = field(default=0, init=False)
+
+    def expect_version(self, version: object) -> None:
+        if version:
+            self.expected_versions.add(str(version))
 
     def check(self) -> None:
         if self.cancelled.is_set():

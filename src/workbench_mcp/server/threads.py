@@ -71,12 +71,12 @@ def _call_for(name: str, request: Request | None) -> Call:
         asyncio.run_coroutine_threadsafe(session.report_progress(count, None, message), loop)
 
     meta: dict[str, Any] = dict(request.meta or {})
-    version = meta.get(IF_VERSION_KEY)
     client = session.client_params
-    return Call(
+    call = Call(
         name,
         caller=client.client_info.name[:_CALLER_LIMIT] if client else "unknown",
         preview=bool(meta.get(PREVIEW_KEY)),
-        if_version=None if version is None else str(version),
         on_progress=report,
     )
+    call.expect_version(meta.get(IF_VERSION_KEY))
+    return call

@@ -1,0 +1,165 @@
+"""The journal: every change is written down before it is made, and can be taken back.
+
+It knows nothing of files. A domain describes a change in a `Draft`, and registers a `Restorer`
+that can tell afterwards whether the change happened, and can reverse it.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from workbench_mcp.calls import Call, Previewed
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.settings.sections import JournalSettings
+from workbench_mcp.state.database import StateDatabase
+from workbench_mcp.state.entries import Entries, Entry, Status
+from workbench_mcp.state.marker import unsettled_marker
+
+_SECONDS_A_DAY = 86_400
+
+
+class Restorer(Protocol):
+    def settle(self, entry: Entry, crashed: bool) -> bool:
+        """Finish or clear away an interrupted change. Returns whether it now stands.
+
+        If that cannot be told, answer `crashed`: after a crash it is safer to keep the entry.
+        """
+
+    def undo(self, call: Call, entry: Entry) -> Entry:
+        """Record and make the opposite change. Refuse if the target has changed since."""
+
+    def is_visible(self, entry: Entry) -> bool:
+        """Whether the target is one that this caller may know of."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    domain: str
+    target: str
+    size: int
+    diff: str
+    version: str
+    """Of the target before the change."""
+    plan: dict[str, Any]
+    keep: Iterable[bytes] = ()
+    undoes: str | None = None
+
+
+class Journal:
+    def __init__(
+        self,
+        database: StateDatabase,
+        limits: JournalSettings,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.entries = Entries(database)
+        self.restorers: dict[str, Restorer] = {}
+        self._database = database
+        self._limits = limits
+        self._byte_limit = int(limits.max_megabytes * 2**20)
+        self._clock = clock
+        self._marker = unsettled_marker(database.folder)
+
+    @contextmanager
+    def exclusive(self, call: Call) -> Iterator[None]:
+        """Look, decide and `record` inside this: no other change runs, in any process."""
+        with self._database.lock("journal", call.check):
+            # The lock is ours, so whoever left these has died.
+            for entry in self.entries.pending():
+                with suppress(ToolFailure, OSError):  # Its disk may be away. It stays pending.
+                    self._settle(entry, crashed=True)
+            try:
+                yield
+            finally:
+                if not self.entries.pending():
+                    self._marker.unlink(missing_ok=True)
+
+    def recover(self, call: Call) -> None:
+        if self._marker.exists():
+            with self.exclusive(call):
+                pass
+
+    def require_room(self, size: int, target: str) -> None:
+        if size > self._byte_limit:
+            raise ToolFailure(
+                f"This change to {target} is too large to undo, so it was not made: it needs "
+                f"{size / 2**20:,.1f} MB, and the journal keeps {self._limits.max_megabytes:g} MB.",
+                hint="The user can do it by hand, or raise max_megabytes under [journal].",
+            )
+
+    def record(self, call: Call, draft: Draft, apply: Callable[[Entry], None]) -> Entry:
+        if stale := call.expected_versions - {draft.version}:
+            raise ToolFailure(
+                f"{draft.target} has changed since version {min(stale)}, so nothing was done.",
+                hint="Read it again, and redo the change on what is there now.",
+            )
+        if call.preview:
+            raise Previewed(draft.diff, draft.version)
+        call.check()
+        entry = Entry(
+            id=secrets.token_hex(5),
+            time=self._clock(),
+            caller=call.caller,
+            tool=call.tool,
+            domain=draft.domain,
+            target=draft.target,
+            size=draft.size,
+            plan=draft.plan,
+            undoes=draft.undoes,
+        )
+        self._marker.touch(0o600)
+        self.entries.add(entry, draft.diff, draft.keep)
+        try:
+            apply(entry)
+        except Exception:
+            if not self._settle(entry, crashed=False):
+                raise
+        else:
+            self.entries.confirm(entry)
+        self.entries.prune(self._oldest_time(), self._byte_limit)
+        return entry
+
+    def history(self, call: Call) -> Iterator[Entry]:
+        """Newest first."""
+        self.recover(call)
+        return filter(self._is_visible, self.entries.newest_first())
+
+    def find(self, change_id: str) -> Entry:
+        entry = self.entries.get(change_id) if change_id.isascii() else None
+        if not entry or entry.status == Status.PENDING or not self._is_visible(entry):
+            raise ToolFailure(
+                f"There is no change {change_id!r} within reach: the id is wrong, its target is "
+                f"outside the roots, or it is over {self._limits.max_age_days:g} days old.",
+                hint="list_changes, or `workbench changes`, shows the ids.",
+            )
+        return entry
+
+    def undo(self, call: Call, change_id: str) -> Entry:
+        with self.exclusive(call):
+            entry = self.find(change_id)
+            if entry.undone:
+                raise ToolFailure(
+                    f"Change {entry.id} has already been undone.",
+                    hint="To make it again, undo the undo; list_changes shows its id.",
+                )
+            if entry.status != Status.UNDOABLE:
+                raise ToolFailure(
+                    f"Change {entry.id} can no longer be undone: later changes needed its room.",
+                    hint="The user can raise max_megabytes under [journal] to keep more.",
+                )
+            return self.restorers[entry.domain].undo(call, entry)
+
+    def _settle(self, entry: Entry, *, crashed: bool) -> bool:
+        stands = self.restorers[entry.domain].settle(entry, crashed)
+        (self.entries.confirm if stands else self.entries.drop)(entry)
+        return stands
+
+    def _is_visible(self, entry: Entry) -> bool:
+        restorer = self.restorers.get(entry.domain)
+        return bool(restorer and entry.time >= self._oldest_time() and restorer.is_visible(entry))
+
+    def _oldest_time(self) -> float:
+        return self._clock() - self._limits.max_age_days * _SECONDS_A_DAY
