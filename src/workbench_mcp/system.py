@@ -68,10 +68,10 @@ def can_replace(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and status.st_gid in {os.getegid(), *os.getgroups()}
 
 
-def read_attributes(descriptor: int) -> dict[str, str]:
+def read_attributes(descriptor: int | None) -> dict[str, str]:
     """Extended attributes, ACLs among them, in hex. Python offers them on Linux only."""
     attributes = {}
-    if sys.platform == "linux":
+    if sys.platform == "linux" and descriptor is not None:
         with suppress(OSError):
             for name in os.listxattr(descriptor):
                 attributes[name] = os.getxattr(descriptor, name).hex()

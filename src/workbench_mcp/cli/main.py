@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 import workbench_mcp
-from workbench_mcp.cli import serve, tools
+from workbench_mcp.cli import changes, serve, tools
+from workbench_mcp.cli.chat import commands as agent
 from workbench_mcp.errors import SettingsError, ToolFailure
 
 
@@ -27,7 +28,15 @@ def _build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback(invoke_without_command=True)(_root)
-    for command in (serve.serve, tools.tools, tools.call):
+    for command in (
+        agent.chat,
+        agent.ask,
+        serve.serve,
+        tools.tools,
+        tools.call,
+        changes.changes,
+        changes.undo,
+    ):
         app.command()(command)
     return app
 

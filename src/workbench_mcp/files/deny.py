@@ -91,6 +91,8 @@ class DenyList:
         self._linked_code = _link_targets_in_home(RUNS_CODE)
         by_path = map(os.path.basename, [*self._own_data, *self._linked_secrets])
         self._suspects = Globs([*SECRETS, *map(_user_pattern, rules.deny), *by_path])
+        code_by_path = map(os.path.basename, [*self._installation, *self._linked_code])
+        self._code_suspects = Globs([*RUNS_CODE, *code_by_path])
 
     def hides(self, path: str) -> bool:
         key = folded(path)
@@ -111,6 +113,10 @@ class DenyList:
     def hides_entry(self, folder: str, name: str) -> bool:
         """As `hides`, but quicker, for an entry of a folder that is known to be visible."""
         return self._suspects.could_end_with(name) and self.hides(os.path.join(folder, name))
+
+    def may_guard(self, name: str) -> bool:
+        """If not, an entry of this name is as free to read and write as the folder it is in."""
+        return self._suspects.could_end_with(name) or self._code_suspects.could_end_with(name)
 
     def forbids_writing(self, path: str) -> bool:
         key = folded(path)

@@ -31,7 +31,9 @@ def detect(encodings: Sequence[str], head: bytes, later: bytes = b"") -> Detecte
     if b"\0" not in sample:
         # chardet takes a coloured log for binary data, and a table headed "BMI" for a bitmap.
         sample = (b"\n" if sample[:2].isalnum() else b"") + sample.translate(None, _TERMINAL_CODES)
-    found = chardet.detect(sample, include_encodings=encodings, compat_names=False)
+    # Left to choose, it names a code page for some plain ASCII, which an edit would then follow.
+    choices = ["utf-8"] if sample.isascii() and b"\0" not in sample else encodings
+    found = chardet.detect(sample, include_encodings=choices, compat_names=False)
     return Detected(found["encoding"], found["mime_type"] or "application/octet-stream")
 
 

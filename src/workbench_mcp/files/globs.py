@@ -1,6 +1,7 @@
 """Shell-style patterns: `*`, `?`, `[a-z]`, `{a,b}`, and `**` for any number of folders."""
 
 import fnmatch
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
@@ -43,6 +44,14 @@ class Globs:
             return False
         spelt = [self._spell(part) for part in parts]
         return any(_match(steps, spelt) for steps in self._patterns)
+
+    def select(
+        self, parts: Sequence[str], entries: Iterable[os.DirEntry[str]]
+    ) -> list[os.DirEntry[str]]:
+        """Those that match, of the entries of the folder at `parts`."""
+        spell, last_name = self._spell, self._last_name
+        likely = [entry for entry in entries if last_name(spell(entry.name))]
+        return [entry for entry in likely if self.match((*parts, entry.name))]
 
     def match_or_below(self, parts: Sequence[str]) -> bool:
         return any(self.match(parts[:end]) for end in range(1, len(parts) + 1))

@@ -10,6 +10,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from workbench_mcp import system
@@ -64,6 +65,9 @@ class Sandbox:
                 ensure_sample_folder(roots[0].path)
         return cls(roots, DenyRules.from_settings(settings, roots))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _rebuilt, (tuple(self.roots), self.rules)
+
     def locate(
         self, path: str, *, write: bool = False, follow: bool = True, respell: bool = True
     ) -> Place:
@@ -102,6 +106,16 @@ class Sandbox:
         with self.locate(path) as place, explained(place.path):
             self.require(place, "folder")
             return place.folder.child(place.name)
+
+    def reopen(self, real: str) -> Folder:
+        """A folder that a walk has already admitted, by its real path."""
+        start, parts = self.way_to(real)
+        with explained(real):
+            folder = Folder.open(start)
+            for name in parts:
+                with folder:
+                    folder = folder.child(name)
+        return folder
 
     def require(self, place: Place, kind: str | None = None) -> os.stat_result:
         """Fail unless something is there, and of that kind if one is given."""
@@ -143,6 +157,15 @@ class Sandbox:
     def holds(self, real: str) -> bool:
         return any(is_within(real, root.path) for root in self.roots)
 
+    def outermost_roots(self) -> list[str]:
+        paths = [root.path for root in self.roots]
+        return [path for path in paths if self.way_to(path)[0] == path]
+
+    def way_to(self, real: str) -> tuple[str, list[str]]:
+        """From the outermost root, since an inner one could itself be swapped for a link."""
+        start = min((root.path for root in self.roots if is_within(real, root.path)), key=len)
+        return start, [part for part in real[len(start) :].split(os.sep) if part]
+
     def root_of(self, real: str) -> Root:
         """The innermost root. A read-only one holds in any spelling that the disk may accept."""
         holding = (
@@ -163,9 +186,8 @@ class Sandbox:
 
     def _descend(self, real: str, respell: bool) -> Place | str:
         """Walk to `real`. If a name is stored in another spelling, return that path instead."""
-        # From the outermost root, since an inner one could itself be swapped for a link.
-        start = min((root.path for root in self.roots if is_within(real, root.path)), key=len)
-        parts = [part for part in real[len(start) :].split(os.sep) if part] or [os.curdir]
+        start, parts = self.way_to(real)
+        parts = parts or [os.curdir]
         folder = Folder.open(start)
         try:
             while True:
@@ -220,6 +242,12 @@ class Sandbox:
             f"{shown(place.path)} does not exist.",
             hint=f"{guess}Use search_files with name_pattern to find it.",
         )
+
+
+@lru_cache(maxsize=1)
+def _rebuilt(roots: tuple[Root, ...], rules: DenyRules) -> Sandbox:
+    """A worker process opens files itself, under the same guards as the server."""
+    return Sandbox(list(roots), rules)
 
 
 def _resolve(path: str, follow: bool) -> str:

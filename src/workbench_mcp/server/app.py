@@ -6,12 +6,12 @@ from typing import Any
 from mcp.server import MCPServer
 
 import workbench_mcp
-from workbench_mcp.errors import SettingsError
+from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.server import resources
 from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.server.call_path import WorkbenchServer
 from workbench_mcp.server.toolset import Toolset
-from workbench_mcp.server.toolsets import files, sql
+from workbench_mcp.server.toolsets import files, journal, sql
 from workbench_mcp.server.workspace import Workspace
 from workbench_mcp.settings import Settings
 
@@ -30,6 +30,8 @@ def create_server(settings: Settings) -> MCPServer[Any]:
         raise SettingsError(f"This release has these toolsets only: {', '.join(_BUILDERS)}.")
     workspace = Workspace(settings)
     toolsets = [build(workspace) for name, build in _BUILDERS.items() if name in wanted]
+    if "files" in wanted:
+        toolsets.insert(1, journal.build(workspace))
     paragraphs = [_GENERAL_INSTRUCTIONS, *(toolset.instructions for toolset in toolsets)]
     server = WorkbenchServer(
         log=CallLog(settings.folders.state / "server.log"),
@@ -43,6 +45,10 @@ def create_server(settings: Settings) -> MCPServer[Any]:
         for tool in toolset.tools:
             server.declare(tool)
     resources.offer(server, toolsets)
+    try:
+        workspace.recover()
+    except ToolFailure as failure:
+        server.log.warn(f"An interrupted change could not be settled. {failure}")
     for name in _without_effect(settings):
         server.log.warn(f"{name} is set, but this release does not use it.")
     return server

@@ -1,0 +1,98 @@
+"""`workbench changes` and `workbench undo`. They need none of the host's flags."""
+
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from workbench_mcp.calls import Call
+from workbench_mcp.cli.options import ServerOptions, with_options
+from workbench_mcp.errors import ToolFailure
+
+if TYPE_CHECKING:
+    from workbench_mcp.settings import Settings
+    from workbench_mcp.state.journal import Journal
+
+_CALLER = "workbench-cli"
+
+
+@with_options
+def changes(
+    options: ServerOptions,
+    change_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Show this change with its diff.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+) -> None:
+    """Show what was changed through Workbench, newest first."""
+    from workbench_mcp.cli.terminal import coloured_diff, console, inert
+    from workbench_mcp.state.history import describe
+
+    settings = options.settings()
+    journal = _open(settings)
+    history = journal.history(Call("list_changes", _CALLER))
+    entries = [journal.find(change_id)] if change_id else list(islice(history, limit + 1))
+    out = console()
+    for entry in entries[:limit]:
+        out.print(_line(describe(entry, settings.zone)), soft_wrap=True)
+    if change_id:
+        diff = journal.entries.diff(change_id) or "Its content is no longer kept."
+        out.print(coloured_diff(f"\n{diff}"), soft_wrap=True)
+    elif not entries or len(entries) > limit:
+        note = "There are older ones; raise --limit." if entries else "No changes yet."
+        console(stderr=bool(entries)).print(inert(note), style="dim")
+
+
+@with_options
+def undo(
+    options: ServerOptions,
+    change_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="By default, the newest change in force.")
+    ] = None,
+) -> None:
+    """Take a change back."""
+    from workbench_mcp.cli.terminal import print_result
+    from workbench_mcp.state.entries import Status
+
+    settings = options.settings()
+    if settings.read_only:
+        raise ToolFailure("Nothing can be undone in read-only mode.", "Leave out --read-only.")
+    journal = _open(settings)
+    call = Call("undo_change", _CALLER)
+    in_force = (
+        entry.id
+        for entry in journal.history(call)
+        if entry.status == Status.UNDOABLE and not entry.undone and not entry.undoes
+    )
+    if not (change_id := change_id or next(in_force, None)):
+        raise ToolFailure("There is nothing to undo.", "`workbench changes` shows the journal.")
+    undone = journal.find(change_id)
+    entry = journal.undo(call, change_id)
+    print_result(
+        f"Undid {undone.id} ({undone.tool} {undone.target}).\n"
+        f"To make it again: workbench undo {entry.id}"
+    )
+
+
+def _open(settings: "Settings") -> "Journal":
+    from workbench_mcp.files.changes.restorer import open_journal
+
+    return open_journal(settings, server_sandbox=None)
+
+
+def _line(change: dict[str, Any]) -> Any:
+    from rich.text import Text
+
+    from workbench_mcp.files.names import shown, size_text
+
+    source = f"{shown(change['source'])} -> " if "source" in change else ""
+    remarks = [size_text(change["size"]), f"by {shown(change['caller'])}"]
+    remarks += [f"undoes {change['undoes']}"] if "undoes" in change else []
+    state = "undone" if change["undone"] else "" if change["undoable"] else "no longer undoable"
+    return Text.assemble(
+        (change["id"], "cyan"),
+        (f"  {change['time'][:19].replace('T', ' ')}  ", "dim"),
+        f"{change['tool']:<11}  {source}{change['target']}",
+        (f"  ({', '.join(remarks)})", "dim"),
+        (f"  {state}" if state else "", "yellow"),
+    )

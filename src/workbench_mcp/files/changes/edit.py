@@ -1,0 +1,154 @@
+"""Exact replacements in a file's bytes. What an edit does not name is never encoded again."""
+
+import difflib
+import re
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.changes.streams import shared_ends
+
+_LINES_NAMED = 10
+_LINES_COMPARED = 20_000
+_NEAREST_LIMIT = 1_200
+_LINE_END = re.compile(r"\r\n|\n")
+_UNDECODED = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Replacement:
+    old_text: str
+    new_text: str
+    replace_all: bool = False
+
+
+def apply_edit(data: bytes, codec: str, edit: Replacement, label: str) -> tuple[bytes, int]:
+    """The new bytes and the number of places changed. `label` names the edit in a failure."""
+    if not edit.old_text:
+        raise ToolFailure(
+            f"old_text is empty in {label}.",
+            hint="To insert, give a neighbouring line as old_text and repeat it in new_text. "
+            "To add at the end, use write_file with append=true.",
+        )
+    errors = "surrogatepass" if codec.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    try:
+        text = data.decode(codec, errors)
+    except UnicodeDecodeError as error:
+        raise ToolFailure(
+            f"{label} is not valid {codec} at byte {error.start}.",
+            hint="Name its real `encoding`, or write the file anew with write_file.",
+        ) from None
+    view = _View(text, literal="\r" in edit.old_text and edit.old_text in text)
+    old, new = view.normalise(edit.old_text), view.normalise(edit.new_text)
+    starts = _matches(view.text, old, edit.replace_all, label)
+    prefix, suffix = shared_ends(old, new)
+    middle = new[prefix : len(new) - suffix]
+
+    result = bytearray()
+    done_text = done_bytes = 0
+    for match in starts:
+        start, end = view.original(match + prefix), view.original(match + len(old) - suffix)
+        kept = len(text[done_text:start].encode(codec, errors))
+        result += memoryview(data)[done_bytes : done_bytes + kept]
+        result += encode(view.with_line_ends(middle, start, end), codec, label)
+        done_bytes += kept + len(text[start:end].encode(codec, errors))
+        done_text = end
+    result += memoryview(data)[done_bytes:]
+    return bytes(result), len(starts)
+
+
+def encode(text: str, codec: str, label: str) -> bytes:
+    try:
+        return text.encode(codec)
+    except UnicodeEncodeError as error:
+        raise ToolFailure(
+            f"{text[error.start]!r} cannot be written in {codec}, the encoding of {label}.",
+            hint="Use another character, or write the whole file anew with write_file (UTF-8).",
+        ) from None
+
+
+class _View:
+    """The text as a model types it: every line ends in a newline, and bad bytes show as U+FFFD."""
+
+    def __init__(self, text: str, *, literal: bool) -> None:
+        self._original = text
+        self._literal = literal
+        self._lone_returns = "\n" not in text and "\r" in text
+        self.text = self.normalise(text if text.isascii() else _UNDECODED.sub("\ufffd", text))
+        pairs = () if literal else re.finditer("\r\n", text)
+        self._shortened = array("q", (pair.start() - index for index, pair in enumerate(pairs)))
+
+    def normalise(self, text: str) -> str:
+        if self._literal:
+            return text
+        text = text.replace("\r\n", "\n")
+        return text.replace("\r", "\n") if self._lone_returns else text
+
+    def original(self, index: int) -> int:
+        return index + bisect_left(self._shortened, index)
+
+    def with_line_ends(self, new: str, start: int, end: int) -> str:
+        """Lines take the endings of those they replace, and further ones their neighbour's."""
+        if self._literal or "\n" not in new:
+            return new
+        text = self._original
+        replaced = iter(_LINE_END.findall(text, start, end))
+        if self._lone_returns or "\n" not in text:
+            usual = "\r" if self._lone_returns else "\n"
+        else:
+            near = text.find("\n", start) + 1 or text.rfind("\n") + 1
+            usual = "\r\n" if text.endswith("\r\n", 0, near) else "\n"
+        return re.sub("\n", lambda _: next(replaced, usual), new)
+
+
+def _matches(text: str, old: str, replace_all: bool, label: str) -> list[int]:
+    # Overlapping matches count as ambiguous too.
+    found = _find_all(text, old, len(old) if replace_all else 1)
+    starts = list(found if replace_all else islice(found, _LINES_NAMED + 1))
+    if not starts:
+        raise ToolFailure(f"old_text was not found in {label}.", _nearest_hint(text, old))
+    if len(starts) > 1 and not replace_all:
+        count = max(len(starts), text.count(old))
+        lines = dict.fromkeys(str(text.count("\n", 0, at) + 1) for at in starts[:_LINES_NAMED])
+        raise ToolFailure(
+            f"old_text matches {count} places in {label} "
+            f"(lines {', '.join(lines)}{', …' if count > _LINES_NAMED else ''}).",
+            hint="Add neighbouring lines until it matches once, or set replace_all.",
+        )
+    return starts
+
+
+def _find_all(text: str, old: str, stride: int) -> Iterator[int]:
+    start = text.find(old)
+    while start >= 0:
+        yield start
+        start = text.find(old, start + stride)
+
+
+def _nearest_hint(text: str, old: str) -> str:
+    def squeezed(line: str) -> str:
+        return " ".join(line[:300].split())
+
+    lines = text.split("\n")
+    wanted = [squeezed(line) for line in old.strip("\n").split("\n")[:50]]
+    anchor = max(wanted, key=len)
+    holding = (index for index, line in enumerate(lines) if anchor in squeezed(line))
+    if not (candidates := list(islice(holding, 100))):
+        known = {squeezed(line): index for index, line in enumerate(lines[:_LINES_COMPARED])}
+        candidates = [known[line] for line in difflib.get_close_matches(anchor, known, 5, 0.5)]
+    if not anchor or not candidates:
+        return "Nothing is like it. Read the file again, and copy old_text from it exactly."
+
+    def likeness(start: int) -> float:
+        block = "\n".join(map(squeezed, lines[start : start + len(wanted)]))
+        return difflib.SequenceMatcher(None, block[:1_000], "\n".join(wanted)[:1_000]).ratio()
+
+    start = max((max(0, index - wanted.index(anchor)) for index in candidates), key=likeness)
+    block = "\n".join(line[:_NEAREST_LIMIT] for line in lines[start : start + len(wanted)])
+    return (
+        "old_text must match exactly, indentation included. "
+        f"The nearest match is at line {start + 1}:\n{block[:_NEAREST_LIMIT]}"
+    )

@@ -1,0 +1,38 @@
+"""The two journal tools, which come with any toolset that makes changes."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from workbench_mcp.calls import Call
+from workbench_mcp.server.toolset import Toolset
+from workbench_mcp.server.workspace import Workspace
+
+
+def build(workspace: Workspace) -> Toolset:
+    toolset = Toolset()
+
+    @toolset.read
+    def list_changes(
+        call: Call,
+        path: str | None = None,
+        limit: Annotated[int, Field(ge=1)] = 20,
+        offset: Annotated[int, Field(ge=0)] = 0,
+    ) -> dict[str, Any]:
+        """List changes made through Workbench, newest first, optionally at or below a path."""
+        from workbench_mcp.files.changes.restorer import concerns
+        from workbench_mcp.state.history import page_of_changes
+
+        entries = workspace.journal.history(call)
+        if path:
+            with workspace.sandbox.locate(path) as place:
+                entries = (entry for entry in entries if concerns(entry, place.path))
+        return page_of_changes(entries, offset, limit, workspace.settings.zone)
+
+    @toolset.change
+    def undo_change(call: Call, change_id: str) -> dict[str, Any]:
+        """Take a change back exactly, unless its target has changed since. Can be undone."""
+        entry = workspace.journal.undo(call, change_id)
+        return {"undid": change_id, "target": entry.target, "change_id": entry.id}
+
+    return toolset
