@@ -81,7 +81,7 @@ def decided(ruling: Ruling, decision: Decision) -> Ruling:
 def malformed(why: str) -> Ruling:
     return instead(
         failed(
-            f"The arguments are not a complete JSON object ({why}), so nothing ran.",
+            f"The arguments are not a usable JSON object ({why}), so nothing ran.",
             hint="Send the call again. If it was cut off, send less at a time.",
         )
     )

@@ -1,21 +1,23 @@
 """Gets one reply from a model, whichever provider is behind it."""
 
+import json
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall
 from langchain_core.messages.ai import add_ai_message_chunks
 from mcp_types import Tool
-from pydantic_core import from_json
 
 from workbench_mcp.agent.failures import AgentFailure, quote
+from workbench_mcp.calls import compact_json
 
 # The clients use two HTTP libraries, whose errors share these names but no base class.
 _NOT_CONNECTED = {"ConnectError", "ConnectTimeout", "ConnectionError", "ModelConnectionError"}
+_BROKEN = {"IncompleteStreamError", "TransportError", "ModelConnectionError"}
 _SILENT = {"TimeoutException", "TimeoutError", "ModelTimeoutError"}
 
 
@@ -47,7 +49,7 @@ class Model:
             try:
                 chunk = await anext(stream, None)
             except Exception as error:  # Each client has errors of its own, and lets others by.
-                raise self.explain(error) from None
+                raise self.explain(error, mid_reply=bool(chunks)) from None
             if chunk is None:
                 break
             assert isinstance(chunk, AIMessageChunk)
@@ -62,7 +64,7 @@ class Model:
             raise AgentFailure(f"{self.name} {what}. Try other words.")
         return reply
 
-    def explain(self, error: Exception) -> AgentFailure:
+    def explain(self, error: Exception, *, mid_reply: bool = False) -> AgentFailure:
         status = getattr(error, "status_code", None)
         kinds = {kind.__name__ for kind in type(error).__mro__}
         said = quote(_own_words(error), self.secrets)
@@ -78,11 +80,11 @@ class Model:
             text = f"{self.provider} has no model {self.name} ({said}). {self.if_unknown}"
         elif isinstance(status, int) and status >= 400:
             text = f"{self.provider} answered HTTP {status}: {said}."
-        elif kinds & _NOT_CONNECTED:
+        elif kinds & _NOT_CONNECTED and not mid_reply:
             text = f"{self.provider} cannot be reached. {self.if_unreachable}"
         elif kinds & _SILENT:
             text = f"{self.provider} did not answer in time. Try again."
-        elif isinstance(error, IncompleteStreamError) or "TransportError" in kinds:
+        elif kinds & _BROKEN:
             text = f"{self.provider} broke off before the reply was complete. Try again."
         else:
             text = f"{self.provider} failed: {said or type(error).__name__}."
@@ -108,10 +110,8 @@ def _assemble(whole: AIMessageChunk) -> Reply:
         # Some compatible servers send no ids, or one for all.
         key = part["id"] if part["id"] and part["id"] not in calls else f"call_{uuid.uuid4().hex}"
         try:
-            arguments = from_json(part["args"] or "{}", allow_inf_nan=False)
-            if not isinstance(arguments, dict):
-                raise ValueError("they are not an object")
-        except (ValueError, TypeError) as error:
+            arguments = _arguments(part["args"] or "{}")
+        except (ValueError, RecursionError) as error:
             arguments, malformed[key] = {}, str(error)
         calls[key] = ToolCall(id=key, name=part["name"] or "unnamed", args=arguments)
     message = AIMessage(
@@ -124,6 +124,21 @@ def _assemble(whole: AIMessageChunk) -> Reply:
         usage_metadata=whole.usage_metadata,
     )
     return Reply(message, malformed)
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    """Only what can be sent to a server, and kept in a checkpoint."""
+
+    def whole_number(digits: str) -> int:
+        if abs(number := int(digits)) >= 2**63:
+            raise ValueError("a number is too large")
+        return number
+
+    arguments = json.loads(text, parse_int=whole_number)
+    if not isinstance(arguments, dict):
+        raise ValueError("they are not an object")
+    compact_json(arguments).encode()  # Refuses NaN and lone surrogates.
+    return arguments
 
 
 def _own_words(error: Exception) -> str:

@@ -1,5 +1,7 @@
 """Chooses the model. A provider's package takes seconds to import, so only one ever is."""
 
+from typing import Any
+
 from pydantic import SecretStr
 
 from workbench_mcp.agent.failures import AgentFailure
@@ -56,9 +58,7 @@ def _anthropic_model(name: str | None, key: SecretStr, url: str) -> Model:
         api_key=key,
         base_url=url,
         stop=None,
-        timeout=_SECONDS_OF_SILENCE,
-        stream_chunk_timeout=_SECONDS_OF_SILENCE,
-        require_finish_signal=True,
+        **_streaming(),
     )
     return Model(
         "Anthropic",
@@ -83,8 +83,7 @@ def _openai_model(name: str | None, key: SecretStr, url: str) -> Model:
         # Replies are otherwise kept on OpenAI's side. Reasoning then has to travel with us.
         store=False,
         include=["reasoning.encrypted_content"],
-        stream_chunk_timeout=_SECONDS_OF_SILENCE,
-        require_finish_signal=True,
+        **_streaming(),
     )
     return Model(
         "OpenAI",
@@ -109,8 +108,7 @@ def _compatible_model(name: str | None, key: SecretStr, url: str) -> Model:
         base_url=url,
         use_responses_api=False,
         stream_usage=True,
-        stream_chunk_timeout=_SECONDS_OF_SILENCE,
-        require_finish_signal=True,
+        **_streaming(),
     )
     return Model(
         "The OpenAI-compatible server",
@@ -120,6 +118,15 @@ def _compatible_model(name: str | None, key: SecretStr, url: str) -> Model:
         if_unreachable="Check that it is running, and OPENAI_BASE_URL.",
         secrets=(key.get_secret_value(), url),
     )
+
+
+def _streaming() -> dict[str, Any]:
+    return {
+        "require_finish_signal": True,
+        "timeout": _SECONDS_OF_SILENCE,
+        # This one uses `asyncio.wait_for`, which on Python 3.11 can swallow a Ctrl-C.
+        "stream_chunk_timeout": None,
+    }
 
 
 def _key(key: SecretStr | None, variable: str) -> SecretStr:

@@ -1,6 +1,7 @@
 """A model's Markdown, drawn while it arrives."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
@@ -57,16 +58,15 @@ class Block:
         self._spaced = spaced
 
     def lines(self, console: Console, options: ConsoleOptions) -> list[Text]:
-        """Without Rich's padding, which would wrap if the window were narrowed."""
-        rendered = console.render_lines(_Markdown(self._text), options.update(height=None))
-        lines = [
-            Text.assemble(*((part.text, part.style or "") for part in line), no_wrap=True)
-            for line in rendered
-        ]
-        for line in lines:
-            line.rstrip()
-        filled = [number for number, line in enumerate(lines) if line.plain]
-        return [Text()] * self._spaced + lines[filled[0] : filled[-1] + 1] if filled else []
+        lines: list[Text] = []
+        tokens = _parse(self._text)
+        _make_inert(tokens)
+        starts = [index for index, token in enumerate(tokens) if token.level == 0 and token.map]
+        # One at a time, so that the spacing does not depend on how the text was split.
+        for start, end in pairwise([*starts, len(tokens)]):
+            lines += [Text()] if lines or self._spaced else []
+            lines += _unpadded(_Markdown(tokens[start:end]), console, options)
+        return lines
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         yield from self.lines(console, options)
@@ -88,11 +88,22 @@ class _Markdown(Markdown):
         "table_open": _WholeTable
     }
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, tokens: list[Token]) -> None:
         # A hyperlink would hide where it leads, so the address is printed instead.
         super().__init__("", code_theme="ansi_dark", hyperlinks=False)
-        self.parsed = _parse(text)
-        _make_inert(self.parsed)
+        self.parsed = tokens
+
+
+def _unpadded(markdown: Markdown, console: Console, options: ConsoleOptions) -> list[Text]:
+    """Rich pads to the full width, and those spaces would wrap if the window were narrowed."""
+    lines = [
+        Text.assemble(*((part.text, part.style or "") for part in line), no_wrap=True)
+        for line in console.render_lines(markdown, options.update(height=None))
+    ]
+    for line in lines:
+        line.rstrip()
+    filled = [number for number, line in enumerate(lines) if line.plain]
+    return lines[filled[0] : filled[-1] + 1] if filled else []
 
 
 def _parse(text: str) -> list[Token]:

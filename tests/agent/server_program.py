@@ -1,0 +1,54 @@
+"""Workbench's server with tools added that misbehave, as a program of one's own could be.
+
+It announces its loopback URL on stdout.
+"""
+
+from pathlib import Path
+
+import anyio
+from mcp.server.mcpserver import Context, Image
+
+from workbench_mcp import Settings, create_server
+from workbench_mcp.calls import EFFECT_KEY
+from workbench_mcp.server import http
+
+server = create_server(Settings())
+READ = {EFFECT_KEY: "read"}
+
+
+def note(file, line):
+    with Path(file).open("a") as log:
+        log.write(f"{line}\n")
+
+
+@server.tool(meta=READ)
+def counted_read(log: str, sdk: Context) -> str:
+    note(log, sdk.request_context.session.client_params.client_info.name)
+    return "counted"
+
+
+@server.tool()
+def undeclared(log: str) -> str:
+    note(log, "ran")
+    return "done"
+
+
+@server.tool(meta=READ, structured_output=False)
+def picture() -> Image:
+    return Image(data=b"\x89PNG\r\n\x1a\n", format="png")
+
+
+@server.tool(meta=READ)
+async def endless(log: str) -> str:
+    note(log, "started")
+    try:
+        await anyio.sleep_forever()
+    finally:
+        note(log, "cancelled")
+
+
+if __name__ == "__main__":
+    listener = http.listen("127.0.0.1", 0)
+    app = http.create_app(server, "127.0.0.1")
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
+    http.serve(app, listener)

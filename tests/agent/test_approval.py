@@ -1,0 +1,126 @@
+import json
+
+import pytest
+
+from tests.support.wire import Call
+
+
+def write(file, content="new\n"):
+    return Call("write_file", {"path": str(file), "content": content})
+
+
+def edit(file, old, new):
+    return Call("edit_file", {"path": str(file), "edits": [{"old_text": old, "new_text": new}]})
+
+
+def questions(done):
+    return done.err.count("Allow? ")
+
+
+def outcomes(seen):
+    return " ".join(str(json.loads(text)["ok"]) for text in seen.texts("tool"))
+
+
+def test_a_change_shows_its_diff_and_is_made_on_yes(model, chat, folder):
+    (folder / "a.txt").write_text("old\n")
+    model.will(write(folder / "a.txt"), lambda seen: seen.result["action"])
+    done = chat("Change it", "yes")
+    shown = done.err.partition("Allow? ")[0].split()
+    assert {"-old", "+new"} <= set(shown)
+    assert done.out == "updated\n"
+    assert (folder / "a.txt").read_text() == "new\n"
+
+
+@pytest.mark.parametrize("reply", ["n", "", "no, call it b.txt", "yes but call it b.txt"])
+def test_anything_but_a_plain_yes_is_a_no_that_the_model_hears(model, chat, folder, reply):
+    model.will(write(folder / "a.txt"), lambda seen: seen.result["error"])
+    done = chat("Write it", reply)
+    assert "declined" in done.out
+    assert ("call it b.txt" in done.out) == ("b.txt" in reply)
+    assert list(folder.iterdir()) == []
+
+
+def test_always_lasts_for_the_conversation_and_no_longer(model, chat, folder):
+    model.will([write(folder / "a"), write(folder / "b")], "1", write(folder / "c"), "2")
+    model.will(write(folder / "d"), "3")
+    done = chat("one", "always", "two", "/new", "three", "no")
+    assert questions(done) == 2
+    assert sorted(file.name for file in folder.iterdir()) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("reply", ["y", "n"])
+def test_a_read_beside_a_change_runs_exactly_once(model, chat, folder, tmp_path, reply):
+    append = Call("write_file", {"path": str(folder / "a"), "content": "x", "append": True})
+    (folder / "a").write_text("")
+    model.will([Call("counted_read", {"log": str(tmp_path / "log")}), append], "Done.")
+    assert chat("Both", reply).out == "Done.\n"
+    assert (tmp_path / "log").read_text() == "workbench-agent\n"
+    assert (folder / "a").read_text() == ("x" if reply == "y" else "")
+
+
+def test_with_nobody_to_answer_nothing_of_the_step_runs(model, ask, folder, tmp_path):
+    model.will([Call("counted_read", {"log": str(tmp_path / "log")}), write(folder / "a.txt")])
+    done = ask("Both", "--json", input="yes\n")
+    assert (done.status, done.report["ok"]) == (3, False)
+    assert [call["ok"] for call in done.report["tool_calls"]] == [False, False]
+    (error,) = done.errors
+    assert all(words in error for words in ("write_file", "a.txt", "--accept-changes"))
+    assert list(folder.iterdir()) == []
+    assert not (tmp_path / "log").exists()
+
+
+def test_two_changes_are_both_decided_before_either_is_made(model, chat, folder):
+    model.will([write(folder / "a"), write(folder / "b")])
+    assert chat("Both", "yes").status == 3
+    assert list(folder.iterdir()) == []
+
+
+def test_two_edits_to_one_file_are_each_asked_once(model, chat, folder):
+    (file := folder / "a.txt").write_text("one\ntwo\n")
+    model.will([edit(file, "one", "1"), edit(file, "two", "2"), edit(file, "2", "II")], outcomes)
+    done = chat("Edit", "y", "y", "y")
+    assert (done.out, questions(done)) == ("True True True\n", 3)
+    assert file.read_text() == "1\nII\n"
+
+
+@pytest.mark.parametrize(
+    ("replies", "results", "left"),
+    [("yy", "True True", ["b"]), ("yn", "True False", ["a"]), ("n", "False False", [])],
+)
+def test_a_move_of_a_file_yet_to_be_written_waits_its_turn(
+    model, chat, folder, replies, results, left
+):
+    move = Call("move_file", {"source": f"{folder}/./a", "destination": str(folder / "b")})
+    model.will([write(folder / "a"), move], outcomes)
+    done = chat("Both", *replies)
+    assert (done.out, questions(done)) == (f"{results}\n", len(replies))
+    assert [file.name for file in folder.iterdir()] == left
+
+
+def test_a_yes_lapses_if_an_earlier_change_alters_what_was_shown(model, chat, folder):
+    (file := folder / "a.txt").write_text("old\n")
+    model.will([write(file, "first\n"), write(f"{folder}/./a.txt", "second\n")], outcomes)
+    done = chat("Both", "y", "y", "n")
+    assert done.out == "True False\n"
+    assert "-first" in done.err.partition("An earlier change altered")[2]
+    assert file.read_text() == "first\n"
+
+
+def test_a_change_that_would_fail_is_not_asked_about(model, chat, folder):
+    model.will(edit(folder / "absent.txt", "a", "b"), outcomes)
+    done = chat("Edit")
+    assert (done.status, done.out, questions(done)) == (0, "False\n", 0)
+
+
+def test_a_tool_that_declares_no_effect_always_asks_and_gets_no_preview(model, chat, tmp_path):
+    call = Call("undeclared", {"log": str(tmp_path / "log")})
+    model.will(call, call, "Done.")
+    done = chat("Twice", "always", "no", flags=["--accept-changes"])
+    assert questions(done) == 2
+    assert (tmp_path / "log").read_text() == "ran\n"
+
+
+def test_always_said_of_another_kind_of_call_does_not_cover_changes(model, chat, folder, tmp_path):
+    model.will(Call("undeclared", {"log": str(tmp_path / "log")}), write(folder / "a"))
+    assert chat("Both", "always").status == 3
+    assert list(folder.iterdir()) == []

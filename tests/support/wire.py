@@ -1,0 +1,94 @@
+"""What the wire formats have in common: a request as the model sees it, and its reply."""
+
+import json
+from dataclasses import dataclass, field
+
+
+class Rejected(Exception):
+    """The real service would refuse this request."""
+
+    def __init__(self, message, status=400):
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass
+class Call:
+    """`arguments` is a mapping, or the very text that the model is to send."""
+
+    name: str
+    arguments: dict | str = field(default_factory=dict)
+    id: str | None = None
+
+    @property
+    def text(self):
+        return self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments)
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    calls: list[Call] = field(default_factory=list)
+    out_of_tokens: bool = False
+    ending: str = "finish"
+    """Or, before the last events: "close" cleanly, "break" mid-body, or "hang"."""
+    seconds_a_piece: float = 0
+
+
+@dataclass
+class Seen:
+    body: dict
+    headers: dict = field(default_factory=dict)
+    system: str = ""
+    tools: list[str] = field(default_factory=list)
+    messages: list[tuple[str, str]] = field(default_factory=list)
+    """Role and text. The roles are user, assistant and tool."""
+
+    def texts(self, role):
+        return [text for each, text in self.messages if each == role]
+
+    @property
+    def result(self):
+        """The newest tool result, parsed."""
+        return json.loads(self.texts("tool")[-1])
+
+
+class Pairing:
+    """Every call needs exactly one result before anything else is said."""
+
+    def __init__(self):
+        self._open = []
+
+    def call(self, key):
+        require(key and key not in self._open, f"tool call ids must be unique: {key!r}")
+        self._open.append(key)
+
+    def result(self, key):
+        require(key in self._open, f"no tool call found for the result with id {key!r}")
+        self._open.remove(key)
+
+    def settled(self):
+        require(not self._open, f"tool calls without results: {self._open}")
+
+
+def require(condition, message):
+    if not condition:
+        raise Rejected(message)
+
+
+def plain(content):
+    if not isinstance(content, list):
+        return content or ""
+    require(all("text" in block for block in content), "only text is accepted here")
+    return "\n".join(block["text"] for block in content)
+
+
+def pieces(text, size=12):
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def event(kind, **fields):
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+
+INPUT_TOKENS, OUTPUT_TOKENS = 100, 7

@@ -1,0 +1,68 @@
+"""Anthropic's Messages API."""
+
+import re
+
+from tests.support import wire
+from tests.support.wire import event, require
+
+PATH = "/v1/messages"
+CONTENT_TYPE = "text/event-stream"
+
+
+def key_of(headers):
+    return headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+
+
+def error(message):
+    return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+
+
+def read(body):
+    require(body.get("max_tokens"), "max_tokens: Field required")
+    require("temperature" not in body, "temperature is not supported by this model")
+    require(all(tool["input_schema"]["type"] == "object" for tool in body["tools"]), "bad schema")
+    require(body["messages"][-1]["role"] == "user", "the last message must be the user's")
+    tools = [tool["name"] for tool in body["tools"]]
+    seen = wire.Seen(body, system=wire.plain(body.get("system")), tools=tools)
+    pairing = wire.Pairing()
+    for message in body["messages"]:
+        role, content = message["role"], message["content"]
+        require(content, "all messages must have non-empty content")
+        if role == "assistant":
+            pairing.settled()
+        for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+            if block["type"] == "tool_use":
+                require(isinstance(block["input"], dict), "input must be an object")
+                require(re.fullmatch(r"[\w-]+", block["id"]), "tool_use.id: bad pattern")
+                pairing.call(block["id"])
+            elif block["type"] == "tool_result":
+                require(block["content"] or not block.get("is_error"), "an error needs content")
+                pairing.result(block["tool_use_id"])
+                seen.messages.append(("tool", wire.plain(block["content"])))
+            else:
+                require(block["text"].strip(), "text content blocks must be non-empty")
+                if role == "user":
+                    pairing.settled()
+                seen.messages.append((role, block["text"]))
+    pairing.settled()
+    return seen
+
+
+def stream(reply, number):
+    """Gives the events of the reply, and those that end it."""
+    usage = {"input_tokens": wire.INPUT_TOKENS, "output_tokens": wire.OUTPUT_TOKENS}
+    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "scripted"}
+    events = [event("message_start", message=message | {"content": [], "usage": usage})]
+    blocks = [({"type": "text", "text": ""}, "text_delta", "text", reply.text)] * bool(reply.text)
+    for call in reply.calls:
+        start = {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}
+        blocks.append((start, "input_json_delta", "partial_json", call.text))
+    for index, (start, kind, key, text) in enumerate(blocks):
+        events.append(event("content_block_start", index=index, content_block=start))
+        for piece in wire.pieces(text):
+            delta = {"type": kind, key: piece}
+            events.append(event("content_block_delta", index=index, delta=delta))
+        events.append(event("content_block_stop", index=index))
+    reason = "max_tokens" if reply.out_of_tokens else "tool_use" if reply.calls else "end_turn"
+    delta = {"stop_reason": reason, "stop_sequence": None}
+    return events, [event("message_delta", delta=delta, usage=usage), event("message_stop")]
