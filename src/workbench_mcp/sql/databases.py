@@ -1,15 +1,19 @@
 """From the `database` argument to an engine."""
 
 import os
+import re
+import stat
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from workbench_mcp.calls import Call
-from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.failures import explained
+from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.files.failures import explained, kind_of
 from workbench_mcp.files.names import shown
+from workbench_mcp.files.roots import Root, configured_roots
 from workbench_mcp.settings import Settings
 from workbench_mcp.sql import hints
 from workbench_mcp.sql.engine import Engine, Query, Rows
@@ -17,6 +21,9 @@ from workbench_mcp.sql.failures import UnknownName
 from workbench_mcp.sql.jobs import Jobs
 from workbench_mcp.sql.source import Source
 from workbench_mcp.sql.sqlite.engine import Sqlite
+from workbench_mcp.sql.tables import listing
+from workbench_mcp.sql.tables.engine import Loader, Tables
+from workbench_mcp.sql.tables.jobs import Options
 
 if TYPE_CHECKING:
     from workbench_mcp.files.sandbox import Sandbox
@@ -42,9 +49,8 @@ class Database:
             return self.engine.query(call, query)
         except UnknownName as failure:
             with suppress(ToolFailure):
-                failure.hint = hints.repaired(
-                    failure, query.sql, self.engine.catalog(call, query.sql)
-                ).hint
+                catalog = self.engine.catalog(call, query.sql)
+                failure.hint = hints.repaired(failure, query.sql, catalog)
             raise
 
 
@@ -54,8 +60,15 @@ class Databases:
     def __init__(self, settings: Settings, sandbox: Callable[[], "Sandbox"]) -> None:
         self._settings = settings
         self._sandbox = sandbox
-        self._sqlite_jobs = Jobs(settings.sql)
         self.names = list(settings.databases) or [SAMPLE]
+        # Each has its own workers, so that a killed SQLite query costs no loaded table.
+        self.jobs = Jobs(settings.sql)
+        options = Options(
+            tuple(settings.files.encodings), _zone_name(settings), self.jobs.megabytes
+        )
+        self._loader = Loader(Jobs(settings.sql), options)
+        self._servers: dict[str, Engine] = {}
+        self._own_sandboxes: dict[str, Sandbox] = {}
 
     def find(self, database: str | None) -> Database:
         if not database:
@@ -66,17 +79,54 @@ class Databases:
             return Database(database, self._configured(database))
         if database in self.names:
             return Database(SAMPLE, self._sample(), is_sample=True)
+        if _is_address(database):
+            raise ToolFailure(
+                "database cannot be a URL. Only the user can add a database, with --db.",
+                self._choices(),
+            )
         return self._in_roots(database)
 
     def _configured(self, name: str) -> Engine:
-        path = os.path.realpath(self._settings.databases[name])
-        if not os.path.exists(path):
-            raise ToolFailure(
-                f"The database {name!r} is set to {shown(path)}, which does not exist.",
-                hint="The user must correct the path, in --db or under [databases].",
+        location = self._settings.databases[name]
+        if re.match(r"postgres(ql)?(\+\w+)?://", location, re.IGNORECASE):
+            return self._servers.get(name) or self._servers.setdefault(name, self._postgres(name))
+        if _is_address(location) and not os.path.exists(location):
+            raise ToolFailure(  # Without the address, which may hold a password.
+                f"The database {name!r} is of a kind that is not supported.",
+                hint="The user can set it to a postgresql:// URL, or to a file's or folder's path.",
             )
+        path = os.path.realpath(location)
         with explained(path):
-            return self._file(path, os.stat(path))
+            try:
+                status = os.stat(path)
+            except (FileNotFoundError, NotADirectoryError):
+                raise ToolFailure(
+                    f"The database {name!r} is set to {shown(path)}, which does not exist.",
+                    hint="The user must correct the path, in --db or under [databases].",
+                ) from None
+        return self._on_disk(location, path, status, lambda: self._own_sandbox(path))
+
+    def _postgres(self, name: str) -> Engine:
+        from workbench_mcp.sql.postgres.engine import Postgres
+        from workbench_mcp.sql.postgres.session import Sessions
+
+        url, limits = self._settings.databases[name], self._settings.sql
+        any_login = name in limits.allow_privileged_login
+        sessions = Sessions(name, url, limits.timeout_seconds, self._loader.options.zone, any_login)
+        return Postgres(sessions, limits.timeout_seconds)
+
+    def _own_sandbox(self, folder: str) -> "Sandbox":
+        """A configured folder is its own root: the deny list holds, and no link leads out."""
+        from workbench_mcp.files.deny import DenyRules
+        from workbench_mcp.files.sandbox import Sandbox
+
+        if folder not in self._own_sandboxes:
+            roots = [Root(folder, writable=False)]
+            rules = DenyRules.from_settings(
+                self._settings, roots + configured_roots(self._settings)
+            )
+            self._own_sandboxes[folder] = Sandbox(roots, rules)
+        return self._own_sandboxes[folder]
 
     def _sample(self) -> Engine:
         from workbench_mcp.samples.database import ensure_sample_database
@@ -84,19 +134,52 @@ class Databases:
         path = os.path.realpath(self._settings.folders.samples / "support.sqlite")
         with explained(path):
             ensure_sample_database(path)
-            return self._file(path, os.stat(path))
+            return Sqlite(Source.of(path, os.stat(path)), self.jobs)
 
     def _in_roots(self, path: str) -> Database:
         sandbox = self._sandbox()
         with sandbox.locate(path) as place:
-            status = sandbox.require(place)
-            return Database(sandbox.short(place.path), self._file(place.path, status))
+            try:
+                status = sandbox.require(place)
+            except ToolFailure as failure:
+                meant = nearest(path, self.names, cutoff=0.6)
+                guess = f"Did you mean {meant!r}?" if meant else failure.hint
+                raise ToolFailure(
+                    f"There is no database {path!r}, and {failure}", f"{guess} {self._choices()}"
+                ) from None
+        engine = self._on_disk(path, place.path, status, lambda: sandbox)
+        return Database(sandbox.short(place.path), engine, sandbox.root_of(place.path).is_sample)
 
-    def _file(self, path: str, status: os.stat_result) -> Engine:
-        return Sqlite(Source.of(path, status), self._sqlite_jobs)
+    def _on_disk(
+        self, given: str, path: str, status: os.stat_result, sandbox: Callable[[], "Sandbox"]
+    ) -> Engine:
+        if stat.S_ISDIR(status.st_mode):
+            return Tables(listing.of_folder(sandbox(), path), self._loader)
+        if not stat.S_ISREG(status.st_mode):
+            raise ToolFailure(
+                f"{shown(path)} is not a file: it is a {kind_of(status)}.", self._choices()
+            )
+        # A link lends its name to the table, if that is a data file's name.
+        names = (os.path.basename(given), os.path.basename(path))
+        if name := next((name for name in names if listing.format_of(name) != "sqlite"), None):
+            return Tables(listing.of_file(Source.of(path, status), name), self._loader)
+        return Sqlite(Source.of(path, status), self.jobs)
 
     def _choices(self) -> str:
         return f"Set database to one of: {', '.join(self.names)}; or to a data file or folder."
+
+
+def _is_address(text: str) -> bool:
+    return "://" in text or "password=" in text.lower()
+
+
+def _zone_name(settings: Settings) -> str:
+    """As both engines know it. A zone without a name goes by its offset, in whole hours."""
+    zone = settings.zone
+    if (name := getattr(zone, "key", None)) and name != "local":
+        return str(name)
+    offset = datetime.now(zone).utcoffset() or timedelta()
+    return f"Etc/GMT{-round(offset / timedelta(hours=1)):+d}"
 
 
 def _check(sql: str) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.errors import nearest
 from workbench_mcp.sql.engine import Catalog, Table
 from workbench_mcp.sql.failures import UnknownName
 
@@ -12,12 +12,12 @@ _TABLES_SHOWN = 4
 _ALIKE = 0.6
 
 
-def repaired(failure: UnknownName, sql: str, catalog: Catalog) -> ToolFailure:
+def repaired(failure: UnknownName, sql: str, catalog: Catalog) -> str:
     if failure.kind == "table":
         advice = table_hint(failure.name, catalog)
     else:
         advice = _column_hint(failure.name, sql, catalog.tables)
-    return ToolFailure(str(failure), " ".join(filter(None, [failure.hint, advice])))
+    return " ".join(filter(None, [failure.hint, advice]))
 
 
 def table_hint(name: str, catalog: Catalog) -> str:

@@ -23,9 +23,13 @@ class Jobs:
         self.megabytes = limits.memory_megabytes
         self.pool = WorkerPool(WORKERS, self.megabytes)
 
-    def run(self, call: Call, function: Callable[..., T], *arguments: Any) -> T:
+    def run(
+        self, call: Call, function: Callable[..., T], *arguments: Any, at_least: float = 0
+    ) -> T:
+        """`at_least` lengthens the deadline, for work that is not the caller's query."""
+        seconds = max(self.seconds + GRACE_SECONDS, at_least)
         with self.explained():
-            return self.pool.run(call, self.seconds + GRACE_SECONDS, function, *arguments)
+            return self.pool.run(call, seconds, function, *arguments)
 
     @contextmanager
     def explained(self) -> Iterator[None]:

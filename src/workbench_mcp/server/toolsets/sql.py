@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING, Annotated
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
@@ -68,6 +69,25 @@ def build(workspace: Workspace) -> Toolset:
         from workbench_mcp.sql import answers
 
         return answers.run_query(call, databases().find(database), sql, max_rows, compact)
+
+    def chart_query(
+        call: Call,
+        sql: str,
+        kind: Literal["bar", "line", "scatter"],
+        x: str,
+        y: str,
+        series: str | None = None,
+        title: str | None = None,
+        database: str | None = None,
+    ) -> Reply:
+        """Draw a query's result as a PNG. x, y and series name its columns."""
+        from workbench_mcp.sql import charts
+
+        request = charts.Request(sql, kind, x, y, series, title)
+        return charts.chart_query(call, databases().find(database), databases().jobs, request)
+
+    if find_spec("vl_convert"):
+        toolset.read(chart_query)
 
     @toolset.resource("db://schema", "application/json")
     def database_schema(call: Call) -> str:

@@ -1,0 +1,148 @@
+"""Turns checked figures into a PNG. It runs in a worker, and reaches no network."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+Scale = Literal["category", "number", "time"]
+
+SECONDS = 30
+_WIDTH, _HEIGHT = 640, 360
+_UPRIGHT_BARS = 12
+_ISO_START = re.compile(r"[0-9]{4}-[0-9]{2}(-[0-9]{2}([T ].+)?)?")
+_DAY_MILLISECONDS = 86_400_000
+_TEXT_LIMIT = 120
+
+
+@dataclass(frozen=True)
+class Point:
+    x: str | float | None
+    y: float | None
+    """None breaks a line, where joining its neighbours would invent a value."""
+    series: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    kind: str
+    scale: Scale
+    points: list[Point]
+    names: list[str]
+    """Of x, y and, if there is one, the series."""
+    title: str
+    subtitle: str | None
+
+
+def instant(value: Any) -> float | None:
+    """Milliseconds at which a UTC axis shows this month, date or time as it is written."""
+    if not isinstance(value, str) or not (parts := _ISO_START.fullmatch(value)):
+        return None
+    try:
+        moment = datetime.fromisoformat(value if parts[1] else f"{value}-01")
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=UTC).timestamp() * 1000
+
+
+def render(chart: Chart) -> bytes:
+    import vl_convert
+
+    return vl_convert.vegalite_to_png(_specification(chart), scale=1.5, allowed_base_urls=[])
+
+
+def _specification(chart: Chart) -> dict[str, Any]:
+    # Fields have fixed names, since Vega reads dots and brackets in a name as a path.
+    x, y = _x_axis(chart), _y_axis(chart)
+    encoding: dict[str, Any] = {"x": x, "y": y}
+    size = {"width": _WIDTH, "height": _HEIGHT}
+    labels = {str(point.x) for point in chart.points}
+    is_crowded = len(labels) > _UPRIGHT_BARS or max(map(len, labels)) * len(labels) > 100
+    series = {point.series for point in chart.points}
+    offset = "xOffset"
+    if chart.kind == "bar" and is_crowded and not all(map(_is_step, labels)):
+        encoding, offset = {"x": y, "y": x}, "yOffset"  # Lying down, so that labels can be read.
+        size["height"] = min(max(len(chart.points) * 18, 120), 1_800)
+    elif chart.scale == "category":
+        x["axis"] |= {"labelAngle": -45 if is_crowded else 0, "labelOverlap": len(labels) > 40}
+    if len(chart.names) > 2:
+        encoding["color"] = {
+            "field": "series",
+            "type": "nominal",
+            "sort": None,
+            "title": _plain(chart.names[2]),
+            "scale": {"scheme": "tableau10" if len(series) <= 10 else "tableau20"},
+        }
+        if chart.kind == "bar" and len(labels) < len(chart.points):
+            encoding[offset] = {"field": "series", "sort": None}
+    marks = {
+        "bar": {"type": "bar"},
+        "line": {"type": "line", "point": len(chart.points) <= 200},
+        "scatter": {"type": "circle", "size": 50 if len(chart.points) <= 500 else 15},
+    }
+    subtitle = {"subtitle": chart.subtitle} if chart.subtitle else {}
+    return size | {
+        "title": {"text": _plain(chart.title), "anchor": "start", "fontSize": 16} | subtitle,
+        "data": {"values": [_datum(point) for point in chart.points]},
+        "mark": marks[chart.kind],
+        "encoding": encoding,
+        "background": "white",
+        "padding": 16,
+        "config": {"axis": {"labelFontSize": 11, "titleFontSize": 12, "labelLimit": 240}},
+    }
+
+
+def _datum(point: Point) -> dict[str, Any]:
+    x = _printable(point.x) if isinstance(point.x, str) else point.x
+    return {"x": x, "y": point.y, "series": _printable(point.series)}
+
+
+def _is_step(label: str) -> bool:
+    """Times and numbers read from left to right."""
+    return label.isdigit() or instant(label) is not None
+
+
+def _x_axis(chart: Chart) -> dict[str, Any]:
+    axis: dict[str, Any] = {"field": "x", "title": _plain(chart.names[0]), "axis": {}}
+    places = [point.x for point in chart.points if isinstance(point.x, float)]
+    if chart.scale == "category":
+        return axis | {"type": "nominal", "sort": None}  # The query's own order.
+    if chart.scale == "time":
+        days = (max(places) - min(places)) / _DAY_MILLISECONDS
+        moments = [datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=p) for p in places]
+        is_daily = all(place % _DAY_MILLISECONDS == 0 for place in places)
+        is_monthly = is_daily and all(moment.day == 1 for moment in moments)
+        spelling = (
+            "%Y-%m" if is_monthly else "%Y-%m-%d" if is_daily or days > 10 else "%Y-%m-%d %H:%M"
+        )
+        axis["axis"] = {"format": spelling + (":%S" if not is_daily and days < 0.01 else "")}
+        axis["axis"] |= (
+            {"values": sorted(set(places))} if is_daily and len(set(places)) <= 12 else {}
+        )
+        axis["axis"] |= {"labelSeparation": 12, "labelFlush": False}
+        return axis | {"type": "temporal", "scale": {"type": "utc"}}
+    if all(place.is_integer() for place in places):
+        are_years = all(1_000 <= place < 3_000 for place in places)
+        axis["axis"] = {"tickMinStep": 1, "format": "d" if are_years else ",d"}
+    return axis | {"type": "quantitative", "scale": {"zero": False, "nice": chart.kind != "line"}}
+
+
+def _y_axis(chart: Chart) -> dict[str, Any]:
+    are_whole = all(point.y is None or point.y.is_integer() for point in chart.points)
+    return {
+        "field": "y",
+        "type": "quantitative",
+        "title": _plain(chart.names[1]),
+        "stack": None,
+        "scale": {"zero": chart.kind != "scatter"},
+        "axis": {"tickMinStep": 1, "format": ",d"} if are_whole else {},
+    }
+
+
+def _printable(text: str) -> str:
+    """The picture goes through SVG, and XML cannot hold these."""
+    return re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", " ", text)
+
+
+def _plain(text: str) -> str:
+    return _printable(text if len(text) <= _TEXT_LIMIT else f"{text[:_TEXT_LIMIT]}…")

@@ -1,0 +1,1 @@
+"""PostgreSQL, through psycopg. The work is the database server's, so no worker is needed."""

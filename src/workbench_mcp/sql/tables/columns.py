@@ -1,0 +1,183 @@
+"""Gives columns of text their types, judged on every value.
+
+A sample proposes a verdict. DuckDB then looks through the whole column for values that do not
+fit, which join the sample, until there are none. A clean file is thus read in a single pass.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import duckdb
+
+from workbench_mcp.sql.engine import quoted
+from workbench_mcp.sql.tables import dates, numbers
+from workbench_mcp.sql.tables.loading import Loading, Part, excerpt
+from workbench_mcp.sql.tables.verdict import CELL, Verdict, text
+
+SAMPLE_ROWS = 200
+_MISFITS_A_ROUND = 200
+_ROUNDS = 40
+_MISFIT = "workbench: a value does not fit"
+_MISSING = frozenset(
+    {
+        "",
+        "n/a",
+        "na",
+        "n.a.",
+        "nan",
+        "null",
+        "none",
+        "nil",
+        "(null)",
+        "(blank)",
+        "<na>",
+        "\\n",
+        "k.a.",
+    }
+    | {"-", "--", "---", "\u2013", "\u2014", ".", "..", "?"}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"}
+)
+
+
+@dataclass
+class TextColumn:
+    name: str
+    cell: str
+    """SQL for its text."""
+    values: dict[str, None] = field(default_factory=dict)
+    """Those seen so far, in order."""
+    only_dates: bool = False
+    is_unnamed: bool = False
+    fixed: Verdict | None = None
+
+    def see(self, values: Iterable[str | None]) -> None:
+        self.values |= dict.fromkeys(value for value in values if value is not None)
+
+
+@dataclass(frozen=True)
+class Habit:
+    """The decimal mark to expect where a column's own values leave it open."""
+
+    mark: str | None
+    is_certain: bool = False
+    is_likely: bool = False
+
+
+def is_missing(value: str) -> bool:
+    return value.lower() in _MISSING
+
+
+def create_typed(loading: Loading, rows: str, columns: list[TextColumn], habit: Habit) -> Part:
+    """Makes a table from `rows`, which is SQL for what follows FROM."""
+    verdicts = _judge_all(columns, habit)
+    try:
+        return _create(loading, rows, columns, verdicts)
+    except duckdb.InvalidInputException as error:
+        if _MISFIT not in str(error):
+            raise
+    raw = loading.create_table(f"FROM {rows}")
+    fitting: dict[str, Verdict] = {}
+    for attempt in range(_ROUNDS + len(columns)):
+        unsure = [
+            (c, v) for c, v in zip(columns, verdicts, strict=True) if fitting.get(c.name) != v
+        ]
+        if not unsure:
+            break
+        for column, verdict in unsure:
+            if not (misfits := _misfits(loading, raw, column, verdict)):
+                fitting[column.name] = verdict
+            elif (known := [m for m in misfits if m in column.values]) or attempt >= _ROUNDS:
+                value = excerpt((known or misfits)[0])
+                column.fixed = text(f"stays text, because {value} is not a valid {verdict.type}.")
+            column.see(misfits)
+        verdicts = _judge_all(columns, habit)
+    part = _create(loading, raw, columns, verdicts)
+    loading.drop(raw)
+    return part
+
+
+def _create(
+    loading: Loading, rows: str, columns: Sequence[TextColumn], verdicts: Sequence[Verdict]
+) -> Part:
+    values, proofs = [], []
+    notes: list[str] = []
+    for column, verdict in zip(columns, verdicts, strict=True):
+        if column.is_unnamed and not column.values:  # Left by a separator at the edge.
+            proofs.append(f"{column.cell} IS NOT NULL")
+            continue
+        value = verdict.value(column.cell)
+        if verdict.forms is not None:
+            alarm = f"CASE WHEN {verdict.is_filled(column.cell)} THEN error('{_MISFIT}') END"
+            value = f"coalesce({value}, {alarm})"
+        values.append(f"{value} AS {quoted(column.name)}")
+        notes += (f"Column {column.name} {note}" for note in verdict.notes)
+    where = f"CASE WHEN {any_of(proofs)} THEN error('{_MISFIT}') ELSE true END"
+    table = loading.create_table(f"SELECT {', '.join(values)} FROM {rows} WHERE {where}")
+    # Doubts come first, since notes may be cut.
+    return Part(table, sorted(notes, key=lambda note: "stays text" not in note))
+
+
+def any_of(conditions: Sequence[str]) -> str:
+    return " OR ".join(conditions) or "false"
+
+
+def _misfits(loading: Loading, table: str, column: TextColumn, verdict: Verdict) -> list[str]:
+    if verdict.forms is None:
+        return []
+    cell = column.cell
+    found = loading.connection.execute(
+        f"""SELECT {cell} FROM {table} WHERE {verdict.is_filled(cell)}
+        AND ({verdict.value(cell)}) IS NULL LIMIT {_MISFITS_A_ROUND}"""
+    )
+    return [value for (value,) in found.fetchall()]
+
+
+def _judge_all(columns: Sequence[TextColumn], habit: Habit) -> list[Verdict]:
+    filled: Mapping[str, list[str]] = {
+        column.name: [value for value in column.values if not is_missing(value)]
+        for column in columns
+        if not column.fixed
+    }
+    if not habit.is_certain:
+        shown = {numbers.settled_mark(values) for values in filled.values()} - {None}
+        if len(shown) == 1:
+            habit = Habit(shown.pop(), is_likely=True)
+        elif shown:
+            habit = Habit(None)
+    return [column.fixed or _judge(column, filled[column.name], habit) for column in columns]
+
+
+def _judge(column: TextColumn, values: list[str], habit: Habit) -> Verdict:
+    marks = column.values.keys() - values
+    if not values:  # Nothing tells yet whether "NA" is a gap or a country.
+        return Verdict("VARCHAR", {f"(?i){_any_mark()}": CELL} if marks else {})
+    if column.only_dates:
+        verdict = (None if marks else dates.judge(values)) or text()
+    elif all(value.lower() in {"true", "false"} for value in values):
+        verdict = Verdict("BOOLEAN", {"(?i)true|false": f"lower({CELL}) = 'true'"})
+    else:
+        is_sure = habit.is_certain or habit.is_likely
+        verdict = (
+            numbers.judge(values, habit.mark, is_sure) or dates.judge(values) or _mixed(values)
+        )
+    if marks and verdict.forms is not None:
+        verdict.marks = marks
+        verdict.notes.append(f"has {', '.join(map(excerpt, sorted(marks)))} read as NULL.")
+    return verdict
+
+
+def _any_mark() -> str:
+    return "|".join(map(re.escape, sorted(_MISSING)))
+
+
+def _mixed(values: list[str]) -> Verdict:
+    """Text. If it looks as though numbers or dates were meant, the note says what is in the way."""
+    for kind, test in (("number", numbers.is_number), ("date", dates.is_date)):
+        others = [value for value in values if not test(value)]
+        if others and len(others) * 2 <= len(values):
+            return text(
+                f"stays text, because {excerpt(others[0])} is not a {kind}. "
+                "It sorts and compares as text; TRY_CAST gives NULL for such values."
+            )
+    return text()

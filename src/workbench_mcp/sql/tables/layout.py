@@ -1,0 +1,137 @@
+"""Finds the header among the first rows of a sheet or text file."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from workbench_mcp.sql.tables.columns import is_missing
+from workbench_mcp.sql.tables.dates import is_date
+from workbench_mcp.sql.tables.loading import Unreadable, excerpt
+from workbench_mcp.sql.tables.numbers import is_number
+
+Row = list[str]
+
+_ROWS_ABOVE = 40
+_CELLS_JUDGED = 60
+_YEAR = re.compile("(19|20)[0-9][0-9]")
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: Row
+    """Blank where a column has no name."""
+    first_data_row: int
+    notes: list[str]
+
+
+def extent(row: Row) -> int:
+    """The length without the blank cells at its end."""
+    end = len(row)
+    while end and not row[end - 1]:
+        end -= 1
+    return end
+
+
+def find(head: Sequence[Row]) -> Layout:
+    used = [index for index, row in enumerate(head) if any(row)]
+    if not used:
+        raise Unreadable("it is empty")
+    extents = Counter(extent(head[index]) for index in used)
+    margin = min(next(i for i, cell in enumerate(head[index]) if cell) for index in used)
+    # Titles are one cell wide, and a short table may have more of them than rows.
+    wide = [(count, width) for width, count in extents.items() if width > margin + 1]
+    width = max(wide)[1] if wide else margin + 1
+    rows = [head[index][margin:] for index in used]
+    gaps = [False, *(later - earlier > 1 for earlier, later in pairwise(used))]
+    start = 0
+    while start < min(len(rows) - 1, _ROWS_ABOVE) and _is_title(rows, gaps, start, width - margin):
+        start += 1
+    if not any(map(_is_wordy, rows[start : start + 1])) and start and _filled(rows[0]) == 1:
+        # No header follows, so what looked like a title may head a column by itself.
+        start = 0 if extents[margin + 1] > len(rows) / 2 else start
+    notes = []
+    if start:
+        titles = ", ".join(excerpt(" ".join(filter(None, row))) for row in rows[: min(start, 3)])
+        more = f" and {start - 3} more" if start > 3 else ""
+        notes.append(f"Row {used[start] + 1} starts the table. Left out above it: {titles}{more}.")
+    if _is_data(rows[start], rows[start + 1 : start + 6]):
+        notes.append("The first row looks like data, so it is kept, and the columns are numbered.")
+        return Layout([""] * width, used[start], notes)
+    if not _is_wordy(rows[start]) or any(map(_YEAR.fullmatch, rows[start])):
+        notes.append("The first row is taken as the header, though it holds numbers or dates.")
+    header = head[used[start]]
+    return Layout(header[: max(width, extent(header))], used[start] + 1, notes)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _kind(cell: str) -> str:
+    if not cell or is_missing(cell):
+        return "blank"
+    return "number" if is_number(cell) or cell.isdigit() else "date" if is_date(cell) else "word"
+
+
+def _is_wordy(row: Row) -> bool:
+    """Whether it could be a header. Years are names, too."""
+    cells = [cell for cell in row[:_CELLS_JUDGED] if cell]
+    return all(_kind(cell) == "word" or _YEAR.fullmatch(cell) for cell in cells)
+
+
+def _is_title(rows: Sequence[Row], gaps: Sequence[bool], index: int, width: int) -> bool:
+    row, below = rows[index], rows[index + 1]
+    if row[0].startswith("#") and row[0][1:2] in " #" and len(row[0]) > 1 and _is_wordy(below):
+        return True  # A comment, which may well hold separators.
+    if _filled(row) == 1:
+        if width == 1:
+            return gaps[index + 1] and _is_wordy(below) and not _is_wordy(rows[-1])
+        # Above a table of two columns, it is the header of a series with an unnamed index.
+        if not (width == 2 == extent(row) and not _is_wordy(below)):
+            return index > 0 or _filled(below) > 1 or sum(_filled(r) > 1 for r in rows) > 1
+    is_label = row[0].endswith(":") or not _is_wordy(row)
+    if extent(row) >= width and _filled(row) * 2 > width and not is_label:
+        # A fit header. Only a gap, with a fitter one straight after it, outweighs it.
+        return gaps[index + 1] and _heads_values(rows, index + 1, width)
+    for later in range(index + 1, min(len(rows), index + _ROWS_ABOVE)):
+        if _filled(rows[later]) < width - 1 or extent(rows[later]) < width:
+            continue
+        is_set_apart = any(gaps[index + 1 : later + 1])
+        if _heads_values(rows, later, width):
+            return is_set_apart or _filled(row) < _filled(rows[later]) or row[0].endswith(":")
+        if width > 2:  # In a table of words, a header looks like any row.
+            is_short = extent(row) < width and (is_set_apart or _filled(row) * 2 <= width)
+            return is_short and _is_wordy(rows[later])
+    return False
+
+
+def _heads_values(rows: Sequence[Row], index: int, width: int) -> bool:
+    """Whether this row has words for all columns, above rows that hold numbers or dates."""
+    row, below = rows[index], rows[index + 1 : index + 4]
+    is_full = extent(row) >= width and all(row[1:width])
+    return is_full and _is_wordy(row) and bool(below) and not any(map(_is_wordy, below))
+
+
+def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the row's numbers and dates stand above more of their kind."""
+    alike = []
+    for index, cell in enumerate(row[:_CELLS_JUDGED]):
+        kinds = {_kind(other[index]) for other in below if index < len(other)} - {"blank"}
+        kind = _kind(cell)
+        if kinds and kind != "blank" and kind not in kinds:
+            return False
+        if kinds and kind in {"number", "date"}:
+            alike.append(cell)
+    if all(map(_YEAR.fullmatch, alike)):
+        years_below = [cell for other in below for cell in other if _YEAR.fullmatch(cell)]
+        return len(alike) == 1 and len(years_below) >= len(below)
+    # Months, weeks or questions, numbered in order beside a column of labels.
+    counts_up = len(alike) > 1 and alike == [str(n + 1) for n in range(len(alike))]
+    return not (counts_up and _kind(row[0]) != "number")
+
+
+def is_prose(cell: str) -> bool:
+    """Whether a cell alone in its row reads as a remark, rather than as a row's first value."""
+    return _kind(cell) == "word" and (len(cell.split()) > 2 or bool(re.search(r"^[*#(]|:", cell)))

@@ -1,0 +1,124 @@
+"""Which files a database is made of, and what their tables are called."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
+
+from workbench_mcp import system
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.failures import explained, kind_of
+from workbench_mcp.files.names import as_typed, shown
+from workbench_mcp.sql.engine import distinct_names
+from workbench_mcp.sql.source import Source
+
+if TYPE_CHECKING:
+    from workbench_mcp.files.sandbox import Sandbox
+
+Format = Literal["delimited", "workbook", "parquet", "json lines", "sqlite"]
+
+FILE_LIMIT = 2_000
+_FORMATS: dict[str, Format] = {
+    **dict.fromkeys((".csv", ".tsv"), "delimited"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "json lines"),
+    **dict.fromkeys((".sqlite", ".sqlite3", ".db"), "sqlite"),
+    ".parquet": "parquet",
+}
+_ONLY_WHEN_NAMED = (".txt", ".tab", ".psv")  # In a folder, most such files are not tables.
+
+
+@dataclass(frozen=True)
+class DataFile:
+    source: Source
+    format: Format
+    name: str
+    stem: str
+    """The name of its table, or the start of its tables' names."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    path: str
+    files: list[DataFile]
+    is_folder: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def format_of(name: str) -> Format:
+    """SQLite files go by any name."""
+    suffix = os.path.splitext(name)[1].lower()
+    return "delimited" if suffix in _ONLY_WHEN_NAMED else _FORMATS.get(suffix, "sqlite")
+
+
+def of_file(source: Source, name: str) -> Listing:
+    return Listing(source.path, [DataFile(source, format_of(name), shown(name), _stem(name))])
+
+
+def of_folder(sandbox: "Sandbox", path: str) -> Listing:
+    sources: dict[str, Source] = {}
+    notes = []
+    with sandbox.open_folder(path) as folder, explained(path):
+        names = [
+            name
+            for name in sorted(folder.names())
+            if os.path.splitext(name)[1].lower() in _FORMATS
+            and not name.startswith((".", "~$"))  # macOS's and Excel's own bookkeeping.
+            and not sandbox.deny.hides_entry(folder.path, name)
+        ]
+        if len(names) > FILE_LIMIT:
+            raise ToolFailure(
+                f"{shown(path)} has {len(names):,} data files; the limit is {FILE_LIMIT:,}.",
+                hint="Name one file, or a smaller folder.",
+            )
+        for name in names:
+            real, status = folder.path_of(name), folder.status(name)
+            if status and system.is_link(status):
+                try:
+                    with sandbox.locate(real) as place:
+                        real, status = place.path, sandbox.require(place, "file")
+                except ToolFailure:
+                    notes.append(f"{shown(name)} is left out: it links to no file that is allowed.")
+                    continue
+            if status and kind_of(status) == "file":
+                sources[name] = Source.of(real, status)
+                if format_of(name) == "sqlite":
+                    sources[name] = _with_log(sources[name])
+    if not sources:
+        raise ToolFailure(
+            " ".join([f"{shown(path)} holds no data file.", *notes[:3]]),
+            hint="Name a folder with CSV, TSV, XLSX, Parquet, JSON Lines or SQLite files directly "
+            "in it. search_files can find them.",
+        )
+    files = [
+        DataFile(source, format_of(name), shown(name), stem)
+        for (name, source), stem in zip(sources.items(), _stems(list(sources)), strict=True)
+    ]
+    notes += (
+        f"{file.name} is called {file.stem}, because another file has the same stem."
+        for file, name in zip(files, sources, strict=True)
+        if file.stem != _stem(name)
+    )
+    return Listing(path, files, is_folder=True, notes=notes)
+
+
+def _with_log(source: Source) -> Source:
+    """A write to a SQLite file may change only its write-ahead log."""
+    try:
+        log = os.lstat(f"{source.path}-wal")
+    except OSError:
+        return source
+    return replace(source, size=source.size + log.st_size, times=(source.times[0], log.st_mtime_ns))
+
+
+def _stem(name: str) -> str:
+    return as_typed(os.path.splitext(name)[0]).strip() or "data"
+
+
+def _stems(names: list[str]) -> list[str]:
+    uses = Counter(_stem(name).lower() for name in names)
+    stems = [
+        _stem(name) + (f"_{name.rpartition('.')[2]}" if uses[_stem(name).lower()] > 1 else "")
+        for name in names
+    ]
+    return distinct_names(stems, fold=True)

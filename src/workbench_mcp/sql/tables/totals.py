@@ -1,0 +1,48 @@
+"""Warns of rows that add up the others. They are kept, since only the user knows for sure."""
+
+from duckdb import DuckDBPyConnection
+
+from workbench_mcp.sql.engine import literal, quoted
+from workbench_mcp.sql.tables.loading import excerpt
+
+_WORDS = (
+    "(?:grand |sub-? ?)?totals?|totale|totaal|totalt|sum|summa|suma|(?:gesamt|zwischen)?summe"
+    "|gesamt|insgesamt|razem|итого|合計|合计|総計|总计|小計|小计"
+)
+_LABEL = f"(?i)(?:{_WORDS})(?:[ :(].*)?|.* (?:sub)?total:?"
+_LAST_ROWS = 20_000
+_COLUMNS_SEARCHED = 5
+
+
+def warnings(connection: DuckDBPyConnection, table: str) -> list[str]:
+    described = connection.table(table)
+    kinds = dict(zip(described.columns, (kind.id for kind in described.types), strict=True))
+    amounts = [name for name, kind in kinds.items() if kind in {"bigint", "decimal", "double"}]
+    labels = [name for name, kind in kinds.items() if kind == "varchar"]
+    if not amounts:
+        return []
+    ((count,),) = connection.execute(f"SELECT count(*) FROM {table}").fetchall()
+    last_rows = f"(FROM {table} OFFSET {max(0, count - _LAST_ROWS)})"
+    for name in labels[:_COLUMNS_SEARCHED]:
+        is_label = f"regexp_full_match({quoted(name)}, {literal(_LABEL)})"
+        found = connection.execute(f"SELECT {quoted(name)} FROM {last_rows} WHERE {is_label}")
+        if matches := found.fetchall():
+            rows = "A row looks" if len(matches) == 1 else f"{len(matches):,} rows look"
+            return [
+                f"{rows} like a total ({name} is {excerpt(matches[-1][0])}). It is kept, so "
+                "leave it out with WHERE, or sums will count it twice."
+            ]
+    if count > 2:
+        # The rest comes as text, since Python cannot take every type.
+        shown = (quoted(n) if n in amounts else f"{quoted(n)}::VARCHAR" for n in kinds)
+        select = f"SELECT {', '.join(shown)} FROM (FROM {table} OFFSET {count - 1})"
+        (last,) = connection.execute(select).fetchall()
+        cells = dict(zip(kinds, last, strict=True))
+        for name in amounts[-_COLUMNS_SEARCHED:] if None in last else ():
+            ((total,),) = connection.execute(f"SELECT sum({quoted(name)}) FROM {table}").fetchall()
+            if cells[name] and total == 2 * cells[name]:
+                return [
+                    f"The last row looks like a total: its {name} is the sum of all above. It is "
+                    "kept, so leave it out with WHERE, or sums will count it twice."
+                ]
+    return []

@@ -1,0 +1,41 @@
+"""How one column of text is to be read."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field
+
+from workbench_mcp.sql.engine import literal
+
+CELL = "\0"
+"""Stands for the cell in a piece of SQL."""
+
+
+@dataclass
+class Verdict:
+    type: str
+    forms: dict[str, str] | None = None
+    """SQL that reads a cell, by the pattern that the cell matches. None keeps any text as it is.
+
+    The patterns, which both RE2 and Python read, admit only values that would leave the verdict
+    as it is. So a column in which all match needs no more judging.
+    """
+    notes: list[str] = field(default_factory=list)
+    marks: Set[str] = frozenset()
+    """Values that mean "missing"."""
+
+    def value(self, cell: str) -> str:
+        """SQL for the value, which is NULL if the cell does not fit."""
+        if self.forms is None:
+            return cell
+        cases = " ".join(
+            f"WHEN regexp_full_match({cell}, {literal(pattern)}) THEN {sql.replace(CELL, cell)}"
+            for pattern, sql in self.forms.items()
+        )
+        return f"CASE {cases} END" if cases else f"NULL::{self.type}"
+
+    def is_filled(self, cell: str) -> str:
+        marks = ", ".join(map(literal, sorted(self.marks)))
+        return f"{cell} NOT IN ({marks})" if marks else f"{cell} IS NOT NULL"
+
+
+def text(note: str | None = None) -> Verdict:
+    return Verdict("VARCHAR", notes=[note] if note else [])
