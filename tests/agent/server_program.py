@@ -6,7 +6,9 @@ It announces its loopback URL on stdout.
 from pathlib import Path
 
 import anyio
+from mcp import MCPError
 from mcp.server.mcpserver import Context, Image
+from mcp_types import INVALID_PARAMS
 
 from workbench_mcp import Settings, create_server
 from workbench_mcp.calls import EFFECT_KEY
@@ -36,6 +38,11 @@ def undeclared(log: str) -> str:
 @server.tool(meta=READ, structured_output=False)
 def picture() -> Image:
     return Image(data=b"\x89PNG\r\n\x1a\n", format="png")
+
+
+@server.tool(meta=READ)
+def refuses() -> str:
+    raise MCPError(INVALID_PARAMS, "not today")
 
 
 @server.tool(meta=READ)

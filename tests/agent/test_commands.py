@@ -56,6 +56,11 @@ def test_a_model_that_only_calls_tools_gives_no_answer_and_exit_1(model, ask):
     assert "step limit (25)" in done.errors[0]
 
 
+def test_a_protocol_error_goes_to_the_model_like_any_failure(model, ask):
+    model.will(Call("refuses"), lambda seen: seen.result["error"])
+    assert ask("Go").out == "The server refused the call: not today\n"
+
+
 def test_escapes_and_markup_from_a_model_or_a_tool_are_shown_as_text(model, ask):
     sql = "SELECT char(27) || '[2J[bold]' AS \"\x1b]0;title\x07\""
     model.will([Call("run_query", {"sql": sql}), Call("\x1b[31m", {"\x1b[1m": "\x9b"})], "Done.")

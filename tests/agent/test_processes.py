@@ -103,7 +103,6 @@ def test_a_dead_server_is_reported_and_started_again(model, run):
 
 
 @posix_only
-@pytest.mark.parametrize("wire", ["anthropic"])
 def test_ctrl_c_cancels_a_call_or_a_stream_and_keeps_the_history(model, server, tmp_path):
     log = tmp_path / "log"
     log.touch()
@@ -152,11 +151,9 @@ def test_on_a_terminal_a_yes_covers_only_the_version_that_was_shown(model, serve
     ) as chat:
         try:
             shows(">")
-            os.write(ours, b"Change it\r")
+            os.write(ours, b"Change it\ryes\r")  # Typed ahead, this is the next message.
             shows("Allow?")
             os.write(ours, b"\x03")
-            shows("Cancelled.")
-            os.write(ours, b"Change it after all\r")
             shows("+new")
             file.write_text("edited meanwhile\n")
             os.write(ours, b"y\r")
@@ -169,5 +166,6 @@ def test_on_a_terminal_a_yes_covers_only_the_version_that_was_shown(model, serve
             os.close(theirs)
     assert chat.returncode == 0
     assert file.read_text() == "edited meanwhile\n"
+    assert model.seen[-1].texts("user") == ["Change it", "yes"]
     assert b"\x1b[1mFalse" in screen
     assert b"\x1b]0;" not in screen

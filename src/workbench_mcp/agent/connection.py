@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from typing import Any, TypeVar, cast
 
 import httpx2
@@ -12,8 +13,8 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types import CallToolResult, Implementation, RequestParamsMeta, Tool
+from pydantic import ValidationError
 
-import workbench_mcp
 from workbench_mcp.agent.failures import AgentFailure, quote
 from workbench_mcp.agent.results import failed
 from workbench_mcp.errors import SettingsError
@@ -157,6 +158,11 @@ class Connection:
             )
         except MCPError as error:
             return failed(f"The server refused the call: {error}", "Try another way.")
+        except (ValidationError, RuntimeError) as error:  # The SDK's, for a reply that is off spec.
+            return failed(
+                f"The server's reply could not be read: {quote(str(error), ())}.",
+                hint="The call may have run. Check before repeating it.",
+            )
 
     async def _hold(self, opened: "asyncio.Future[Client]") -> None:
         """The SDK must be left by the task that entered it, and turns come and go."""
@@ -175,7 +181,7 @@ class Connection:
 
 
 def _client(transport: Any) -> Client:
-    identity = Implementation(name="workbench-agent", version=workbench_mcp.__version__)
+    identity = Implementation(name="workbench-agent", version=version("workbench-mcp"))
     return Client(transport, client_info=identity)
 
 

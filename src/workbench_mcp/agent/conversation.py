@@ -8,11 +8,10 @@ from datetime import datetime, tzinfo
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 from langsmith import tracing_context
 
+from workbench_mcp.agent.checkpoints import MemoryCheckpoints
 from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.events import Answer, Decision, Question, ToolRequest, Watcher
 from workbench_mcp.agent.failures import AgentFailure
@@ -45,12 +44,12 @@ class Conversation:
         self._settings = settings
         self._accept_changes = accept_changes
         self._clock = clock
-        # With no modules allowed, loading a checkpoint cannot run code.
-        serializer = JsonPlusSerializer(allowed_msgpack_modules=None)
-        self._graph = build_graph(InMemorySaver(serde=serializer))
+        self._checkpoints = MemoryCheckpoints()
+        self._graph = build_graph(self._checkpoints)
 
     async def send(self, text: str, watch: Watcher) -> Answer | Question:
         """Starts a turn. A question that was still open is dropped, and its call never runs."""
+        await self._checkpoints.aprune([self.id])
         # Bytes that the terminal could not decode arrive as surrogates, which JSON cannot carry.
         message = HumanMessage(text.encode(errors="backslashreplace").decode())
         steps = self._settings.agent.max_steps

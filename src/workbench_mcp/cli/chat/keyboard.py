@@ -1,8 +1,12 @@
 """Reads what the user says: from a terminal with editing, or else line by line."""
 
 import sys
-from typing import TYPE_CHECKING
 
+from prompt_toolkit import PromptSession
+from prompt_toolkit.input import Input
+from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
+from prompt_toolkit.key_binding import KeyPress
+from prompt_toolkit.output import create_output
 from rich.text import Text
 
 from workbench_mcp.agent.events import Decision, Question
@@ -11,16 +15,15 @@ from workbench_mcp.cli.chat.screen import Screen
 from workbench_mcp.cli.terminal import inert
 from workbench_mcp.errors import SettingsError
 
-if TYPE_CHECKING:
-    from prompt_toolkit import PromptSession
-
 INPUT_LIMIT = 1_000_000
 """Bytes of piped text in one message."""
+
+_PROMPT_STYLE = "bold ansicyan"
 
 
 class NobodyToAsk(Exception):
     def __init__(self, question: Question) -> None:
-        wanted = trace.call_line(question.request, mark="").plain.strip()
+        wanted = trace.call_text(question.request).plain
         way_on = "Run this in a terminal"
         way_on += "." if question.diff is None else ", or give --accept-changes."
         super().__init__(f"Not done, as nobody is here to approve it: {wanted}. {way_on}")
@@ -30,28 +33,46 @@ class Keyboard:
     def __init__(self, screen: Screen) -> None:
         self.is_terminal = sys.stdin.isatty() and sys.stderr.isatty()
         self._screen = screen
-        self._messages = _editor() if self.is_terminal else None
+        self._editor: PromptSession[str] | None = None
+        self._typed_ahead: list[KeyPress] = []
+        if self.is_terminal:
+            self._editor = PromptSession(output=create_output(sys.stderr))
 
     def message(self) -> str:
         """Raises EOFError at the end of input, and KeyboardInterrupt on Ctrl-C."""
-        return self._read(self._messages, "> ")
+        if not self._editor:
+            return self._piped_line("> ")
+        store_typeahead(self._editor.input, self._typed_ahead)
+        self._typed_ahead = []
+        return self._editor.prompt([(_PROMPT_STYLE, "> ")])
 
     def decide(self, question: Question) -> Decision:
+        always = "" if question.diff is None else ", [a]lways"
+        prompt = f"Allow? [y]es, [n]o and why{always}: "
+        if self._editor:
+            self._set_aside_typed_keys(self._editor.input)
         self._screen.show(trace.question_view(question))
-        choices = "[y]es, [n]o and why" + ("" if question.diff is None else ", [a]lways")
-        editor = _editor() if self.is_terminal else None
-        try:
-            while not (line := self._read(editor, f"Allow? {choices}: ").strip()) and editor:
-                pass
-        except EOFError:
-            if editor:
-                raise KeyboardInterrupt from None
-            raise NobodyToAsk(question) from None
+        if not self._editor:
+            try:
+                return read_decision(self._piped_line(prompt).strip())
+            except EOFError:
+                raise NobodyToAsk(question) from None
+        # An editor of its own, so that answers stay out of the history of messages.
+        editor: PromptSession[str] = PromptSession(
+            [(_PROMPT_STYLE, prompt)], output=self._editor.output, eof_exception=KeyboardInterrupt
+        )
+        while not (line := editor.prompt().strip()):
+            pass
         return read_decision(line)
 
-    def _read(self, editor: "PromptSession[str] | None", prompt: str) -> str:
-        if editor:
-            return editor.prompt([("bold ansicyan", prompt)])
+    def _set_aside_typed_keys(self, keys: Input) -> None:
+        """What was typed before a question was shown is no answer to it, but the next message."""
+        self._typed_ahead += get_typeahead(keys)
+        with keys.raw_mode():
+            while pressed := keys.read_keys():
+                self._typed_ahead += pressed
+
+    def _piped_line(self, prompt: str) -> str:
         if not (data := sys.stdin.buffer.readline(INPUT_LIMIT + 1)):
             raise EOFError
         line = piped_text(data).rstrip("\r\n")
@@ -77,10 +98,3 @@ def piped_text(data: bytes) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise SettingsError("Piped input must be UTF-8 text.") from None
-
-
-def _editor() -> "PromptSession[str]":
-    from prompt_toolkit import PromptSession
-    from prompt_toolkit.output import create_output
-
-    return PromptSession(output=create_output(sys.stderr))

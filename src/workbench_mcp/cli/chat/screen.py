@@ -18,11 +18,15 @@ from workbench_mcp.cli.terminal import console, inert, print_result
 
 CUT_SHORT = "The model was stopped before it finished, so this answer is incomplete."
 
+_LOG_WIDTH = 1_000  # A line in a log should not be wrapped for a window that is not there.
+
 
 class Screen:
     def __init__(self, *, shows_answers: bool = True) -> None:
         self.out = console()
         self.err = console(stderr=True)
+        if not self.err.is_terminal:
+            self.err.width = _LOG_WIDTH
         self._shows_answers = shows_answers
         # A pipe gets the answer alone, and only the end of a reply tells whether it is one.
         self._streams = shows_answers and sys.stdout.isatty()

@@ -5,15 +5,16 @@ import logging
 import os
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from workbench_mcp.agent.connection import Command, Connection, Endpoint
-from workbench_mcp.agent.conversation import Conversation
 from workbench_mcp.agent.events import Answer, Decision, Question, Watcher
-from workbench_mcp.agent.model import Model
-from workbench_mcp.agent.models import choose_model
 from workbench_mcp.cli.chat.options import AgentOptions
 from workbench_mcp.settings import Settings
+
+if TYPE_CHECKING:  # These take seconds to import, which is done once a spinner is turning.
+    from workbench_mcp.agent.conversation import Conversation
+    from workbench_mcp.agent.model import Model
 
 T = TypeVar("T")
 
@@ -42,12 +43,16 @@ class Session:
             self._runner.run(asyncio.sleep(_SECONDS_TO_SEND_CANCELLATION))
             raise
 
-    def model(self) -> Model:
+    def model(self) -> "Model":
         """Looks again until there is one, as Ollama may have been started meanwhile."""
+        from workbench_mcp.agent.models import choose_model
+
         self._model = self._model or self.wait(choose_model(self._settings.agent))
         return self._model
 
     def turn(self, text: str, watch: Watcher, decide: Decider) -> Answer:
+        from workbench_mcp.agent.conversation import Conversation
+
         self.conversation = self.conversation or Conversation(
             self.model(), self.server, self._settings, accept_changes=self.options.accept_changes
         )

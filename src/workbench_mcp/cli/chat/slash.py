@@ -9,7 +9,6 @@ from mcp_types import Prompt, TextResourceContents
 from rich.table import Table
 
 from workbench_mcp.agent.failures import AgentFailure
-from workbench_mcp.agent.graph import build_graph
 from workbench_mcp.agent.results import block_text
 from workbench_mcp.cli.chat.screen import Screen
 from workbench_mcp.cli.chat.session import Session
@@ -109,6 +108,8 @@ class SlashCommands:
                 self._screen.note(f"{content.uri} is not text.")
 
     def _graph(self, _: str) -> None:
+        from workbench_mcp.agent.graph import build_graph
+
         targets: dict[str, list[str]] = {}
         for edge in build_graph().get_graph().edges:
             targets.setdefault(edge.source.strip("_"), []).append(edge.target.strip("_"))

@@ -7,6 +7,7 @@ from typing import Any
 from mcp_types import CallToolResult
 from rich.console import Group, RenderableType
 from rich.padding import Padding
+from rich.table import Column, Table
 from rich.text import Text
 
 from workbench_mcp.agent.events import Question, ToolRequest
@@ -22,8 +23,14 @@ _RESULT_ROWS = 5
 _FIELD_LIMIT = 80
 
 
-def call_line(request: ToolRequest, mark: str = "●", *, whole: bool = False) -> Text:
-    line = Text.assemble((f"{mark} ", "cyan"), (_one_line(request.name), "bold"))
+def call_line(request: ToolRequest, mark: str = "●", *, whole: bool = False) -> RenderableType:
+    line = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 1, 0, 0))
+    line.add_row(Text(mark, "cyan"), call_text(request, whole=whole))
+    return line
+
+
+def call_text(request: ToolRequest, *, whole: bool = False) -> Text:
+    line = Text.assemble((_one_line(request.name), "bold"))
     for key, value in request.arguments.items():
         shown = _one_line(_spelt(value))
         limit = _CONTENT_LIMIT if key in {"content", "edits"} else _VALUE_LIMIT
@@ -73,7 +80,7 @@ def _outline(fields: Mapping[str, Any]) -> str:
     parts = [
         f"{key}={_cut(_spelt(_named(value)), _FIELD_LIMIT)}"
         for key, value in fields.items()
-        if key not in {"ok", "diff", "version"}
+        if key not in {"ok", "diff", "version", "encoding", "sample"}
     ]
     return " ".join(parts) or "done"
 
