@@ -21,7 +21,8 @@ from workbench_mcp.sql.rows import collect
 
 T = TypeVar("T")
 
-_FIRST_WORD = re.compile(r"(?:[\s;]|--[^\n]*+|/\*.*?\*/)*+(\w*)", re.DOTALL)
+# It stops short of a nested comment, which is left to the server.
+_FIRST_WORD = re.compile(r"(?:[\s;]|--[^\r\n]*+|/\*(?:(?!/\*).)*?\*/)*+(\w*)", re.DOTALL)
 _QUERIES = frozenset({"", "select", "with", "values", "table"})
 _REPORTS = frozenset({"explain", "show"})
 _UNKNOWN = re.compile(r'(relation|column) "?(.*?)"? does not exist')

@@ -19,6 +19,8 @@ SAMPLE_ROWS = 200
 _MISFITS_A_ROUND = 200
 _ROUNDS = 40
 _MISFIT = "workbench: a value does not fit"
+_DATE_NAME = re.compile(r"(?i)dat(e|um)|\bday\b|time|_(at|on)$")
+_SERIAL_DAY = re.compile(r"[345][0-9]{4}([.,][0-9]+)?")
 _MISSING = frozenset(
     {
         "",
@@ -160,6 +162,10 @@ def _judge(column: TextColumn, values: list[str], habit: Habit) -> Verdict:
         is_sure = habit.is_certain or habit.is_likely
         verdict = (
             numbers.judge(values, habit.mark, is_sure) or dates.judge(values) or _mixed(values)
+        )
+    if _DATE_NAME.search(column.name) and all(map(_SERIAL_DAY.fullmatch, values)):
+        verdict.notes.append(
+            "may hold a spreadsheet's day numbers. If so, add them to DATE '1899-12-30'."
         )
     if marks and verdict.forms is not None:
         verdict.marks = marks

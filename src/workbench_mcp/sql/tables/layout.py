@@ -15,6 +15,7 @@ Row = list[str]
 
 _ROWS_ABOVE = 40
 _CELLS_JUDGED = 60
+_UNIT_LENGTH = 12
 _YEAR = re.compile("(19|20)[0-9][0-9]")
 
 
@@ -48,9 +49,8 @@ def find(head: Sequence[Row]) -> Layout:
     start = 0
     while start < min(len(rows) - 1, _ROWS_ABOVE) and _is_title(rows, gaps, start, width - margin):
         start += 1
-    if not any(map(_is_wordy, rows[start : start + 1])) and start and _filled(rows[0]) == 1:
-        # No header follows, so what looked like a title may head a column by itself.
-        start = 0 if extents[margin + 1] > len(rows) / 2 else start
+    if not _is_wordy(rows[start]) and extents[margin + 1] > len(rows) / 2:
+        start = 0  # No header follows, so what looked like a title heads a column by itself.
     notes = []
     if start:
         titles = ", ".join(excerpt(" ".join(filter(None, row))) for row in rows[: min(start, 3)])
@@ -62,6 +62,11 @@ def find(head: Sequence[Row]) -> Layout:
     if not _is_wordy(rows[start]) or any(map(_YEAR.fullmatch, rows[start])):
         notes.append("The first row is taken as the header, though it holds numbers or dates.")
     header = head[used[start]]
+    if len(rows) > start + 2 and _holds_units(rows[start + 1], rows[start + 2 : start + 7]):
+        pairs = zip(rows[start], rows[start + 1], strict=False)
+        units = ", ".join(f"{name} in {unit}" for name, unit in pairs if _kind(unit) == "word")
+        notes.append(f"Row {used[start + 1] + 1} is left out, as it gives units: {units}.")
+        start += 1
     return Layout(header[: max(width, extent(header))], used[start] + 1, notes)
 
 
@@ -93,8 +98,9 @@ def _is_title(rows: Sequence[Row], gaps: Sequence[bool], index: int, width: int)
             return index > 0 or _filled(below) > 1 or sum(_filled(r) > 1 for r in rows) > 1
     is_label = row[0].endswith(":") or not _is_wordy(row)
     if extent(row) >= width and _filled(row) * 2 > width and not is_label:
-        # A fit header. Only a gap, with a fitter one straight after it, outweighs it.
-        return gaps[index + 1] and _heads_values(rows, index + 1, width)
+        # A fit header, unless it stands apart from a fitter one, or only names groups of it.
+        is_lesser = gaps[index + 1] or not all(row[1:width])
+        return is_lesser and _heads_values(rows, index + 1, width)
     for later in range(index + 1, min(len(rows), index + _ROWS_ABOVE)):
         if _filled(rows[later]) < width - 1 or extent(rows[later]) < width:
             continue
@@ -114,11 +120,27 @@ def _heads_values(rows: Sequence[Row], index: int, width: int) -> bool:
     return is_full and _is_wordy(row) and bool(below) and not any(map(_is_wordy, below))
 
 
+def _kinds_in_column(rows: Sequence[Row], index: int) -> set[str]:
+    return {_kind(row[index]) for row in rows if index < len(row)} - {"blank"}
+
+
+def _holds_units(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the row has nothing but short words, and only above numbers."""
+    cells = {index: cell for index, cell in enumerate(row) if _kind(cell) != "blank"}
+    return bool(cells) and all(
+        _kind(cell) == "word"
+        and len(cell) <= _UNIT_LENGTH
+        and (_kinds_in_column(below, index) == {"number"} or cell[0] + cell[-1] in {"()", "[]"})
+        and (index > 0 or len(cells) > 1)  # Alone at the start, it heads a section.
+        for index, cell in cells.items()
+    )
+
+
 def _is_data(row: Row, below: Sequence[Row]) -> bool:
     """Whether the row's numbers and dates stand above more of their kind."""
     alike = []
     for index, cell in enumerate(row[:_CELLS_JUDGED]):
-        kinds = {_kind(other[index]) for other in below if index < len(other)} - {"blank"}
+        kinds = _kinds_in_column(below, index)
         kind = _kind(cell)
         if kinds and kind != "blank" and kind not in kinds:
             return False

@@ -65,7 +65,7 @@ def _execute(connection: duckdb.DuckDBPyConnection, query: Query, plain_decimals
     if statements[0].type not in _READS:
         raise failures.not_a_read()
     connection.execute("BEGIN TRANSACTION READ ONLY")
-    relation = connection.sql(query.sql)
+    relation = connection.sql(_without_semicolons(query.sql))
     if relation is None:
         raise failures.not_a_read()
     names, kinds = relation.columns, relation.types
@@ -74,6 +74,17 @@ def _execute(connection: duckdb.DuckDBPyConnection, query: Query, plain_decimals
     ids = [kind.id for kind in kinds]
     rows = (list(map(_restored, row, ids)) for row in fetched.iter_rows())
     return collect(names, rows, query, partial(exact, plain_decimals=plain_decimals))
+
+
+def _without_semicolons(sql: str) -> str:
+    """A relation puts its statement in brackets, where even one before a last comment is wrong."""
+    if ";" not in sql:
+        return sql
+    data = bytearray(sql.encode())
+    for offset, _ in duckdb.tokenize(sql):
+        if data[offset : offset + 1] == b";":
+            data[offset] = ord(" ")
+    return data.decode()
 
 
 def _fetchable(kind: DuckDBPyType) -> str:

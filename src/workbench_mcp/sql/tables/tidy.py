@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -22,6 +23,8 @@ from workbench_mcp.sql.tables.loading import (
 
 _FOOTNOTE_ROWS = 10
 _KEPT_AS_TEXT = re.compile(r'="(.*)"')  # How exports stop Excel from taking a code for a number.
+_FULL_WIDTH_NUMBER = re.compile("[\uff0c-\uff19]+")
+_MAY_BE_WRAPPED = re.compile('="|[\uff10-\uff19]')
 
 
 class Tidied:
@@ -53,6 +56,8 @@ class Tidied:
             if not any(row):
                 gap += 1
                 continue
+            if row == ["```"]:  # The end of a block that was pasted from a chat.
+                continue
             is_lone = (gap or held) and named > 1 and sum(map(bool, row)) == 1
             if gap:
                 self._count("empty", number - gap, gap)
@@ -63,7 +68,7 @@ class Tidied:
             if held:
                 yield from map(self._padded, held)
                 held = []
-            if title and row[0] == title[0] and row[: extent(row)] == title:
+            if len(title) > 1 and row[0] == title[0] and row[: extent(row)] == title:
                 self._count("repeated", number)
             elif len(row) == named:
                 yield row
@@ -94,6 +99,8 @@ class Tidied:
             notes.append(f"Left out below the table: {', '.join(map(excerpt, self._footnotes))}.")
         if self._counts["trimmed"]:
             notes.append("Spaces around values are removed.")
+        if self._counts["unwrapped"]:
+            notes.append('Full-width digits, and values written as ="...", are read as plain ones.')
         return [*self.layout.notes, *notes]
 
     def columns(self, sample: list[Row]) -> list[TextColumn]:
@@ -112,8 +119,10 @@ class Tidied:
         cells = list(map(str.strip, row))
         if cells != row and any(cells):
             self._counts["trimmed"] += 1
-        if '="' in "".join(cells):
-            return [kept[1] if (kept := _KEPT_AS_TEXT.fullmatch(c)) else c for c in cells]
+        if _MAY_BE_WRAPPED.search("".join(cells)):
+            unwrapped = list(map(_unwrapped, cells))
+            self._counts["unwrapped"] += unwrapped != cells
+            return unwrapped
         return cells
 
     def _padded(self, row: Row) -> Row:
@@ -122,6 +131,12 @@ class Tidied:
     def _count(self, kind: str, row_number: int, count: int = 1) -> None:
         self._counts[kind] += count
         self._first.setdefault(kind, row_number)
+
+
+def _unwrapped(cell: str) -> str:
+    if _FULL_WIDTH_NUMBER.fullmatch(cell):
+        return unicodedata.normalize("NFKC", cell)
+    return kept[1] if (kept := _KEPT_AS_TEXT.fullmatch(cell)) else cell
 
 
 def load(loading: Loading, rows: Iterable[Row], habit: Habit) -> Part:

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import duckdb
+
 from workbench_mcp.sql.engine import literal, quoted
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS, Habit, TextColumn, create_typed
 from workbench_mcp.sql.tables.loading import COLUMN_LIMIT, LINE_LIMIT, Loading, Part, Unreadable
@@ -25,7 +27,15 @@ def load_json_lines(loading: Loading) -> list[Part]:
     with open(loading.spool, "rb") as file:
         if not any(line.strip() for line in file):
             raise Unreadable("it is empty")
-    part = _load_spooled_json(loading)
+    try:
+        part = _load_spooled_json(loading)
+    except (duckdb.InvalidInputException, duckdb.BinderException):
+        # DuckDB's own line numbers are not the file's.
+        with open(loading.spool, "rb") as file:
+            for number, line in enumerate(file, 1):
+                if line.strip() and not _is_object(line):
+                    raise Unreadable(f"line {number} is not one JSON object") from None
+        raise
     part.notes += notes
     return [part]
 
@@ -57,6 +67,13 @@ def load_sqlite(loading: Loading) -> list[Part]:
                 parts.append(_load_spooled_json(loading))
             parts[-1].suffix = name
     return parts
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _load_spooled_json(loading: Loading) -> Part:

@@ -1,0 +1,61 @@
+import json
+import os
+import stat
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import WORKBENCH, workbench
+
+
+def on_terminal(*arguments, columns=80):
+    pty = pytest.importorskip("pty")
+    screen, line = pty.openpty()
+    environment = os.environ | {"COLUMNS": str(columns), "TERM": "xterm", "NO_COLOR": "1"}
+    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": environment}
+    with subprocess.Popen([*WORKBENCH, *arguments], stdout=line, **options):
+        os.close(line)
+        shown = b""
+        with suppress(OSError):
+            while data := os.read(screen, 4096):
+                shown += data
+    os.close(screen)
+    return shown.decode()
+
+
+def test_rows_show_as_an_inert_table_on_a_terminal():
+    sql = "SELECT id, name, NULL AS gap, char(27) || '[2J[red]' AS odd FROM customers ORDER BY id"
+    shown = on_terminal("call", "run_query", f"sql={sql}", "max_rows=2")
+    (row,) = [line for line in shown.splitlines() if "Lumen Retail" in line]
+    assert row.split()[0] == "1"
+    assert "NULL" in row
+    assert r"\x1b[2J[red]" in row
+    assert "\x1b[2J" not in shown
+    assert "2 rows, and more that were left out" in shown
+    assert "sample data" in shown
+
+
+def test_a_narrow_terminal_shortens_no_number():
+    columns = ", ".join(f"203373503736170496{n} AS c{n}" for n in range(6))
+    shown = on_terminal("call", "run_query", f"sql=SELECT {columns}", columns=40)
+    assert all(f"203373503736170496{n}" in shown for n in range(6))
+
+
+def test_piped_rows_are_the_exact_reply():
+    done = workbench("call", "run_query", "sql=SELECT char(27) AS a")
+    assert json.loads(done.stdout)["rows"] == [{"a": "\x1b"}]
+
+
+def test_an_image_is_saved_to_a_private_file_and_its_path_printed(tmp_path, monkeypatch):
+    pytest.importorskip("vl_convert")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    sql = "SELECT status, count(*) AS n FROM tickets GROUP BY status"
+    done = workbench("call", "chart_query", f"sql={sql}", "kind=bar", "x=status", "y=n")
+    figures, path = done.stdout.splitlines()
+    assert {"status": "open", "n": 7} in json.loads(figures)["rows"]
+    file = Path(path)
+    assert (file.parent, file.suffix) == (tmp_path, ".png")
+    assert file.read_bytes().startswith(b"\x89PNG")
+    assert stat.S_IMODE(file.stat().st_mode) & 0o077 == 0

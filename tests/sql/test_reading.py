@@ -1,0 +1,207 @@
+"""Text tables as people save them."""
+
+import csv
+import io
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+HEADER = "city,day,amount\n"
+FIRST, SECOND = "Köln,2026-01-13,1200.50\n", "Zürich,2026-02-01,-19.00\n"
+CLEAN = HEADER + FIRST + SECOND
+ROWS = [["Köln", "2026-01-13", 1200.5], ["Zürich", "2026-02-01", -19]]
+
+LAYOUTS = {
+    "semicolons": CLEAN.replace(",", ";").replace(".", ",").encode("cp1252"),
+    "tabs in UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "bars and a BOM": CLEAN.replace(",", "|").encode("utf-8-sig"),
+    "declared separator": "sep=;\n" + CLEAN.replace(",", ";"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 1) + "\x1a",
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "margin": "\n,,,\n" + "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "titles": "Sales, all of them\nFirst quarter\n\n" + CLEAN,
+    "padded titles": "Sales,,\nFirst quarter,,\n,,\n" + CLEAN,
+    "labels": "Account:,Main,\nExported:,2026-03-01,\n" + CLEAN,
+    "comment": "# by city, day, and amount\n" + CLEAN,
+    "groups above the header": "Where,,How much\n" + CLEAN,
+    "units below the header": HEADER + ",,EUR\n" + FIRST + SECOND,
+    "empty rows": HEADER + "\n" + FIRST + ",,\n  \n" + SECOND + ",,\n",
+    "repeated header": HEADER + FIRST + HEADER + SECOND,
+    "footnote": CLEAN + "\nSource: our shop\n",
+    "pasted from a chat": f"```csv\n{CLEAN}```\n",
+}
+
+
+def column(desk, *values, separator=","):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows([("k", "v"), *(("x", v) for v in values)])
+    reply = desk.read(text.getvalue(), sql="SELECT v FROM t")
+    return [value for (value,) in reply["rows"]], reply["notes"]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_gives_the_clean_result(desk, layout):
+    reply = desk.read(LAYOUTS[layout])
+    assert (reply["columns"], reply["rows"]) == (["city", "day", "amount"], ROWS)
+
+
+def test_a_clean_file_has_no_notes(desk):
+    assert desk.read(CLEAN)["notes"] == ""
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "rows", "note"),
+    [
+        ("r,2024,2025\nN,10,12\n", ["r", "2024", "2025"], [["N", 10, 12]], "taken as the header"),
+        ("r,1,2\nN,10,12\n", ["r", "1", "2"], [["N", 10, 12]], "taken as the header"),
+        ("x,5\ny,6\n", ["column_1", "column_2"], [["x", 5], ["y", 6]], "looks like data"),
+        (",v\n0,5\n", ["column_1", "v"], [[0, 5]], ""),
+        ("v\n1,5\n2,25\n", ["v"], [[1.5], [2.25]], "decimal commas"),
+        ("v\nx\ny, z\nv\n", ["v"], [["x"], ["y, z"], ["v"]], ""),
+        ("a,b\n", ["a", "b"], [], ""),
+        ("a,b\nx,\ny,\n\nz,w\n", ["a", "b"], [["x", None], ["y", None], ["z", "w"]], "Empty"),
+        ("a,b\nx,1\ny,2,z\n", ["a", "b", "column_3"], [["x", 1, None], ["y", 2, "z"]], "row 3"),
+        ("a,b\nx,1\ny\n", ["a", "b"], [["x", 1], ["y", None]], "fewer cells"),
+        ("a,b\nx,unknown\ny,2\n", ["a", "b"], [["x", "unknown"], ["y", "2"]], "not a number"),
+        ("a,b\nx,1\nTotal,1\n", ["a", "b"], [["x", 1], ["Total", 1]], "like a total"),
+        ("a,b\nx,1\ny,2\n,3\n", ["a", "b"], [["x", 1], ["y", 2], [None, 3]], "like a total"),
+        ('a,b\n"x\n""y"";",1\n', ["a", "b"], [['x\n"y";', 1]], ""),
+        ('a,b\n"x \\"y\\" z",1\n', ["a", "b"], [['x "y" z', 1]], "backslash"),
+        ('a\tb\n"x" y\t1\n', ["a", "b"], [['"x" y', 1]], "Quotes"),
+        ('a,b\nx,="007"\n', ["a", "b"], [["x", "007"]], "codes"),
+        ("day\n46035\n", ["day"], [[46035]], "day numbers"),
+    ],
+)
+def test_no_row_is_lost_and_each_doubt_is_noted(desk, content, columns, rows, note):
+    reply = desk.read(content)
+    assert (reply["columns"], reply["rows"]) == (columns, rows)
+    assert note in reply["notes"] if note else not reply["notes"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,234.50", "12,34,567", "-.5"], [1234.5, 1234567, -0.5]),
+        (["1.234,50", "1.234", "7"], [1234.5, 1234, 7]),
+        (["1\u00a0234,5", "1 000"], [1234.5, 1000]),
+        (["1'234.50", "+3"], [1234.5, 3]),
+        (["$1,200.50", "($3.00)", "-$2", "$-1", "4"], [1200.5, -3, -2, -1, 4]),
+        (["1.200,50 €", "\u22123,00 €"], [1200.5, -3]),
+        (["kr. 5,50", "kr. 1.000,00"], [5.5, 1000]),
+        (["5.25-", "1"], [-5.25, 1]),
+        (["12.5%", "-3%", "0.01 %"], [0.125, -0.03, 0.0001]),
+        (["1.5E+3", "2e-05", "7", "inf"], [1500, 0.00002, 7, "Infinity"]),
+        (["\uff11\uff12\uff0e\uff15"], [12.5]),
+        (["N/A", "-", "#DIV/0!", "null", "3"], [None, None, None, None, 3]),
+        (["9223372036854775807", "9223372036854775808"], [str(2**63 - 1), str(2**63)]),
+        (["0.123456789012345678901"], ["0.123456789012345678901"]),
+        (["TRUE", "false"], [True, False]),
+        (["13.01.2026", "1.2.2026"], ["2026-01-13", "2026-02-01"]),
+        (["1/13/26", "2/1/26", "2026-03-04"], ["2026-01-13", "2026-02-01", "2026-03-04"]),
+        (["2026/1/3", "2026年2月1日"], ["2026-01-03", "2026-02-01"]),
+        (["3-JAN-26", "May 4, 2026", "1 June 2026"], ["2026-01-03", "2026-05-04", "2026-06-01"]),
+        (["1/13/2026 12:05 AM", "1/2/2026"], ["2026-01-13T00:05:00", "2026-01-02T00:00:00"]),
+        (["2026-03-29 02:30:00.25"], ["2026-03-29T02:30:00.25"]),
+        (
+            ["2026-01-01T10:00Z", "2026-01-01T10:00:00-01:00"],
+            [f"2026-01-01T{h}:00:00+01:00" for h in (11, 12)],
+        ),
+    ],
+)
+def test_numbers_and_dates_are_read_in_any_spelling(desk, cells, values):
+    assert column(desk, *cells)[0] == values
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        (["00123", "4500"], "codes"),
+        (["1E5", "2E3"], "may be a code"),
+        (["+4915112345678"], "codes"),
+        (["NO", "NA", "None"], ""),
+        (["NA"], ""),
+        (["1.2.10", "1.2.13"], ""),
+        (["192.168.1.1"], ""),
+        (["1.234", "2.500"], "decimals or thousands"),
+        (["1.5", "2,5"], "mixes decimal marks"),
+        (["$5", "€5"], "mixes units"),
+        (["5%", "0.5"], "mixes units"),
+        (["5", "6", "about 7"], "'about 7' is not a number"),
+        (["01/02/2026", "03/04/2026"], "day and month"),
+        (["01.02.2026"], "day and month"),
+        (["13/01/2026", "01/13/2026"], "mixes day-first and month-first"),
+        (["2026-01-31", "2026-02-30"], "'2026-02-30' is not a valid DATE"),
+        (["2026-01-01 10:00:00", "2026-01-01 10:00:00Z"], "time zone"),
+    ],
+)
+def test_what_is_not_surely_a_number_or_date_stays_text(desk, cells, note):
+    values, notes = column(desk, *cells, separator=";")
+    assert values == cells
+    assert note in notes if note else not notes
+
+
+def test_an_open_decimal_mark_is_settled_by_the_file_and_noted(desk):
+    reply = desk.read("a;b\n1.234;2,5\n")
+    assert reply["rows"] == [[1234, 2.5]]
+    assert "assumed" in reply["notes"]
+    values, notes = column(desk, "1,234")
+    assert values == [1234]
+    assert "assumed" in notes
+    assert column(desk, "1.234") == ([1.234], "")
+
+
+@pytest.mark.parametrize(
+    ("usual", "late", "values"),
+    [
+        ("1", "1.6", [1, 1.6]),
+        ("1.5", "1.125", [1.5, 1.125]),
+        ("123", "00123", ["123", "00123"]),
+        ("1", "N/A", [1, None]),
+        ("1", "soon", ["1", "soon"]),
+        ("1", " 2", [1, 2]),
+        ("x", "y ", ["x", "y"]),
+        ("1", "2,more", [1, 2]),
+        ("1", "99999999999999999999", [1, "99999999999999999999"]),
+        ("", "5", [None, 5]),
+        ("01/02/2026", "01/13/2026", ["2026-01-02", "2026-01-13"]),
+        ("2026-01-02", "2026-01-02 10:00", ["2026-01-02T00:00:00", "2026-01-02T10:00:00"]),
+    ],
+)
+def test_one_value_after_30000_rows_counts_for_the_whole_column(desk, usual, late, values):
+    content = "key,v\n" + f"some key,{usual}\n" * 30_000 + f"the last,{late}\n"
+    reply = desk.read(content, sql="SELECT v, count(*) FROM t GROUP BY v ORDER BY 2 DESC")
+    assert reply["rows"] == [[values[0], 30_000], [values[1], 1]]
+
+
+def test_an_encoding_that_shows_only_after_a_megabyte_is_found(desk):
+    content = "a,b\n" + f"{'x' * 100},1\n" * 11_000 + "Müller & Söhne Bäckerei,2\n"
+    reply = desk.read(content.encode("cp1252"), sql="SELECT a FROM t WHERE b = 2")
+    assert reply["rows"] == [["Müller & Söhne Bäckerei"]]
+    assert "cp1252" in reply["notes"]
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.text('abé,;\t|"\n ', max_size=6).map(lambda middle: f"<{middle}>"),
+            st.decimals(-(10**9), 10**9, places=2),
+            st.dates(),
+        ),
+        min_size=1,
+        max_size=6,
+    ),
+    separator=st.sampled_from(",;\t|"),
+    marks=st.sampled_from([",.", ".,", " ,", "'."]),
+    title=st.sampled_from([[], [["Report"], []], [["Report", "", ""]]]),
+)
+def test_what_a_spreadsheet_writes_is_read_back(desk, rows, separator, marks, title):
+    local = str.maketrans(",.", marks)
+    text = io.StringIO()
+    cells = [(label, f"{amount:,}".translate(local), day) for label, amount, day in rows]
+    csv.writer(text, delimiter=separator).writerows([*title, ("a", "b", "c"), *cells])
+    reply = desk.read(text.getvalue().encode("utf-8-sig"))
+    assert reply["rows"] == [[label, float(amount), str(day)] for label, amount, day in rows]
