@@ -50,7 +50,7 @@ def result_summary(result: CallToolResult) -> RenderableType:
 
 
 def question_view(question: Question) -> RenderableType:
-    """Whatever is approved is shown whole: the diff, or else every argument."""
+    """The server's diff, or for want of one, every argument uncut."""
     if question.diff is None:
         warning = Text("  There is no preview of this call, and it may not be undoable.", "yellow")
         return Group(call_line(question.request, "?", whole=True), warning)
