@@ -267,6 +267,11 @@ def test_json_lines_keep_their_types_and_are_judged_to_the_end(desk):
     assert "day and month" in reply["notes"]
 
 
+def test_json_keys_that_differ_only_in_case_lose_no_value(desk):
+    reply = desk.read('{"a": 1, "A": 2.5}\n{"A": 3}\n', "t.jsonl")
+    assert reply["rows"] == [[1, 2.5], [None, 3]]
+
+
 def test_parquet_decimals_stay_decimals(desk):
     make_parquet(desk.folder / "t.parquet", "SELECT 1.10::DECIMAL(5, 2)")
     assert desk.rows("FROM t", "t.parquet") == [["1.10"]]

@@ -66,6 +66,16 @@ def test_a_locked_database_says_who_is_in_the_way(connect, root):
     assert "Another program is writing" in failure
 
 
+def test_a_folder_larger_than_memory_is_queried_a_few_files_at_a_time(connect, root):
+    for number in range(6):
+        (root / f"part{number}.csv").write_text("text\n" + f"{'x' * 1_000}\n" * 25_000)
+    client = connect(sql={"memory_megabytes": 300})
+    assert "Not loaded yet" in client.fields("list_tables", database=".")["notes"][0]
+    for number in range(6):
+        sql = f"SELECT count(*) AS n FROM part{number}"
+        assert client.fields("run_query", sql=sql, database=".")["rows"] == [{"n": 25_000}]
+
+
 def test_a_file_too_large_for_memory_is_reported_and_its_folder_still_works(connect, root):
     (root / "small.csv").write_text("a\n1\n")
     with closing(duckdb.connect()) as maker:

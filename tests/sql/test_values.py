@@ -92,6 +92,11 @@ def test_duckdb_values_are_exact(desk, expression, value):
     assert desk.rows(f"SELECT {expression}", desk.write("t.csv", "a\n1\n")) == [[value]]
 
 
+def test_very_deep_values_end_in_text(desk):
+    ((value,),) = desk.rows(f"SELECT {'[' * 300}1{']' * 300}", desk.write("t.csv", "a\n1\n"))
+    assert str(value) == f"{'[' * 20}'{'[' * 280}1{']' * 280}'{']' * 20}"
+
+
 def test_every_duckdb_type_can_be_returned(desk):
     file = desk.write("t.csv", "a\n1\n")
     assert desk.rows("FROM test_all_types() LIMIT 1 OFFSET 1", file)[0][0] is True

@@ -121,22 +121,29 @@ def _x_axis(chart: Chart) -> dict[str, Any]:
         )
         axis["axis"] |= {"labelSeparation": 12, "labelFlush": False}
         return axis | {"type": "temporal", "scale": {"type": "utc"}}
-    if all(place.is_integer() for place in places):
-        are_years = all(1_000 <= place < 3_000 for place in places)
-        axis["axis"] = {"tickMinStep": 1, "format": "d" if are_years else ",d"}
+    axis["axis"] = _whole_ticks(places)
     return axis | {"type": "quantitative", "scale": {"zero": False, "nice": chart.kind != "line"}}
 
 
 def _y_axis(chart: Chart) -> dict[str, Any]:
-    are_whole = all(point.y is None or point.y.is_integer() for point in chart.points)
+    heights = [point.y for point in chart.points if point.y is not None]
     return {
         "field": "y",
         "type": "quantitative",
         "title": _plain(chart.names[1]),
         "stack": None,
         "scale": {"zero": chart.kind != "scatter"},
-        "axis": {"tickMinStep": 1, "format": ",d"} if are_whole else {},
+        "axis": _whole_ticks(heights if chart.kind == "scatter" else [0.0, *heights]),
     }
+
+
+def _whole_ticks(values: list[float]) -> dict[str, Any]:
+    """Counts and years have no halves. Vega's tickMinStep lets some through, wrongly rounded."""
+    if not all(value.is_integer() for value in values):
+        return {}
+    low, high = int(min(values)), int(max(values))
+    spelling = {"format": "d" if 1_000 <= low <= high < 3_000 else ",d"}
+    return spelling | ({"values": list(range(low, high + 1))} if high - low <= 16 else {})
 
 
 def _printable(text: str) -> str:

@@ -75,7 +75,10 @@ def _execute(connection: Connection, query: Query) -> Rows:
         # Row by row, so that huge values never pile up here.
         fetch = f"FETCH {min(query.max_rows, query.room) + 1} FROM workbench"
         with connection.cursor() as cursor, _streamed(cursor, fetch) as rows:
-            return collect(names, rows, query)
+            result = collect(names, rows, query)
+            if len(result.rows) == query.max_rows:
+                next(rows, None)  # Read to its end, it needs no cancelling.
+            return result
 
 
 def _streamed(cursor: psycopg.Cursor[TupleRow], sql: str) -> closing[Generator[TupleRow]]:

@@ -111,6 +111,7 @@ def _watched(connection: Connection, call: Call, deadline: float) -> Iterator[No
     """Cancels on the server, and hangs up if even that gets no answer."""
     done = threading.Event()
     borrowed = socket.socket(fileno=connection.fileno())
+    borrowed.setblocking(False)  # As libpq has it. The copy would reset that for both.
     line = borrowed.dup()  # libpq may close its own at any time.
     borrowed.detach()
 

@@ -37,7 +37,7 @@ _MISSING = frozenset(
         "\\n",
         "k.a.",
     }
-    | {"-", "--", "---", "\u2013", "\u2014", ".", "..", "?"}
+    | {"-", "--", "---", "\u2013", "\u2014", ".", "..", "?", "0000-00-00", "0000-00-00 00:00:00"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"}
 )
 
@@ -51,6 +51,8 @@ class TextColumn:
     """Those seen so far, in order."""
     only_dates: bool = False
     is_unnamed: bool = False
+    is_untrimmed: bool = False
+    """Then a space around a value makes loading fail, with DuckDB's InvalidInputException."""
     fixed: Verdict | None = None
 
     def see(self, values: Iterable[str | None]) -> None:
@@ -102,7 +104,7 @@ def create_typed(loading: Loading, rows: str, columns: list[TextColumn], habit: 
 def _create(
     loading: Loading, rows: str, columns: Sequence[TextColumn], verdicts: Sequence[Verdict]
 ) -> Part:
-    values, proofs = [], []
+    values, proofs, spaces = [], [], []
     notes: list[str] = []
     for column, verdict in zip(columns, verdicts, strict=True):
         if column.is_unnamed and not column.values:  # Left by a separator at the edge.
@@ -110,18 +112,21 @@ def _create(
             continue
         value = verdict.value(column.cell)
         if verdict.forms is not None:
-            alarm = f"CASE WHEN {verdict.is_filled(column.cell)} THEN error('{_MISFIT}') END"
-            value = f"coalesce({value}, {alarm})"
+            misfit = f"CASE WHEN {verdict.is_filled(column.cell)} THEN error('{_MISFIT}') END"
+            value = f"coalesce({value}, {misfit})"
+        elif column.is_untrimmed:  # In a number or date, a space is a misfit that leads here.
+            spaces.append(f"prefix({column.cell}, ' ') OR suffix({column.cell}, ' ')")
         values.append(f"{value} AS {quoted(column.name)}")
         notes += (f"Column {column.name} {note}" for note in verdict.notes)
-    where = f"CASE WHEN {any_of(proofs)} THEN error('{_MISFIT}') ELSE true END"
+    where = f"{alarm(' OR '.join(proofs), _MISFIT)} AND {alarm(' OR '.join(spaces), 'untidy')}"
     table = loading.create_table(f"SELECT {', '.join(values)} FROM {rows} WHERE {where}")
     # Doubts come first, since notes may be cut.
     return Part(table, sorted(notes, key=lambda note: "stays text" not in note))
 
 
-def any_of(conditions: Sequence[str]) -> str:
-    return " OR ".join(conditions) or "false"
+def alarm(condition: str, message: str) -> str:
+    """SQL that is true, or fails if `condition` holds."""
+    return f"CASE WHEN {condition} THEN error('{message}') ELSE true END" if condition else "true"
 
 
 def _misfits(loading: Loading, table: str, column: TextColumn, verdict: Verdict) -> list[str]:

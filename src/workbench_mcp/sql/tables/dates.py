@@ -53,7 +53,9 @@ _ISO_FORMS = {
     "fine zone": f"{_ISO_TIME}[.][0-9]{{7,9}}(?:{_PATTERNS['%z']})",
 }
 _UP_TO_TWELVE = "0?[0-9]|1[0-2]"
-_COULD_BE_A_DATE = re.compile(r"(?=.{6,50}$).*[0-9].*[-/., 年].*[0-9]")
+_COULD_BE_A_DATE = re.compile(
+    rf"(?=.{{6,50}}$)(?:[0-9]{{1,4}}[-/. 年].*[-/. 月]|{_PATTERNS['%b']}|{_PATTERNS['%a']})"
+)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import duckdb
 
 from workbench_mcp.sql.engine import literal
 from workbench_mcp.sql.tables import tidy, totals
-from workbench_mcp.sql.tables.columns import SAMPLE_ROWS, Habit, any_of, create_typed
+from workbench_mcp.sql.tables.columns import SAMPLE_ROWS, Habit, alarm, create_typed
 from workbench_mcp.sql.tables.layout import Row
 from workbench_mcp.sql.tables.loading import LINE_LIMIT, Loading, Part, Unreadable
 from workbench_mcp.sql.tables.numbers import is_number
@@ -64,7 +64,9 @@ def _separator(head: str) -> str:
             # Perhaps one column, in which a few values hold the mark, or all are like 1,5.
             split = [separator.join(row) for row in rows if len(row) > 1]
             is_rare = len(split) < 2 or (len(split) * 2 < len(rows) and len(rows[-1]) == 1)
-            if is_rare or all(map(is_number, split)):
+            is_prose = separator == "," and head.count(",") == head.count(", ")
+            is_prose = is_prose and not any(is_number(cell) for row in rows for cell in row)
+            if is_rare or is_prose or all(map(is_number, split)):
                 continue
         if (score := max(widths.values())) > best_score:
             best, best_score = separator, score
@@ -79,12 +81,12 @@ def _load_if_tidy(loading: Loading, separator: str, habit: Habit) -> Part | None
     if tidied.notes or tidied.layout.first_data_row != 1:
         return None
     columns = tidied.columns(sample)
-    cells = [column.cell for column in columns]
-    untidy = [f"coalesce({', '.join(cells)}) IS NULL", f"c0 = {literal(tidied.layout.header[0])}"]
-    untidy += (f"prefix({cell}, ' ') OR suffix({cell}, ' ')" for cell in cells)
-    source = tidy.read_csv(loading, separator, len(columns))
-    alarm = f"CASE WHEN {any_of(untidy)} THEN error('untidy') ELSE true END"
-    part = create_typed(loading, f"(FROM {source} WHERE {alarm})", columns, habit)
+    for column in columns:
+        column.is_untrimmed = True
+    is_empty = " AND ".join(f"{column.cell} IS NULL" for column in columns)
+    untidy = f"({is_empty}) OR c0 = {literal(tidied.layout.header[0])}"
+    source = tidy.read_csv(loading, separator, len(columns), "strict_mode = true")
+    part = create_typed(loading, f"(FROM {source} WHERE {alarm(untidy, 'untidy')})", columns, habit)
     part.notes[:0] = totals.warnings(loading.connection, part.table)
     return part
 

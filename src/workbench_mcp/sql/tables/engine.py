@@ -23,7 +23,8 @@ LOAD_SECONDS = 45
 """Loading has a deadline of its own, just under the minute that many hosts wait."""
 
 _LARGE_BYTES = 20 * 2**20
-_SECONDS_FOR_OTHER_FILES = 5
+_SECONDS_BESIDE_NAMED = 1
+_SECONDS_FOR_ALL = 10
 _SECONDS_TO_SHUN = 300
 
 
@@ -63,26 +64,27 @@ class Tables:
         jobs = self._jobs
         loaded_by = time.monotonic() + max(LOAD_SECONDS, jobs.seconds)
         while True:
+            free_by = time.monotonic() + jobs.seconds
             try:
-                with jobs.explained(), jobs.pool.lease(call, loaded_by) as worker:
+                with jobs.explained(), jobs.pool.lease(call, free_by) as worker:
                     self._load(call, worker, about, loaded_by)
                     deadline = time.monotonic() + jobs.seconds + GRACE_SECONDS
                     return worker.run(call, deadline, job, self._listing.path, *arguments)
             except _WorkerLost:
-                loaded_by = max(loaded_by, time.monotonic() + 2 * _SECONDS_FOR_OTHER_FILES)
+                loaded_by = max(loaded_by, time.monotonic() + _SECONDS_FOR_ALL)
 
     def _load(self, call: Call, worker: Worker, about: str | None, deadline: float) -> None:
         listing = self._without_shunned()
-        spool, missing = worker.run(call, deadline, remote.refresh, listing, self._loader.options)
+        text = (about or "").lower()
+        named = {f for f in listing.files if f.stem.lower() in text or not listing.is_folder}
+        options = self._loader.options
+        spool, missing = worker.run(call, deadline, remote.refresh, listing, named, options)
         if not missing:
             return
-        text = (about or "").lower()
-        named = {file for file in listing.files if file.stem.lower() in text}
-        named |= set() if listing.is_folder else set(missing)
         # Small files come along unasked, so that a bad one is reported. Large ones wait.
         wanted = [f for f in missing if f in named or not named or f.source.size < _LARGE_BYTES]
         wanted.sort(key=lambda file: (file not in named, file.source.size))
-        enough = time.monotonic() + _SECONDS_FOR_OTHER_FILES
+        enough = time.monotonic() + (_SECONDS_BESIDE_NAMED if named else _SECONDS_FOR_ALL)
         # Made and removed here, so that a killed worker leaves no copy of the user's data.
         with explained(spool):
             os.mkdir(spool, 0o700)
@@ -91,15 +93,17 @@ class Tables:
                 if file not in named and time.monotonic() > enough:
                     break
                 call.progress(done, "files loaded")
-                self._load_file(call, worker, file, deadline)
+                self._load_file(call, worker, file, file in named, deadline)
         finally:
             if not worker.reusable:
                 worker.stop()
             shutil.rmtree(spool, ignore_errors=True)
 
-    def _load_file(self, call: Call, worker: Worker, file: DataFile, deadline: float) -> None:
+    def _load_file(
+        self, call: Call, worker: Worker, file: DataFile, is_named: bool, deadline: float
+    ) -> None:
         try:
-            worker.run(call, deadline, remote.load, self._listing.path, file)
+            worker.run(call, deadline, remote.load, self._listing.path, file, is_named)
         except (TimedOut, OutOfMemory, Crashed) as error:
             reason = {
                 TimedOut: "loading it passed the deadline",

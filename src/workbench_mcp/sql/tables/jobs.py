@@ -26,7 +26,7 @@ def _stores() -> dict[str, "Store"]:
     return {}
 
 
-def refresh(listing: Listing, options: Options) -> tuple[str, list[DataFile]]:
+def refresh(listing: Listing, named: set[DataFile], options: Options) -> tuple[str, list[DataFile]]:
     """Forgets what has changed. Returns the folder that loading needs, and the files to load."""
     from workbench_mcp.sql.tables.store import Store
 
@@ -36,7 +36,7 @@ def refresh(listing: Listing, options: Options) -> tuple[str, list[DataFile]]:
         store.close()
         store = None
     store = store or Store(options)
-    missing = store.refresh(listing)
+    missing = store.refresh(listing, named)
     if missing:
         room = options.megabytes * 2**20 // 4 - sum(file.source.size for file in missing)
         while len(stores) >= _DATABASES_KEPT or (
@@ -47,8 +47,10 @@ def refresh(listing: Listing, options: Options) -> tuple[str, list[DataFile]]:
     return store.spool_folder, missing
 
 
-def load(path: str, file: DataFile) -> None:
-    _stores()[path].load(file)
+def load(path: str, file: DataFile, is_named: bool) -> None:
+    store = _stores()[path]
+    if is_named or store.has_room_for([file]):
+        store.load(file)
 
 
 def read_catalog(path: str) -> tuple[Catalog, dict[str, Count]]:

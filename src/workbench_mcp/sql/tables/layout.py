@@ -15,7 +15,7 @@ Row = list[str]
 
 _ROWS_ABOVE = 40
 _CELLS_JUDGED = 60
-_UNIT_LENGTH = 12
+_UNIT = re.compile(r"\w{1,5}|(?=.*[^\w ]).{1,12}")
 _YEAR = re.compile("(19|20)[0-9][0-9]")
 
 
@@ -49,7 +49,7 @@ def find(head: Sequence[Row]) -> Layout:
     start = 0
     while start < min(len(rows) - 1, _ROWS_ABOVE) and _is_title(rows, gaps, start, width - margin):
         start += 1
-    if not _is_wordy(rows[start]) and extents[margin + 1] > len(rows) / 2:
+    if not is_wordy(rows[start]) and extents[margin + 1] > len(rows) / 2:
         start = 0  # No header follows, so what looked like a title heads a column by itself.
     notes = []
     if start:
@@ -59,7 +59,7 @@ def find(head: Sequence[Row]) -> Layout:
     if _is_data(rows[start], rows[start + 1 : start + 6]):
         notes.append("The first row looks like data, so it is kept, and the columns are numbered.")
         return Layout([""] * width, used[start], notes)
-    if not _is_wordy(rows[start]) or any(map(_YEAR.fullmatch, rows[start])):
+    if not is_wordy(rows[start]) or any(map(_YEAR.fullmatch, rows[start])):
         notes.append("The first row is taken as the header, though it holds numbers or dates.")
     header = head[used[start]]
     if len(rows) > start + 2 and _holds_units(rows[start + 1], rows[start + 2 : start + 7]):
@@ -80,7 +80,7 @@ def _kind(cell: str) -> str:
     return "number" if is_number(cell) or cell.isdigit() else "date" if is_date(cell) else "word"
 
 
-def _is_wordy(row: Row) -> bool:
+def is_wordy(row: Row) -> bool:
     """Whether it could be a header. Years are names, too."""
     cells = [cell for cell in row[:_CELLS_JUDGED] if cell]
     return all(_kind(cell) == "word" or _YEAR.fullmatch(cell) for cell in cells)
@@ -88,15 +88,15 @@ def _is_wordy(row: Row) -> bool:
 
 def _is_title(rows: Sequence[Row], gaps: Sequence[bool], index: int, width: int) -> bool:
     row, below = rows[index], rows[index + 1]
-    if row[0].startswith("#") and row[0][1:2] in " #" and len(row[0]) > 1 and _is_wordy(below):
+    if row[0].startswith("#") and row[0][1:2] in " #" and len(row[0]) > 1 and is_wordy(below):
         return True  # A comment, which may well hold separators.
     if _filled(row) == 1:
         if width == 1:
-            return gaps[index + 1] and _is_wordy(below) and not _is_wordy(rows[-1])
+            return gaps[index + 1] and is_wordy(below) and not is_wordy(rows[-1])
         # Above a table of two columns, it is the header of a series with an unnamed index.
-        if not (width == 2 == extent(row) and not _is_wordy(below)):
+        if not (width == 2 == extent(row) and not is_wordy(below)):
             return index > 0 or _filled(below) > 1 or sum(_filled(r) > 1 for r in rows) > 1
-    is_label = row[0].endswith(":") or not _is_wordy(row)
+    is_label = row[0].endswith(":") or not is_wordy(row)
     if extent(row) >= width and _filled(row) * 2 > width and not is_label:
         # A fit header, unless it stands apart from a fitter one, or only names groups of it.
         is_lesser = gaps[index + 1] or not all(row[1:width])
@@ -109,7 +109,7 @@ def _is_title(rows: Sequence[Row], gaps: Sequence[bool], index: int, width: int)
             return is_set_apart or _filled(row) < _filled(rows[later]) or row[0].endswith(":")
         if width > 2:  # In a table of words, a header looks like any row.
             is_short = extent(row) < width and (is_set_apart or _filled(row) * 2 <= width)
-            return is_short and _is_wordy(rows[later])
+            return is_short and is_wordy(rows[later])
     return False
 
 
@@ -117,7 +117,7 @@ def _heads_values(rows: Sequence[Row], index: int, width: int) -> bool:
     """Whether this row has words for all columns, above rows that hold numbers or dates."""
     row, below = rows[index], rows[index + 1 : index + 4]
     is_full = extent(row) >= width and all(row[1:width])
-    return is_full and _is_wordy(row) and bool(below) and not any(map(_is_wordy, below))
+    return is_full and is_wordy(row) and bool(below) and not any(map(is_wordy, below))
 
 
 def _kinds_in_column(rows: Sequence[Row], index: int) -> set[str]:
@@ -129,7 +129,7 @@ def _holds_units(row: Row, below: Sequence[Row]) -> bool:
     cells = {index: cell for index, cell in enumerate(row) if _kind(cell) != "blank"}
     return bool(cells) and all(
         _kind(cell) == "word"
-        and len(cell) <= _UNIT_LENGTH
+        and _UNIT.fullmatch(cell)
         and (_kinds_in_column(below, index) == {"number"} or cell[0] + cell[-1] in {"()", "[]"})
         and (index > 0 or len(cells) > 1)  # Alone at the start, it heads a section.
         for index, cell in cells.items()

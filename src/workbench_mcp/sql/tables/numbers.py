@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 
 from workbench_mcp.sql.engine import literal
 from workbench_mcp.sql.tables.loading import excerpt
@@ -21,6 +22,7 @@ _PARTS = re.compile(
 )
 _INFINITY = r"(?i)[+-]?inf(?:inity)?"
 _EITHER_WAY = r"[1-9][0-9]{0,2}(?:[.,][0-9]{3})?|0|[1-9][0-9]*"
+_COULD_BE_A_CODE = re.compile(r"[0-9]+(?: [0-9]+)+|\([0-9]+\)|[0-9]+-")
 _LONGEST = 80
 _NAMES = {".": "point", ",": "comma"}
 
@@ -110,11 +112,12 @@ def _grouped(mark: str) -> str:
 
 
 def _marks(numbers: list[_Number]) -> list[str]:
-    def fits(mark: str) -> bool:
-        pattern = re.compile(rf"(?:0|[1-9][0-9]*|{_grouped(mark)})?(?:[{mark}][0-9]+)?")
-        return all(pattern.fullmatch(number.digits) for number in numbers)
+    return [mark for mark in ".," if all(_digits(mark).fullmatch(n.digits) for n in numbers)]
 
-    return list(filter(fits, ".,"))
+
+@cache
+def _digits(mark: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:0|[1-9][0-9]*|{_grouped(mark)})?(?:[{mark}][0-9]+)?")
 
 
 def _objection(numbers: list[_Number]) -> Verdict | None:
@@ -179,6 +182,8 @@ def _reading(numbers: list[_Number], mark: str, infinite: bool) -> Verdict:
     forms = {pattern: f"TRY_CAST({_plain_sql(mark, is_plain, unit)} AS {kind})"}
     forms |= {_INFINITY: f"TRY_CAST({CELL} AS DOUBLE)"} if infinite else {}
     notes = ["is read as fractions: 5% is 0.05."] if shift else [f"is in {unit}."] if unit else []
+    if odd := next((n for n in numbers if _COULD_BE_A_CODE.fullmatch(n.value)), None):
+        notes.append(f"is read as numbers, though one is written {excerpt(odd.value)}.")
     return Verdict(kind, forms, notes)
 
 

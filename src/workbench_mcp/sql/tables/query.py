@@ -20,6 +20,7 @@ from workbench_mcp.sql.values import exact, iso_timestamp
 
 _READS = (StatementType.SELECT, StatementType.EXPLAIN, StatementType.MULTI)  # PIVOT is a MULTI.
 _EXACT_IN_PYTHON = re.compile(r"boolean|u?(tiny|small|big|huge)int|u?integer|double|decimal|blob")
+_NESTING_LIMIT = 20  # JSON readers have theirs.
 _UNKNOWN_TABLE = re.compile(r'Table with name "?(.*?)"? does not exist')
 _UNKNOWN_COLUMN = re.compile(
     r'(?:Referenced column|have a column named|^Binder Error: Column) "(.*?)"'
@@ -87,14 +88,17 @@ def _without_semicolons(sql: str) -> str:
     return data.decode()
 
 
-def _fetchable(kind: DuckDBPyType) -> str:
+def _fetchable(kind: DuckDBPyType, depth: int = _NESTING_LIMIT) -> str:
     """The type with text in place of all that Python would round, shift or refuse."""
+    if depth == 0:
+        return "VARCHAR"
     if kind.id in {"list", "array"}:
-        return f"{_fetchable(_children(kind)[0][1])}[]"
+        return f"{_fetchable(_children(kind)[0][1], depth - 1)}[]"
     if kind.id == "map":
-        return f"MAP(VARCHAR, {_fetchable(_children(kind)[1][1])})"
+        return f"MAP(VARCHAR, {_fetchable(_children(kind)[1][1], depth - 1)})"
     if kind.id == "struct" and (fields := _children(kind)) and all(name for name, _ in fields):
-        return f"STRUCT({', '.join(f'{quoted(n)} {_fetchable(inner)}' for n, inner in fields)})"
+        members = (f"{quoted(name)} {_fetchable(inner, depth - 1)}" for name, inner in fields)
+        return f"STRUCT({', '.join(members)})"
     return str(kind) if _EXACT_IN_PYTHON.fullmatch(kind.id) else "VARCHAR"
 
 
@@ -114,7 +118,7 @@ def _explained(error: duckdb.Error, notes: list[str]) -> ToolFailure:
     # The quoted line of SQL is the caller's own.
     message = re.split(r"\n+LINE \d+:", str(error))[0].strip()
     first, _, advice = message.partition("\n")
-    if isinstance(error, duckdb.PermissionException):
+    if isinstance(error, duckdb.PermissionException) or "in the excel extension" in first:
         return ToolFailure(
             "Refused: a query is read-only, and can reach no file but this database's own tables.",
             hint="Set database to the file, or to the folder, and select from the table that is "
@@ -127,7 +131,7 @@ def _explained(error: duckdb.Error, notes: list[str]) -> ToolFailure:
     if unknown := _UNKNOWN_COLUMN.search(first):
         return failures.UnknownName(first, "", "column", unknown[1])
     doubts = [note for note in notes if "stays text" in note] if "VARCHAR" in message else []
-    advice = " ".join(advice.split())[:600]
+    advice = "" if "INSTALL" in advice else " ".join(advice.split())[:600]
     return ToolFailure(
         first, " ".join([*doubts[:3], advice, failures.dialect_hint("DuckDB")]).strip()
     )

@@ -7,7 +7,7 @@ folder exists only then, so a query can neither read nor write there.
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import duckdb
@@ -29,6 +29,7 @@ from workbench_mcp.sql.tables.jobs import Options
 from workbench_mcp.sql.tables.listing import DataFile, Listing
 from workbench_mcp.sql.tables.loading import Loading, Part, Unreadable
 
+_GROWTH = 3  # About how much larger a table is in memory than its file.
 _READERS = {
     "delimited": delimited.load,
     "workbook": workbook.load,
@@ -79,9 +80,17 @@ class Store:
         sizes = self.connection.execute("SELECT memory_usage_bytes FROM duckdb_memory()")
         return sum(size for (size,) in sizes.fetchall())
 
-    def refresh(self, listing: Listing) -> list[DataFile]:
+    def has_room_for(self, files: Iterable[DataFile]) -> bool:
+        """Half the memory is left for queries."""
+        needed = _GROWTH * sum(file.source.size for file in files)
+        return self.bytes_held() + needed < self.megabytes * 2**20 // 2
+
+    def refresh(self, listing: Listing, named: set[DataFile]) -> list[DataFile]:
+        """Drops the files that have changed, or that are in the way of those `named`."""
         self._listing = listing
-        for file in self.loaded.keys() - listing.files:
+        needed = named - self.loaded.keys()
+        kept = named if needed and not self.has_room_for(needed) else listing.files
+        for file in self.loaded.keys() - kept:
             for name in self.loaded.pop(file).notes_by_table:
                 self.connection.execute(f"DROP TABLE {quoted(name)}")
         return [file for file in listing.files if file not in self.loaded]

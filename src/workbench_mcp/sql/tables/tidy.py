@@ -21,6 +21,7 @@ from workbench_mcp.sql.tables.loading import (
     excerpt,
 )
 
+_SAMPLE_CELLS = 20_000
 _FOOTNOTE_ROWS = 10
 _KEPT_AS_TEXT = re.compile(r'="(.*)"')  # How exports stop Excel from taking a code for a number.
 _FULL_WIDTH_NUMBER = re.compile("[\uff0c-\uff19]+")
@@ -52,6 +53,7 @@ class Tidied:
         named, title = extent(header) or len(header), header[: extent(header)]
         held: list[Row] = []  # Lone cells after a gap are footnotes, unless more rows follow.
         gap = 0
+        previous: Row = []
         for number, row in enumerate(self._rows, self.layout.first_data_row + 1):
             if not any(row):
                 gap += 1
@@ -61,7 +63,11 @@ class Tidied:
             is_lone = (gap or held) and named > 1 and sum(map(bool, row)) == 1
             if gap:
                 self._count("empty", number - gap, gap)
+                is_heading = sum(map(bool, row)) > 1 and row[: extent(row)] != title
+                if is_heading and layout.is_wordy(row) and not layout.is_wordy(previous):
+                    self._count("heading", number)
                 gap = 0
+            previous = row
             if is_lone and len(held) < _FOOTNOTE_ROWS and layout.is_prose(max(row)):
                 held.append(row)
                 continue
@@ -84,6 +90,7 @@ class Tidied:
     @property
     def notes(self) -> list[str]:
         wordings = {
+            "heading": "Rows that may be the header of another table, kept as data: {}.",
             "long": "Rows with more cells than the header: {}. The extra cells are in numbered "
             "columns; if a separator was not quoted, values in those rows are shifted.",
             "short": "Rows with fewer cells than the header: {}. The missing cells are NULL.",
@@ -109,10 +116,11 @@ class Tidied:
         header = self._padded(self.layout.header)
         header += [""] * (self.width - len(header))
         names = [name.replace("\0", "") or f"column_{n}" for n, name in enumerate(header, 1)]
+        some = sample[: max(_SAMPLE_CELLS // self.width, 10)]
         columns = []
         for index, name in enumerate(distinct_names(names, fold=True)):
             columns.append(TextColumn(name, f"c{index}", is_unnamed=not header[index]))
-            columns[-1].see(row[index] or None for row in sample if index < len(row))
+            columns[-1].see(row[index] or None for row in some if index < len(row))
         return columns
 
     def _trimmed(self, row: Row) -> Row:
@@ -149,18 +157,16 @@ def load(loading: Loading, rows: Iterable[Row], habit: Habit) -> Part:
         csv.writer(file).writerows(chain([["header"]], sample, remaining))
     os.replace(file.name, loading.spool)
     columns = tidied.columns(sample)
-    options = "new_line = '\\r\\n', null_padding = true, parallel = false"
+    options = f"""new_line = '\\r\\n', null_padding = true, parallel = false,
+        max_line_size = {LINE_LIMIT}, buffer_size = {LINE_LIMIT}"""
     part = create_typed(loading, read_csv(loading, ",", len(columns), options), columns, habit)
     part.notes = [*totals.warnings(loading.connection, part.table), *tidied.notes, *part.notes]
     return part
 
 
-def read_csv(
-    loading: Loading, separator: str, width: int, options: str = "strict_mode = true"
-) -> str:
+def read_csv(loading: Loading, separator: str, width: int, options: str) -> str:
     """SQL that reads the spool below its first row as text, guessing nothing."""
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
     return f"""read_csv({literal(loading.spool)}, auto_detect = false, header = true,
         delim = {literal(separator)}, quote = '"', escape = '"', columns = {{{columns}}},
-        hive_partitioning = false, max_line_size = {LINE_LIMIT}, buffer_size = {LINE_LIMIT},
-        {options})"""
+        hive_partitioning = false, {options})"""

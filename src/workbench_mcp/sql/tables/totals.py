@@ -10,7 +10,7 @@ _WORDS = (
     "|gesamt|insgesamt|razem|итого|合計|合计|総計|总计|小計|小计"
 )
 _LABEL = f"(?i)(?:{_WORDS})(?:[ :(].*)?|.* (?:sub)?total:?"
-_LAST_ROWS = 20_000
+_LAST_ROWS = 5_000
 _COLUMNS_SEARCHED = 5
 
 

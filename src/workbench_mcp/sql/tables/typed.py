@@ -76,6 +76,12 @@ def _is_object(line: bytes) -> bool:
         return False
 
 
+def _has_renamed_keys(described: list[tuple[str, ...]]) -> bool:
+    """Of two keys that differ only in case, DuckDB numbers the second: name and Name_1."""
+    names = {row[0].lower() for row in described}
+    return any(f"{name}_1" in names for name in names)
+
+
 def _load_spooled_json(loading: Loading) -> Part:
     def read(options: str) -> str:
         return f"""read_json({literal(loading.spool)}, format = 'newline_delimited', records = true,
@@ -89,6 +95,10 @@ def _load_spooled_json(loading: Loading) -> Part:
     kinds = {name: "VARCHAR" if kind in {"DOUBLE", "JSON"} else kind for name, kind, *_ in found}
     declared = ", ".join(f"{quoted(name)}: {literal(kind)}" for name, kind in kinds.items())
     rows = read(f"auto_detect = false, columns = {{{declared}}}")
+    if _has_renamed_keys(found):  # Declared under their new names, they would be read as NULL.
+        as_text = {"DOUBLE": "{0}::VARCHAR AS {0}", "JSON": "{0} ->> '$' AS {0}"}
+        cells = ", ".join(as_text.get(kind, "{0}").format(quoted(name)) for name, kind, *_ in found)
+        rows = f"(SELECT {cells} FROM {read(f'{whole}, {_NO_DATES}')})"
     columns = [
         TextColumn(name, quoted(name), only_dates=kind == "VARCHAR") for name, kind, *_ in found
     ]

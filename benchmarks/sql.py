@@ -1,0 +1,152 @@
+"""Replies, time and memory beside dbhub, and a large CSV beside DuckDB by itself."""
+
+import json
+import os
+import shutil
+import sqlite3
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+
+from benchmarks.harness import Figure, Server, seconds, side_by_side, started, workbench
+
+DBHUB = "@bytebase/dbhub@2.1.0"
+NODE_NEEDED = (22, 5)
+ROWS = 1_000_000
+GROUP_BY = "SELECT region, count(*), sum(amount) FROM {} GROUP BY region ORDER BY region"
+_ROUNDS = 7
+
+
+def measure(scratch: Path) -> Iterator[Figure]:
+    if not (data := os.environ.get("WORKBENCH_TEST_DATA")):
+        sys.exit("This suite needs WORKBENCH_TEST_DATA, a folder with chinook/chinook.sqlite.")
+    dbhub = _install_dbhub(scratch)
+    # A copy, because dbhub opens it for writing.
+    chinook = Path(shutil.copyfile(Path(data, "chinook", "chinook.sqlite"), scratch / "chinook.db"))
+    yield from _reply_sizes(chinook, dbhub)
+    yield from _large_table(scratch, dbhub)
+    yield from _large_csv(scratch)
+
+
+def _reply_sizes(chinook: Path, dbhub: list[str]) -> Iterator[Figure]:
+    tracks = "SELECT * FROM Track LIMIT 100"
+    with workbench("--db", chinook) as ours, _serving(dbhub, chinook) as theirs:
+        schema = _size(ours.call("describe_schema"))
+        tables = _size(theirs.call("search_objects", object_type="table", detail_level="full"))
+        yield Figure("Chinook's schema, with foreign keys", schema, 4_000, "limit", "bytes", 1)
+        yield Figure("Chinook's schema", schema, tables, "dbhub, without foreign keys", "bytes")
+        reference = _size(theirs.call("execute_sql", sql=tracks))
+        for label, compact, target in (("", False, 0.6), (", compact", True, 0.3)):
+            reply = ours.call("run_query", sql=tracks, compact=compact)
+            if len(json.loads(reply)["rows"]) != 100:
+                raise AssertionError("run_query left rows out")
+            yield Figure(f"100 tracks{label}", _size(reply), reference, "dbhub", "bytes", target)
+        small = "SELECT Name FROM Artist WHERE ArtistId = 1"
+        own, peer = side_by_side(
+            lambda: ours.call("run_query", sql=small),
+            lambda: theirs.call("execute_sql", sql=small),
+            runs=300,
+        )
+        yield Figure("A one-row query", own * 1000, peer * 1000, "dbhub", "ms")
+
+
+def _large_table(scratch: Path, dbhub: list[str]) -> Iterator[Figure]:
+    file = scratch / "large.db"
+    with closing(sqlite3.connect(file)) as connection:
+        connection.execute(
+            f"""CREATE TABLE sales AS
+            WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {ROWS})
+            SELECT i AS id, 'region ' || (i % 7) AS region, i % 100000 / 100.0 AS amount FROM n"""
+        )
+    everything, label = "SELECT * FROM sales", f"SELECT * on {ROWS:,} rows"
+    with workbench("--db", file) as ours, _serving(dbhub, file) as theirs:
+        whole, some = side_by_side(
+            lambda: ours.call("run_query", sql=everything),
+            lambda: ours.call("run_query", sql=f"{everything} LIMIT 200"),
+            runs=50,
+        )
+        yield Figure(label, whole * 1000, some * 1000, "our 200-row query", "ms", 2)
+        own = ours.peak_megabytes(lambda: ours.call("run_query", sql=everything))
+        peer = theirs.peak_megabytes(lambda: theirs.call("execute_sql", sql=everything))
+        yield Figure(f"{label}, peak memory", own, 200, "limit", "MB", 1)
+        yield Figure(f"{label}, peak memory", own, peer, "dbhub, which sends them all", "MB")
+
+
+def _large_csv(scratch: Path) -> Iterator[Figure]:
+    file = scratch / "sales.csv"
+    with closing(duckdb.connect()) as connection:
+        connection.sql(
+            f"""SELECT i AS id, 'region ' || i % 7 AS region,
+                'product ' || hash(i) % 500 AS product,
+                DATE '2024-01-01' + (i % 700)::INT AS day, hash(i) % 50 AS quantity,
+                (hash(i + 1) % 100000 / 100)::DECIMAL(10, 2) AS amount FROM range({ROWS}) n(i)"""
+        ).write_csv(str(file))
+    (scratch / "tiny.csv").write_text("a\n1\n")
+    direct = GROUP_BY.format("read_csv(?)")
+    program = "import duckdb, sys; duckdb.execute(sys.argv[1], sys.argv[2:]).fetchall()"
+
+    def by_duckdb() -> list[tuple[str, int, float]]:
+        with closing(duckdb.connect()) as connection:
+            return connection.execute(direct, [str(file)]).fetchall()
+
+    def by_new_process() -> None:
+        subprocess.run([sys.executable, "-c", program, direct, file], check=True)
+
+    def ask(server: Server) -> str:
+        sql = GROUP_BY.format("sales")
+        return server.call("run_query", sql=sql, database=file.name, compact=True)
+
+    rounds = []
+    for _ in range(_ROUNDS):
+        with workbench(scratch) as server:
+            cold = seconds(lambda: ask(server))
+        with workbench(scratch) as server:
+            server.call("list_tables", database="tiny.csv")
+            first, repeat = (seconds(lambda: ask(server)) for _ in range(2))
+            answer = json.loads(ask(server), parse_float=Decimal)["rows"]
+        rounds.append((cold, first, repeat, seconds(by_duckdb), seconds(by_new_process)))
+    if answer != [[key, count, Decimal(f"{total:.2f}")] for key, count, total in by_duckdb()]:
+        raise AssertionError("run_query and DuckDB disagree")
+    cold, first, repeat, own, fresh = (
+        1000 * statistics.median(t) for t in zip(*rounds, strict=True)
+    )
+    label = f"First GROUP BY on a CSV of {ROWS:,} rows"
+    yield Figure(f"{label}, worker running", first, own, "read_csv, DuckDB loaded", "ms", 3)
+    yield Figure(f"{label}, worker to start", cold, fresh, "read_csv, new process", "ms", 3)
+    yield Figure(f"{label}, worker to start", cold, own, "read_csv, DuckDB loaded", "ms")
+    yield Figure("The same GROUP BY again", repeat, first, "the first", "ms", 0.1)
+
+
+def _size(reply: str) -> int:
+    return len(reply.encode())
+
+
+def _serving(dbhub: list[str], file: Path) -> AbstractContextManager[Server]:
+    return started([*dbhub, "--transport=stdio", f"--dsn=sqlite://{file.resolve().as_posix()}"])
+
+
+def _install_dbhub(scratch: Path) -> list[str]:
+    """Returns the command that starts it."""
+    node = shutil.which("node")
+    version = subprocess.check_output([node, "--version"], text=True) if node else "v0.0"
+    if not node or tuple(map(int, version[1:].split(".")[:2])) < NODE_NEEDED:
+        wanted = "nodejs>={}.{}".format(*NODE_NEEDED)
+        if not shutil.which("micromamba"):
+            sys.exit(f"This suite needs {wanted} on the PATH, or micromamba to install it.")
+        create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(scratch / "node")]
+        subprocess.run([*create, wanted], check=True, stdout=sys.stderr)
+        node = str(scratch / "node" / "bin" / "node")
+    path = os.pathsep.join([os.path.dirname(node), os.environ["PATH"]])
+    flags = ["--omit=optional", "--ignore-scripts", "--no-audit", "--no-fund", "--silent"]
+    subprocess.run(
+        [shutil.which("npm", path=path) or "npm", "install", f"--prefix={scratch}", *flags, DBHUB],
+        check=True,
+        env=os.environ | {"PATH": path},
+    )
+    return [node, str(scratch / "node_modules" / "@bytebase" / "dbhub" / "dist" / "index.js")]
