@@ -66,11 +66,10 @@ class Call:
         """Report `count` things done, at most a few times a second. Also checks."""
         self.check()
         now = time.monotonic()
-        due = now - self._reported_at >= _SECONDS_BETWEEN_REPORTS
-        # The protocol requires that progress only ever rises.
-        if self.on_progress and due and count > self._reported_count:
-            self._reported_at, self._reported_count = now, count
-            self.on_progress(count, f"{count:,} {unit}")
+        if self.on_progress and now - self._reported_at >= _SECONDS_BETWEEN_REPORTS:
+            # The protocol requires the figure to rise, even while one slow item is worked on.
+            self._reported_at, self._reported_count = now, max(count, self._reported_count + 1)
+            self.on_progress(self._reported_count, f"{count:,} {unit}")
 
 
 @dataclass(frozen=True)

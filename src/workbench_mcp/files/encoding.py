@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from workbench_mcp.errors import ToolFailure
 
 SAMPLE_BYTES = 64 * 1024
+PDF_MARK = b"%PDF-"
 
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _TERMINAL_CODES = b"\x07\x08\x1b"
@@ -22,18 +23,19 @@ class Detected:
 
 def detect(encodings: Sequence[str], head: bytes, later: bytes = b"") -> Detected:
     """Judge a file by its first bytes. If those are plain ASCII, a `later` part decides."""
-    import chardet
-
     sample = head[:SAMPLE_BYTES]
     if sample.isascii() and not later.isascii() and (first := _NOT_ASCII.search(later)):
         start = max(0, first.start() - 200)
         sample = sample[:200] + later[start : start + SAMPLE_BYTES]
-    if b"\0" not in sample:
-        # chardet takes a coloured log for binary data, and a table headed "BMI" for a bitmap.
+    if b"\0" not in sample and not sample.startswith(PDF_MARK):
+        # Left to chardet, some plain ASCII gets a code page, which an edit would then follow;
+        # a coloured log is binary; and a table whose header begins "BMI" is a bitmap.
+        if sample.isascii():
+            return Detected("utf-8", "text/plain")
         sample = (b"\n" if sample[:2].isalnum() else b"") + sample.translate(None, _TERMINAL_CODES)
-    # Left to choose, it names a code page for some plain ASCII, which an edit would then follow.
-    choices = ["utf-8"] if sample.isascii() and b"\0" not in sample else encodings
-    found = chardet.detect(sample, include_encodings=choices, compat_names=False)
+    import chardet
+
+    found = chardet.detect(sample, include_encodings=encodings, compat_names=False)
     return Detected(found["encoding"], found["mime_type"] or "application/octet-stream")
 
 

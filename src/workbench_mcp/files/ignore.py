@@ -3,12 +3,9 @@
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-
-from pathspec import GitIgnoreSpec
-from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from workbench_mcp.files.folder import Folder
+from workbench_mcp.files.gitignore import IgnoreFile, parse_ignore_file
 from workbench_mcp.files.names import shown
 
 _FILE_BYTES = 2**20
@@ -16,24 +13,22 @@ _FILE_BYTES = 2**20
 
 @dataclass(frozen=True)
 class IgnoreRules:
-    layers: tuple[tuple[str, GitIgnoreSpec], ...] = ()
+    layers: tuple[tuple[str, IgnoreFile], ...] = ()
     """Outermost first, each with the way from its own folder to this one."""
 
     def ignores(self, name: str, *, is_folder: bool) -> bool:
         if name == ".git":
             return True
-        for way, spec in reversed(self.layers):
-            verdict = spec.check_file(f"{way}{shown(name)}{'/' if is_folder else ''}").include
+        for way, file in reversed(self.layers):
+            verdict = file.verdict(way + shown(name), is_folder)
             if verdict is not None:
                 return verdict
         return False
 
     def below(self, name: str) -> "IgnoreRules":
-        """For a folder that is entered. Rules that ignore it whole were overruled, so they go."""
         if not self.layers:
             return self
-        moved = ((f"{way}{shown(name)}/", spec) for way, spec in self.layers)
-        return IgnoreRules(tuple((way, spec) for way, spec in moved if not spec.match_file(way)))
+        return IgnoreRules(tuple((f"{way}{shown(name)}/", file) for way, file in self.layers))
 
     def with_own(self, folder: Folder, names: Container[str]) -> "IgnoreRules":
         """Adds the folder's own rules. A repository owes nothing to the folders above it."""
@@ -47,10 +42,10 @@ class IgnoreRules:
     def _with_file(self, folder: Folder, name: str) -> "IgnoreRules":
         try:
             with folder.open_file(name) as file:
-                spec = _parse(file.read(_FILE_BYTES).decode("utf-8-sig", "replace"))
+                parsed = parse_ignore_file(file.read(_FILE_BYTES).decode("utf-8-sig", "replace"))
         except OSError:
             return self  # As git does with a link or an unreadable file.
-        return IgnoreRules((*self.layers, ("", spec))) if spec else self
+        return IgnoreRules((*self.layers, ("", parsed))) if parsed else self
 
 
 def inherited_rules(root: str, way: list[str]) -> IgnoreRules:
@@ -64,13 +59,3 @@ def inherited_rules(root: str, way: list[str]) -> IgnoreRules:
             folder = folder.child(name)
     folder.close()
     return rules
-
-
-@lru_cache(maxsize=256)
-def _parse(text: str) -> GitIgnoreSpec | None:
-    patterns = []
-    for line in text.splitlines():
-        with suppress(ValueError):  # Git, too, passes over a line that it cannot parse.
-            if (pattern := GitIgnoreSpecPattern(line)).include is not None:
-                patterns.append(pattern)
-    return GitIgnoreSpec(patterns) if patterns else None

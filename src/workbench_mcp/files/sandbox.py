@@ -77,11 +77,12 @@ class Sandbox:
         for the one existing name that is typed the same way.
         """
         typed = self.absolute(path)
-        self._refuse_denied(os.path.normpath(typed), write)
         with explained(path):
             for _ in range(typed.count(os.sep) + 1):
                 real = _resolve(typed, follow)
                 self.check(real, write=write, typed=path)
+                if (named := os.path.normpath(typed)) != real:
+                    self._refuse_denied(named, write)  # A link called `.env` is a secret too.
                 found = self._descend(real, respell)
                 if isinstance(found, Place):
                     if follow and found.status and system.is_link(found.status):
@@ -106,16 +107,6 @@ class Sandbox:
         with self.locate(path) as place, explained(place.path):
             self.require(place, "folder")
             return place.folder.child(place.name)
-
-    def reopen(self, real: str) -> Folder:
-        """A folder that a walk has already admitted, by its real path."""
-        start, parts = self.way_to(real)
-        with explained(real):
-            folder = Folder.open(start)
-            for name in parts:
-                with folder:
-                    folder = folder.child(name)
-        return folder
 
     def require(self, place: Place, kind: str | None = None) -> os.stat_result:
         """Fail unless something is there, and of that kind if one is given."""

@@ -2,9 +2,9 @@
 
 import codecs
 import os
-import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
@@ -12,16 +12,19 @@ from typing import Any, BinaryIO, NamedTuple
 import re2
 
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.encoding import SAMPLE_BYTES, detect
+from workbench_mcp.files.encoding import PDF_MARK, SAMPLE_BYTES, detect
 from workbench_mcp.files.folder import Folder
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.files.text import BLOCK_BYTES, TextBlocks
+from workbench_mcp.files.trail import FolderTrail
 
 QUERY_LIMIT = 2_000
 LINE_LIMIT = 300
 
 _OVERLAP = 32 * 1024
 """A line longer than a block is searched in pieces that share this much."""
+_BINARY_SIGN_BYTES = 1024
+"""As with grep, a NUL byte this early makes a file binary."""
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 Batch = list[tuple[str, list[str]]]
@@ -63,6 +66,10 @@ class _NotText(Exception):
     pass
 
 
+class _OutOfTime(Exception):
+    pass
+
+
 @lru_cache(maxsize=1)
 def compile_query(query: Query) -> Any:
     if len(query.text) > QUERY_LIMIT or "\n" in query.text:
@@ -92,17 +99,17 @@ def scan_batch(sandbox: Sandbox, query: Query, batch: Batch, limit: int, seconds
 
     def check() -> None:
         if time.monotonic() > deadline:
-            raise TimeoutError
+            raise _OutOfTime
 
     scanner = _Scanner(query, check)
     scanned = Scanned()
-    for path, names in batch:
-        try:
-            folder = sandbox.reopen(path)
-        except ToolFailure:
-            scanned.unreadable += (os.path.join(path, name) for name in names)
-            continue
-        with folder:
+    with FolderTrail(sandbox) as trail:
+        for path, names in batch:
+            try:
+                folder = trail.open(path)
+            except OSError:
+                scanned.unreadable += (os.path.join(path, name) for name in names)
+                continue
             for name in names:
                 try:
                     check()
@@ -112,7 +119,7 @@ def scan_batch(sandbox: Sandbox, query: Query, batch: Batch, limit: int, seconds
                             return scanned
                 except _NotText:
                     scanned.binary.append(folder.path_of(name))
-                except TimeoutError:
+                except _OutOfTime:
                     scanned.timed_out = True
                     return scanned
                 except OSError:
@@ -125,23 +132,25 @@ def lines_at(
 ) -> dict[int, str]:
     """The lines that give hits their context."""
     head = file.read(SAMPLE_BYTES)
-    blocks = TextBlocks(file, head, detect(encodings, head).encoding or "utf-8", check)
     found: dict[int, str] = {}
     last = max(numbers)
-    for piece in _pieces(blocks):
-        if piece.line > last:
-            break
-        span = range(piece.line, piece.line + piece.data.count(b"\n") + 1)
-        if piece.begins_line and (wanted := [number for number in numbers if number in span]):
-            codec = _codec(encodings, blocks, head, piece.data)
-            lines = _as_utf8(piece.data, codec).split(b"\n")
-            found |= {number: _excerpt(lines[number - piece.line]) for number in wanted}
+    with suppress(_NotText):
+        for piece in _pieces(_blocks(file, head, check)):
+            if piece.line > last:
+                break
+            span = range(piece.line, piece.line + piece.data.count(b"\n") + 1)
+            if piece.begins_line and (wanted := [number for number in numbers if number in span]):
+                lines = _as_utf8(piece.data, head, encodings).split(b"\n")
+                found |= {number: _excerpt(lines[number - piece.line]) for number in wanted}
     return found
 
 
 class _Scanner:
+    """Detecting an encoding costs far more than searching, so few files come to it."""
+
     def __init__(self, query: Query, check: Callable[[], None]) -> None:
         self._encodings = query.encodings
+        self._code_pages = [name for name in query.encodings if not name.startswith("utf")]
         self._check = check
         self._search = compile_query(query).search
         self._is_plain = query.text.isascii() and not query.is_regex
@@ -149,37 +158,37 @@ class _Scanner:
     def hits(self, folder: Folder, name: str) -> Iterator[tuple[int, str]]:
         descriptor = folder.open_descriptor(name)
         try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                raise _NotText
             head = os.read(descriptor, SAMPLE_BYTES)
-            # Detecting an encoding costs more than searching, so most files never come to it.
-            unusual = b"\0" in head or head.startswith(_WIDE_MARKS)
-            if not unusual and len(head) >= status.st_size and self._rules_out(head):
-                return
-            encoding = detect(self._encodings, head).encoding if unusual else "utf-8-sig"
-            if not encoding:
-                raise _NotText
+            if not head.startswith(_WIDE_MARKS):
+                if head.find(0, 0, _BINARY_SIGN_BYTES) >= 0 or head.startswith(PDF_MARK):
+                    raise _NotText
+                is_whole = len(head) < SAMPLE_BYTES and not os.read(descriptor, 1)
+                if is_whole and self._needs_no_tidying(head) and self._rules_out(head):
+                    return
             with open(descriptor, "rb", buffering=0, closefd=False) as file:
-                yield from self._hits_in(TextBlocks(file, head, encoding, self._check), head)
+                yield from self._hits_in(_blocks(file, head, self._check), head)
         finally:
             os.close(descriptor)
 
+    def _needs_no_tidying(self, data: bytes) -> bool:
+        """A return or a byte order mark would stand between the text and `$` or `^`."""
+        return self._is_plain or not (b"\r" in data or data.startswith(codecs.BOM_UTF8))
+
     def _rules_out(self, data: bytes) -> bool:
         """Whether the bytes cannot match, whichever encoding they turn out to have."""
-        as_it_seems = self._is_plain or (data.isascii() and b"\r" not in data)
-        return as_it_seems and not self._search(data)
+        if self._search(data):
+            return False
+        if self._is_plain or data.isascii() or _is_utf8(data):
+            return True
+        readings = (data.decode(codec, "replace").encode() for codec in self._code_pages)
+        return not any(map(self._search, readings))
 
     def _hits_in(self, blocks: TextBlocks, head: bytes) -> Iterator[tuple[int, str]]:
         reported = 0
-        codec = None
         for piece in _pieces(blocks):
             if self._rules_out(piece.data):
                 continue
-            # Once accents have decided the encoding, it holds for the rest of the file.
-            this_codec = codec or _codec(self._encodings, blocks, head, piece.data)
-            codec = codec or (None if piece.data.isascii() else this_codec)
-            data = _as_utf8(piece.data, this_codec)
+            data = _as_utf8(piece.data, head, self._encodings)
             for line, text in self._hits_in_piece(piece, data):
                 if line > reported:
                     reported = line
@@ -187,10 +196,12 @@ class _Scanner:
 
     def _hits_in_piece(self, piece: _Piece, data: bytes) -> Iterator[tuple[int, str]]:
         line, counted = piece.line, 0
-        # The edge of a piece must not pass for the edge of a line. The overlap covers it.
+        # The edge of a piece must not pass for the edge of a line or word. So the search starts
+        # one byte in, ends on a byte that nothing matches, and leaves the overlap to the next.
         position = 0 if piece.begins_line else 1
-        while position <= len(data) and (match := self._search(data, position)):
-            if match.end() == len(data) and not piece.ends_line and match.start() > position:
+        searched = data if piece.ends_line else data + b"\xff"
+        while position <= len(data) and (match := self._search(searched, position)):
+            if not piece.ends_line and match.start() > len(data) - _OVERLAP // 2:
                 return
             start = data.rfind(b"\n", 0, match.start()) + 1
             end = data.find(b"\n", match.start())
@@ -215,24 +226,42 @@ def _pieces(blocks: TextBlocks) -> Iterator[_Piece]:
             lines = uncounted.replace(b"\r\n", b"\n") if b"\r" in uncounted else uncounted
             yield _Piece(lines[:-1], line, True, True)
         elif len(data) > BLOCK_BYTES:
-            yield _Piece(data, line, begins_line, False)
-            rest, begins_line = data[-_OVERLAP:], False
+            end = _between_characters(data, len(data) - 1)
+            yield _Piece(data[:end], line, begins_line, False)
+            rest, begins_line = data[_between_characters(data, end - _OVERLAP) :], False
         else:
             rest = data
     if rest:
         yield _Piece(rest, line + uncounted.count(b"\n"), begins_line, True)
 
 
-def _codec(encodings: Sequence[str], blocks: TextBlocks, head: bytes, data: bytes) -> str:
-    if blocks.transcoded:
-        return blocks.codec
-    if not (encoding := detect(encodings, head, data).encoding):
+def _between_characters(data: bytes, at: int) -> int:
+    """Steps back over UTF-8's continuation bytes."""
+    return next((index for index in range(at, at - 4, -1) if data[index] & 0xC0 != 0x80), at)
+
+
+def _blocks(file: BinaryIO, head: bytes, check: Callable[[], None]) -> TextBlocks:
+    return TextBlocks(file, head, "utf-16" if head.startswith(_WIDE_MARKS) else "utf-8-sig", check)
+
+
+def _as_utf8(data: bytes, head: bytes, encodings: Sequence[str]) -> bytes:
+    """Line by line, so that one bad byte in a UTF-8 log does not hide all its other accents."""
+    if _is_utf8(data):
+        return data
+    if not (codec := detect(encodings, head, data).encoding):
         raise _NotText
-    return encoding
+    return b"\n".join(
+        line if _is_utf8(line) else line.decode(codec, "replace").encode()
+        for line in data.split(b"\n")
+    )
 
 
-def _as_utf8(data: bytes, codec: str) -> bytes:
-    return data if codec.startswith("utf-8") else data.decode(codec, "replace").encode()
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _excerpt(line: bytes, at: int = 0) -> str:

@@ -123,7 +123,7 @@ class Searcher:
 
 def _take_first(walker: Walker, running: deque[Future[Scanned]]) -> Iterator[Hit]:
     while not wait([running[0]], 0.05).done:
-        walker.call.check()
+        walker.report_progress()
     try:
         scanned = running.popleft().result()
     except (OutOfMemory, Crashed):

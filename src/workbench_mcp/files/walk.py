@@ -109,6 +109,9 @@ class Walker:
             return False
         return True
 
+    def report_progress(self) -> None:
+        self.call.progress(self._seen, "names seen")
+
     def notes(self) -> list[str]:
         return self.skipped.lines(self.sandbox.short)
 
@@ -117,7 +120,7 @@ class Walker:
             raise TimedOut
         entries = sorted(folder.entries(), key=attrgetter("name"))
         self._seen += len(entries)
-        self.call.progress(self._seen, "names seen")
+        self.report_progress()
         if not self._include_ignored:
             rules = rules.with_own(folder, [entry.name for entry in entries])
         visit = Visit(folder, parts, rules, [], [])

@@ -107,8 +107,10 @@ def _transaction(engine: sa.Engine) -> Iterator[sa.Connection]:
 
 
 def _configure(connection: Any, _: object) -> None:
+    # So that retention gives disk space back. Only at first, as it waits for any writer.
+    if connection.execute("PRAGMA page_count").fetchone() == (0,):
+        connection.execute("PRAGMA auto_vacuum = FULL")
     for pragma in (
-        "auto_vacuum = FULL",  # So that retention gives disk space back.
         "journal_mode = WAL",
         "journal_size_limit = 4194304",
         "synchronous = FULL",

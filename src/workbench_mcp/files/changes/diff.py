@@ -44,7 +44,10 @@ def _lines(old_name: str, new_name: str, old: str, new: str) -> Iterator[str]:
     skipped = old.count("\n", 0, start)
     before = _LINE.findall(old, start, end)
     after = _LINE.findall(new, start, end + len(new) - len(old))
-    for hunk in _hunks(_edits(before, after)):
+    # The context is kept from the matcher, which might otherwise move a change into it.
+    top, bottom = shared_ends(before, after)
+    edits = _edits(before[top : len(before) - bottom], after[top : len(after) - bottom])
+    for hunk in _hunks((a + top, b + top, c + top, d + top) for a, b, c, d in edits):
         lead = min(_CONTEXT, hunk[0][0])
         trail = min(_CONTEXT, len(before) - hunk[-1][1])
         old_span = _span(skipped + hunk[0][0] - lead, skipped + hunk[-1][1] + trail)

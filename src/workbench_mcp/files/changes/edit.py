@@ -53,7 +53,9 @@ def apply_edit(data: bytes, codec: str, edit: Replacement, label: str) -> tuple[
         start, end = view.original(match + prefix), view.original(match + len(old) - suffix)
         kept = len(text[done_text:start].encode(codec, errors))
         result += memoryview(data)[done_bytes : done_bytes + kept]
-        result += encode(view.with_line_ends(middle, start, end), codec, label)
+        result += encode(
+            view.with_line_ends(middle, view.original(match), start, end), codec, label
+        )
         done_bytes += kept + len(text[start:end].encode(codec, errors))
         done_text = end
     result += memoryview(data)[done_bytes:]
@@ -90,8 +92,8 @@ class _View:
     def original(self, index: int) -> int:
         return index + bisect_left(self._shortened, index)
 
-    def with_line_ends(self, new: str, start: int, end: int) -> str:
-        """Lines take the endings of those they replace, and further ones their neighbour's."""
+    def with_line_ends(self, new: str, match: int, start: int, end: int) -> str:
+        """Lines take the endings of those they replace, and further ones the matched line's."""
         if self._literal or "\n" not in new:
             return new
         text = self._original
@@ -99,7 +101,7 @@ class _View:
         if self._lone_returns or "\n" not in text:
             usual = "\r" if self._lone_returns else "\n"
         else:
-            near = text.find("\n", start) + 1 or text.rfind("\n") + 1
+            near = text.find("\n", match) + 1 or text.rfind("\n") + 1
             usual = "\r\n" if text.endswith("\r\n", 0, near) else "\n"
         return re.sub("\n", lambda _: next(replaced, usual), new)
 

@@ -1,7 +1,7 @@
 """Bytes in blocks, so that no change needs a whole file in memory."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 BLOCK_BYTES = 2**20
@@ -45,7 +45,7 @@ class BlockReader:
         return b"".join(self.take(length))
 
 
-def shared_prefix(one: bytes | str, other: bytes | str) -> int:
+def shared_prefix(one: Sequence[object], other: Sequence[object]) -> int:
     """How long the two begin alike. Compares slices, which is far quicker than items."""
     length, step = 0, 2**16
     while step:
@@ -57,7 +57,7 @@ def shared_prefix(one: bytes | str, other: bytes | str) -> int:
     return length
 
 
-def shared_ends(one: bytes | str, other: bytes | str) -> tuple[int, int]:
+def shared_ends(one: Sequence[object], other: Sequence[object]) -> tuple[int, int]:
     """The lengths of the common prefix, and of the common suffix of what is left."""
     prefix = shared_prefix(one, other)
     room = min(len(one), len(other)) - prefix
