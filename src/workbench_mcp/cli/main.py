@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import workbench_mcp
-from workbench_mcp.cli import changes, serve, tools
+from workbench_mcp.cli import changes, demo, inspect, serve, tools
 from workbench_mcp.cli.chat import commands as agent
 from workbench_mcp.errors import SettingsError, ToolFailure
 
@@ -29,11 +29,13 @@ def _build_app() -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_root)
     for command in (
+        demo.demo,
         agent.chat,
         agent.ask,
         serve.serve,
         tools.tools,
         tools.call,
+        inspect.inspect,
         changes.changes,
         changes.undo,
     ):

@@ -1,0 +1,108 @@
+"""The demo's tour: real calls to a real server process, and what came back."""
+
+import os
+import tempfile
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from mcp import Client, StdioServerParameters, stdio_client
+from mcp_types import CallToolResult, Implementation
+from rich.padding import Padding
+from rich.text import Text
+
+import workbench_mcp
+from workbench_mcp.calls import compact_json
+from workbench_mcp.cli.options import ServerOptions
+from workbench_mcp.cli.results import rows_table, text_of
+from workbench_mcp.cli.terminal import coloured_diff, console, inert
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.settings.layers import VARIABLES
+
+_MOST_OPEN_TICKETS = (
+    "SELECT c.name, count(*) AS open_tickets, group_concat(t.priority, ', ') AS priorities "
+    "FROM tickets t JOIN customers c ON c.id = t.customer_id WHERE t.status = 'open' "
+    "GROUP BY c.id ORDER BY open_tickets DESC, c.name LIMIT 3"
+)
+_NEXT_STEPS = """\
+workbench tools                  list the tools
+workbench serve ~/notes          offer a folder to an MCP host
+workbench chat --root ~/notes    talk to the agent (needs a model)"""
+
+
+class _Tour:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._out = console()
+        self.surprises: list[str] = []
+
+    def heading(self, text: str) -> None:
+        self._out.print(Text(f"\n{text}", "bold"))
+
+    async def call(self, tool: str, *, refused: bool = False, **arguments: Any) -> dict[str, Any]:
+        words = (f"{name}={compact_json(value)}" for name, value in arguments.items())
+        self._out.print(Text.assemble((f"> {tool} ", "cyan"), (" ".join(words), "dim")))
+        result = await self._client.call_tool(tool, arguments)
+        self._out.print(Padding(_rendered(result), (0, 0, 0, 2), expand=False))
+        if result.is_error != refused:
+            self.surprises.append(tool)
+        return dict(result.structured_content or {})
+
+
+async def _database(tour: _Tour) -> None:
+    tour.heading("Which customer has the most open tickets?")
+    await tour.call("list_tables")
+    await tour.call("run_query", sql=_MOST_OPEN_TICKETS)
+    tour.heading("The database cannot be written to")
+    await tour.call("run_query", refused=True, sql="DELETE FROM tickets")
+
+
+async def _files(tour: _Tour) -> None:
+    tour.heading("Why do their exports fail?")
+    await tour.call("search_files", content_query="timeout")
+    tour.heading("Mend the config, then think better of it")
+    edits = [{"old_text": "timeout_seconds = 30", "new_text": "timeout_seconds = 90"}]
+    edited = await tour.call("edit_file", path="config/export.toml", edits=edits)
+    await tour.call("undo_change", change_id=edited.get("change_id"))
+    await tour.call("read_file", path="config/export.toml", start_line=3, end_line=5)
+    tour.heading("Nothing outside the roots can be reached")
+    await tour.call("read_file", refused=True, path="../../secrets.txt")
+
+
+async def _spreadsheet(tour: _Tour) -> None:
+    tour.heading("A CSV file is a table, with no set-up")
+    sql = "SELECT region, sum(revenue) AS revenue FROM sales GROUP BY region ORDER BY region"
+    await tour.call("run_query", database="data/sales.csv", sql=sql)
+
+
+_STEPS: tuple[Callable[[_Tour], Awaitable[None]], ...] = (_database, _files, _spreadsheet)
+
+
+async def run_tour() -> None:
+    out = console()
+    program, *arguments = ServerOptions().serve_command()
+    identity = Implementation(name="workbench-demo", version=workbench_mcp.__version__)
+    with tempfile.TemporaryDirectory(prefix="workbench-") as home, open(os.devnull, "w") as log:
+        # Blank variables keep the user's own roots and settings out of it.
+        environment = {**os.environ, **dict.fromkeys(VARIABLES, ""), "WORKBENCH_HOME": home}
+        server = StdioServerParameters(command=program, args=arguments, env=environment)
+        async with Client(stdio_client(server, log), client_info=identity) as client:
+            tools = (await client.list_tools()).tools
+            out.print(
+                f"Started a Workbench server on throwaway sample data: "
+                f"MCP {client.protocol_version} over stdio, {len(tools)} tools.\n"
+                "Every result below is its real reply."
+            )
+            tour = _Tour(client)
+            for step in _STEPS:
+                await step(tour)
+    if tour.surprises:
+        raise ToolFailure(f"These calls did not go as they should: {', '.join(tour.surprises)}.")
+    tour.heading("Next")
+    out.print(_NEXT_STEPS)
+
+
+def _rendered(result: CallToolResult) -> Any:
+    if diff := (result.structured_content or {}).get("diff"):
+        return coloured_diff(diff)
+    style = "yellow" if result.is_error else ""
+    return rows_table(result) or Text(inert(text_of(result)).rstrip("\n"), style)
