@@ -6,18 +6,25 @@ import pytest
 from hypothesis import settings
 
 from tests.support.client import connect_in_memory
-from workbench_mcp.settings.layers import VARIABLES
+from tests.support.processes import isolate
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI provides everything, so there a skipped test is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("WORKBENCH_TEST_FORBID_SKIPS"):
+        report.outcome, report.longrepr = "failed", str(report.longrepr)
+    return report
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """Workbench's own folder. No test sees the developer's settings, keys or model server."""
-    for name in VARIABLES:
-        monkeypatch.setenv(name, "")
-    monkeypatch.setenv("WORKBENCH_HOME", str(tmp_path / "home"))
+    """Workbench's own folder."""
+    isolate(monkeypatch, tmp_path / "home")
     (tmp_path / "home").mkdir()
     return tmp_path / "home"
 

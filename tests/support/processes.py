@@ -6,7 +6,16 @@ import sys
 import threading
 from contextlib import contextmanager
 
+from workbench_mcp.settings.layers import VARIABLES
+
 WORKBENCH = (sys.executable, "-P", "-m", "workbench_mcp")
+
+
+def isolate(monkeypatch, home):
+    """No test may see the developer's settings, keys or state."""
+    for name in VARIABLES:
+        monkeypatch.setenv(name, "")
+    monkeypatch.setenv("WORKBENCH_HOME", str(home))
 
 
 def workbench(*arguments, input="", **options):

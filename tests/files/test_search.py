@@ -1,0 +1,286 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import threading
+import unicodedata
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.support.trees import body, make, posix_only, results
+
+
+def names(client, **arguments):
+    reply = client.text("search_files", **{"max_results": 500, **arguments})
+    return sorted(line.replace(os.sep, "/") for line in results(reply))
+
+
+def every_page(client, tool, **arguments):
+    lines, offset = [], 0
+    while True:
+        reply = client.text(tool, offset=offset, **arguments)
+        lines += results(reply)
+        if not (more := re.search(r"Continue with offset=(\d+)", reply)):
+            return lines
+        offset = int(more[1])
+
+
+def test_finds_argument_parser_in_pythons_library_and_reads_those_lines(connect):
+    client = connect(files={"roots": [sysconfig.get_path("stdlib")]})
+    found = client.text(
+        "search_files", name_pattern="argparse.py", content_query="class ArgumentParser("
+    )
+    line = int(re.search(r"^argparse\.py\n  (\d+): ", found, re.M)[1])
+    reply = client.text("read_file", path="argparse.py", start_line=line, end_line=line + 1)
+    assert body(reply).startswith("class ArgumentParser(")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("argparse.py", ["argparse.py", "lib/deep/argparse.py"]),
+        ("**/*.py", ["argparse.py", "lib/deep/argparse.py", "lib/test_argparse.py"]),
+        ("*.{md,txt}", [".hidden.txt", "README.MD", "lib/a.txt"]),
+        ("lib/*.py", ["lib/test_argparse.py"]),
+        ("lib/**/arg*", ["lib/deep/argparse.py"]),
+        ("./*.py", ["argparse.py"]),
+        ("[id].tsx", ["lib/[id].tsx"]),
+        ("dee?", ["lib/deep/"]),
+        ("*a*a*a*a*a*a*a*a*a*a*a*a*b", []),
+    ],
+)
+def test_name_patterns(client, root, pattern, expected):
+    files = ["argparse.py", "lib/deep/argparse.py", "lib/test_argparse.py", "lib/a.txt"]
+    make(root, dict.fromkeys([*files, "README.MD", ".hidden.txt", "lib/[id].tsx", "a" * 100], ""))
+    assert names(client, name_pattern=pattern) == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({}, "needs name_pattern, content_query, or both"),
+        ({"content_query": "(", "regex": True}, "not a valid regular expression: missing )"),
+        ({"content_query": r"(a)\1", "regex": True}, "back-references"),
+        ({"content_query": "a\nb"}, "one line"),
+        ({"name_pattern": "{1..99999}"}, "alternatives"),
+        ({"name_pattern": "*", "base_path": "nowhere"}, "does not exist"),
+    ],
+)
+def test_a_search_that_cannot_run_says_why(client, arguments, cause):
+    assert cause in client.failure("search_files", **arguments)
+
+
+def test_content_is_literal_and_caseless_unless_asked_otherwise(client, root):
+    make(root, {"a": "price (USD)\nPRICE USD\nÄRGER\n"})
+    assert results(client.text("search_files", content_query="(usd)")) == ["a", "  1: price (USD)"]
+    assert "3: ÄRGER" in client.text("search_files", content_query="ärger")
+    found = client.text("search_files", content_query="^P.*D$", regex=True, case_sensitive=True)
+    assert results(found) == ["a", "  2: PRICE USD"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_hits_do_not_depend_on_how_the_file_was_saved(client, root, encoding, ending):
+    make(root, {"a": ending.join(["Grüße aus München", "schöne Straße", "x", ""]).encode(encoding)})
+    found = client.text("search_files", content_query="^gr.*en$", regex=True, context=1)
+    assert results(found) == ["a", "  1: Grüße aus München", "  2- schöne Straße"]
+    assert results(client.text("search_files", content_query="sch"))[1] == "  2: schöne Straße"
+
+
+def test_context_of_neighbouring_hits_is_merged(client, root):
+    make(root, {"a": "1\nhit\n3\nhit\n5\n6\n7\n8\nhit"})
+    assert results(client.text("search_files", content_query="hit", context=1, base_path="a")) == [
+        *("a", "  1- 1", "  2: hit", "  3- 3", "  4: hit", "  5- 5", "  8- 8", "  9: hit")
+    ]
+
+
+def test_line_numbers_hold_across_blocks_and_long_lines(client, root):
+    lines = [
+        f"é {n}" + ("x" * 700_000 if n % 50_000 == 0 else "") + " ." for n in range(1, 160_000)
+    ]
+    make(root, {"a": "\r\n".join(lines)})
+    for pattern in (r"^é \d*999[09] \.$", r"x \.$", r"^é 100000x", "^x", "x$", "^$"):
+        found = client.text("search_files", content_query=pattern, regex=True, max_results=99)
+        expected = [n for n, line in enumerate(lines, 1) if re.search(pattern, line)]
+        assert list(map(int, re.findall(r"^  (\d+):", found, re.M))) == expected
+
+
+def test_pages_miss_and_repeat_nothing(client, root):
+    make(root, {f"d{n % 7}/f{n:03}.txt": f"hit {n}a\nhit {n}b\n" for n in range(700)})
+    hits = every_page(client, "search_files", content_query="hit", max_results=333)
+    assert sorted(line[5:] for line in hits if line.startswith(" ")) == sorted(
+        f"hit {n}{letter}" for n in range(700) for letter in "ab"
+    )
+    by_name = every_page(client, "search_files", name_pattern="f*", max_results=333)
+    assert len(by_name) == len(set(by_name)) == 700
+    for tool, depth in (("list_files", {"recursive": True}), ("list_directory", {"depth": 2})):
+        lines = every_page(client, tool, path=".", **depth)
+        assert len(lines) == len(set(lines)) == 707
+
+
+def test_a_page_that_would_overflow_is_cut_with_a_way_on(client, root):
+    make(root, {"a": ("hit " + "x" * 400 + "\n") * 900})
+    hits = every_page(client, "search_files", content_query="hit", max_results=5000, context=2)
+    assert [int(line.split(":")[0]) for line in hits if ": hit" in line] == list(range(1, 901))
+
+
+def test_all_roots_are_searched_once(connect, root, tmp_path):
+    make(tmp_path, {"root/inner/a.md": "", "other/b.md": ""})
+    client = connect(files={"roots": [root, root / "inner", tmp_path / "other"]})
+    assert names(client, name_pattern="*.md") == [
+        (tmp_path / "other/b.md").as_posix(),
+        "inner/a.md",
+    ]
+
+
+def test_binary_files_are_counted_not_matched(client, root):
+    make(root, {"a.bin": b"\0\1needle"})
+    found = client.text("search_files", content_query="needle")
+    assert "No line matches" in found
+    assert re.search(r"Skipped 1 binary.*a\.bin", found)
+
+
+def test_listing_shows_a_tree_and_details_with_folders_first(connect, root):
+    make(root, {"a.txt": "12345", "z/deep/b.txt": ""})
+    os.utime(root / "a.txt", (0, 1_782_900_000))
+    client = connect(timezone="Europe/Berlin")
+    assert str(root) in client.text("list_directory")
+    assert results(client.text("list_directory", path=".", depth=2)) == ["z/", "  deep/", "a.txt"]
+    folder, file = results(client.text("list_files", path="."))
+    assert re.fullmatch(r"folder\t-\t\S+\tz/", folder)
+    assert file == "file\t5\t2026-07-01T12:00:00+02:00\ta.txt"
+    (match,) = results(client.text("list_files", path=".", recursive=True, pattern="b.*"))
+    assert match.endswith("b.txt")
+
+
+def test_ignored_files_are_skipped_named_and_reachable(client, root):
+    make(root, {".gitignore": "build/\n*.log\n", "src/.gitignore": "!keep.log\n"})
+    make(root, dict.fromkeys(["build/x/out.js", "src/a.log", "src/keep.log", ".git/HEAD"], "hit"))
+    found = client.text("search_files", content_query="hit")
+    assert results(found) == [f"src{os.sep}keep.log", "  1: hit"]
+    assert re.search(r"Skipped 3 ignored.*include_ignored=true.*build", found)
+    assert (
+        client.text("search_files", content_query="hit", include_ignored=True).count(": hit") == 4
+    )
+    assert names(client, base_path="src", name_pattern="*.log") == ["src/keep.log"]
+    assert names(client, base_path="build", name_pattern="*.js") == ["build/x/out.js"]
+
+
+RULES = ["*.log", "!a.log", "b/", "/b", "!b/", "b/*", "!b/c/", "**/c", "*", "!*/", "!*.txt"]
+RULES += [
+    "c/**",
+    "b/**/a.log",
+    "[",
+    "a.txt ",
+    "# a.log",
+    "!c",
+    "?.txt",
+    "a.[!l]*",
+    "a.[k-m]og",
+    "b/**/",
+    "a**g",
+    "\\a.txt",
+]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+@settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    top=st.lists(st.sampled_from(RULES), max_size=4),
+    inner=st.lists(st.sampled_from(RULES), max_size=2),
+)
+def test_ignore_rules_agree_with_git(client, root, top, inner):
+    folders = ("", "b/", "b/c/", "b/b/", "c/", "b/c/b/")
+    make(root, {folder + name: "" for folder in folders for name in ("a.log", "a.txt")})
+    make(root, {".gitignore": "\n".join(top), "b/.gitignore": "\n".join(inner)})
+    subprocess.run(["git", "init", "-q", root], check=True)
+    command = ["git", "ls-files", "--others", "--exclude-per-directory=.gitignore"]
+    by_git = subprocess.run(command, cwd=root, check=True, capture_output=True, text=True).stdout
+    assert names(client, name_pattern="a.*") == sorted(re.findall(r"^.*a\.\w+$", by_git, re.M))
+
+
+@pytest.mark.parametrize(
+    ("stored", "typed"),
+    [
+        (unicodedata.normalize("NFD", "Résumé/café.txt"), "Résumé/café.txt"),
+        ("Screenshot 9.41.00\u202fAM.txt", "Screenshot 9.41.00 AM.txt"),
+    ],
+)
+def test_a_name_is_found_as_people_type_it(client, root, stored, typed):
+    make(root, {stored: "content"})
+    assert body(client.text("read_file", path=typed)) == "content"
+    assert names(client, name_pattern=typed) == [stored]
+    assert client.fields("write_file", path=typed, content="new")["action"] == "updated"
+
+
+def test_look_alike_names_are_never_guessed_between(client, root):
+    make(root, {"a\u202fb": "1", "a\u00a0b": "2"})
+    assert "2 names" in client.failure("read_file", path="a b")
+    assert body(client.text("read_file", path="a\u00a0b")) == "2"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_odd_names_are_escaped_and_can_be_opened_as_shown(client, root):
+    make(root, {"two\nlines": "1", os.fsdecode(b"caf\xe9"): "2", "~": "3"})
+    shown = names(client, name_pattern="*")
+    assert shown == ["./~", "caf\\udce9", "two\\nlines"]
+    assert [body(client.text("read_file", path=name)) for name in shown] == ["3", "2", "1"]
+    change = client.fields("delete_file", path="caf\\udce9")
+    assert "caf\\\\udce9" in json.dumps(client.fields("list_changes"))
+    client.fields("undo_change", change_id=change["change_id"])
+    assert b"caf\xe9" in os.listdir(os.fsencode(root))
+
+
+@posix_only
+def test_nesting_past_the_limit_is_reported(client, root):
+    make(root, {"d/" * 105 + "a": ""})
+    assert "nested over 100 deep" in client.text("search_files", name_pattern="a")
+    assert "nested over 100" in client.failure("delete_file", path="d", recursive=True)
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("search_files", {"name_pattern": "*"}),
+        ("search_files", {"content_query": "x"}),
+        ("list_files", {"path": ".", "recursive": True}),
+        ("list_directory", {"path": "."}),
+    ],
+)
+def test_the_deadline_is_never_mistaken_for_no_match(connect, root, tool, arguments):
+    make(root, {"d/a": "x"})
+    reply = connect(files={"timeout_seconds": 1e-9}).text(tool, **arguments)
+    assert "Incomplete: stopped at the deadline" in reply
+
+
+def slow_search(root):
+    """RE2 stays linear on this, but takes seconds for each megabyte."""
+    line = "".join("ab"[n * n % 7919 % 2] for n in range(200_000))
+    make(root, {f"d{n}/f": line for n in range(40)})
+    return {"content_query": "(a[ab]{999}|b[ab]{998}){1}[ab]{999}[ab]{999}c", "regex": True}
+
+
+def test_a_slow_search_ends_at_the_deadline(connect, root):
+    client = connect(files={"timeout_seconds": 0.3})
+    assert "Incomplete" in client.text("search_files", **slow_search(root))
+
+
+def test_a_search_reports_progress_and_can_be_cancelled(client, root, home):
+    reported = threading.Event()
+
+    async def on_progress(progress, total, message):
+        reported.set()
+
+    running = client.portal.start_task_soon(
+        client.sdk.call_tool, "search_files", slow_search(root), None, on_progress
+    )
+    assert reported.wait(20)
+    running.cancel()
+    make(root, {"a": "quick"})
+    assert "1: quick" in client.text("search_files", content_query="quick", base_path="a")
+    assert "outcome=cancelled" in (home / "state/server.log").read_text()

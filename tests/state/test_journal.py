@@ -1,0 +1,258 @@
+import os
+import shutil
+import sqlite3
+import stat
+import time
+from contextlib import closing
+from datetime import datetime
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.support.trees import make, picture, posix_only
+from workbench_mcp.state import migrations
+from workbench_mcp.state.database import StateDatabase
+
+PATHS = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/c", "n/m/a", "link", "hard"])
+TEXTS = st.text("xé\r\n", max_size=6)
+CHANGES = st.one_of(
+    st.tuples(
+        st.just("write_file"),
+        st.fixed_dictionaries(
+            {
+                "path": PATHS,
+                "content": TEXTS,
+                "append": st.booleans(),
+                "create_directories": st.just(True),
+            }
+        ),
+    ),
+    st.tuples(
+        st.just("edit_file"),
+        st.builds(
+            lambda path, new: {
+                "path": path,
+                "edits": [{"old_text": "x", "new_text": new, "replace_all": True}],
+            },
+            PATHS,
+            TEXTS,
+        ),
+    ),
+    st.tuples(
+        st.sampled_from(["move_file", "copy_file"]),
+        st.fixed_dictionaries({"source": PATHS, "destination": PATHS}),
+    ),
+    st.tuples(
+        st.just("delete_file"), st.fixed_dictionaries({"path": PATHS, "recursive": st.just(True)})
+    ),
+)
+
+
+def undo(client, change):
+    return client.fields("undo_change", change_id=change["change_id"])
+
+
+def execute(home, sql):
+    with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
+        return database.execute(sql).fetchall()
+
+
+@posix_only
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(CHANGES, min_size=3, max_size=10))
+def test_any_changes_undone_in_reverse_restore_the_tree_and_can_be_redone(client, root, changes):
+    shutil.rmtree(root)
+    make(root, {"a": "x\r\ny\n", "d/a": "xx".encode("utf-16"), "d/e/c": bytes(range(256))})
+    (root / "a").chmod(0o750)
+    (root / "d/e").chmod(0o700)
+    (root / "d/empty").mkdir()
+    (root / "link").symlink_to("d/a")
+    os.link(root / "a", root.parent / f"second-name-{time.monotonic_ns()}")
+    pictures, made = [picture(root)], []
+    for tool, arguments in changes:
+        result = client.call(tool, **arguments)
+        if result.is_error:
+            assert "unexpectedly" not in result.content[0].text
+            assert picture(root) == pictures[-1]
+        else:
+            made.append(result.structured_content)
+            pictures.append(picture(root))
+    undos = []
+    for change, expected in zip(made[::-1], pictures[-2::-1], strict=True):
+        undos.append(undo(client, change))
+        assert picture(root) == expected
+    for change, expected in zip(undos[::-1], pictures[1:], strict=True):
+        undo(client, change)
+        assert picture(root) == expected
+
+
+def test_the_journal_is_an_audit_log(connect, root):
+    client = connect(timezone="Asia/Kolkata")
+    first = client.fields("write_file", path="d/a", content="12345", create_directories=True)
+    second = client.fields("write_file", path="b", content="")
+    third = undo(client, first)
+    changes = client.fields("list_changes")["changes"]
+    assert [each["id"] for each in changes] == [
+        each["change_id"] for each in (third, second, first)
+    ]
+    when = changes[2].pop("time")
+    assert when.endswith("+05:30")
+    assert datetime.fromisoformat(when).timestamp() <= time.time()
+    assert changes[2] == {
+        "id": first["change_id"],
+        "tool": "write_file",
+        "target": str(root / "d/a"),
+        "size": 5,
+        "caller": "mcp",
+        "undone": True,
+        "undoable": False,
+    }
+    assert (changes[0]["tool"], changes[0]["undoes"]) == ("undo_change", first["change_id"])
+    assert len(client.fields("list_changes", path="d")["changes"]) == 2
+    page = client.fields("list_changes", limit=1, offset=1)
+    assert (page["changes"][0]["id"], page["next_offset"]) == (second["change_id"], 2)
+
+
+def test_undoing_an_undo_puts_the_change_back_in_force(client, root):
+    change = client.fields("write_file", path="a", content="x")
+    taken_back = undo(client, change)
+    assert "already been undone" in client.failure("undo_change", change_id=change["change_id"])
+    undo(client, taken_back)
+    assert [each["undone"] for each in client.fields("list_changes")["changes"]] == [
+        False,
+        True,
+        False,
+    ]
+    undo(client, change)
+    assert picture(root) == {}
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "meanwhile"),
+    [
+        ("write_file", {"path": "a", "content": "two"}, {"a": "TWO"}),
+        ("write_file", {"path": "a", "content": "+", "append": True}, {"a": "ONE+"}),
+        ("write_file", {"path": "new", "content": "x"}, {"new": "y"}),
+        ("delete_file", {"path": "a"}, {"a": "new work"}),
+        ("move_file", {"source": "a", "destination": "b"}, {"a": "new work"}),
+        ("move_file", {"source": "a", "destination": "b"}, {"b": "ONE"}),
+        ("copy_file", {"source": "d", "destination": "e"}, {"e/new": "work"}),
+    ],
+)
+def test_undo_never_destroys_later_work(client, root, tool, arguments, meanwhile):
+    make(root, {"a": "one", "d/x": "x"})
+    change = client.fields(tool, **arguments)
+    make(root, meanwhile)
+    before = picture(root)
+    assert "has changed since" in client.failure("undo_change", change_id=change["change_id"])
+    assert picture(root) == before
+
+
+def test_undo_leaves_a_made_folder_that_has_found_another_use(client, root):
+    change = client.fields("write_file", path="x/y/a", content="", create_directories=True)
+    make(root, {"x/other": ""})
+    undo(client, change)
+    assert picture(root).keys() == {"x", os.path.join("x", "other")}
+
+
+def test_a_deleted_file_comes_back_with_its_time(client, root):
+    make(root, {"d/a": os.urandom(2_500_000)})
+    os.utime(root / "d/a", (0, 1_000_000_000))
+    before = picture(root)
+    undo(client, client.fields("delete_file", path="d", recursive=True))
+    assert (picture(root), (root / "d/a").stat().st_mtime) == (before, 1_000_000_000)
+
+
+def test_a_server_neither_sees_nor_undoes_changes_outside_its_roots(connect, tmp_path):
+    change = connect().fields("write_file", path="a", content="x")
+    (tmp_path / "other").mkdir()
+    other = connect(files={"roots": [tmp_path / "other"]})
+    assert other.fields("list_changes")["changes"] == []
+    assert "outside the roots" in other.failure("undo_change", change_id=change["change_id"])
+
+
+def test_a_change_too_large_to_keep_is_refused_before_it_is_made(connect, root):
+    client = connect(journal={"max_megabytes": 1})
+    make(root, {"big": "head\n" + "x" * 2**21})
+    before = picture(root)
+    assert "too large to undo" in client.failure("delete_file", path="big")
+    assert "too large to undo" in client.failure("write_file", path="big", content="")
+    assert "too large to undo" in client.failure("copy_file", source="big", destination="b")
+    assert picture(root) == before
+    # These keep only what they replace.
+    small = [
+        client.fields("edit_file", path="big", edits=[{"old_text": "head", "new_text": "top"}]),
+        client.fields("write_file", path="big", content="more", append=True),
+        client.fields("move_file", source="big", destination="b"),
+    ]
+    for change in reversed(small):
+        undo(client, change)
+    assert picture(root) == before
+
+
+def test_size_retention_frees_the_oldest_content_and_keeps_the_record(connect, root, home):
+    client = connect(journal={"max_megabytes": 1})
+    make(root, {name: os.urandom(400_000) for name in "abcd"})
+    changes = [client.fields("delete_file", path=name) for name in "abcd"]
+    listed = client.fields("list_changes")["changes"]
+    assert [each["undoable"] for each in listed] == [True, True, False, False]
+    assert execute(home, "SELECT sum(length(data)) FROM kept")[0][0] <= 2**20
+    assert "no longer be undone" in client.failure("undo_change", change_id=changes[0]["change_id"])
+    undo(client, changes[2])
+
+
+def test_age_retention_removes_entries_with_their_content(connect, root, home):
+    client = connect(journal={"max_age_days": 2})
+    make(root, {"a": "old content"})
+    old = client.fields("delete_file", path="a")
+    execute(home, "UPDATE changes SET time = time - 3 * 86400")
+    assert "over 2 days old" in client.failure("undo_change", change_id=old["change_id"])
+    client.fields("write_file", path="b", content="")
+    assert execute(home, "SELECT (SELECT count(*) FROM changes), count(*) FROM kept") == [(1, 0)]
+
+
+@posix_only
+def test_state_is_private(client, home):
+    client.fields("write_file", path="a", content="x")
+    paths = [home / "state", *(home / "state").iterdir()]
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths} == {0}
+
+
+def test_a_damaged_state_database_stops_changes_but_not_reads(client, root, home):
+    make(home, {"state/workbench.sqlite": "not a database " * 99})
+    assert "cannot use its state" in client.failure("write_file", path="a", content="x")
+    assert "Empty" in client.text("list_directory", path=".")
+
+
+def migrate_to(home, *later_steps):
+    with StateDatabase(home / "state", (*migrations.STEPS, *later_steps)).reading():
+        pass
+
+
+def test_a_migration_keeps_entries_and_an_older_release_leaves_its_result_alone(
+    connect, root, home
+):
+    connect().fields("write_file", path="a", content="x")
+
+    def add_column(connection):
+        connection.execute(sa.text("ALTER TABLE changes ADD COLUMN note TEXT DEFAULT 'new'"))
+
+    migrate_to(home, add_column)
+    migrate_to(home, add_column)
+    assert "from a newer Workbench" in connect().failure("write_file", path="b", content="x")
+    assert execute(home, "SELECT tool, note FROM changes") == [("write_file", "new")]
+
+
+def test_a_migration_that_fails_is_rolled_back_whole(connect, root, home):
+    change = connect().fields("write_file", path="a", content="x")
+
+    def fail_midway(connection):
+        connection.execute(sa.text("DROP TABLE kept"))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        migrate_to(home, fail_midway)
+    undo(connect(), change)
+    assert picture(root) == {}

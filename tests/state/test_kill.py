@@ -1,0 +1,70 @@
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support.trees import make, posix_only
+
+pytestmark = posix_only
+
+
+def kill_everywhere(home, roots, tool, arguments):
+    job = json.dumps([str(home), list(map(str, roots)), tool, arguments])
+    run = subprocess.run(
+        [sys.executable, "-m", "tests.state.kill_points", job],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert run.returncode == 0, run.stderr
+    outcome = json.loads(run.stdout)
+    assert outcome["points"] >= 5
+    return outcome["torn"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("write_file", {"path": "a", "content": "new"}),
+        ("write_file", {"path": "a", "content": "new", "append": True}),
+        ("write_file", {"path": "n/m/b", "content": "new", "create_directories": True}),
+        ("move_file", {"source": "d", "destination": "n/d"}),
+        ("copy_file", {"source": "d", "destination": "copy"}),
+        ("delete_file", {"path": "d", "recursive": True}),
+    ],
+)
+def test_after_kill_9_files_are_whole_and_the_journal_agrees(home, root, tool, arguments):
+    assert kill_everywhere(home, [root], tool, arguments) == 0
+
+
+def test_a_move_to_another_disk_survives_kill_9(home, root):
+    if not os.path.isdir("/dev/shm") or os.stat("/dev/shm").st_dev == root.stat().st_dev:
+        pytest.skip("needs a second file system at /dev/shm")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
+        arguments = {"source": "d", "destination": f"{other}/d"}
+        assert kill_everywhere(home, [root, other], "move_file", arguments) == 0
+
+
+def test_the_next_start_repairs_a_hard_linked_file_that_was_torn(home, root):
+    arguments = {"path": "hard", "content": "new\n" * 5_000}
+    assert kill_everywhere(home, [root], "write_file", arguments) > 0
+
+
+def test_repair_leaves_a_file_that_the_user_has_worked_on_since(connect, root, home):
+    make(root, {"a": "old text"})
+    os.link(root / "a", root / "b")
+    connect().fields("write_file", path="a", content="new text")
+    # The state that a kill just before the last commit leaves.
+    with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
+        database.execute("UPDATE changes SET status = 'pending'")
+    (home / "state/unsettled").touch()
+    make(root, {"a": "new work by the user"})
+    assert len(connect().fields("list_changes")["changes"]) == 1
+    assert (root / "a").read_text() == "new work by the user"
