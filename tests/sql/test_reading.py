@@ -76,6 +76,7 @@ def test_a_clean_file_has_no_notes(desk):
         ('a,b\n"x \\"y\\" z",1\n', ["a", "b"], [['x "y" z', 1]], "backslash"),
         ('a\tb\n"x" y\t1\n', ["a", "b"], [['"x" y', 1]], "Quotes"),
         ('a,b\nx,="007"\n', ["a", "b"], [["x", "007"]], "codes"),
+        ("rowid,b\n7,1\n8,2\n,3\n", ["rowid", "b"], [[7, 1], [8, 2], [None, 3]], "like a total"),
         ("day\n46035\n", ["day"], [[46035]], "day numbers"),
     ],
 )
@@ -135,6 +136,7 @@ def test_numbers_and_dates_are_read_in_any_spelling(desk, cells, values):
         (["5%", "0.5"], "mixes units"),
         (["5", "6", "about 7"], "'about 7' is not a number"),
         (["01/02/2026", "03/04/2026"], "day and month"),
+        (["13.01.2026", "01/02/2026"], "day and month"),
         (["01.02.2026"], "day and month"),
         (["13/01/2026", "01/13/2026"], "mixes day-first and month-first"),
         (["2026-01-31", "2026-02-30"], "'2026-02-30' is not a valid DATE"),
@@ -154,6 +156,7 @@ def test_an_open_decimal_mark_is_settled_by_the_file_and_noted(desk):
     values, notes = column(desk, "1,234")
     assert values == [1234]
     assert "assumed" in notes
+    assert desk.read('a,b\n1.234,"2,5"\n')["rows"] == [["1.234", 2.5]]
     assert column(desk, "1.234") == ([1.234], "")
 
 
@@ -178,6 +181,11 @@ def test_one_value_after_30000_rows_counts_for_the_whole_column(desk, usual, lat
     content = "key,v\n" + f"some key,{usual}\n" * 30_000 + f"the last,{late}\n"
     reply = desk.read(content, sql="SELECT v, count(*) FROM t GROUP BY v ORDER BY 2 DESC")
     assert reply["rows"] == [[values[0], 30_000], [values[1], 1]]
+
+
+def test_a_total_is_found_at_the_end_of_a_large_file(desk):
+    content = "key,v\n" + "some key,1\n" * 300_000 + ",300000\n"
+    assert "like a total" in desk.read(content, sql="SELECT sum(v) FROM t")["notes"]
 
 
 def test_an_encoding_that_shows_only_after_a_megabyte_is_found(desk):

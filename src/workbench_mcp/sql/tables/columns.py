@@ -148,10 +148,9 @@ def _judge_all(columns: Sequence[TextColumn], habit: Habit) -> list[Verdict]:
     }
     if not habit.is_certain:
         shown = {numbers.settled_mark(values) for values in filled.values()} - {None}
-        if len(shown) == 1:
-            habit = Habit(shown.pop(), is_likely=True)
-        elif shown:
-            habit = Habit(None)
+        if shown:
+            shown |= {habit.mark} if habit.is_likely else set()
+            habit = Habit(shown.pop(), is_likely=True) if len(shown) == 1 else Habit(None)
     return [column.fixed or _judge(column, filled[column.name], habit) for column in columns]
 
 

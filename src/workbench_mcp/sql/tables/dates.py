@@ -91,6 +91,11 @@ def judge(values: Collection[str]) -> Verdict | None:
             return text(f"stays text: it mixes day-first and month-first dates, as in {both}.")
         if not (day_first or month_first):
             return _undecided(unordered[0], formats)
+        # Dates with different separators came from different hands.
+        for mark in "/.-":
+            alike = [value for value in unordered if mark in value[:3]]
+            if alike and not any(_first_above_twelve(alike, place) for place in (0, 1)):
+                return _undecided(alike[0], formats, is_final=True)
         order = ("%d", "%m") if day_first else ("%m", "%d")
         first = "day" if day_first else "month"
         notes.append(f"is read {first} first, as {excerpt(day_first or month_first)} shows.")
@@ -136,7 +141,7 @@ def _first_above_twelve(values: list[str], place: int) -> str:
     return next((value for value in values if int(re.findall("[0-9]+", value)[place]) > 12), "")
 
 
-def _undecided(example: str, formats: list[str]) -> Verdict:
+def _undecided(example: str, formats: list[str], is_final: bool = False) -> Verdict:
     number = f"(?:{_PATTERNS['%1']})"
     patterns = [
         _pattern(format).replace(number, f"(?:{_UP_TO_TWELVE})", 2 if "%1" in format else 0)
@@ -151,4 +156,4 @@ def _undecided(example: str, formats: list[str]) -> Verdict:
         f"stays text: day and month cannot be told apart in dates such as {excerpt(example)}. "
         f"Ask the user which comes first, then use strptime with {day_first} or {month_first}."
     )
-    return Verdict("VARCHAR", dict.fromkeys(patterns, CELL), [note])
+    return text(note) if is_final else Verdict("VARCHAR", dict.fromkeys(patterns, CELL), [note])

@@ -184,7 +184,7 @@ def _reading(numbers: list[_Number], mark: str, infinite: bool) -> Verdict:
     notes = ["is read as fractions: 5% is 0.05."] if shift else [f"is in {unit}."] if unit else []
     if odd := next((n for n in numbers if _COULD_BE_A_CODE.fullmatch(n.value)), None):
         notes.append(f"is read as numbers, though one is written {excerpt(odd.value)}.")
-    return Verdict(kind, forms, notes)
+    return Verdict(kind, forms, notes, is_plain_integer=is_plain and kind == "BIGINT")
 
 
 def _plain_sql(mark: str, is_plain: bool, unit: str) -> str:

@@ -112,7 +112,8 @@ class Store:
                 raise ToolFailure(problem, hint) from None
             self.loaded[file] = Loaded(problem=problem)
         finally:
-            loading.drop_scratch_tables()
+            if self.is_sound:
+                loading.drop_scratch_tables()
 
     def notes(self, with_waiting: bool) -> Iterator[str]:
         """About the database as a whole."""

@@ -22,11 +22,16 @@ def warnings(connection: DuckDBPyConnection, table: str) -> list[str]:
     if not amounts:
         return []
     ((count,),) = connection.execute(f"SELECT count(*) FROM {table}").fetchall()
-    last_rows = f"(FROM {table} OFFSET {max(0, count - _LAST_ROWS)})"
+
+    def last_rows(wanted: int) -> str:
+        start = max(0, count - wanted)
+        is_shadowed = "rowid" in map(str.lower, kinds)  # OFFSET is the slower way.
+        return f"(FROM {table} {'OFFSET' if is_shadowed else 'WHERE rowid >='} {start})"
+
     for name in labels[:_COLUMNS_SEARCHED]:
         is_label = f"regexp_full_match({quoted(name)}, {literal(_LABEL)})"
-        found = connection.execute(f"SELECT {quoted(name)} FROM {last_rows} WHERE {is_label}")
-        if matches := found.fetchall():
+        select = f"SELECT {quoted(name)} FROM {last_rows(_LAST_ROWS)} WHERE {is_label}"
+        if matches := connection.execute(select).fetchall():
             rows = "A row looks" if len(matches) == 1 else f"{len(matches):,} rows look"
             return [
                 f"{rows} like a total ({name} is {excerpt(matches[-1][0])}). It is kept, so "
@@ -35,7 +40,7 @@ def warnings(connection: DuckDBPyConnection, table: str) -> list[str]:
     if count > 2:
         # The rest comes as text, since Python cannot take every type.
         shown = (quoted(n) if n in amounts else f"{quoted(n)}::VARCHAR" for n in kinds)
-        select = f"SELECT {', '.join(shown)} FROM (FROM {table} OFFSET {count - 1})"
+        select = f"SELECT {', '.join(shown)} FROM {last_rows(1)}"
         (last,) = connection.execute(select).fetchall()
         cells = dict(zip(kinds, last, strict=True))
         for name in amounts[-_COLUMNS_SEARCHED:] if None in last else ():

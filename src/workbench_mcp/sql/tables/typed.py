@@ -48,7 +48,9 @@ def load_sqlite(loading: Loading) -> list[Part]:
     parts = []
     with opened(loading.file.source, _SQLITE_SECONDS) as connection:
         connection.execute("BEGIN")
-        for name in [name for name, kind in names_and_kinds(connection) if kind == "table"]:
+        listed = names_and_kinds(connection)
+        others = ", ".join(name for name, kind in listed if kind != "table")
+        for name in [name for name, kind in listed if kind == "table"]:
             described = connection.execute(f"PRAGMA table_xinfo({quoted(name)})")
             columns = [str(row[1]) for row in described]
             rows = connection.execute(f"SELECT * FROM {quoted(name)}")
@@ -66,6 +68,8 @@ def load_sqlite(loading: Loading) -> list[Part]:
             else:
                 parts.append(_load_spooled_json(loading))
             parts[-1].suffix = name
+    if parts and others:
+        parts[0].notes.append(f"To use {others}, set database to {loading.file.name} itself.")
     return parts
 
 

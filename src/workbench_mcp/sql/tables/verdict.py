@@ -21,6 +21,7 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
     marks: Set[str] = frozenset()
     """Values that mean "missing"."""
+    is_plain_integer: bool = False
 
     def value(self, cell: str) -> str:
         """SQL for the value, which is NULL if the cell does not fit."""
@@ -30,6 +31,9 @@ class Verdict:
             f"WHEN regexp_full_match({cell}, {literal(pattern)}) THEN {sql.replace(CELL, cell)}"
             for pattern, sql in self.forms.items()
         )
+        if self.is_plain_integer:  # Spelling it back is a quicker proof than the pattern.
+            cast = f"TRY_CAST({cell} AS {self.type})"
+            cases = f"WHEN {cast}::VARCHAR = {cell} THEN {cast} {cases}"
         return f"CASE {cases} END" if cases else f"NULL::{self.type}"
 
     def is_filled(self, cell: str) -> str:
