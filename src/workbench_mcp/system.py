@@ -59,6 +59,10 @@ def is_link(status: os.stat_result) -> bool:
     return stat.S_ISLNK(status.st_mode)
 
 
+def is_ours(status: os.stat_result) -> bool:
+    return sys.platform == "win32" or status.st_uid == os.geteuid()
+
+
 def can_replace(status: os.stat_result) -> bool:
     """Whether a new file could take this one's place with the same links and owner."""
     if status.st_nlink > 1:
@@ -101,6 +105,17 @@ def set_metadata(
     if modified_ns is not None:
         with suppress(PermissionError):
             os.utime(target, ns=(modified_ns, modified_ns))
+
+
+def set_link_metadata(
+    name: str, folder: int | None, owner: tuple[int, int] | None, modified_ns: int | None
+) -> None:
+    if sys.platform != "win32":
+        with suppress(OSError):
+            if modified_ns is not None:
+                os.utime(name, ns=(modified_ns,) * 2, dir_fd=folder, follow_symlinks=False)
+            if owner:
+                os.chown(name, *owner, dir_fd=folder, follow_symlinks=False)
 
 
 def unlink(name: str, folder: int | None) -> None:

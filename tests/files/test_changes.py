@@ -5,6 +5,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 from tests.support.client import connect_to_process
 from tests.support.processes import WORKBENCH
-from tests.support.trees import make, picture, posix_only
+from tests.support.trees import make, picture, posix_only, unprivileged_workbench
 
 
 def edit(old, new, **more):
@@ -96,6 +97,51 @@ def test_a_program_that_holds_its_log_open_loses_nothing_to_an_append(client, ro
     assert (root / "a.log").read_text() == "1\n2\n3\n"
 
 
+@posix_only
+def test_appends_to_a_busy_log_all_land_and_take_nothing_away(client, root):
+    make(root, {"a.log": ""})
+    done, ticks = threading.Event(), []
+
+    def keep_logging():
+        with open(root / "a.log", "a", buffering=1) as log:
+            while not done.wait(0.002):
+                ticks.append(log.write("tick\n"))
+
+    logger = threading.Thread(target=keep_logging)
+    logger.start()
+    try:
+        for _ in range(30):
+            client.fields("write_file", path="a.log", content="tick\nmine\n", append=True)
+    finally:
+        done.set()
+        logger.join()
+    lines = (root / "a.log").read_text().split()
+    assert (lines.count("mine"), lines.count("tick")) == (30, 30 + len(ticks))
+
+
+def test_what_permissions_hinder_stays_undoable(root):
+    command = unprivileged_workbench()
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to make another user's file")
+    make(root, {"p/a": "1", "p/shared/theirs": "2", "locked/a": "3", "unreadable": "4"})
+    (root / "p/shared").chmod(0o1777)
+    (root / "locked").chmod(0o555)
+    (root / "unreadable").chmod(0)
+    for name in ("p/shared", "p/shared/theirs"):
+        os.chown(root / name, 1234, 1234)
+    with connect_to_process(root, command=command) as client:
+        changes = [
+            client.fields("copy_file", source="locked", destination="copy"),
+            client.fields("move_file", source="unreadable", destination="moved"),
+            client.fields("delete_file", path="p", recursive=True),
+        ]
+        assert "would not release" in changes[2]["note"]
+        for change in changes:
+            client.fields("undo_change", change_id=change["change_id"])
+    assert sorted(path.name for path in root.glob("[!.]*")) == ["locked", "p", "unreadable"]
+    assert (root / "p/a").read_text() + (root / "p/shared/theirs").read_text() == "12"
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -130,6 +176,21 @@ def test_line_ends_change_when_they_are_spelt_out(client, root):
     make(root, {"a": "a\r\nb\r\n"})
     client.fields("edit_file", path="a", edits=edit("\r\n", "\n", replace_all=True))
     assert (root / "a").read_bytes() == b"a\nb\n"
+    client.fields("edit_file", path="a", edits=edit("a\n", "x\r\n"))
+    assert (root / "a").read_bytes() == b"x\r\nb\n"
+    client.fields("edit_file", path="a", edits=edit("\n", "\r\n", replace_all=True))
+    assert (root / "a").read_bytes() == b"x\r\nb\r\n"
+    client.fields("edit_file", path="a", edits=edit("x\r\nb", "x\ny\nb"))
+    assert (root / "a").read_bytes() == b"x\r\ny\r\nb\r\n"
+
+
+def test_accents_are_not_written_while_the_encoding_is_in_doubt(client, root):
+    data = "Müller café\nstatus ok\n".encode() * 3 + b"x \xff y\nend\n"
+    make(root, {"a": data})
+    assert "Give `encoding`" in client.failure("edit_file", path="a", edits=edit("end", "Grüße"))
+    assert "Give `encoding`" in client.failure("write_file", path="a", content="ë", append=True)
+    client.fields("write_file", path="a", content="ë", append=True, encoding="utf-8")
+    assert (root / "a").read_bytes() == data + "ë".encode()
 
 
 def test_bytes_that_would_not_survive_decoding_are_kept(client, root):

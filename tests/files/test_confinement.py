@@ -131,6 +131,7 @@ def test_a_folder_swapped_for_a_link_never_leaks(client, root, tmp_path):
         "app/.ENV.local",
         ".ssh/known_hosts",
         "id_ed25519",
+        ".env-prod",
         "tls/site.key",
         ".aws/credentials",
         "a.secret",
@@ -170,6 +171,13 @@ def test_a_users_pattern_is_not_matched_against_folders_above_the_root(connect, 
     make(root, {"a": "x", "private/b": "x", "deep/private/b": "x"})
     client = connect(files={"deny": [root.parent.name, "private/"]})
     assert results(client.text("list_directory", path=".", depth=3)) == ["deep/", "a"]
+
+
+def test_a_denied_path_may_be_given_through_a_link(connect, root, tmp_path):
+    make(root, {"private/a": "x", "tax/a.txt": "x", "tax/b.md": "x"})
+    (tmp_path / "alias").symlink_to(root)
+    client = connect(files={"deny": [f"{tmp_path}/alias/private", f"{tmp_path}/alias/tax/*.txt"]})
+    assert results(client.text("list_directory", path=".", depth=2)) == ["tax/", "  b.md"]
 
 
 def test_workbenchs_own_files_are_hidden_even_from_allow(connect, tmp_path, home):

@@ -79,6 +79,7 @@ def test_an_empty_file_says_so(client, root):
         ({"start_line": 0}, "start_line"),
         ({"line_offset": 9}, "line_offset 9 is past the end"),
         ({"encoding": "klingon"}, "not a text encoding"),
+        ({"encoding": "punycode"}, "not a text encoding"),
         ({"encoding": "base64"}, "not a text encoding"),
     ],
 )
@@ -115,6 +116,11 @@ def test_text_that_looks_like_something_else_is_read_as_utf_8(client, root, text
 def test_lone_returns_end_lines(client, root):
     make(root, {"mac.csv": "a,b\r1,2\r3,4\r"})
     assert body(client.text("read_file", path="mac.csv", start_line=2, end_line=2)) == "1,2\r"
+
+
+def test_a_progress_bar_at_the_start_of_a_log_does_not_make_returns_end_lines(client, root):
+    make(root, {"a.log": "50%\r" * 20_000 + "\none\ntwo\n"})
+    assert body(client.text("read_file", path="a.log", tail=1)) == "two\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -190,7 +196,7 @@ def test_what_may_not_be_read_is_named_and_the_rest_is_served(root):
         assert "No permission" in client.failure("read_file", path="shut.txt")
         assert "No permission" in client.failure("list_files", path="shut")
         assert "No permission" in client.failure("write_file", path="open/c", content="")
-        assert "no permission" in client.failure("delete_file", path="open", recursive=True)
+        assert "No permission" in client.failure("delete_file", path="shut", recursive=True)
         listing = client.text("list_files", path=".", recursive=True)
         assert "open/b.txt" in listing
         assert re.search(r"Skipped 1 unreadable.*: shut\]", listing)

@@ -83,13 +83,26 @@ def test_content_is_literal_and_caseless_unless_asked_otherwise(client, root):
     assert results(found) == ["a", "  2: PRICE USD"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_hits_do_not_depend_on_how_the_file_was_saved(client, root, encoding, ending):
     make(root, {"a": ending.join(["Grüße aus München", "schöne Straße", "x", ""]).encode(encoding)})
     found = client.text("search_files", content_query="^gr.*en$", regex=True, context=1)
     assert results(found) == ["a", "  1: Grüße aus München", "  2- schöne Straße"]
     assert results(client.text("search_files", content_query="sch"))[1] == "  2: schöne Straße"
+
+
+def test_accents_are_found_composed_or_decomposed(client, root):
+    make(root, {"a": "Müller\n" + unicodedata.normalize("NFD", "Müller")})
+    assert re.findall(r"(\d):", client.text("search_files", content_query="müller"))[-2:] == [
+        "1",
+        "2",
+    ]
+
+
+def test_the_edges_of_the_text_are_the_edges_of_each_line(client, root):
+    make(root, {"a": "x\nx\n"})
+    assert len(results(client.text("search_files", content_query=r"\Ax\z", regex=True))) == 3
 
 
 def test_context_of_neighbouring_hits_is_merged(client, root):
@@ -167,6 +180,7 @@ def test_ignored_files_are_skipped_named_and_reachable(client, root):
     assert (
         client.text("search_files", content_query="hit", include_ignored=True).count(": hit") == 4
     )
+    assert "build/" in results(client.text("list_directory", path=".", include_ignored=True))
     assert names(client, base_path="src", name_pattern="*.log") == ["src/keep.log"]
     assert names(client, base_path="build", name_pattern="*.js") == ["build/x/out.js"]
 
@@ -216,6 +230,13 @@ def test_a_name_is_found_as_people_type_it(client, root, stored, typed):
     assert body(client.text("read_file", path=typed)) == "content"
     assert names(client, name_pattern=typed) == [stored]
     assert client.fields("write_file", path=typed, content="new")["action"] == "updated"
+
+
+def test_a_root_is_found_as_people_type_it(connect, root):
+    stored = root / unicodedata.normalize("NFD", "Résumé")
+    make(stored, {"a": "content"})
+    client = connect(files={"roots": [stored]})
+    assert body(client.text("read_file", path=str(root / "Résumé/a"))) == "content"
 
 
 def test_look_alike_names_are_never_guessed_between(client, root):

@@ -203,6 +203,16 @@ def test_size_retention_frees_the_oldest_content_and_keeps_the_record(connect, r
     undo(client, changes[2])
 
 
+def test_a_run_of_undos_does_not_crowd_out_the_changes_before_it(connect, root):
+    client = connect(journal={"max_megabytes": 1})
+    make(root, dict.fromkeys("abc", "old\n" * 72_000))
+    before = picture(root)
+    changes = [client.fields("write_file", path=name, content="new\n" * 72_000) for name in "abc"]
+    for change in reversed(changes):
+        undo(client, change)
+    assert picture(root) == before
+
+
 def test_age_retention_removes_entries_with_their_content(connect, root, home):
     client = connect(journal={"max_age_days": 2})
     make(root, {"a": "old content"})

@@ -52,5 +52,5 @@ def unprivileged_workbench():
         return WORKBENCH
     if not shutil.which("setpriv"):
         pytest.skip("root ignores permissions, and setpriv is not installed")
-    rights = "-dac_override,-dac_read_search,-fowner"
+    rights = "-dac_override,-dac_read_search,-fowner,-chown"
     return ("setpriv", f"--bounding-set={rights}", f"--inh-caps={rights}", *WORKBENCH)

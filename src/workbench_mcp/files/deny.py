@@ -1,10 +1,11 @@
 """The deny list: secrets that no tool sees, and files that no tool writes."""
 
 import os
+import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from workbench_mcp.settings import Settings
 
 SECRETS = (
-    *(".env", ".env.*", "*.env", ".envrc"),
+    *(".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env", ".envrc"),
+    *("*.key.bak", "*.key.old", "*.key~", "*.pem.bak", "*.pem.old", "*.pem~"),
     *(".ssh", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".gnupg", ".password-store"),
     *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx"),
     *(".aws", ".azure", ".kube", ".oci", ".config/gcloud", "AppData/Roaming/gcloud", ".s3cfg"),
@@ -82,15 +84,15 @@ class DenyList:
         self._secrets = Globs(SECRETS)
         self._not_secrets = Globs(NOT_SECRETS)
         self._runs_code = Globs(RUNS_CODE)
-        self._denied = Globs(map(_user_pattern, rules.deny))
-        self._allowed = Globs(map(_user_pattern, rules.allow))
+        self._denied = Globs(_user_patterns(rules.deny))
+        self._allowed = Globs(_user_patterns(rules.allow))
         self._samples = folded(rules.samples)
         self._own_data = [folded(path) for path in rules.own_data]
         self._installation = [folded(path) for path in _installation()]
         self._linked_secrets = _link_targets_in_home(SECRETS)
         self._linked_code = _link_targets_in_home(RUNS_CODE)
         by_path = map(os.path.basename, [*self._own_data, *self._linked_secrets])
-        self._suspects = Globs([*SECRETS, *map(_user_pattern, rules.deny), *by_path])
+        self._suspects = Globs([*SECRETS, *_user_patterns(rules.deny), *by_path])
         code_by_path = map(os.path.basename, [*self._installation, *self._linked_code])
         self._code_suspects = Globs([*RUNS_CODE, *code_by_path])
 
@@ -151,10 +153,14 @@ def _any_holds(folders: list[str], path: str) -> bool:
     return any(is_within(path, folder) for folder in folders)
 
 
-def _user_pattern(pattern: str) -> str:
-    if pattern.startswith("~/"):
-        pattern = os.path.realpath(Path.home()) + pattern[1:]
-    return pattern.replace(os.sep, "/")
+def _user_patterns(patterns: Iterable[str]) -> Iterator[str]:
+    """Paths are judged with their links resolved, so a full path is given that form too."""
+    for given in patterns:
+        pattern = os.path.expanduser(given).replace(os.sep, "/")
+        yield pattern
+        if os.path.isabs(pattern):
+            plain = re.sub(r"[^/]*[*?\[{].*", "", pattern)
+            yield f"{os.path.realpath(plain).replace(os.sep, '/')}/{pattern[len(plain) :]}"
 
 
 def _installation() -> list[str]:

@@ -39,10 +39,18 @@ def detect(encodings: Sequence[str], head: bytes, later: bytes = b"") -> Detecte
     return Detected(found["encoding"], found["mime_type"] or "application/octet-stream")
 
 
+def is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def named_encoding(name: str) -> str:
     """Python's spelling of an encoding that a caller gave."""
     try:
-        "a".encode(name).decode(name, "replace")
+        "a".encode(name).decode(name, "surrogateescape")
     except (LookupError, ValueError):
         raise ToolFailure(
             f"{name!r} is not a text encoding.",

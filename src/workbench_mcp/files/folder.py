@@ -87,8 +87,11 @@ class Folder:
     def make_folder(self, name: str, mode: int = 0o777) -> None:
         os.mkdir(self._at(name), mode, dir_fd=self.descriptor)
 
-    def make_link(self, name: str, target: str) -> None:
+    def make_link(
+        self, name: str, target: str, owner: tuple[int, int] | None, modified_ns: int | None
+    ) -> None:
         os.symlink(target, self._at(name), dir_fd=self.descriptor)
+        system.set_link_metadata(self._at(name), self.descriptor, owner, modified_ns)
 
     def read_link(self, name: str) -> str:
         return os.readlink(self._at(name), dir_fd=self.descriptor)

@@ -117,6 +117,11 @@ class Reader:
         return text
 
 
+def is_read_as_text(mime_type: str) -> bool:
+    """Whether the tools show such a file as text or rows, which tempts a model to write it back."""
+    return bool(documents.kind_of("", mime_type)) or mime_type.endswith(_TABLE_TYPES)
+
+
 def not_text(path: str, mime_type: str) -> ToolFailure:
     if path.lower().endswith(_TABLE_SUFFIXES) or mime_type.endswith(_TABLE_TYPES):
         hint = "It holds tables: give its path as `database` to list_tables or run_query."

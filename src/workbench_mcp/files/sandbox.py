@@ -132,6 +132,12 @@ class Sandbox:
         absolute = os.path.join(self.roots[0].path, path)
         if system.is_unsafe_path(absolute, [root.path for root in self.roots]):
             raise self._outside(path)
+        if not self.holds(absolute):
+            parts = absolute.split(os.sep)
+            for root in self.roots:  # Its own name may be typed in another spelling.
+                depth = root.path.count(os.sep) + 1
+                if as_typed(os.sep.join(parts[:depth])) == as_typed(root.path):
+                    return os.sep.join([root.path, *parts[depth:]])
         return absolute
 
     def check(self, real: str, *, write: bool, typed: str | None = None) -> None:

@@ -2,17 +2,19 @@
 
 import codecs
 import os
+import re
 import time
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import re2
 
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.encoding import PDF_MARK, SAMPLE_BYTES, detect
+from workbench_mcp.files.encoding import PDF_MARK, SAMPLE_BYTES, detect, is_utf8
 from workbench_mcp.files.folder import Folder
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.files.text import BLOCK_BYTES, TextBlocks
@@ -26,6 +28,7 @@ _OVERLAP = 32 * 1024
 _BINARY_SIGN_BYTES = 1024
 """As with grep, a NUL byte this early makes a file binary."""
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 
 Batch = list[tuple[str, list[str]]]
 """Folders, each with the names of files in it."""
@@ -81,9 +84,19 @@ def compile_query(query: Query) -> Any:
     options.case_sensitive = query.case_sensitive
     options.never_nl = options.never_capture = True
     options.log_errors = False
-    pattern = query.text.encode(errors="replace")
+    if query.is_regex:
+        # The text that RE2 sees is a block of lines, whose own edges mean nothing to the user.
+        edges = {r"\A": "^", r"\z": "$"}
+        pattern = "(?m)" + re.sub(r"\\.", lambda mark: edges.get(mark[0], mark[0]), query.text)
+    else:
+        spellings = {query.text, *(unicodedata.normalize(form, query.text) for form in _FORMS)}
+        pattern = "|".join(map(re2.escape, sorted(spellings)))
     try:
-        return re2.compile(b"(?m)" + pattern if query.is_regex else re2.escape(pattern), options)
+        return re2.compile(pattern.encode(), options)
+    except UnicodeEncodeError:
+        raise ToolFailure(
+            "content_query holds bytes that are not text.", "Send it as UTF-8."
+        ) from None
     except re2.error as error:
         reason = error.args[0].decode(errors="replace").replace("(?m)", "", 1)
         raise ToolFailure(
@@ -178,7 +191,7 @@ class _Scanner:
         """Whether the bytes cannot match, whichever encoding they turn out to have."""
         if self._search(data):
             return False
-        if self._is_plain or data.isascii() or _is_utf8(data):
+        if self._is_plain or data.isascii() or is_utf8(data):
             return True
         readings = (data.decode(codec, "replace").encode() for codec in self._code_pages)
         return not any(map(self._search, readings))
@@ -241,27 +254,21 @@ def _between_characters(data: bytes, at: int) -> int:
 
 
 def _blocks(file: BinaryIO, head: bytes, check: Callable[[], None]) -> TextBlocks:
+    if head.startswith(codecs.BOM_UTF32_LE):  # It begins like UTF-16's.
+        return TextBlocks(file, head, "utf-32", check)
     return TextBlocks(file, head, "utf-16" if head.startswith(_WIDE_MARKS) else "utf-8-sig", check)
 
 
 def _as_utf8(data: bytes, head: bytes, encodings: Sequence[str]) -> bytes:
     """Line by line, so that one bad byte in a UTF-8 log does not hide all its other accents."""
-    if _is_utf8(data):
+    if is_utf8(data):
         return data
     if not (codec := detect(encodings, head, data).encoding):
         raise _NotText
     return b"\n".join(
-        line if _is_utf8(line) else line.decode(codec, "replace").encode()
+        line if is_utf8(line) else line.decode(codec, "replace").encode()
         for line in data.split(b"\n")
     )
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
 
 
 def _excerpt(line: bytes, at: int = 0) -> str:

@@ -65,7 +65,10 @@ class Searcher:
                     yield sandbox.short(visit.folder.path_of(entry.name)) + "/"
 
         results = collect(paths(), search.offset, search.max_results, len)
-        if_none = "No name matches. A pattern must match a whole name: *word* finds part of one."
+        if_none = (
+            "No name matches. A pattern must match a whole name, or the end of a path below the "
+            "searched folder. *word* finds part of a name."
+        )
         return results.report(walker, _heading(walker, bases, "Names"), results.items, if_none)
 
     def by_content(self, walker: Walker, search: Search, query: Query, context: int) -> str:
@@ -91,7 +94,9 @@ class Searcher:
             for path, in_file in groupby(results.items, key=lambda hit: hit.path)
             for line in _file_lines(walker, path, list(in_file), query, context)
         ]
-        if_none = "No line matches." + ("" if query.is_regex else " The query was taken literally.")
+        if_none = "No line matches." + (
+            " A match cannot span lines." if query.is_regex else " The query was taken literally."
+        )
         return results.report(walker, _heading(walker, bases, "Lines"), lines, if_none)
 
     def _hits(
@@ -162,7 +167,8 @@ def _batches(walker: Walker, bases: list[str], globs: Globs | None) -> Iterator[
     """Small at first, so that a search with early hits answers early."""
     if os.path.isfile(bases[0]):
         folder, name = os.path.split(bases[0])
-        yield [(folder, [name])]
+        if not globs or globs.match([name]):
+            yield [(folder, [name])]
         return
     batch: Batch = []
     room = size = _FIRST_BATCH

@@ -28,7 +28,9 @@ class TextBlocks:
         if self.transcoded:
             head = head.decode(self._source, "replace").encode()
         # Excel for Mac still offers to end lines with a lone return.
-        self.newline = b"\r" if b"\n" not in head and b"\r" in head[:-1] else b"\n"
+        # A log may begin with such lines too, from a progress bar, but seldom also ends so.
+        lone = b"\n" not in head and b"\r" in head[:-1] and b"\n" not in self.last(BLOCK_BYTES)
+        self.newline = b"\r" if lone else b"\n"
 
     def __iter__(self) -> Iterator[bytes]:
         self._file.seek(self._start)

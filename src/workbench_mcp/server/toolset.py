@@ -6,9 +6,14 @@ annotations and place in read-only mode all derive from its signature and its ef
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Annotated, TypeVar
+
+from pydantic import Field
 
 from workbench_mcp.calls import Call, Effect, Reply
+
+Positive = Annotated[int, Field(ge=1)]
+Offset = Annotated[int, Field(ge=0)]
 
 ToolFunction = TypeVar("ToolFunction", bound=Callable[..., Reply])
 TextFunction = TypeVar("TextFunction", bound=Callable[..., str])

@@ -41,7 +41,7 @@ class Entry:
 _changes = sa.table(
     "changes",
     *(sa.column(name) for name in ("position", "id", "time", "caller", "tool", "domain", "target")),
-    *(sa.column(name) for name in ("size", "undoes", "status", "kept_from", "kept_until", "diff")),
+    *(sa.column(name) for name in ("size", "undoes", "status", "kept_bytes", "diff")),
     sa.column("plan", sa.JSON),
     sa.column("undone", sa.Boolean),
 )
@@ -85,19 +85,14 @@ class Entries:
             yield data
 
     def add(self, entry: Entry, diff: str, keep: Iterable[bytes]) -> None:
-        """All or nothing. `kept_from` and `kept_until` count bytes since the journal began."""
-        newest = sa.select(_column.kept_until).order_by(_column.position.desc()).limit(1)
+        size = len(diff.encode())
         with self._database.writing() as connection:
-            start = connection.scalar(newest) or 0
-            end = start + len(diff.encode())
-            row = {**vars(entry), "diff": diff, "kept_from": start, "kept_until": end}
-            connection.execute(_changes.insert(), row)
+            connection.execute(_changes.insert(), {**vars(entry), "diff": diff, "kept_bytes": 0})
             for part, data in enumerate(_in_parts(keep)):
-                end += len(data)
-                connection.execute(
-                    _kept.insert(), {"change_id": entry.id, "part": part, "data": data}
-                )
-            connection.execute(_update(entry.id).values(kept_until=end))
+                size += len(data)
+                row = {"change_id": entry.id, "part": part, "data": data}
+                connection.execute(_kept.insert(), row)
+            connection.execute(_update(entry.id).values(kept_bytes=size))
 
     def confirm(self, entry: Entry) -> None:
         with self._database.writing() as connection:
@@ -113,22 +108,25 @@ class Entries:
         with self._database.writing() as connection:
             connection.execute(_changes.delete().where(_column.id == entry.id))
 
-    def prune(self, oldest_time: float, byte_limit: int) -> None:
+    def prune(self, newest: Entry, oldest_time: float, byte_limit: int) -> None:
         """Age removes entries. Size only takes their content, so the audit trail stays."""
-        newest = sa.select(_column.position, _column.kept_until).order_by(_column.position.desc())
+        undoable = _column.status == Status.UNDOABLE
+        # A run of undos must not crowd out the very changes that it is working back towards.
+        redo_first = [_column.undoes.is_(None)] if newest.undoes else []
+        spare = (
+            sa.select(_column.id, _column.kept_bytes)
+            .where(undoable & (_column.id != newest.id))
+            .order_by(_column.undone.desc(), *redo_first, _column.position)
+        )
         with self._database.writing() as connection:
             connection.execute(_changes.delete().where(_column.time < oldest_time))
-            if last := connection.execute(newest.limit(1)).first():
-                crowded_out = (
-                    (_column.status == Status.UNDOABLE)
-                    & (_column.kept_from < last.kept_until - byte_limit)
-                    & (_column.position < last.position)
-                )
-                ids = sa.select(_column.id).where(crowded_out)
-                connection.execute(_kept.delete().where(_kept.c.change_id.in_(ids)))
-                connection.execute(
-                    _changes.update().where(crowded_out).values(status=Status.FINAL, diff="")
-                )
+            total = connection.scalar(sa.select(sa.func.sum(_column.kept_bytes)).where(undoable))
+            excess = (total or 0) - byte_limit
+            for change_id, size in connection.execute(spare).all() if excess > 0 else ():
+                connection.execute(_kept.delete().where(_kept.c.change_id == change_id))
+                connection.execute(_update(change_id).values(status=Status.FINAL, diff=""))
+                if (excess := excess - size) <= 0:
+                    break
 
     def _where(self, condition: sa.ColumnElement[bool]) -> list[Entry]:
         with self._database.reading() as connection:

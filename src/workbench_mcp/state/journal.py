@@ -21,6 +21,10 @@ from workbench_mcp.state.marker import unsettled_marker
 _SECONDS_A_DAY = 86_400
 
 
+class NotBegun(ToolFailure):
+    """Raised in applying a change before anything was written, so there is nothing to settle."""
+
+
 class Restorer(Protocol):
     def settle(self, entry: Entry, crashed: bool) -> bool:
         """Finish or clear away an interrupted change. Returns whether it now stands.
@@ -114,12 +118,15 @@ class Journal:
         self.entries.add(entry, draft.diff, draft.keep)
         try:
             apply(entry)
+        except NotBegun:
+            self.entries.drop(entry)
+            raise
         except Exception:
             if not self._settle(entry, crashed=False):
                 raise
         else:
             self.entries.confirm(entry)
-        self.entries.prune(self._oldest_time(), self._byte_limit)
+        self.entries.prune(entry, self._oldest_time(), self._byte_limit)
         return entry
 
     def history(self, call: Call) -> Iterator[Entry]:

@@ -25,11 +25,10 @@ def _journal(connection: sa.Connection) -> None:
         sa.Column("size", sa.BigInteger, nullable=False),
         sa.Column("undoes", sa.Text),
         sa.Column("undone", sa.Boolean, nullable=False),
-        sa.Column("kept_from", sa.BigInteger, nullable=False),
-        sa.Column("kept_until", sa.BigInteger, nullable=False),
+        sa.Column("kept_bytes", sa.BigInteger, nullable=False),
         sa.Column("plan", sa.JSON, nullable=False),
         sa.Column("diff", sa.Text, nullable=False),
-        sa.Index("ix_changes_status", "status", "kept_from"),
+        sa.Index("ix_changes_status", "status", "kept_bytes"),
     )
     sa.Table(
         "kept",

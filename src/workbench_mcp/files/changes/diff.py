@@ -25,7 +25,7 @@ def capped(lines: Iterator[str]) -> str:
     kept, room = [], DIFF_LIMIT
     for line in lines:
         if (room := room - len(line) - 1) < 0:
-            kept.append("[The diff is cut here; the change goes on. Read the file for the rest.]")
+            kept.append("[The diff is cut here. The change is larger than what is shown.]")
             break
         kept.append(line)
     return "\n".join(kept) + "\n"

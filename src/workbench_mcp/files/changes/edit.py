@@ -1,6 +1,7 @@
 """Exact replacements in a file's bytes. What an edit does not name is never encoded again."""
 
 import difflib
+import heapq
 import re
 from array import array
 from bisect import bisect_left
@@ -12,7 +13,7 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes.streams import shared_ends
 
 _LINES_NAMED = 10
-_LINES_COMPARED = 20_000
+_LINES_COMPARED = 200
 _NEAREST_LIMIT = 1_200
 _LINE_END = re.compile(r"\r\n|\n")
 _UNDECODED = re.compile("[\ud800-\udfff]")
@@ -41,9 +42,11 @@ def apply_edit(data: bytes, codec: str, edit: Replacement, label: str) -> tuple[
             f"{label} is not valid {codec} at byte {error.start}.",
             hint="Name its real `encoding`, or write the file anew with write_file.",
         ) from None
-    view = _View(text, literal="\r" in edit.old_text and edit.old_text in text)
+    view = _View(text, edit)
     old, new = view.normalise(edit.old_text), view.normalise(edit.new_text)
     starts = _matches(view.text, old, edit.replace_all, label)
+    if view.literal and old.startswith("\n"):  # Never the second half of a pair.
+        starts = [at for at in starts if view.text[at - 1 : at] != "\r"]
     prefix, suffix = shared_ends(old, new)
     middle = new[prefix : len(new) - suffix]
 
@@ -75,16 +78,19 @@ def encode(text: str, codec: str, label: str) -> bytes:
 class _View:
     """The text as a model types it: every line ends in a newline, and bad bytes show as U+FFFD."""
 
-    def __init__(self, text: str, *, literal: bool) -> None:
+    def __init__(self, text: str, edit: Replacement) -> None:
         self._original = text
-        self._literal = literal
         self._lone_returns = "\n" not in text and "\r" in text
+        self._line_end = (-1, "")
+        old, new = (each.replace("\r\n", "\n") for each in (edit.old_text, edit.new_text))
+        # An edit that is about returns themselves is taken to the letter.
+        self.literal = old == new or "\r" in old or ("\r" in edit.new_text and "\r" not in text)
         self.text = self.normalise(text if text.isascii() else _UNDECODED.sub("\ufffd", text))
-        pairs = () if literal else re.finditer("\r\n", text)
+        pairs = () if self.literal else re.finditer("\r\n", text)
         self._shortened = array("q", (pair.start() - index for index, pair in enumerate(pairs)))
 
     def normalise(self, text: str) -> str:
-        if self._literal:
+        if self.literal:
             return text
         text = text.replace("\r\n", "\n")
         return text.replace("\r", "\n") if self._lone_returns else text
@@ -94,16 +100,22 @@ class _View:
 
     def with_line_ends(self, new: str, match: int, start: int, end: int) -> str:
         """Lines take the endings of those they replace, and further ones the matched line's."""
-        if self._literal or "\n" not in new:
+        if self.literal or "\n" not in new:
             return new
-        text = self._original
-        replaced = iter(_LINE_END.findall(text, start, end))
-        if self._lone_returns or "\n" not in text:
-            usual = "\r" if self._lone_returns else "\n"
-        else:
-            near = text.find("\n", match) + 1 or text.rfind("\n") + 1
-            usual = "\r\n" if text.endswith("\r\n", 0, near) else "\n"
+        replaced = iter(_LINE_END.findall(self._original, start, end))
+        usual = self._ending_of_line_at(match)
         return re.sub("\n", lambda _: next(replaced, usual), new)
+
+    def _ending_of_line_at(self, index: int) -> str:
+        """Asked in rising order. The answer is kept, as one line may hold a million matches."""
+        text = self._original
+        if self._lone_returns:
+            return "\r"
+        if index >= self._line_end[0]:
+            end = text.find("\n", index) + 1
+            is_pair = text.endswith("\r\n", 0, end or text.rfind("\n") + 1)
+            self._line_end = (end or len(text) + 1, "\r\n" if is_pair else "\n")
+        return self._line_end[1]
 
 
 def _matches(text: str, old: str, replace_all: bool, label: str) -> list[int]:
@@ -138,8 +150,15 @@ def _nearest_hint(text: str, old: str) -> str:
     wanted = [squeezed(line) for line in old.strip("\n").split("\n")[:50]]
     anchor = max(wanted, key=len)
     holding = (index for index, line in enumerate(lines) if anchor in squeezed(line))
-    if not (candidates := list(islice(holding, 100))):
-        known = {squeezed(line): index for index, line in enumerate(lines[:_LINES_COMPARED])}
+    if not (candidates := list(islice(holding, 30))):
+        # difflib is slow, so it sees only the lines that share the most words.
+        words = set(anchor.split())
+        likely = heapq.nlargest(
+            _LINES_COMPARED,
+            range(len(lines)),
+            key=lambda index: len(words.intersection(lines[index][:300].split())),
+        )
+        known = {squeezed(lines[index]): index for index in likely}
         candidates = [known[line] for line in difflib.get_close_matches(anchor, known, 5, 0.5)]
     if not anchor or not candidates:
         return "Nothing is like it. Read the file again, and copy old_text from it exactly."

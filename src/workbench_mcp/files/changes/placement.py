@@ -84,7 +84,9 @@ def move(
     step: Step, source: Place, target: Place, expected: str | None = None, prune: int = 0
 ) -> Entry:
     found = survey(step.sandbox, step.call, source, leaves=True, arrives_at=target.path)
-    digest = Digest(_MOVE_DIGEST_BYTES).of(_content(step, source))
+    digest = Digest(_MOVE_DIGEST_BYTES).of(
+        read_tree(source.folder, source.name, step.call.check, lenient=True)
+    )
     if expected not in {None, digest}:
         raise step.changed(source.path)
 

@@ -1,5 +1,6 @@
 """Replaces one run of bytes in a file. Writing, appending, editing and their undos all do."""
 
+import errno
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,7 @@ from workbench_mcp.files.sandbox import Place
 from workbench_mcp.files.text import explicit_codec
 from workbench_mcp.files.version import version_of
 from workbench_mcp.state.entries import Entry
+from workbench_mcp.state.journal import NotBegun
 
 _DIFFED_BYTES = 8 * 2**20
 _SMALL_APPEND = 64 * 1024
@@ -56,12 +58,16 @@ def splice(step: Step, place: Place, file: BinaryIO, change: Splice) -> tuple[En
         rest = blocks_of(file, end, status.st_size - end)
         return chain(blocks_of(file, 0, change.start), change.new(), rest)
 
-    def require_untouched() -> None:
+    def require_untouched(entry: Entry) -> None:
         if version_of(place.folder.status(place.name)) != version_of(status):
-            raise step.changed(place.path)
+            remove_tree(place.folder, staging_name(entry))
+            failure = step.changed(place.path)
+            raise NotBegun(str(failure), failure.hint)
 
     def apply(entry: Entry) -> None:
-        require_untouched()
+        # An append overwrites nothing, so it need not mind a log that has grown meanwhile.
+        if step.call.expected_versions or step.undoes or not is_small_append:
+            require_untouched(entry)
         if is_small_append:
             _append(place, b"".join(change.new()))
             return
@@ -74,7 +80,7 @@ def splice(step: Step, place: Place, file: BinaryIO, change: Splice) -> tuple[En
         metadata = stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid), None
         node = Node((), "file", 0, "", *metadata, system.read_attributes(file.fileno()))
         write_tree(place.folder, staging_name(entry), [(node, result())])
-        require_untouched()
+        require_untouched(entry)
         file.close()  # Windows will not replace an open file.
         place.folder.replace(staging_name(entry), place.name)
         place.folder.sync()
@@ -85,8 +91,8 @@ def splice(step: Step, place: Place, file: BinaryIO, change: Splice) -> tuple[En
         "start": change.start,
         "old_length": change.old_length,
         "new_length": change.new_length,
-        "in_place": in_place,
-        "before": digest_of(blocks_of(file)),
+        "repairable": in_place and not is_small_append,
+        "before": digest_of(blocks_of(file, 0, status.st_size)),
         "after": digest_of(result()),
     }
     keep = chain(blocks_of(file, change.start, change.old_length), change.new() if in_place else ())
@@ -121,7 +127,7 @@ def settle(step: Step, entry: Entry, crashed: bool) -> bool:
             digest = digest_of(blocks_of(file))
             if digest in {plan["before"], plan["after"]}:
                 return bool(digest == plan["after"])
-            if not plan["in_place"]:
+            if not plan["repairable"]:
                 return crashed
             kept = BlockReader(step.journal.entries.kept(entry.id))
             old, new = kept.read(plan["old_length"]), kept.read(plan["new_length"])
@@ -158,10 +164,12 @@ def _to_the_end(file: BinaryIO, change: Splice, size: int) -> Splice:
 
 
 def _append(place: Place, data: bytes) -> None:
-    with open(place.folder.open_descriptor(place.name, os.O_WRONLY | os.O_APPEND), "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+    descriptor = place.folder.open_descriptor(place.name, os.O_WRONLY | os.O_APPEND)
+    with open(descriptor, "wb", buffering=0) as file:
+        if (written := file.write(data)) < len(data):
+            file.truncate(file.tell() - written)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        os.fsync(descriptor)
 
 
 def _overwrite(place: Place, start: int, blocks: Iterable[bytes]) -> None:

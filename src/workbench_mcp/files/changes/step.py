@@ -38,7 +38,7 @@ class Step:
     ) -> Entry:
         """The plan names its roots, so that a terminal without the host's flags can undo it."""
         paths = {"path": target.path} | ({"source": source.path} if source else {})
-        roots = sorted({self.sandbox.way_to(path)[0] for path in paths.values()})
+        roots = sorted({self.sandbox.root_of(path).path for path in paths.values()})
         draft = Draft(
             domain=DOMAIN,
             target=shown(target.path),

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from workbench_mcp import system
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import tree
@@ -84,7 +85,11 @@ def survey(
             found.obstacle = f"{shown(path)} is a {kind}, of which no copy can be made"
         elif kind == "folder" and leaves and status.st_dev != device:
             found.obstacle = f"{shown(path)} is another disk, mounted here"
-        elif kind == "folder" and leaves and not folder.allows(name, os.W_OK):
+        elif (
+            kind == "folder"
+            and leaves
+            and not (system.is_ours(status) or folder.allows(name, os.W_OK))
+        ):
             found.obstacle = f"There is no permission to remove what is in {shown(path)}"
     found.signature = signature.hexdigest()
     return found

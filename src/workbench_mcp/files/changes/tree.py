@@ -58,13 +58,18 @@ def walk(
                 yield from walk(inner, child, (*parts, child))
 
 
-def read_tree(top: Folder, top_name: str, check: Callable[[], None]) -> Tree:
+def read_tree(
+    top: Folder, top_name: str, check: Callable[[], None], *, lenient: bool = False
+) -> Tree:
+    """`lenient` gives a file that may not be read without its content."""
     for folder, name, parts, status in walk(top, top_name):
         check()
         kind = kind_of(status)
         facts = (stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid), status.st_mtime_ns)
         with explained(folder.path_of(name)):
-            if kind == "file":
+            if kind == "file" and lenient and not folder.allows(name, os.R_OK):
+                yield Node(parts, kind, status.st_size), ()
+            elif kind == "file":
                 with folder.open_file(name) as file:
                     attributes = system.read_attributes(file.fileno())
                     node = Node(parts, kind, status.st_size, "", *facts, attributes)
@@ -74,7 +79,8 @@ def read_tree(top: Folder, top_name: str, check: Callable[[], None]) -> Tree:
                     attributes = system.read_attributes(inner.descriptor)
                 yield Node(parts, kind, 0, "", *facts, attributes), ()
             else:
-                yield Node(parts, kind, 0, folder.read_link(name) if kind == "link" else ""), ()
+                target = folder.read_link(name) if kind == "link" else ""
+                yield Node(parts, kind, 0, target, *facts), ()
 
 
 class Digest:
@@ -146,7 +152,7 @@ def write_tree(top: Folder, top_name: str, tree: Tree) -> None:
                 folder.make_folder(name, 0o700)
                 opened.append((folder.child(name), node))
             elif node.kind == "link":
-                folder.make_link(name, node.link)
+                folder.make_link(name, node.link, node.owner, node.modified_ns)
             else:
                 with folder.create_file(name, 0o666 if node.mode is None else 0o600) as file:
                     file.writelines(content)
@@ -160,18 +166,19 @@ def write_tree(top: Folder, top_name: str, tree: Tree) -> None:
 
 
 def remove_tree(folder: Folder, name: str) -> None:
-    if (status := folder.status(name)) is None:
-        return
-    if kind_of(status) != "folder":
-        folder.remove_file(name)
-        return
-    with folder.child(name) as inner:
-        if not status.st_mode & stat.S_IWUSR:
-            with suppress(OSError):
+    """As much of it as the system allows. It is out of sight by now, so its change stands."""
+    with suppress(OSError):
+        if (status := folder.status(name)) is None:
+            return
+        if kind_of(status) != "folder":
+            folder.remove_file(name)
+            return
+        with folder.child(name) as inner:
+            if not status.st_mode & stat.S_IWUSR:
                 os.chmod(inner.path if inner.descriptor is None else inner.descriptor, 0o700)
-        for child in inner.names():
-            remove_tree(inner, child)
-    folder.remove_empty_folder(name)
+            for child in inner.names():
+                remove_tree(inner, child)
+        folder.remove_empty_folder(name)
 
 
 def _set_metadata(descriptor: int | None, path: str, node: Node) -> None:

@@ -8,25 +8,24 @@ from typing import Any, BinaryIO
 
 from workbench_mcp.calls import Call, Previewed
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files import documents
 from workbench_mcp.files.changes import placement
 from workbench_mcp.files.changes.edit import Replacement, apply_edit, encode
 from workbench_mcp.files.changes.splice import Splice, splice
-from workbench_mcp.files.changes.step import Step
+from workbench_mcp.files.changes.step import Step, staging_name
 from workbench_mcp.files.changes.streams import blocks_of, shared_ends
 from workbench_mcp.files.changes.survey import Survey, survey
 from workbench_mcp.files.changes.tree import Node, Tree, read_tree
-from workbench_mcp.files.encoding import SAMPLE_BYTES, detect, named_encoding
+from workbench_mcp.files.encoding import SAMPLE_BYTES, detect, is_utf8, named_encoding
 from workbench_mcp.files.failures import explained, kind_of
-from workbench_mcp.files.names import folded, shown, size_text
-from workbench_mcp.files.roots import is_within
+from workbench_mcp.files.names import shown, size_text
+from workbench_mcp.files.read import is_read_as_text
 from workbench_mcp.files.sandbox import Place, Sandbox
 from workbench_mcp.files.text import STATEFUL_ENCODINGS, explicit_codec
 from workbench_mcp.files.version import version_of
 from workbench_mcp.state.entries import Entry
 from workbench_mcp.state.journal import Journal
 
-EDIT_BYTES = 128 * 2**20
+EDIT_BYTES = 64 * 2**20
 
 Fields = dict[str, Any]
 
@@ -38,19 +37,27 @@ class Writer:
         self._encodings = encodings
 
     def write(
-        self, call: Call, path: str, content: str, create_directories: bool, append: bool
+        self,
+        call: Call,
+        path: str,
+        content: str,
+        create_directories: bool,
+        append: bool,
+        encoding: str | None,
     ) -> Fields:
+        given = named_encoding(encoding) if encoding else None
         _refuse_folder_path(path)
         with self._step(call, path) as step, self._sandbox.locate(path, write=True) as place:
             if place.status:
-                entry, data, codec = self._rewrite(step, place, content, append)
+                entry, data, codec = self._rewrite(step, place, content, append, given)
             else:
                 if place.missing and not create_directories:
                     raise ToolFailure(
                         f"The parent folder {shown(os.path.dirname(place.path))} does not exist.",
                         hint="Set create_directories=true to make it, or correct the path.",
                     )
-                data, codec = encode(content, "utf-8", shown(place.path)), "utf-8"
+                codec = given or "utf-8"
+                data = encode(content, codec, shown(place.path))
                 tree = [(Node((), "file", len(data)), [data])]
                 entry = placement.create(step, place, lambda: tree, Survey(1, len(data)))
             return self._changed(entry) | {
@@ -75,7 +82,7 @@ class Writer:
             try:
                 entry, diff = splice(step, place, file, change)
             except Previewed as preview:
-                if call.preview:
+                if not dry_run:
                     raise
                 return {"dry_run": True, **facts, "diff": preview.diff, "version": preview.version}
             return self._changed(entry) | facts | {"diff": diff, "version": self._version(entry)}
@@ -116,7 +123,12 @@ class Writer:
                             f"{shown(place.path)} is a folder that is not empty ({count} items).",
                             hint="Set recursive=true to delete it with all that it holds.",
                         )
-            return self._changed(placement.remove(step, place))
+            entry = placement.remove(step, place)
+            if not place.folder.status(staging_name(entry)):
+                return self._changed(entry)
+            left = shown(place.folder.path_of(staging_name(entry)))
+            note = f"The system would not release some of it. That part is now in {left}."
+            return self._changed(entry) | {"note": note}
 
     @contextmanager
     def _step(self, call: Call, path: str) -> Iterator[Step]:
@@ -130,22 +142,24 @@ class Writer:
             yield file
 
     def _rewrite(
-        self, step: Step, place: Place, content: str, append: bool
+        self, step: Step, place: Place, content: str, append: bool, given: str | None
     ) -> tuple[Entry, bytes, str]:
         with self._open(place) as file:
-            size = os.fstat(file.fileno()).st_size
+            size = self._sandbox.require(place).st_size
             head = file.read(SAMPLE_BYTES)
-            codec = "utf-8"
-            if append:
+            codec = given or "utf-8"
+            if append and size:
                 # What is added follows the file's own encoding and line ends.
                 end = b"".join(blocks_of(file, max(0, size - 4 * SAMPLE_BYTES)))
-                codec = self._codec(place, head, end, None)
+                codec = self._codec(place, head, end, given, content)
                 sample = head.decode(codec, "replace")
                 if "\r" not in content and 0 < sample.count("\n") == sample.count("\r\n"):
                     content = content.replace("\n", "\r\n")
-            elif kind := documents.kind_of("", detect(self._encodings, head).mime_type):
+                elif "\r" in sample and b"\n" not in head + end:
+                    content = content.replace("\r\n", "\n").replace("\n", "\r")
+            elif is_read_as_text(mime_type := detect(self._encodings, head).mime_type):
                 raise ToolFailure(
-                    f"{shown(place.path)} is a {kind}, which writing plain text would ruin.",
+                    f"{shown(place.path)} is {mime_type}, which writing plain text would ruin.",
                     hint="Write the text to a new file.",
                 )
             data = encode(content, codec, shown(place.path))
@@ -157,13 +171,15 @@ class Writer:
         self, call: Call, place: Place, file: BinaryIO, edits: list[Replacement], given: str | None
     ) -> tuple[str, Splice, int]:
         name = shown(place.path)
-        if (size := os.fstat(file.fileno()).st_size) > EDIT_BYTES:
+        if (size := self._sandbox.require(place).st_size) > EDIT_BYTES:
             raise ToolFailure(
                 f"{name} is {size_text(size)}; edit_file takes up to {size_text(EDIT_BYTES)}.",
                 hint="It can still be read, searched and appended to.",
             )
         old = new = file.read(size)
-        codec = self._codec(place, old[:SAMPLE_BYTES], old, given)
+        codec = self._codec(
+            place, old[:SAMPLE_BYTES], old, given, "".join(edit.new_text for edit in edits)
+        )
         total = 0
         for number, edit in enumerate(edits, 1):
             call.check()
@@ -178,7 +194,9 @@ class Writer:
         middle = new[prefix : len(new) - suffix]
         return codec, Splice(prefix, size - prefix - suffix, len(middle), lambda: [middle]), total
 
-    def _codec(self, place: Place, head: bytes, later: bytes, given: str | None) -> str:
+    def _codec(
+        self, place: Place, head: bytes, later: bytes, given: str | None, adding: str
+    ) -> str:
         found = detect(self._encodings, head, later)
         encoding = given or found.encoding
         if not encoding or encoding.startswith(STATEFUL_ENCODINGS):
@@ -186,6 +204,14 @@ class Writer:
                 f"{shown(place.path)} is binary, or in an encoding that cannot be changed in "
                 f"part ({encoding or found.mime_type}).",
                 hint="Only plain text files can be edited or appended to.",
+            )
+        if not (given or encoding.startswith("utf") or adding.isascii()) and any(
+            not line.isascii() and is_utf8(line) for line in (head + b"\n" + later).split(b"\n")
+        ):
+            raise ToolFailure(
+                f"{shown(place.path)} looks like {encoding}, but some of its lines are UTF-8, so "
+                "it is not clear how to write the new accents.",
+                hint='Give `encoding`: "utf-8" if it is UTF-8 with a few bad bytes.',
             )
         return explicit_codec(encoding, head)
 
@@ -203,7 +229,7 @@ class Writer:
                     if is_folder
                     else "Choose another name, or delete that file first.",
                 )
-            if is_within(folded(os.path.dirname(target.path)), folded(source.path)):
+            if _is_inside(target, source):
                 raise ToolFailure(
                     f"{shown(source.path)} cannot go inside itself.", "Choose a place outside it."
                 )
@@ -215,6 +241,14 @@ class Writer:
     def _version(self, entry: Entry) -> str:
         with self._sandbox.locate(entry.plan["path"]) as place:
             return version_of(place.status)
+
+
+def _is_inside(target: Place, source: Place) -> bool:
+    """Asks the disk, which may or may not tell `a` from `A`."""
+    above = target.folder.path.split(os.sep)[: source.path.count(os.sep) + 1]
+    return bool(
+        source.status and os.path.samestat(os.lstat(os.sep.join(above) or os.sep), source.status)
+    )
 
 
 def _refuse_folder_path(path: str) -> None:

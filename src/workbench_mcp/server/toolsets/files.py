@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from workbench_mcp import system
 from workbench_mcp.calls import Call, Picture
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.server.toolset import ResourcePage, Toolset
+from workbench_mcp.server.toolset import Offset, Positive, ResourcePage, Toolset
 from workbench_mcp.server.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from workbench_mcp.files.search import Searcher
     from workbench_mcp.files.walk import Walker
 
-Positive = Annotated[int, Field(ge=1)]
-Offset = Annotated[int, Field(ge=0)]
 
 _ROOTS_NAMED_BYTES = 400
 
@@ -76,14 +74,18 @@ def _declare_reads(toolset: Toolset, workspace: Workspace) -> None:
 
     @toolset.read
     def list_directory(
-        call: Call, path: str | None = None, depth: Positive = 1, offset: Offset = 0
+        call: Call,
+        path: str | None = None,
+        depth: Positive = 1,
+        include_ignored: bool = False,
+        offset: Offset = 0,
     ) -> str:
         """Show a folder as a tree of names. With no path, list the roots."""
         from workbench_mcp.files import listing
 
         if not path:
             return listing.list_roots(workspace.sandbox)
-        return listing.list_tree(walker(call), path, depth, offset)
+        return listing.list_tree(walker(call, include_ignored), path, depth, offset)
 
     @toolset.read
     def list_files(
@@ -180,11 +182,12 @@ def _declare_changes(toolset: Toolset, workspace: Workspace) -> None:
         create_directories: bool = False,
         append: bool = False,
         if_version: str | None = None,
+        encoding: str | None = None,
     ) -> dict[str, Any]:
         """Create, overwrite or append to a text file. With if_version (from read_file), only
         if it has not changed since. Can be undone."""
         call.expect_version(if_version)
-        return writer().write(call, path, content, create_directories, append)
+        return writer().write(call, path, content, create_directories, append, encoding)
 
     @toolset.change
     def edit_file(

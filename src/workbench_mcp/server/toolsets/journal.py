@@ -1,11 +1,9 @@
 """The two journal tools, which come with any toolset that makes changes."""
 
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from workbench_mcp.calls import Call
-from workbench_mcp.server.toolset import Toolset
+from workbench_mcp.server.toolset import Offset, Positive, Toolset
 from workbench_mcp.server.workspace import Workspace
 
 
@@ -16,8 +14,8 @@ def build(workspace: Workspace) -> Toolset:
     def list_changes(
         call: Call,
         path: str | None = None,
-        limit: Annotated[int, Field(ge=1)] = 20,
-        offset: Annotated[int, Field(ge=0)] = 0,
+        limit: Positive = 20,
+        offset: Offset = 0,
     ) -> dict[str, Any]:
         """List changes made through Workbench, newest first, optionally at or below a path."""
         from workbench_mcp.files.changes.restorer import concerns
