@@ -1,7 +1,7 @@
 """Failures that are meant to be read by a model or a person."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 
@@ -23,3 +23,11 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | Non
     by_folded = {choice.casefold(): choice for choice in choices}
     matches = difflib.get_close_matches(word[:200].casefold(), by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
+
+
+def no_such_tool(name: str, tools: Collection[str]) -> ToolFailure:
+    meant = nearest(name, tools, cutoff=0.6)
+    return ToolFailure(
+        f"There is no tool {name!r}.{f' Did you mean {meant!r}?' if meant else ''}",
+        hint=f"The tools are: {', '.join(tools)}.",
+    )

@@ -40,6 +40,21 @@ def test_anything_but_a_plain_yes_is_a_no_that_the_model_hears(model, chat, fold
     assert list(folder.iterdir()) == []
 
 
+def test_a_change_too_long_for_its_diff_can_be_shown_whole(model, chat, folder):
+    model.will(write(folder / "a", "line\n" * 5_000 + "the very end\n"), "Not done.")
+    before, after, _ = chat("Write it", "s", "n").err.split("Allow? ")
+    assert ("diff is cut" in before, "the very end" in before) == (True, False)
+    assert "the very end" in after
+
+
+def test_a_dry_run_needs_no_yes(model, ask, folder):
+    (folder / "a").write_text("old\n")
+    arguments = {**edit(folder / "a", "old", "new").arguments, "dry_run": True}
+    model.will(Call("edit_file", arguments), lambda seen: seen.result["diff"])
+    assert ask("Try it").out.endswith("-old\n+new\n")
+    assert (folder / "a").read_text() == "old\n"
+
+
 def test_always_lasts_for_the_conversation_and_no_longer(model, chat, folder):
     model.will([write(folder / "a"), write(folder / "b")], "1", write(folder / "c"), "2")
     model.will(write(folder / "d"), "3")

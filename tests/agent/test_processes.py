@@ -69,6 +69,12 @@ def test_a_server_that_refuses_its_settings_is_quoted_with_exit_2(run, tmp_path,
     assert done.err.count("Error: ") == 1
 
 
+def test_a_flag_overrules_a_variable_for_the_server_too(model, run, monkeypatch):
+    monkeypatch.setenv("LLM_PROVIDER", "another-programs-value")
+    model.will("Done.")
+    assert run("ask", "Hi", "--provider=openai").out == "Done.\n"
+
+
 def test_a_server_that_crashes_at_start_up_is_one_line(run, tmp_path, monkeypatch):
     (tmp_path / "typer.py").write_text("raise ImportError('a broken install')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

@@ -32,7 +32,7 @@ def test_call_follows_the_schema_and_reports_failure_in_its_status(root):
     assert (run.returncode, json.loads(run.stdout)["action"]) == (0, "created")
     assert (root / "007").read_text(encoding="utf-8") == "[1]=é"
     run = workbench(
-        "call", "read_file", "--args", '{"path": "007"}', "start_line=2", "--root", root
+        "call", "read_file", "--args", '{"path": "007"}', "start_line=NaN", "--root", root
     )
     assert (run.returncode, json.loads(run.stdout)["ok"]) == (1, False)
 
@@ -93,6 +93,12 @@ def test_changes_and_undo_work_from_a_terminal_without_the_hosts_flags(root, mon
     assert [workbench("undo").stdout.split()[1] for _ in range(2)] == [second, first]
     assert (root / "a").read_text() == "old\n"
     assert "nothing to undo" in workbench("undo").stderr
+
+
+def test_undo_reaches_a_writable_root_inside_a_read_only_one(connect, root, home):
+    make(home, {"config.toml": f"[files]\nread_only_roots = [{json.dumps(str(root.parent))}]"})
+    connect().fields("write_file", path="a", content="x")
+    assert (workbench("undo").returncode, picture(root)) == (0, {})
 
 
 @pytest.mark.parametrize(

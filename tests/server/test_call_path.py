@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from inline_snapshot import external_file
+from mcp import MCPError
 from mcp_types import ToolAnnotations
 from pydantic import BaseModel
 
@@ -80,7 +81,16 @@ def test_wrong_arguments_are_refused_and_nothing_runs(client, root, arguments, m
 def test_unambiguous_spellings_of_arguments_are_taken(client, root):
     make(root, {"a": "1\n2\n"})
     assert client.text("read_file", path="a", start_line="2", line_offset=None).endswith("\n2\n")
+    edits = [{"old_text": "1", "new_text": "one", "replace_all": None}]
+    assert client.fields("edit_file", path="a", edits=edits)["replacements"] == 1
+    assert "18 digits" in client.failure("list_files", path=".", offset=2**63)
     assert "should be a number" in client.failure("read_file", path="a", start_line=True)
+
+
+def test_an_unknown_prompt_argument_is_refused_without_logging_its_value(client, caplog):
+    with pytest.raises(MCPError, match=r"no argument 'custmer'\. It takes: customer"):
+        client.request("get_prompt", "customer_health_check", {"custmer": "private"})
+    assert "private" not in caplog.text
 
 
 def test_an_unknown_tool_names_the_nearest(client):
@@ -128,6 +138,10 @@ def extended():
         def repeat(times: int, at: Point | None = None) -> str:
             return "x" * times
 
+        @server.tool(structured_output=False)
+        def chatter() -> str:
+            return "x" * 50_000
+
         @server.tool()
         def crash(password: str) -> str:
             raise ValueError(password)
@@ -141,7 +155,8 @@ def test_a_programs_own_tools_take_the_same_path(extended, home):
     with extended() as client:
         assert listed(client)["repeat"].input_schema["properties"]["at"]["type"] == "object"
         assert "Did you mean 'times'?" in client.failure("repeat", time=1)
-        assert "Cut at 40,000 characters" in client.call("repeat", times=50_000).content[0].text
+        assert "over 40,000 characters" in client.failure("repeat", times=50_000)
+        assert "Cut at 40,000 characters" in client.text("chatter")
         preview = {"workbench/preview": True}
         result = client.request("call_tool", "crash", {"password": "x"}, meta=preview)
         assert "cannot be previewed" in result.content[0].text

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 
 import httpx2
@@ -7,6 +8,7 @@ from mcp.client.sse import sse_client
 
 from tests.support.client import connect_to
 from tests.support.processes import WORKBENCH, http_server, isolate
+from tests.support.trees import posix_only
 from workbench_mcp import Settings
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.server.http import check_exposure
@@ -106,3 +108,23 @@ def test_stdout_is_protocol_only_and_closing_stdin_ends_the_server_mid_call(home
     assert replies[4]["result"]["isError"] is True
     assert "structuredContent" not in replies[4]["result"]
     assert "tool=run_query arguments=sql outcome=cancelled" in log
+
+
+@posix_only
+def test_ctrl_c_ends_a_stdio_server_quietly():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*WORKBENCH, "serve"], text=True, **pipes) as server:
+        print(json.dumps(initialize("2025-11-25")), file=server.stdin, flush=True)
+        server.stdout.readline()
+        server.send_signal(signal.SIGINT)
+        assert (server.wait(60), server.stderr.read()) == (-signal.SIGINT, "")
+
+
+@posix_only
+def test_the_http_server_stops_quietly_with_an_sse_client_attached():
+    command = [*WORKBENCH, "serve", "--transport=http", "--port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        address = server.stderr.readline().split()[-1].rstrip(")")
+        with httpx2.stream("GET", address, trust_env=False):
+            server.terminate()
+            assert server.stderr.read() == ""

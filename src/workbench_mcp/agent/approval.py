@@ -9,7 +9,7 @@ from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.events import Decision, ToolRequest
 from workbench_mcp.agent.results import failed
 from workbench_mcp.calls import EFFECT_KEY, PREVIEW_KEY, Effect
-from workbench_mcp.errors import nearest
+from workbench_mcp.errors import no_such_tool
 
 
 class Ruling(TypedDict):
@@ -30,13 +30,8 @@ async def rule_on(
 ) -> Ruling | None:
     """None if the call cannot be shown truthfully until the changes `ahead` have been made."""
     if request.name not in server.tools:
-        meant = nearest(request.name, server.tools, cutoff=0.6)
-        return instead(
-            failed(
-                f"There is no tool {request.name!r}.{f' Did you mean {meant!r}?' if meant else ''}",
-                hint=f"The tools are: {', '.join(server.tools)}.",
-            )
-        )
+        unknown = no_such_tool(request.name, server.tools)
+        return instead(failed(str(unknown), unknown.hint))
     effect = _effect(server.tools[request.name])
     if effect == Effect.READ or (effect == Effect.CHANGE and standing_yes):
         return Ruling()

@@ -44,6 +44,7 @@ def _build_app() -> typer.Typer:
 
 
 def _run(arguments: list[str]) -> None:
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())  # None if it was closed.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A pipe on Windows would otherwise get a legacy code page and doubled returns.

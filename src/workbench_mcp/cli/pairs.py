@@ -26,6 +26,6 @@ def _value(text: str, schema: Mapping[str, Any]) -> Any:
     if schema.get("items", {}).get("type") == "string" and not text.startswith("["):
         return [item.strip() for item in text.split(",") if item.strip()]
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=str)
     except ValueError:
         return text

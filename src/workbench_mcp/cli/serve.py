@@ -1,5 +1,6 @@
 """`workbench serve`."""
 
+import signal
 import sys
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -29,6 +30,8 @@ def serve(
 
     server = create_server(settings)
     if transport == "stdio":
+        # The SDK cannot be interrupted while it reads stdin, and changes survive being killed.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         server.run()
         return
 

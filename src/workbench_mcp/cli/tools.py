@@ -82,7 +82,7 @@ def _client(options: ServerOptions) -> "Client":
 
 def _json_object(text: str) -> dict[str, Any]:
     try:
-        value = json.loads(text)
+        value = json.loads(text, parse_constant=str)
     except ValueError as error:
         raise SettingsError(f"--args is not valid JSON: {error}") from None
     if not isinstance(value, dict):

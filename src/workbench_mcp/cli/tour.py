@@ -5,12 +5,12 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from mcp import Client, StdioServerParameters, stdio_client
-from mcp_types import CallToolResult, Implementation
+from mcp_types import CallToolResult
 from rich.padding import Padding
 from rich.text import Text
 
-import workbench_mcp
+from workbench_mcp.agent.connection import Command, Connection
+from workbench_mcp.agent.failures import AgentFailure
 from workbench_mcp.calls import compact_json
 from workbench_mcp.cli.options import ServerOptions
 from workbench_mcp.cli.results import rows_table, text_of
@@ -30,8 +30,8 @@ workbench chat --root ~/notes    talk to the agent (needs a model)"""
 
 
 class _Tour:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, server: Connection) -> None:
+        self._server = server
         self._out = console()
         self.surprises: list[str] = []
 
@@ -41,7 +41,7 @@ class _Tour:
     async def call(self, tool: str, *, refused: bool = False, **arguments: Any) -> dict[str, Any]:
         words = (f"{name}={compact_json(value)}" for name, value in arguments.items())
         self._out.print(Text.assemble((f"> {tool} ", "cyan"), (" ".join(words), "dim")))
-        result = await self._client.call_tool(tool, arguments)
+        result = await self._server.call(tool, arguments)
         self._out.print(Padding(_rendered(result), (0, 0, 0, 2), expand=False))
         if result.is_error != refused:
             self.surprises.append(tool)
@@ -79,22 +79,23 @@ _STEPS: tuple[Callable[[_Tour], Awaitable[None]], ...] = (_database, _files, _sp
 
 async def run_tour() -> None:
     out = console()
-    program, *arguments = ServerOptions().serve_command()
-    identity = Implementation(name="workbench-demo", version=workbench_mcp.__version__)
-    with tempfile.TemporaryDirectory(prefix="workbench-") as home, open(os.devnull, "w") as log:
+    with tempfile.TemporaryDirectory(prefix="workbench-") as home:
         # Blank variables keep the user's own roots and settings out of it.
         environment = {**os.environ, **dict.fromkeys(VARIABLES, ""), "WORKBENCH_HOME": home}
-        server = StdioServerParameters(command=program, args=arguments, env=environment)
-        async with Client(stdio_client(server, log), client_info=identity) as client:
-            tools = (await client.list_tools()).tools
+        server = Connection(Command(ServerOptions().serve_command(), environment))
+        try:
+            revision = (await server.connect()).protocol_version
             out.print(
-                f"Started a Workbench server on throwaway sample data: "
-                f"MCP {client.protocol_version} over stdio, {len(tools)} tools.\n"
-                "Every result below is its real reply."
+                f"Started a server on throwaway sample data: MCP {revision}, "
+                f"{len(server.tools)} tools.\nEvery result below is its real reply."
             )
-            tour = _Tour(client)
+            tour = _Tour(server)
             for step in _STEPS:
                 await step(tour)
+        except AgentFailure as failure:
+            raise ToolFailure(str(failure)) from None
+        finally:
+            await server.close()
     if tour.surprises:
         raise ToolFailure(f"These calls did not go as they should: {', '.join(tour.surprises)}.")
     tour.heading("Next")

@@ -10,6 +10,7 @@ from workbench_mcp.errors import ToolFailure, nearest
 Schema = Mapping[str, Any]
 
 _PROBLEMS_SHOWN = 5
+_DIGITS_LIMIT = 18  # Fits 64 bits, which slices, offsets and engines need.
 
 
 def flatten(schema: Schema) -> dict[str, Any]:
@@ -49,14 +50,27 @@ def check(tool: str, schema: Schema, arguments: Mapping[str, Any]) -> dict[str, 
             guess = f" Did you mean {meant!r}?" if meant else ""
             raise ToolFailure(f"{tool} has no argument {name!r}.{guess}", _usage(tool, schema))
         kind = properties[name].get("type")
+        if kind == "integer" and len(str(value)) > _DIGITS_LIMIT:
+            raise ToolFailure(
+                f"Argument {name}: should be a whole number of up to {_DIGITS_LIMIT} digits.",
+                _usage(tool, schema),
+            )
         if isinstance(value, bool) and kind in {"integer", "number"}:
             raise ToolFailure(f"Argument {name}: should be a number.", _usage(tool, schema))
-    # Models often send null for an optional argument that they mean to leave out.
-    required = schema.get("required", ())
+    return dict(_without_nulls(arguments, schema))
+
+
+def _without_nulls(value: Any, schema: Schema) -> Any:
+    """Models often send null for an optional argument that they mean to leave out."""
+    if isinstance(value, list) and "items" in schema:
+        return [_without_nulls(item, schema["items"]) for item in value]
+    if not isinstance(value, Mapping) or "properties" not in schema:
+        return value
+    known, required = schema["properties"], schema.get("required", ())
     return {
-        name: value
-        for name, value in arguments.items()
-        if value is not None or name in required or "anyOf" in properties[name]
+        name: _without_nulls(item, known.get(name, {}))
+        for name, item in value.items()
+        if item is not None or name in required or name not in known or "anyOf" in known[name]
     }
 
 

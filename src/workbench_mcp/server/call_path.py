@@ -8,11 +8,18 @@ from mcp import MCPError
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
-from mcp_types import CallToolResult, InputRequiredResult, Tool, ToolAnnotations
+from mcp_types import (
+    INVALID_PARAMS,
+    CallToolResult,
+    GetPromptResult,
+    InputRequiredResult,
+    Tool,
+    ToolAnnotations,
+)
 from pydantic import ValidationError
 
 from workbench_mcp.calls import EFFECT_KEY, PREVIEW_KEY, Effect, Previewed
-from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.errors import ToolFailure, no_such_tool
 from workbench_mcp.server import arguments as argument_rules
 from workbench_mcp.server import replies
 from workbench_mcp.server.call_log import CallLog
@@ -70,7 +77,7 @@ class WorkbenchServer(MCPServer[Any]):
                 outcome = "asked"
                 return result
             outcome = "failed" if result.is_error else "ok"
-            return replies.cap_result(result)
+            return result
         except ToolFailure as failure:
             return replies.failure(failure)
         except asyncio.CancelledError:
@@ -78,6 +85,20 @@ class WorkbenchServer(MCPServer[Any]):
             raise
         finally:
             self.log.call(name, arguments, outcome, time.perf_counter() - started)
+
+    async def get_prompt(
+        self,
+        name: str,
+        arguments: dict[str, Any] | None = None,
+        context: Context[Any, Any] | None = None,
+    ) -> GetPromptResult | InputRequiredResult:
+        """The SDK would call an unknown argument an internal error, and log its value."""
+        for prompt in await self.list_prompts():
+            known = [argument.name for argument in prompt.arguments or ()]
+            if prompt.name == name and (unknown := (arguments or {}).keys() - known):
+                message = f"{name} has no argument {min(unknown)!r}. It takes: {', '.join(known)}."
+                raise MCPError(INVALID_PARAMS, replies.cap_text(message))
+        return await super().get_prompt(name, arguments, context)
 
     def unexpected(self, name: str, error: BaseException) -> ToolFailure:
         self.log.crash(error)
@@ -93,7 +114,7 @@ class WorkbenchServer(MCPServer[Any]):
         _refuse_false_preview(tool, context)
         checked = argument_rules.check(name, tool.input_schema, arguments)
         try:
-            return await super().call_tool(name, checked, context)
+            result = await super().call_tool(name, checked, context)
         except MCPError:
             raise
         except ToolError as wrapper:
@@ -105,6 +126,9 @@ class WorkbenchServer(MCPServer[Any]):
             if isinstance(cause, ValidationError):
                 raise argument_rules.refusal(name, tool.input_schema, cause) from None
             raise ToolFailure(str(cause), "Check the arguments and try again.") from None
+        if EFFECT_KEY in (tool.meta or {}) or isinstance(result, InputRequiredResult):
+            return result
+        return replies.cap_result(result)
 
     async def _find(self, name: str) -> Tool:
         tools = await self._tools_by_name()
@@ -115,11 +139,7 @@ class WorkbenchServer(MCPServer[Any]):
                 f"{name} is switched off, because this server is read-only.",
                 hint="Only the user can allow changes, by starting it without --read-only.",
             )
-        meant = nearest(name, tools, cutoff=0.6)
-        raise ToolFailure(
-            f"There is no tool {name!r}.{f' Did you mean {meant!r}?' if meant else ''}",
-            hint=f"The tools are: {', '.join(tools)}.",
-        )
+        raise no_such_tool(name, tools)
 
     async def _tools_by_name(self) -> dict[str, Tool]:
         if self._listed is None:

@@ -11,6 +11,7 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings import Settings
@@ -64,8 +65,29 @@ def create_app(server: MCPServer[Any], host: str) -> Starlette:
         "max_request_body_size": _REQUEST_BYTES,
     }
     app = server.streamable_http_app(**options)
-    app.router.routes += [*server.sse_app(**options).routes, Route("/healthz", health)]
+    older = server.sse_app(**options).routes
+    for route in older:
+        if isinstance(route, Route):
+            route.app = _answering_once(route.app)
+    app.router.routes += [*older, Route("/healthz", health)]
     return app
+
+
+def _answering_once(app: ASGIApp) -> ASGIApp:
+    """The SDK's `/sse` starts a second response when the first one ends, as at shutdown."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        starts = 0
+
+        async def send_first(message: Message) -> None:
+            nonlocal starts
+            starts += message["type"] == "http.response.start"
+            if starts <= 1:
+                await send(message)
+
+        await app(scope, receive, send_first)
+
+    return guarded
 
 
 def serve(app: Starlette, listener: socket.socket) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mcp_types import CallToolResult, ContentBlock, ImageContent, TextContent
+from pydantic_core import to_json
 
 from workbench_mcp.calls import REPLY_LIMIT, Picture, Reply, compact_json
 from workbench_mcp.errors import ToolFailure
@@ -49,6 +50,12 @@ def cap_text(text: str, limit: int = REPLY_LIMIT) -> str:
 
 def cap_result(result: CallToolResult) -> CallToolResult:
     """Holds a reply that was built elsewhere, by a program's own tool, to the same cap."""
+    if result.structured_content and len(to_json(result.structured_content).decode()) > REPLY_LIMIT:
+        # It cannot be cut, as it has to fit the tool's output schema.
+        raise ToolFailure(
+            f"The tool ran, but its result is over {REPLY_LIMIT:,} characters.",
+            hint="Ask for a smaller part.",
+        )
     texts = [block.text for block in result.content if isinstance(block, TextContent)]
     if sum(map(len, texts)) <= REPLY_LIMIT:
         return result

@@ -46,6 +46,8 @@ class Folders:
     def find(cls, home: str | Path | None) -> "Folders":
         if home:
             folder = Path(os.path.realpath(os.path.expanduser(home)))
+            if folder.is_file():
+                raise SettingsError(f"WORKBENCH_HOME must be a folder, but {folder} is a file.")
             return cls(folder, folder)
         platform = platformdirs.PlatformDirs("workbench", appauthor=False)
         return cls(platform.user_config_path.resolve(), platform.user_data_path.resolve())
@@ -118,8 +120,10 @@ def _with_absolute_paths(item: Value) -> Any:
     def absolute(path: object) -> object:
         if not isinstance(path, str | Path) or "://" in str(path):
             return path
-        if not str(path).strip():
-            raise SettingsError(f"{item.origin}: {'.'.join(item.key)} holds an empty path.")
+        if not str(path).strip() or "\0" in str(path):
+            raise SettingsError(
+                f"{item.origin}: {'.'.join(item.key)} holds an empty path or a NUL."
+            )
         return str((item.base or Path()).joinpath(os.path.expanduser(path)).absolute())
 
     if item.key in {("files", "roots"), ("files", "read_only_roots")}:
@@ -163,7 +167,7 @@ def _unreadable(file: Path, error: OSError | UnicodeError) -> SettingsError:
 def _refuse_misspelt(names: set[str], file: Path) -> None:
     # Unrelated variables may live in the same file, so only a near miss is an error.
     for name in sorted(names - VARIABLES.keys()):
-        if meant := nearest(name, VARIABLES, cutoff=0.88):
+        if (meant := nearest(name, VARIABLES, cutoff=0.88)) and not name.startswith(f"{meant}_"):
             raise SettingsError(f"{file}: unknown variable {name}. Did you mean {meant}?")
 
 

@@ -47,14 +47,19 @@ class Keyboard:
         return self._editor.prompt([(_PROMPT_STYLE, "> ")])
 
     def decide(self, question: Question) -> Decision:
-        always = "" if question.diff is None else ", [a]lways"
-        prompt = f"Allow? [y]es, [n]o and why{always}: "
+        more = "" if question.diff is None else ", [a]lways, [s]how all"
+        prompt = f"Allow? [y]es, [n]o and why{more}: "
         if self._editor:
             self._set_aside_typed_keys(self._editor.input)
         self._screen.show(trace.question_view(question))
+        while (line := self._answer(prompt, question)).casefold() in {"s", "show", "show all"}:
+            self._screen.show(trace.whole_call(question.request))
+        return read_decision(line)
+
+    def _answer(self, prompt: str, question: Question) -> str:
         if not self._editor:
             try:
-                return read_decision(self._piped_line(prompt).strip())
+                return self._piped_line(prompt).strip()
             except EOFError:
                 raise NobodyToAsk(question) from None
         # An editor of its own, so that answers stay out of the history of messages.
@@ -63,7 +68,7 @@ class Keyboard:
         )
         while not (line := editor.prompt().strip()):
             pass
-        return read_decision(line)
+        return line
 
     def _set_aside_typed_keys(self, keys: Input) -> None:
         """What was typed before a question was shown is no answer to it, but the next message."""

@@ -79,4 +79,7 @@ def _target(options: AgentOptions, settings: Settings) -> Command | Endpoint:
     if (url := options.server_url()) is not None:
         return Endpoint(url, settings.token.get_secret_value() if settings.token else None)
     # FORCE_COLOR would otherwise put escapes into the message that we may have to pass on.
-    return Command(options.serve_command(), {**os.environ, "TTY_COMPATIBLE": "0"})
+    environment = {**os.environ, "TTY_COMPATIBLE": "0"}
+    # The server needs no keys, and must not judge a provider that a flag has overruled.
+    environment |= dict.fromkeys(("LLM_PROVIDER", "ANTHROPIC_API_KEY", "OPENAI_API_KEY"), "")
+    return Command(options.serve_command(), environment)

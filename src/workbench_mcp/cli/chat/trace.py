@@ -58,6 +58,15 @@ def question_view(question: Question) -> RenderableType:
     return Group(call_line(question.request, "?"), Padding(diff, (0, 0, 0, 2), expand=False))
 
 
+def whole_call(request: ToolRequest) -> Text:
+    """Every argument uncut, for a change whose diff was too long to show."""
+    text = Text()
+    for key, value in request.arguments.items():
+        spelt = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+        text.append(f"{_one_line(key)}:\n", "bold").append(f"{inert(spelt)}\n")
+    return text
+
+
 def _first_rows(result: CallToolResult, fields: Mapping[str, Any]) -> RenderableType | None:
     if (table := rows_table(result, _RESULT_ROWS)) is None:
         return None
