@@ -34,6 +34,10 @@ class Globs:
                 self._patterns.append(steps if option.startswith(("/", "./")) else [None, *steps])
                 last_names.append(parts[-1])
         self._last_name = _compile(last_names)
+        # What a matching name has to contain. Nothing is sure of a pattern with a class.
+        self._cores = [
+            "" if "[" in name else max(re.split(r"[*?]", name), key=len) for name in last_names
+        ]
 
     def could_end_with(self, name: str) -> bool:
         """A quick test that rules out nearly every path."""
@@ -45,8 +49,12 @@ class Globs:
         spelt = [self._spell(part) for part in parts]
         return any(_match(steps, spelt) for steps in self._patterns)
 
+    def could_match_any(self, folder_names: Iterable[str]) -> bool:
+        """Rules out most folders at once, without looking at each name."""
+        return any(map(self._spell("/".join(folder_names)).__contains__, self._cores))
+
     def select(
-        self, parts: Sequence[str], entries: Iterable[os.DirEntry[str]]
+        self, parts: Sequence[str], entries: Sequence[os.DirEntry[str]]
     ) -> list[os.DirEntry[str]]:
         """Those that match, of the entries of the folder at `parts`."""
         spell, last_name = self._spell, self._last_name

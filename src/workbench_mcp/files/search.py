@@ -57,6 +57,8 @@ class Searcher:
         def paths() -> Generator[str, None, None]:
             sandbox = walker.sandbox
             for visit in _visits(walker, bases):
+                if not globs.could_match_any(visit.names):
+                    continue
                 for entry in globs.select(visit.parts, visit.others):
                     if walker.admits(visit, entry.name):
                         path = sandbox.short(visit.folder.path_of(entry.name))

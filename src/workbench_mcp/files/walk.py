@@ -21,6 +21,7 @@ DENIED = "on the deny list"
 UNREADABLE = "unreadable (no permission, or changed meanwhile)"
 TOO_DEEP = f"nested over {DEPTH_LIMIT} deep"
 
+_NAME = attrgetter("name")
 _EXAMPLES = 3
 _EXAMPLE_LIMIT = 120
 
@@ -54,9 +55,16 @@ class Visit:
     parts: tuple[str, ...]
     """The way here from where the walk began."""
     rules: IgnoreRules
+    entries: list[Entry]
+    names: list[str]
     folders: list[Entry]
-    others: list[Entry]
-    """Not yet filtered: `Walker.admits` is slower than most tests of a name, so it comes last."""
+    """Those that the walk admits, in order."""
+
+    @property
+    def others(self) -> list[Entry]:
+        """In order, but not yet admitted: that is slower than most tests of a name."""
+        found = [entry for entry in self.entries if not entry.is_dir(follow_symlinks=False)]
+        return sorted(found, key=_NAME)
 
 
 class Walker:
@@ -118,15 +126,16 @@ class Walker:
     def _scan(self, folder: Folder, parts: tuple[str, ...], rules: IgnoreRules) -> Visit:
         if time.monotonic() > self.deadline:
             raise TimedOut
-        entries = sorted(folder.entries(), key=attrgetter("name"))
+        entries = folder.entries()
+        names = list(map(_NAME, entries))
         self._seen += len(entries)
         self.report_progress()
         if not self._include_ignored:
-            rules = rules.with_own(folder, [entry.name for entry in entries])
-        visit = Visit(folder, parts, rules, [], [])
-        for entry in entries:
-            if not entry.is_dir(follow_symlinks=False):
-                visit.others.append(entry)
-            elif self.admits(visit, entry.name, is_folder=True):
-                visit.folders.append(entry)
+            rules = rules.with_own(folder, names)
+        visit = Visit(folder, parts, rules, entries, names, [])
+        if folders := [entry for entry in entries if entry.is_dir(follow_symlinks=False)]:
+            folders.sort(key=_NAME)
+            visit.folders = [
+                each for each in folders if self.admits(visit, each.name, is_folder=True)
+            ]
         return visit
