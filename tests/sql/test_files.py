@@ -272,6 +272,19 @@ def test_json_keys_that_differ_only_in_case_lose_no_value(desk):
     assert reply["rows"] == [[1, 2.5], [None, 3]]
 
 
+def test_json_strings_stay_as_they_are_written(desk):
+    key = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"
+    record = {"id": key, "clock": "09:30", "inner": {"ids": [key]}, "empty": None}
+    reply = desk.read(json.dumps(record), "t.jsonl", "FROM t WHERE id LIKE 'A0%'")
+    assert reply["rows"] == [list(record.values())]
+
+
+def test_a_log_that_ends_in_half_a_line_is_read_up_to_it(desk):
+    reply = desk.read('{"a": 1}\n{"a": 2}\n{"a": 3, "me', "t.jsonl")
+    assert reply["rows"] == [[1], [2]]
+    assert "Line 3 is left out" in reply["notes"]
+
+
 def test_parquet_decimals_stay_decimals(desk):
     make_parquet(desk.folder / "t.parquet", "SELECT 1.10::DECIMAL(5, 2)")
     assert desk.rows("FROM t", "t.parquet") == [["1.10"]]

@@ -28,6 +28,10 @@ LAYOUTS = {
     "comment": "# by city, day, and amount\n" + CLEAN,
     "groups above the header": "Where,,How much\n" + CLEAN,
     "units below the header": HEADER + ",,EUR\n" + FIRST + SECOND,
+    "a survey's questions": HEADER
+    + 'city,day,How much?\n"{""ImportId"":""a""}",{},{}\n'
+    + FIRST
+    + SECOND,
     "empty rows": HEADER + "\n" + FIRST + ",,\n  \n" + SECOND + ",,\n",
     "repeated header": HEADER + FIRST + HEADER + SECOND,
     "footnote": CLEAN + "\nSource: our shop\n",
@@ -77,6 +81,12 @@ def test_a_clean_file_has_no_notes(desk):
         ('a\tb\n"x" y\t1\n', ["a", "b"], [['"x" y', 1]], "Quotes"),
         ('a,b\nx,="007"\n', ["a", "b"], [["x", "007"]], "codes"),
         ("rowid,b\n7,1\n8,2\n,3\n", ["rowid", "b"], [[7, 1], [8, 2], [None, 3]], "like a total"),
+        ("a@x.org\nb@x.org\n", ["column_1"], [["a@x.org"], ["b@x.org"]], "looks like data"),
+        ("# a,b\nx,y\nz,w\n", ["# a", "b"], [["x", "y"], ["z", "w"]], ""),
+        ("os_version\n3.10\n3.1\n", ["os_version"], [["3.10"], ["3.1"]], "codes"),
+        ("id,paid\n1.0,3.10\n", ["id", "paid"], [[1, 3.1]], ""),
+        ("ean\n4.00638E+12\n", ["ean"], [[4_006_380_000_000]], "lost its last digits"),
+        ("a,b\nx,$5\ny,$-\n", ["a", "b"], [["x", 5], ["y", 0]], "'$-' read as 0"),
         ("day\n46035\n", ["day"], [[46035]], "day numbers"),
     ],
 )
@@ -96,6 +106,9 @@ def test_no_row_is_lost_and_each_doubt_is_noted(desk, content, columns, rows, no
         (["$1,200.50", "($3.00)", "-$2", "$-1", "4"], [1200.5, -3, -2, -1, 4]),
         (["1.200,50 €", "\u22123,00 €"], [1200.5, -3]),
         (["kr. 5,50", "kr. 1.000,00"], [5.5, 1000]),
+        ([" $ -   ", " $ (1,200.50)"], [0, -1200.5]),
+        (["-   €", "- 30,50 €", "+ 2,00 €"], [0, -30.5, 2]),
+        (["31/12/24", "31/12/25", "15/01/26"], ["2024-12-31", "2025-12-31", "2026-01-15"]),
         (["5.25-", "1"], [-5.25, 1]),
         (["12.5%", "-3%", "0.01 %"], [0.125, -0.03, 0.0001]),
         (["1.5E+3", "2e-05", "7", "inf"], [1500, 0.00002, 7, "Infinity"]),
@@ -124,6 +137,8 @@ def test_numbers_and_dates_are_read_in_any_spelling(desk, cells, values):
     ("cells", "note"),
     [
         (["00123", "4500"], "codes"),
+        (["003.21", "250.10"], "codes"),
+        (["26/01/05", "26/01/14"], "the year or the day"),
         (["1E5", "2E3"], "may be a code"),
         (["+4915112345678"], "codes"),
         (["NO", "NA", "None"], ""),
@@ -170,6 +185,11 @@ def test_an_open_decimal_mark_is_settled_by_the_file_and_noted(desk):
         ("1", "soon", ["1", "soon"]),
         ("1", " 2", [1, 2]),
         ("x", "y ", ["x", "y"]),
+        ("x", "y\u00a0", ["x", "y"]),
+        ("x", '="007"', ["x", "007"]),
+        ("$1", "$ -", [1, 0]),
+        ("26/01/05", "26/01/06", ["26/01/05", "26/01/06"]),
+        ("13/12/25", "14/01/26", ["2025-12-13", "2026-01-14"]),
         ("1", "2,more", [1, 2]),
         ("1", "99999999999999999999", [1, "99999999999999999999"]),
         ("", "5", [None, 5]),
@@ -186,6 +206,26 @@ def test_one_value_after_30000_rows_counts_for_the_whole_column(desk, usual, lat
 def test_a_total_is_found_at_the_end_of_a_large_file(desk):
     content = "key,v\n" + "some key,1\n" * 300_000 + ",300000\n"
     assert "like a total" in desk.read(content, sql="SELECT sum(v) FROM t")["notes"]
+
+
+def test_a_footnote_is_no_row_of_a_large_file(desk):
+    content = "key,v\n" + "some key,1\n" * 30_000 + "\nSource: our shop,\n"
+    reply = desk.read(content, sql="SELECT count(*) FROM t")
+    assert reply["rows"] == [[30_000]]
+    assert "Source: our shop" in reply["notes"]
+
+
+def test_sixty_two_digit_years_in_order_are_all_dates(desk):
+    days = [f"{day}/01/{year % 100:02}\n" for year in range(1970, 2030) for day in range(1, 29)]
+    content = "day\n" + "".join(day * 10 for day in days)
+    reply = desk.read(content, sql="SELECT min(day), max(day) FROM t")
+    assert reply["rows"] == [["1970-01-01", "2029-01-28"]]
+
+
+def test_amounts_can_be_multiplied_without_overflow(desk):
+    sql = "SELECT price * price, price * rate * rate * rate FROM t"
+    reply = desk.read("price,rate\n25000000.50,0.1925\n", sql=sql)
+    assert reply["rows"] == [["625000025000000.2500", "178333.20669166406250"]]
 
 
 def test_an_encoding_that_shows_only_after_a_megabyte_is_found(desk):

@@ -46,7 +46,7 @@ def test_a_long_value_is_cut_and_marked_but_is_no_truncation(desk, file):
 @pytest.mark.parametrize("compact", [True, False])
 def test_a_full_reply_ends_on_a_whole_row_and_says_where(desk, file, compact):
     sql = COUNT_TO.format(5_000) + f"""SELECT i, '{'"' * 40}' AS quotes FROM n"""
-    arguments = {"database": str(file), "max_rows": 10**30, "compact": compact}
+    arguments = {"database": str(file), "max_rows": 10**17, "compact": compact}
     reply = desk.client.fields("run_query", sql=sql, **arguments)
     assert reply["truncated"] is True
     assert f"OFFSET {len(reply['rows'])}." in reply["notes"][0]

@@ -4,18 +4,14 @@ import threading
 from collections.abc import Iterable
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated, Literal
-
-from pydantic import Field
+from typing import TYPE_CHECKING, Literal
 
 from workbench_mcp.calls import Call, Reply, compact_json
-from workbench_mcp.server.toolset import Toolset
+from workbench_mcp.server.toolset import Offset, Positive, Toolset
 from workbench_mcp.server.workspace import Workspace
 
 if TYPE_CHECKING:
     from workbench_mcp.sql.databases import Databases
-
-Offset = Annotated[int, Field(ge=0)]
 
 _INSTRUCTIONS = (
     "SQL is read-only. `database` is a name from list_tables, or the path of a SQLite, CSV, TSV, "
@@ -61,7 +57,7 @@ def build(workspace: Workspace) -> Toolset:
         call: Call,
         sql: str,
         database: str | None = None,
-        max_rows: Annotated[int, Field(ge=1)] = 200,
+        max_rows: Positive = 200,
         compact: bool = False,
     ) -> Reply:
         """Run one read-only SQL query. database: a name, or the path of a data file (CSV, XLSX,

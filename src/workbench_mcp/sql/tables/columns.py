@@ -20,6 +20,8 @@ _MISFITS_A_ROUND = 200
 _ROUNDS = 40
 _MISFIT = "workbench: a value does not fit"
 _DATE_NAME = re.compile(r"(?i)dat(e|um)|\bday\b|time|_(at|on)$")
+_CODE_NAME = re.compile(r"(?i:version|release|code|sku|(\b|_)id)$|[a-z]I[dD]$")
+_DOTTED = re.compile(r"[0-9]+\.[0-9]*[1-9][0-9]*")
 _SERIAL_DAY = re.compile(r"[345][0-9]{4}([.,][0-9]+)?")
 _MISSING = frozenset(
     {
@@ -51,8 +53,8 @@ class TextColumn:
     """Those seen so far, in order."""
     only_dates: bool = False
     is_unnamed: bool = False
-    is_untrimmed: bool = False
-    """Then a space around a value makes loading fail, with DuckDB's InvalidInputException."""
+    untidy_edges: Sequence[str] = ()
+    """A value that starts or ends with one fails to load, with DuckDB's InvalidInputException."""
     fixed: Verdict | None = None
 
     def see(self, values: Iterable[str | None]) -> None:
@@ -104,7 +106,8 @@ def create_typed(loading: Loading, rows: str, columns: list[TextColumn], habit: 
 def _create(
     loading: Loading, rows: str, columns: Sequence[TextColumn], verdicts: Sequence[Verdict]
 ) -> Part:
-    values, proofs, spaces = [], [], []
+    values, proofs = [], []
+    spaces: list[str] = []
     notes: list[str] = []
     for column, verdict in zip(columns, verdicts, strict=True):
         if column.is_unnamed and not column.values:  # Left by a separator at the edge.
@@ -114,8 +117,9 @@ def _create(
         if verdict.forms is not None:
             misfit = f"CASE WHEN {verdict.is_filled(column.cell)} THEN error('{_MISFIT}') END"
             value = f"coalesce({value}, {misfit})"
-        elif column.is_untrimmed:  # In a number or date, a space is a misfit that leads here.
-            spaces.append(f"prefix({column.cell}, ' ') OR suffix({column.cell}, ' ')")
+        else:  # In a number or date, a space is a misfit that leads here.
+            for edge in column.untidy_edges:
+                spaces += (f"{end}({column.cell}, '{edge}')" for end in ("prefix", "suffix"))
         values.append(f"{value} AS {quoted(column.name)}")
         notes += (f"Column {column.name} {note}" for note in verdict.notes)
     where = f"{alarm(' OR '.join(proofs), _MISFIT)} AND {alarm(' OR '.join(spaces), 'untidy')}"
@@ -134,7 +138,7 @@ def _misfits(loading: Loading, table: str, column: TextColumn, verdict: Verdict)
         return []
     cell = column.cell
     found = loading.connection.execute(
-        f"""SELECT {cell} FROM {table} WHERE {verdict.is_filled(cell)}
+        f"""SELECT DISTINCT {cell} FROM {table} WHERE {verdict.is_filled(cell)}
         AND ({verdict.value(cell)}) IS NULL LIMIT {_MISFITS_A_ROUND}"""
     )
     return [value for (value,) in found.fetchall()]
@@ -162,6 +166,8 @@ def _judge(column: TextColumn, values: list[str], habit: Habit) -> Verdict:
         verdict = (None if marks else dates.judge(values)) or text()
     elif all(value.lower() in {"true", "false"} for value in values):
         verdict = Verdict("BOOLEAN", {"(?i)true|false": f"lower({CELL}) = 'true'"})
+    elif _CODE_NAME.search(column.name) and (code := next(filter(_DOTTED.fullmatch, values), None)):
+        verdict = text(f"stays text, to keep codes such as {excerpt(code)} as they are.")
     else:
         is_sure = habit.is_certain or habit.is_likely
         verdict = (

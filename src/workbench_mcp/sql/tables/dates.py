@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache
 
 from workbench_mcp.sql.engine import literal
@@ -84,6 +85,7 @@ def judge(values: Collection[str]) -> Verdict | None:
     kind = "TIMESTAMPTZ" if any(zoned) else "TIMESTAMP" if timed else "DATE"
     notes = []
     order = ("", "")
+    years = ""
     if unordered := [date.value for date in dates if "%1" in date.format]:
         day_first, month_first = (_first_above_twelve(unordered, place) for place in (0, 1))
         if day_first and month_first:
@@ -96,6 +98,15 @@ def judge(values: Collection[str]) -> Verdict | None:
             alike = [value for value in unordered if mark in value[:3]]
             if alike and not any(_first_above_twelve(alike, place) for place in (0, 1)):
                 return _undecided(alike[0], formats, is_final=True)
+        short = [date.value for date in dates if re.match("%1.%2.%y", date.format)]
+        firsts, lasts = ({_number(value, place) for value in short} for place in (0, 2))
+        if day_first and short and max(lasts) <= 31 and max(firsts) <= _next_year():
+            if len(firsts) < len(lasts):  # As in 26/01/05, for years vary less than days.
+                return text(
+                    f"stays text: {excerpt(short[0])} may start with the year or the day. "
+                    "Ask the user which, then use strptime."
+                )
+            years = "|".join(f"{last:02}" for last in sorted(lasts))  # Another may be a day.
         order = ("%d", "%m") if day_first else ("%m", "%d")
         first = "day" if day_first else "month"
         notes.append(f"is read {first} first, as {excerpt(day_first or month_first)} shows.")
@@ -103,7 +114,8 @@ def judge(values: Collection[str]) -> Verdict | None:
         notes.append("is assumed to end in two-digit years, from 1969 to 2068.")
     if any("fine" in format for format in formats):
         notes.append("is read to the microsecond; finer digits are left out.")
-    return Verdict(kind, {_pattern(f): _sql(f, order, kind) for f in formats}, notes)
+    forms = {_pattern(f, years if "%1" in f else ""): _sql(f, order, kind) for f in formats}
+    return Verdict(kind, forms, notes)
 
 
 def _format_of(value: str) -> str | None:
@@ -123,10 +135,11 @@ def _format_of(value: str) -> str | None:
 
 
 @cache
-def _pattern(format: str) -> str:
+def _pattern(format: str, short_years: str = "") -> str:
     if format in _ISO_FORMS:
         return _ISO_FORMS[format]
-    return re.sub(r"%.|\.", lambda token: f"(?:{_PATTERNS[token[0]]})", format)
+    patterns = _PATTERNS | ({"%y": short_years} if short_years else {})
+    return re.sub(r"%.|\.", lambda token: f"(?:{patterns[token[0]]})", format)
 
 
 def _sql(format: str, order: tuple[str, str], kind: str) -> str:
@@ -138,7 +151,15 @@ def _sql(format: str, order: tuple[str, str], kind: str) -> str:
 
 
 def _first_above_twelve(values: list[str], place: int) -> str:
-    return next((value for value in values if int(re.findall("[0-9]+", value)[place]) > 12), "")
+    return next((value for value in values if _number(value, place) > 12), "")
+
+
+def _number(value: str, place: int) -> int:
+    return int(re.findall("[0-9]+", value)[place])
+
+
+def _next_year() -> int:
+    return datetime.now(UTC).year % 100 + 1
 
 
 def _undecided(example: str, formats: list[str], is_final: bool = False) -> Verdict:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import duckdb
@@ -23,6 +24,8 @@ _NO_SEPARATOR = "\x1f"
 _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
 _HEAD_CHARACTERS = 256 * 1024
 _SMALL_BYTES = 256 * 1024
+_TAIL_BYTES = 8 * 1024
+_UNTIDY_EDGES = (" ", "\t", "\u00a0", "\u3000", '="')
 
 
 @dataclass(frozen=True)
@@ -80,9 +83,18 @@ def _load_if_tidy(loading: Loading, separator: str, habit: Habit) -> Part | None
         sample = list(tidied)
     if tidied.notes or tidied.layout.first_data_row != 1:
         return None
+    edges: set[str] = set()
+    with open(loading.spool, "rb") as file:
+        # Looking for one byte in the file is much quicker than testing each value.
+        for chunk in iter(partial(file.read, _SMALL_BYTES), b""):
+            edges |= {edge for edge in _UNTIDY_EDGES if edge.encode()[0] in chunk}
+        # DuckDB passes over an empty line, and would take the footnotes after it for rows.
+        file.seek(max(0, file.tell() - _TAIL_BYTES))
+        if b"" in file.read().strip().splitlines():
+            return None
     columns = tidied.columns(sample)
     for column in columns:
-        column.is_untrimmed = True
+        column.untidy_edges = sorted(edges)
     is_empty = " AND ".join(f"{column.cell} IS NULL" for column in columns)
     untidy = f"({is_empty}) OR c0 = {literal(tidied.layout.header[0])}"
     source = tidy.read_csv(loading, separator, len(columns), "strict_mode = true")

@@ -16,6 +16,7 @@ Row = list[str]
 _ROWS_ABOVE = 40
 _CELLS_JUDGED = 60
 _UNIT = re.compile(r"\w{1,5}|(?=.*[^\w ]).{1,12}")
+_ADDRESS = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+|https?://\S+|[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}")
 _YEAR = re.compile("(19|20)[0-9][0-9]")
 
 
@@ -62,8 +63,15 @@ def find(head: Sequence[Row]) -> Layout:
     if not is_wordy(rows[start]) or any(map(_YEAR.fullmatch, rows[start])):
         notes.append("The first row is taken as the header, though it holds numbers or dates.")
     header = head[used[start]]
+    names = rows[start]
+    while len(rows) > start + 2 and _describes_columns(rows[start + 1], names):
+        notes.append(
+            f"Row {used[start + 1] + 1} is left out, as it describes the columns: "
+            f"{', '.join(excerpt(cell) for cell in rows[start + 1][:3])}."
+        )
+        start += 1
     if len(rows) > start + 2 and _holds_units(rows[start + 1], rows[start + 2 : start + 7]):
-        pairs = zip(rows[start], rows[start + 1], strict=False)
+        pairs = zip(names, rows[start + 1], strict=False)
         units = ", ".join(f"{name} in {unit}" for name, unit in pairs if _kind(unit) == "word")
         notes.append(f"Row {used[start + 1] + 1} is left out, as it gives units: {units}.")
         start += 1
@@ -77,6 +85,8 @@ def _filled(row: Row) -> int:
 def _kind(cell: str) -> str:
     if not cell or is_missing(cell):
         return "blank"
+    if _ADDRESS.fullmatch(cell):
+        return "address"
     return "number" if is_number(cell) or cell.isdigit() else "date" if is_date(cell) else "word"
 
 
@@ -89,7 +99,9 @@ def is_wordy(row: Row) -> bool:
 def _is_title(rows: Sequence[Row], gaps: Sequence[bool], index: int, width: int) -> bool:
     row, below = rows[index], rows[index + 1]
     if row[0].startswith("#") and row[0][1:2] in " #" and len(row[0]) > 1 and is_wordy(below):
-        return True  # A comment, which may well hold separators.
+        # A comment may well hold separators. Above a table of words, it is the header.
+        is_header = extent(row) == width > 1 and not below[0].startswith("#")
+        return not is_header or _heads_values(rows, index + 1, width)
     if _filled(row) == 1:
         if width == 1:
             return gaps[index + 1] and is_wordy(below) and not is_wordy(rows[-1])
@@ -124,6 +136,12 @@ def _kinds_in_column(rows: Sequence[Row], index: int) -> set[str]:
     return {_kind(row[index]) for row in rows if index < len(row)} - {"blank"}
 
 
+def _describes_columns(row: Row, names: Row) -> bool:
+    """Survey tools put the questions below the names, repeating some, and then their own keys."""
+    repeats = sum(cell == name != "" for cell, name in zip(row, names, strict=False))
+    return (2 <= repeats < _filled(names) and is_wordy(row)) or row[0].startswith('{"ImportId"')
+
+
 def _holds_units(row: Row, below: Sequence[Row]) -> bool:
     """Whether the row has nothing but short words, and only above numbers."""
     cells = {index: cell for index, cell in enumerate(row) if _kind(cell) != "blank"}
@@ -137,14 +155,14 @@ def _holds_units(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _is_data(row: Row, below: Sequence[Row]) -> bool:
-    """Whether the row's numbers and dates stand above more of their kind."""
+    """Whether the row's numbers, dates and addresses stand above more of their kind."""
     alike = []
     for index, cell in enumerate(row[:_CELLS_JUDGED]):
         kinds = _kinds_in_column(below, index)
         kind = _kind(cell)
         if kinds and kind != "blank" and kind not in kinds:
             return False
-        if kinds and kind in {"number", "date"}:
+        if kinds and kind in {"number", "date", "address"}:
             alike.append(cell)
     if all(map(_YEAR.fullmatch, alike)):
         years_below = [cell for other in below for cell in other if _YEAR.fullmatch(cell)]

@@ -15,12 +15,16 @@ _MINUS = "\u2212\u2013-"  # The hyphen comes last, where a character class takes
 _CODES = "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|ZAR|KRW|SGD|HKD"
 _UNIT = rf"(?:US|CA|AU|NZ|HK|[ACRS])?\$|[€£¥￥₹₩₽₺₪฿円元%]|kr\.?|zł|Kč|Fr\.|{_CODES}"
 _PARTS = re.compile(
-    rf"(?P<before>\(?[+{_MINUS}]?(?:(?P<lead>{_UNIT})[{_SPACES}]*)?[({_MINUS}]?)"
+    rf"(?P<before>\(?(?:[+{_MINUS}][{_SPACES}]?)?(?:(?P<lead>{_UNIT})[{_SPACES}]*)?[({_MINUS}]?)"
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_APOSTROPHES}{_SPACES}]*[0-9])?)"
     rf"(?P<exponent>[eE][+-]?[0-9]{{1,3}})?"
     rf"(?P<after>[)-]?(?:[{_SPACES}]*(?P<trail>{_UNIT}))?\)?)"
 )
 _INFINITY = r"(?i)[+-]?inf(?:inity)?"
+# How a spreadsheet's accounting format shows zero.
+_DASHED_ZERO = rf"(?:{_UNIT})[{_SPACES}]*[{_MINUS}]|[{_MINUS}][{_SPACES}]*(?:{_UNIT})"
+_PADDED = re.compile(r"0[0-9]+([.,][0-9]+)?")
+_SHORTENED = re.compile(r"[1-9]([.,][0-9]{1,5})?E\+[12][0-9]")
 _EITHER_WAY = r"[1-9][0-9]{0,2}(?:[.,][0-9]{3})?|0|[1-9][0-9]*"
 _COULD_BE_A_CODE = re.compile(r"[0-9]+(?: [0-9]+)+|\([0-9]+\)|[0-9]+-")
 _LONGEST = 80
@@ -39,7 +43,7 @@ class _Number:
 
 def is_number(value: str) -> bool:
     number = _split(value)
-    return bool(number and _marks([number]))
+    return bool(_marks([number]) if number else re.fullmatch(_DASHED_ZERO, value))
 
 
 def settled_mark(values: Collection[str]) -> str | None:
@@ -72,6 +76,11 @@ def judge(values: Collection[str], usual_mark: str | None, is_sure: bool) -> Ver
         return Verdict("VARCHAR", {_around(numbers, _EITHER_WAY): CELL}, [note])
     mark = usual_mark if usual_mark in marks else marks[0]
     verdict = _reading(numbers, mark, infinite=bool(infinite))
+    if verdict.forms is None:
+        return verdict
+    if zero := next((value for value in values if re.fullmatch(_DASHED_ZERO, value)), None):
+        verdict.forms[_DASHED_ZERO] = f"0::{verdict.type}"
+        verdict.notes.append(f"has {excerpt(zero)} read as 0.")
     if marked and in_doubt and not (is_sure and mark == "." and "," not in marked.digits):
         assumed = (
             f"is assumed to have a decimal {_NAMES[mark]}; {excerpt(marked.value)} leaves it open."
@@ -96,11 +105,13 @@ def _split(value: str) -> _Number | None:
 
 
 def _split_all(values: Collection[str]) -> list[_Number]:
+    """Empty unless all are numbers. A zero that is written as a dash tells nothing."""
     numbers = []
     for value in values:
-        if not (number := _split(value)):
+        if number := _split(value):
+            numbers.append(number)
+        elif not re.fullmatch(_DASHED_ZERO, value):
             return []
-        numbers.append(number)
     return numbers
 
 
@@ -124,7 +135,7 @@ def _objection(numbers: list[_Number]) -> Verdict | None:
     """Digits that are not amounts, or amounts that must not be added up."""
     for number in numbers:
         is_phone = number.before == "+" and len(number.digits) > 7 and number.digits.isdigit()
-        if is_phone or (number.digits.isdigit() and re.match("0[0-9]", number.digits)):
+        if is_phone or _PADDED.fullmatch(number.digits):
             return text(f"stays text, to keep codes such as {excerpt(number.value)} as they are.")
     powers = [number for number in numbers if number.exponent]
     if powers and all(n.digits.isdigit() and n.exponent[1:].isdigit() for n in powers):
@@ -179,11 +190,18 @@ def _reading(numbers: list[_Number], mark: str, infinite: bool) -> Verdict:
     digits = f"(?:{digits})(?:[eE][+-]?[0-9]{{1,3}})?" if has_powers else digits
     is_plain = not is_grouped and all(n.before in "-" and not n.after for n in numbers)
     pattern = f"-?(?:{digits})" if is_plain else _around(numbers, digits)
-    forms = {pattern: f"TRY_CAST({_plain_sql(mark, is_plain, unit)} AS {kind})"}
+    # A product of narrow decimals overflows at 18 digits, but they are much quicker to parse.
+    parsed, kind = kind, kind.replace("DECIMAL(18,", "DECIMAL(38,")
+    forms = {pattern: f"TRY_CAST({_plain_sql(mark, is_plain, unit)} AS {parsed})::{kind}"}
     forms |= {_INFINITY: f"TRY_CAST({CELL} AS DOUBLE)"} if infinite else {}
     notes = ["is read as fractions: 5% is 0.05."] if shift else [f"is in {unit}."] if unit else []
     if odd := next((n for n in numbers if _COULD_BE_A_CODE.fullmatch(n.value)), None):
         notes.append(f"is read as numbers, though one is written {excerpt(odd.value)}.")
+    if short := next((n for n in numbers if _SHORTENED.fullmatch(n.value)), None):
+        notes.append(
+            f"has {excerpt(short.value)}, as a spreadsheet shortens a long number. "
+            "If so, the file has lost its last digits."
+        )
     return Verdict(kind, forms, notes, is_plain_integer=is_plain and kind == "BIGINT")
 
 

@@ -1,6 +1,7 @@
 """Reads the formats whose values already have types: Parquet, JSON Lines and SQLite."""
 
 import json
+import re
 import shutil
 
 import duckdb
@@ -12,6 +13,8 @@ from workbench_mcp.sql.tables.verdict import text
 from workbench_mcp.sql.values import exact
 
 _SQLITE_SECONDS = 3_600  # The server holds the deadline.
+# DuckDB gives strings these types by their looks, which respells them and bars LIKE.
+_GUESSED = re.compile(r'(?:^|(?<= ))(?:UUID|TIME|"NULL")(?=[,)[]|$)')
 _NO_DATES = "dateformat = 'none %Y', timestampformat = 'none %Y'"  # It would guess day and month.
 
 
@@ -30,14 +33,27 @@ def load_json_lines(loading: Loading) -> list[Part]:
     try:
         part = _load_spooled_json(loading)
     except (duckdb.InvalidInputException, duckdb.BinderException):
-        # DuckDB's own line numbers are not the file's.
-        with open(loading.spool, "rb") as file:
-            for number, line in enumerate(file, 1):
-                if line.strip() and not _is_object(line):
-                    raise Unreadable(f"line {number} is not one JSON object") from None
-        raise
+        if not (number := _cut_unfinished_line(loading.spool)):
+            raise
+        part = _load_spooled_json(loading)
+        part.notes.insert(0, f"Line {number} is left out: the file ends in the middle of it.")
     part.notes += notes
     return [part]
+
+
+def _cut_unfinished_line(path: str) -> int | None:
+    """A log that is being written may end in half a line. Any other bad line is an error."""
+    has_records = False
+    with open(path, "r+b") as file:
+        for number, line in enumerate(file, 1):  # DuckDB's own line numbers are not the file's.
+            if _is_object(line):
+                has_records = True
+            elif has_records and line.startswith(b"{") and not line.endswith(b"\n"):
+                file.truncate(file.tell() - len(line))
+                return number
+            elif line.strip():
+                raise Unreadable(f"line {number} is not one JSON object")
+    return None
 
 
 def load_sqlite(loading: Loading) -> list[Part]:
@@ -95,17 +111,17 @@ def _load_spooled_json(loading: Loading) -> Part:
     found = loading.connection.execute(f"DESCRIBE FROM {read(f'{whole}, {_NO_DATES}')}").fetchall()
     if len(found) > COLUMN_LIMIT:
         raise Unreadable(f"it has {len(found):,} keys; the limit is {COLUMN_LIMIT:,}")
+    found = [(name, _GUESSED.sub("VARCHAR", kind)) for name, kind, *_ in found]
     # Fractions and mixed values are judged as text, so that they become exact decimals.
-    kinds = {name: "VARCHAR" if kind in {"DOUBLE", "JSON"} else kind for name, kind, *_ in found}
+    kinds = {name: "VARCHAR" if kind in {"DOUBLE", "JSON"} else kind for name, kind in found}
     declared = ", ".join(f"{quoted(name)}: {literal(kind)}" for name, kind in kinds.items())
     rows = read(f"auto_detect = false, columns = {{{declared}}}")
     if _has_renamed_keys(found):  # Declared under their new names, they would be read as NULL.
-        as_text = {"DOUBLE": "{0}::VARCHAR AS {0}", "JSON": "{0} ->> '$' AS {0}"}
-        cells = ", ".join(as_text.get(kind, "{0}").format(quoted(name)) for name, kind, *_ in found)
+        as_text = dict.fromkeys(("DOUBLE", "VARCHAR"), "{0}::VARCHAR AS {0}")
+        as_text["JSON"] = "{0} ->> '$' AS {0}"
+        cells = ", ".join(as_text.get(kind, "{0}").format(quoted(name)) for name, kind in found)
         rows = f"(SELECT {cells} FROM {read(f'{whole}, {_NO_DATES}')})"
-    columns = [
-        TextColumn(name, quoted(name), only_dates=kind == "VARCHAR") for name, kind, *_ in found
-    ]
+    columns = [TextColumn(name, quoted(name), only_dates=kind == "VARCHAR") for name, kind in found]
     texts = [column for column in columns if kinds[column.name] == "VARCHAR"]
     for column in columns:
         column.fixed = None if kinds[column.name] == "VARCHAR" else text()
