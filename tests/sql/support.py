@@ -2,18 +2,11 @@
 
 import sqlite3
 import time
-import zipfile
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
-from xml.sax.saxutils import escape
 
 from tests.support.client import BlockingClient
-
-_OFFICE = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-_PACKAGE = "http://schemas.openxmlformats.org/package/2006/relationships"
-_SHEETS = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 
 
 @dataclass
@@ -58,55 +51,3 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
-
-
-class Xml(str):
-    """What follows a cell's reference, as it is to be written."""
-
-
-def make_workbook(path, sheets, merged=()):
-    """`sheets` maps names to rows. `merged` lists ranges such as "A2:A3"."""
-    numbered = list(enumerate(sheets, 1))
-    listed = "".join(f'<sheet name="{name}" sheetId="{n}" r:id="s{n}"/>' for n, name in numbered)
-    links = [(f"s{n}", "worksheet", f"worksheets/sheet{n}.xml") for n, _ in numbered]
-    formats = '<cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs>'
-    merges = "".join(f'<mergeCell ref="{cells}"/>' for cells in merged)
-    with zipfile.ZipFile(path, "w") as book:
-        book.writestr("_rels/.rels", _links([("b", "officeDocument", "xl/workbook.xml")]))
-        book.writestr("xl/_rels/workbook.xml.rels", _links(links))
-        book.writestr("xl/styles.xml", f'<styleSheet xmlns="{_SHEETS}">{formats}</styleSheet>')
-        book.writestr(
-            "xl/workbook.xml",
-            f'<workbook xmlns="{_SHEETS}" xmlns:r="{_OFFICE}"><sheets>{listed}</sheets></workbook>',
-        )
-        for n, name in numbered:
-            rows = "".join(_row(number, row) for number, row in enumerate(sheets[name], 1))
-            body = f"<sheetData>{rows}</sheetData><mergeCells>{merges}</mergeCells>"
-            book.writestr(
-                f"xl/worksheets/sheet{n}.xml", f'<worksheet xmlns="{_SHEETS}">{body}</worksheet>'
-            )
-    return path
-
-
-def _links(links):
-    items = (f'<Relationship Id="{i}" Type="{_OFFICE}/{k}" Target="{to}"/>' for i, k, to in links)
-    return f'<Relationships xmlns="{_PACKAGE}">{"".join(items)}</Relationships>'
-
-
-def _row(number, row):
-    cells = (
-        f'<c r="{chr(ord("A") + index)}{number}"{_cell(value)}</c>'
-        for index, value in enumerate(row)
-        if value is not None
-    )
-    return f'<row r="{number}">{"".join(cells)}</row>'
-
-
-def _cell(value):
-    if isinstance(value, Xml):
-        return value
-    if isinstance(value, str):
-        return f' t="inlineStr"><is><t>{escape(value)}</t></is>'
-    if isinstance(value, date):
-        return f' s="1"><v>{(value - date(1899, 12, 30)).days}</v>'
-    return f"><v>{value!r}</v>"

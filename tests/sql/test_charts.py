@@ -37,6 +37,16 @@ def test_a_chart_is_a_picture_of_the_figures_it_lists(desk, kind):
     assert picture(desk.client.call("chart_query", **other)) != image
 
 
+def test_a_label_that_the_first_series_lacks_keeps_its_place(desk):
+    values = "(1, 'Mon', 'a'), (3, 'Wed', 'a'), (1, 'Mon', 'b'), (2, 'Tue', 'b'), (3, 'Wed', 'b')"
+    sql = f"FROM (VALUES {values}) v(n, day, region) ORDER BY "
+    by_series, by_day = (
+        picture(desk.client.call("chart_query", **arguments(desk, sql=sql + order, x="day", y="n")))
+        for order in ("region, n", "n, region")
+    )
+    assert by_series == by_day
+
+
 def test_labels_are_only_ever_text(desk):
     sql = "SELECT '<b>&' || chr(27) || '{datum}' AS month, 1 AS \"'\"\"]\""
     given = arguments(desk, sql=sql, y="'\"]", series=None, title='</text>"\x07')

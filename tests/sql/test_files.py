@@ -5,13 +5,13 @@ import os
 import tempfile
 import threading
 from contextlib import closing, suppress
-from datetime import date
 from pathlib import Path
 
 import duckdb
 import pytest
 
-from tests.sql.support import Xml, make_sqlite, make_workbook
+from tests.sql.support import make_sqlite
+from tests.sql.workbooks import make_workbook
 
 
 def make_parquet(path, select):
@@ -46,6 +46,16 @@ def test_a_table_is_named_after_its_file(desk, stem):
     assert table["name"] == stem
     reply = desk.query(f"FROM {table.get('in_sql', stem)}", file)
     assert (reply["columns"], reply["rows"]) == (['a "b"', "A", "a_2"], [[1, 2, 3]])
+
+
+def test_an_empty_column_can_be_summed_and_keeps_a_union_numeric(desk):
+    desk.write("jan.csv", "id,refund\n1,\n")
+    desk.write("feb.csv", "id,refund\n2,9\n3,10\n")
+    desk.write("mar.jsonl", '{"id": 4, "refund": null}\n')
+    make_sqlite(desk.folder / "apr.db", "CREATE TABLE t(id INTEGER, refund REAL)")
+    months = " UNION ALL ".join(f"FROM {name}" for name in ("jan", "feb", "mar", "apr_t"))
+    assert desk.rows(f"SELECT max(refund), count(*) FROM ({months})") == [[10, 4]]
+    assert desk.rows("SELECT sum(refund) FROM jan") == [[None]]
 
 
 def test_files_with_one_stem_are_told_apart(desk):
@@ -218,36 +228,6 @@ def test_a_folder_swapped_for_a_link_reveals_nothing(desk, tmp_path, name):
         swapper.join()
     assert not [text for text in texts if '"private"' in text or "unexpectedly" in text]
     assert desk.rows("SELECT * FROM t", folder / name) == [["inside"]]
-
-
-def test_a_workbook_keeps_codes_dates_and_whole_numbers(desk):
-    orders = [
-        [],
-        [None, "Orders"],
-        [None, "region", "id", "zip", "day", "amount"],
-        [None, "North", 1, "00123", date(2026, 1, 13), 0.1 + 0.2],
-        [None, None, 2, "04500", date(2026, 1, 14), 1.234],
-    ]
-    sheets = {"Orders": orders, "Refunds 2026": [["id"], [2]]}
-    file = make_workbook(desk.folder / "book.xlsx", sheets, merged=["B4:B5"])
-    assert names(desk.schema(file)) == ["book_Orders", "book_Refunds 2026"]
-    reply = desk.query("FROM book_orders", file)
-    assert reply["rows"] == [
-        ["North", 1, "00123", "2026-01-13", 0.3],
-        ["North", 2, "04500", "2026-01-14", 1.234],
-    ]
-    assert "Row 3 starts the table" in reply["notes"][0]
-
-
-@pytest.mark.parametrize(
-    ("cell", "words"),
-    [(' t="e"><v>#DIV/0!</v>', "errors"), ("><f>1+1</f><v></v>", "formulas with no saved result")],
-)
-def test_workbook_cells_without_a_value_are_reported(desk, cell, words):
-    file = make_workbook(desk.folder / "t.xlsx", {"S": [["a", "b"], ["x", 1], ["y", Xml(cell)]]})
-    reply = desk.query("FROM t", file)
-    assert reply["rows"] == [["x", 1], ["y", None]]
-    assert words in reply["notes"][0]
 
 
 def test_json_lines_keep_their_types_and_are_judged_to_the_end(desk):

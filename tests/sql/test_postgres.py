@@ -77,6 +77,8 @@ def test_a_plan_can_be_measured(shop):
         ("SELECT 1; COMMIT; INSERT INTO item VALUES (9, 'x')", "one statement"),
         ("EXPLAIN SELECT 1; COMMIT; INSERT INTO item VALUES (9, 'x')", "one statement"),
         ("EXPLAIN ANALYZE DELETE FROM item", "read-only"),
+        ("EXPLAIN ANALYZE CREATE TABLE copy AS TABLE item", "read-only"),
+        ("SELECT lo_create(0)", "read-only"),
         ("SELECT wipe()", "read-only"),
         ("SELECT nextval('counter')", "read-only"),
         ("SELECT * FROM item FOR UPDATE", "read-only"),
@@ -175,6 +177,7 @@ def test_the_schema_has_every_schema_view_and_comment(shop):
         ('SELECT ItemId FROM sales."Order Lines"', 'Did you mean "ItemId"?'),
         ("SELECT * FROM order_lines", 'Did you mean sales."Order Lines"?'),
         ("SELECT lower(1)", "explicit type casts"),
+        ("SELECT set_config('client_encoding', 'LATIN1', true), 'é'", "client_encoding"),
         ("SELEC 1", "SELEC does not start a query"),
     ],
 )

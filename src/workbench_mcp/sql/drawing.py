@@ -3,12 +3,14 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal
 
 Scale = Literal["category", "number", "time"]
 
 SECONDS = 30
 _WIDTH, _HEIGHT = 640, 360
+_LABEL_WIDTH = 400
 _UPRIGHT_BARS = 12
 _ISO_START = re.compile(r"[0-9]{4}-[0-9]{2}(-[0-9]{2}([T ].+)?)?")
 _DAY_MILLISECONDS = 86_400_000
@@ -77,9 +79,10 @@ def _specification(chart: Chart) -> dict[str, Any]:
             encoding[offset] = {"field": "series", "sort": None}
     marks = {
         "bar": {"type": "bar"},
-        "line": {"type": "line", "point": len(chart.points) <= 200},
+        "line": {"type": "line", "point": len(chart.points) <= 200, "strokeJoin": "round"},
         "scatter": {"type": "circle", "size": 50 if len(chart.points) <= 500 else 15},
     }
+    room = {"labelLimit": _LABEL_WIDTH, "maxExtent": _LABEL_WIDTH + 20}  # The title stays clear.
     subtitle = {"subtitle": chart.subtitle} if chart.subtitle else {}
     return size | {
         "title": {"text": _plain(chart.title), "anchor": "start", "fontSize": 16} | subtitle,
@@ -88,7 +91,7 @@ def _specification(chart: Chart) -> dict[str, Any]:
         "encoding": encoding,
         "background": "white",
         "padding": 16,
-        "config": {"axis": {"labelFontSize": 11, "titleFontSize": 12, "labelLimit": 240}},
+        "config": {"axis": {"labelFontSize": 11, "titleFontSize": 12} | room},
     }
 
 
@@ -106,7 +109,7 @@ def _x_axis(chart: Chart) -> dict[str, Any]:
     axis: dict[str, Any] = {"field": "x", "title": _plain(chart.names[0]), "axis": {}}
     places = [point.x for point in chart.points if isinstance(point.x, float)]
     if chart.scale == "category":
-        return axis | {"type": "nominal", "sort": None}  # The query's own order.
+        return axis | {"type": "nominal", "scale": {"domain": _in_order(chart.points)}}
     if chart.scale == "time":
         days = (max(places) - min(places)) / _DAY_MILLISECONDS
         moments = [datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=p) for p in places]
@@ -123,6 +126,28 @@ def _x_axis(chart: Chart) -> dict[str, Any]:
         return axis | {"type": "temporal", "scale": {"type": "utc"}}
     axis["axis"] = _whole_ticks(places)
     return axis | {"type": "quantitative", "scale": {"zero": False, "nice": chart.kind != "line"}}
+
+
+def _in_order(points: list[Point]) -> list[str]:
+    """The query's own order, also where it goes series by series and the first lacks a label."""
+    labels = [_printable(str(point.x)) for point in points]
+    as_met = list(dict.fromkeys(labels))
+    sorter: TopologicalSorter[str] = TopologicalSorter(dict.fromkeys(as_met, ()))
+    last: dict[str, str] = {}
+    for label, point in zip(labels, points, strict=True):
+        if last.get(point.series, label) != label:
+            sorter.add(label, last[point.series])
+        last[point.series] = label
+    try:
+        sorter.prepare()
+    except CycleError:
+        return as_met
+    ordered: list[str] = []
+    ready: list[str] = []
+    while ready := sorted([*ready, *sorter.get_ready()], key=as_met.index):
+        ordered.append(ready.pop(0))
+        sorter.done(ordered[-1])
+    return ordered
 
 
 def _y_axis(chart: Chart) -> dict[str, Any]:

@@ -25,6 +25,7 @@ T = TypeVar("T")
 _FIRST_WORD = re.compile(r"(?:[\s;]|--[^\r\n]*+|/\*(?:(?!/\*).)*?\*/)*+(\w*)", re.DOTALL)
 _QUERIES = frozenset({"", "select", "with", "values", "table"})
 _REPORTS = frozenset({"explain", "show"})
+_HAS_WRITTEN = "SELECT pg_catalog.txid_current_if_assigned() IS NOT NULL"
 _UNKNOWN = re.compile(r'(relation|column) "?(.*?)"? does not exist')
 
 
@@ -36,7 +37,7 @@ class Postgres:
         self._seconds = seconds
 
     def query(self, call: Call, query: Query) -> Rows:
-        return self._run(call, lambda connection: _execute(connection, query))
+        return self._run(call, lambda connection: _read(connection, query))
 
     def catalog(self, call: Call, about: str | None = None) -> Catalog:
         return self._run(call, catalog.read)
@@ -49,6 +50,21 @@ class Postgres:
             return self._sessions.run(call, work)
         except psycopg.Error as error:
             raise _explained(error) from None
+        except UnicodeDecodeError:
+            raise ToolFailure(
+                "A text value in the result is not valid UTF-8.",
+                hint="Leave client_encoding as it is.",
+            ) from None
+
+
+def _read(connection: Connection, query: Query) -> Rows:
+    rows = _execute(connection, query)
+    # A read-only transaction lets a few writes through, such as lo_unlink() and EXPLAIN ANALYZE
+    # CREATE TABLE. They are rolled back, so they must not seem to have worked. A result that was
+    # cut short may have cancelled the transaction, which then cannot be asked.
+    if not rows.truncated and connection.execute(_HAS_WRITTEN).fetchone() == (True,):
+        raise failures.not_a_read()
+    return rows
 
 
 def _execute(connection: Connection, query: Query) -> Rows:

@@ -13,7 +13,7 @@ import duckdb
 from workbench_mcp.sql.engine import quoted
 from workbench_mcp.sql.tables import dates, numbers
 from workbench_mcp.sql.tables.loading import Loading, Part, excerpt
-from workbench_mcp.sql.tables.verdict import CELL, Verdict, text
+from workbench_mcp.sql.tables.verdict import CELL, NO_TYPE, Verdict, text
 
 SAMPLE_ROWS = 200
 _MISFITS_A_ROUND = 200
@@ -160,8 +160,10 @@ def _judge_all(columns: Sequence[TextColumn], habit: Habit) -> list[Verdict]:
 
 def _judge(column: TextColumn, values: list[str], habit: Habit) -> Verdict:
     marks = column.values.keys() - values
+    if not column.values:
+        return Verdict(NO_TYPE, {})
     if not values:  # Nothing tells yet whether "NA" is a gap or a country.
-        return Verdict("VARCHAR", {f"(?i){_any_mark()}": CELL} if marks else {})
+        return Verdict("VARCHAR", {f"(?i){_any_mark()}": CELL})
     if column.only_dates:
         verdict = (None if marks else dates.judge(values)) or text()
     elif all(value.lower() in {"true", "false"} for value in values):

@@ -9,12 +9,12 @@ import duckdb
 from workbench_mcp.sql.engine import literal, quoted
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS, Habit, TextColumn, create_typed
 from workbench_mcp.sql.tables.loading import COLUMN_LIMIT, LINE_LIMIT, Loading, Part, Unreadable
-from workbench_mcp.sql.tables.verdict import text
+from workbench_mcp.sql.tables.verdict import NO_TYPE, text
 from workbench_mcp.sql.values import exact
 
 _SQLITE_SECONDS = 3_600  # The server holds the deadline.
 # DuckDB gives strings these types by their looks, which respells them and bars LIKE.
-_GUESSED = re.compile(r'(?:^|(?<= ))(?:UUID|TIME|"NULL")(?=[,)[]|$)')
+_GUESSED = re.compile(r"(?:^|(?<= ))(?:UUID|TIME)(?=[,)[]|$)")
 _NO_DATES = "dateformat = 'none %Y', timestampformat = 'none %Y'"  # It would guess day and month.
 
 
@@ -79,7 +79,7 @@ def load_sqlite(loading: Loading) -> list[Part]:
                     raise Unreadable(f"text in {name} is not valid UTF-8") from None
                 is_empty = spool.tell() == 0
             if is_empty:
-                nulls = ", ".join(f"NULL::VARCHAR AS {quoted(column)}" for column in columns)
+                nulls = ", ".join(f"NULL::{NO_TYPE} AS {quoted(column)}" for column in columns)
                 parts.append(Part(loading.create_table(f"SELECT {nulls} LIMIT 0"), []))
             else:
                 parts.append(_load_spooled_json(loading))

@@ -7,6 +7,8 @@ from workbench_mcp.sql.engine import literal
 
 CELL = "\0"
 """Stands for the cell in a piece of SQL."""
+NO_TYPE = '"NULL"'
+"""Of an empty column. As text it could not be summed, and would make text of a UNION's numbers."""
 
 
 @dataclass

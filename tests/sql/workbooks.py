@@ -1,0 +1,152 @@
+"""Writes the least that makes a workbook, in each format."""
+
+import struct
+import zipfile
+from datetime import date
+from xml.sax.saxutils import escape
+
+_OFFICE = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+_PACKAGE = "http://schemas.openxmlformats.org/package/2006/relationships"
+_SHEETS = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+_OPEN_DOCUMENT = "urn:oasis:names:tc:opendocument:xmlns"
+ERROR = object()
+
+
+class Xml(str):
+    """What follows a cell's reference, as it is to be written."""
+
+
+def make_workbook(path, sheets, merged=(), hidden=(), settings=""):
+    """`sheets` maps names to rows. `merged` lists ranges such as "A2:A3", `hidden` rows."""
+    numbered = list(enumerate(sheets, 1))
+    listed = "".join(f'<sheet name="{name}" sheetId="{n}" r:id="s{n}"/>' for n, name in numbered)
+    links = [(f"s{n}", "worksheet", f"worksheets/sheet{n}.xml") for n, _ in numbered]
+    formats = '<cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs>'
+    merges = "".join(f'<mergeCell ref="{cells}"/>' for cells in merged)
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("_rels/.rels", _links([("b", "officeDocument", "xl/workbook.xml")]))
+        book.writestr("xl/_rels/workbook.xml.rels", _links(links))
+        book.writestr("xl/styles.xml", f'<styleSheet xmlns="{_SHEETS}">{formats}</styleSheet>')
+        book.writestr(
+            "xl/workbook.xml",
+            f'<workbook xmlns="{_SHEETS}" xmlns:r="{_OFFICE}"><sheets>{listed}</sheets>'
+            f"{settings}</workbook>",
+        )
+        for n, name in numbered:
+            rows = "".join(_row(number, row, hidden) for number, row in enumerate(sheets[name], 1))
+            body = f"<sheetData>{rows}</sheetData><mergeCells>{merges}</mergeCells>"
+            book.writestr(
+                f"xl/worksheets/sheet{n}.xml", f'<worksheet xmlns="{_SHEETS}">{body}</worksheet>'
+            )
+    return path
+
+
+def _links(links):
+    items = (f'<Relationship Id="{i}" Type="{_OFFICE}/{k}" Target="{to}"/>' for i, k, to in links)
+    return f'<Relationships xmlns="{_PACKAGE}">{"".join(items)}</Relationships>'
+
+
+def _row(number, row, hidden):
+    cells = (
+        f'<c r="{chr(ord("A") + index)}{number}"{_cell(value)}</c>'
+        for index, value in enumerate(row)
+        if value is not None
+    )
+    return f'<row r="{number}" hidden="{int(number in hidden)}">{"".join(cells)}</row>'
+
+
+def _cell(value):
+    if value is ERROR:
+        return ' t="e"><v>#DIV/0!</v>'
+    if isinstance(value, Xml):
+        return value
+    if isinstance(value, str):
+        return f' t="inlineStr"><is><t>{escape(value)}</t></is>'
+    if isinstance(value, date):
+        return f' s="1"><v>{_serial(value)}</v>'
+    return f"><v>{value!r}</v>"
+
+
+def _serial(day):
+    return (day - date(1899, 12, 30)).days
+
+
+def make_ods(path, sheets):
+    tables = "".join(
+        f'<table:table table:name="{name}">{"".join(map(_ods_row, rows))}</table:table>'
+        for name, rows in sheets.items()
+    )
+    spaces = " ".join(f'xmlns:{n}="{_OPEN_DOCUMENT}:{n}:1.0"' for n in ("office", "table"))
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr(
+            "content.xml",
+            f"<office:document-content {spaces}><office:body><office:spreadsheet>{tables}"
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    return path
+
+
+def _ods_row(row):
+    cells = ""
+    for value in ("" if value is ERROR else value for value in row):
+        kind = {str: "string", date: "date"}.get(type(value), "float")
+        key = "value" if kind == "float" else f"{kind}-value"
+        cells += f'<table:table-cell office:value-type="{kind}" office:{key}="{value}"/>'
+    return f"<table:table-row>{cells}</table:table-row>"
+
+
+def make_xls(path, sheets):
+    """BIFF8 records, as the one stream of a compound file."""
+    bodies = [
+        _xls_part(
+            0x10, *(_xls_cell(r, c, v) for r, row in enumerate(rows) for c, v in enumerate(row))
+        )
+        for rows in sheets.values()
+    ]
+
+    def head(start):
+        styles = [_record(0xE0, struct.pack("<HH16x", 0, spelling)) for spelling in (0, 14)]
+        listed = []
+        for name, body in zip(sheets, bodies, strict=True):
+            about = struct.pack("<I2xBB", start, len(name), 1) + name.encode("utf-16-le")
+            listed.append(_record(0x85, about))
+            start += len(body)
+        return _xls_part(0x05, *styles, *listed)
+
+    stream = b"".join([head(len(head(0))), *bodies])
+    assert len(stream) <= 4096
+    end, free = -2, -1
+    header = bytes.fromhex("d0cf11e0a1b11ae1") + struct.pack(
+        "<16x5H6x9i109i", 62, 3, 0xFFFE, 9, 6, 0, 1, 1, 0, 4096, end, 0, end, 0, 0, *[free] * 108
+    )
+    sectors = struct.pack("<128i", -3, end, *range(3, 10), end, *[free] * 118)
+    entries = b"".join(
+        struct.pack("<64sHBB3i36xiQ", name.encode("utf-16-le"), 2 * len(name) + 2, *about)
+        for name, *about in (
+            ("Root Entry", 5, 1, free, free, 1, end, 0),
+            ("Workbook", 2, 1, free, free, free, 2, 4096),
+        )
+    )
+    path.write_bytes(header + sectors + entries.ljust(512, b"\0") + stream.ljust(4096, b"\0"))
+    return path
+
+
+def _record(kind, data):
+    return struct.pack("<HH", kind, len(data)) + data
+
+
+def _xls_part(kind, *records):
+    start = _record(0x809, struct.pack("<HH12x", 0x600, kind))
+    return b"".join([start, *records, _record(0x0A, b"")])
+
+
+def _xls_cell(row, column, value):
+    place = struct.pack("<3H", row, column, isinstance(value, date))
+    if value is ERROR:
+        return _record(0x205, place + bytes([7, 1]))
+    if isinstance(value, str):
+        return _record(0x204, place + struct.pack("<HB", len(value), 1) + value.encode("utf-16-le"))
+    number = _serial(value) if isinstance(value, date) else value
+    return _record(0x203, place + struct.pack("<d", number))
