@@ -35,6 +35,7 @@ LAYOUTS = {
     "empty rows": HEADER + "\n" + FIRST + ",,\n  \n" + SECOND + ",,\n",
     "repeated header": HEADER + FIRST + HEADER + SECOND,
     "footnote": CLEAN + "\nSource: our shop\n",
+    "a link as footnote": CLEAN + "\nhttps://example.com/sales\n",
     "pasted from a chat": f"```csv\n{CLEAN}```\n",
 }
 
@@ -82,6 +83,12 @@ def test_a_clean_file_has_no_notes(desk):
         ('a,b\nx,="007"\n', ["a", "b"], [["x", "007"]], "codes"),
         ("rowid,b\n7,1\n8,2\n,3\n", ["rowid", "b"], [[7, 1], [8, 2], [None, 3]], "like a total"),
         ("a@x.org\nb@x.org\n", ["column_1"], [["a@x.org"], ["b@x.org"]], "looks like data"),
+        (
+            "a,,c\nx,r,ask\ny,r,3\n",
+            ["a", "column_2", "c"],
+            [["x", "r", "ask"], ["y", "r", "3"]],
+            "ask",
+        ),
         ("# a,b\nx,y\nz,w\n", ["# a", "b"], [["x", "y"], ["z", "w"]], ""),
         ("os_version\n3.10\n3.1\n", ["os_version"], [["3.10"], ["3.1"]], "codes"),
         ("id,paid\n1.0,3.10\n", ["id", "paid"], [[1, 3.1]], ""),
@@ -137,6 +144,7 @@ def test_numbers_and_dates_are_read_in_any_spelling(desk, cells, values):
     ("cells", "note"),
     [
         (["00123", "4500"], "codes"),
+        (["+ 4915112345678"], "codes"),
         (["003.21", "250.10"], "codes"),
         (["26/01/05", "26/01/14"], "the year or the day"),
         (["1E5", "2E3"], "may be a code"),

@@ -129,6 +129,13 @@ def _heads_values(rows: Sequence[Row], index: int, width: int) -> bool:
     """Whether this row has words for all columns, above rows that hold numbers or dates."""
     row, below = rows[index], rows[index + 1 : index + 4]
     is_full = extent(row) >= width and all(row[1:width])
+    if any(
+        cell and cell == under
+        for other in below
+        for cell, under in zip(row, other, strict=False)
+        if _kind(cell) == "word"
+    ):
+        return False  # A name does not come again as a value of its column.
     return is_full and is_wordy(row) and bool(below) and not any(map(is_wordy, below))
 
 
@@ -174,4 +181,6 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
 
 def is_prose(cell: str) -> bool:
     """Whether a cell alone in its row reads as a remark, rather than as a row's first value."""
-    return _kind(cell) == "word" and (len(cell.split()) > 2 or bool(re.search(r"^[*#(]|:", cell)))
+    return _kind(cell) in {"word", "address"} and (
+        len(cell.split()) > 2 or bool(re.search(r"^[*#(]|:", cell))
+    )

@@ -134,7 +134,9 @@ def _digits(mark: str) -> re.Pattern[str]:
 def _objection(numbers: list[_Number]) -> Verdict | None:
     """Digits that are not amounts, or amounts that must not be added up."""
     for number in numbers:
-        is_phone = number.before == "+" and len(number.digits) > 7 and number.digits.isdigit()
+        is_phone = (
+            number.before.strip() == "+" and len(number.digits) > 7 and number.digits.isdigit()
+        )
         if is_phone or _PADDED.fullmatch(number.digits):
             return text(f"stays text, to keep codes such as {excerpt(number.value)} as they are.")
     powers = [number for number in numbers if number.exponent]
