@@ -5,7 +5,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
-SUITES = ("files", "sql")
+SUITES = ("files", "sql", "calendar")
 
 
 def main() -> None:

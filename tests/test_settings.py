@@ -80,6 +80,8 @@ def test_files_saved_by_windows_editors_are_read(home):
         ('[files]\nroots = [""]', "files.roots holds an empty path"),
         ('[files]\nencodings = ["utf-9"]', "'utf-9' is not a text encoding"),
         ('[calendar]\nworking_hours = "17:00-09:00"', "must end after it starts"),
+        ("[calendar.sources]\nwork = {}", "either `ics` or `caldav`"),
+        ('[calendar]\ndefault = "lokal"', "Did you mean 'local'?"),
         ("files = 1", "files: should be a table"),
         ('[databases]\na = "${NOT_SET_ANYWHERE}"', "databases.a uses ${NOT_SET_ANYWHERE}"),
         ("\n[files", "line 2"),
@@ -119,7 +121,7 @@ def test_wrong_settings_are_exit_2_with_nothing_on_stdout(home, tmp_path):
 def test_every_setting_is_documented():
     manual = (PROJECT / "docs/settings.md").read_text(encoding="utf-8")
     settings = Settings()
-    acting = ("files", "journal", "sql")
+    acting = ("files", "journal", "sql", "calendar")
     keys = [key for table in acting for key in type(getattr(settings, table)).model_fields]
     assert [
         name for name in [*Settings.model_fields, *keys, *VARIABLES] if name not in manual

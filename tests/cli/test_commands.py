@@ -22,6 +22,7 @@ def test_the_demo_shows_real_results_and_leaves_the_users_things_alone(home, roo
     assert "Lumen Retail 3 urgent, high, normal" in lines
     assert lines.index("+timeout_seconds = 90") < lines.index("timeout_seconds = 30")
     assert any(line.startswith("North 17850.5") for line in lines)
+    assert "clashes with 'Call Lumen Retail'" in " ".join(lines)
     assert (picture(home).keys(), picture(root)) == ({"config.toml"}, {})
 
 
@@ -112,7 +113,7 @@ def test_the_three_entry_points_are_installed(script, usage):
 def test_help_and_start_up_load_nothing_heavy():
     probe = """
 import sys
-heavy = {"sqlalchemy", "langchain_core", "duckdb", "psycopg", "apsw", "chardet", "re2"}
+heavy = {"sqlalchemy", "langchain_core", "duckdb", "psycopg", "apsw", "chardet", "re2", "icalendar"}
 import workbench_mcp.cli.main
 print(sorted((heavy | {"mcp", "pydantic"}) & sys.modules.keys()))
 workbench_mcp.create_server(workbench_mcp.Settings())

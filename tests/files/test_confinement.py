@@ -76,7 +76,7 @@ def test_walks_do_not_follow_links_out(client, root, tmp_path):
     assert results(client.text("search_files", name_pattern="s.txt")) == []
     assert "s.txt" not in client.text("list_files", path=".", recursive=True)
     assert "s.txt" not in client.text("list_directory", path=".", depth=5)
-    assert [each.uri for each in client.request("list_resources").resources] == ["db://schema"]
+    assert "file:" not in str(client.request("list_resources"))
 
 
 @pytest.mark.usefixtures("either_way")

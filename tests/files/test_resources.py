@@ -9,7 +9,7 @@ def test_the_list_pages_through_every_text_file_once(connect, root, tmp_path):
     files = [f"root/{folder}f{n}.md" for folder in ("", "a/", "a/b/", "a-b/") for n in range(120)]
     files += ["second/z 100%.txt"]
     make(tmp_path, dict.fromkeys(files, "text") | {"root/blob": bytes(99), "root/.env": "x"})
-    client = connect(files={"roots": [root, tmp_path / "second"]})
+    client = connect(files={"roots": [root, tmp_path / "second"]}, toolsets=["files", "sql"])
     pages = [client.request("list_resources")]
     while pages[-1].next_cursor:
         pages.append(client.request("list_resources", cursor=pages[-1].next_cursor))

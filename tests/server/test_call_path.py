@@ -13,6 +13,7 @@ from tests.support.trees import make, picture
 from workbench_mcp import Settings, create_server
 
 CHANGING = {"write_file", "edit_file", "move_file", "copy_file", "delete_file", "undo_change"}
+CHANGING |= {"create_event", "update_event", "delete_event"}
 
 
 def listed(client):
@@ -35,7 +36,9 @@ def test_annotations_follow_the_effect(client):
     for name, tool in listed(client).items():
         assert tool.meta["workbench/effect"] == ("change" if name in CHANGING else "read")
         assert tool.annotations.read_only_hint is (name not in CHANGING)
-        assert tool.annotations.destructive_hint is (name in CHANGING - {"copy_file"})
+        assert tool.annotations.destructive_hint is (
+            name in CHANGING - {"copy_file", "create_event"}
+        )
 
 
 def test_read_only_unlists_and_refuses_the_tools_that_write(connect, root):

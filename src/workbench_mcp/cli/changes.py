@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench_mcp.calls import Call
-from workbench_mcp.cli.options import ServerOptions, with_options
+from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
 from workbench_mcp.errors import ToolFailure
 
 if TYPE_CHECKING:
     from workbench_mcp.settings import Settings
     from workbench_mcp.state.journal import Journal
-
-_CALLER = "workbench-cli"
 
 
 @with_options
@@ -30,7 +28,7 @@ def changes(
 
     settings = options.settings()
     journal = _open(settings)
-    history = journal.history(Call("list_changes", _CALLER))
+    history = journal.history(Call("list_changes", CALLER))
     entries = [journal.find(change_id)] if change_id else list(islice(history, limit + 1))
     out = console()
     for entry in entries[:limit]:
@@ -58,7 +56,7 @@ def undo(
     if settings.read_only:
         raise ToolFailure("Nothing can be undone in read-only mode.", "Leave out --read-only.")
     journal = _open(settings)
-    call = Call("undo_change", _CALLER)
+    call = Call("undo_change", CALLER)
     in_force = (
         entry.id
         for entry in journal.history(call)
@@ -75,9 +73,9 @@ def undo(
 
 
 def _open(settings: "Settings") -> "Journal":
-    from workbench_mcp.files.changes.restorer import open_journal
+    from workbench_mcp.server.workspace import Workspace
 
-    return open_journal(settings, server_sandbox=None)
+    return Workspace(settings, at_terminal=True).journal
 
 
 def _line(change: dict[str, Any]) -> Any:
@@ -92,7 +90,7 @@ def _line(change: dict[str, Any]) -> Any:
     return Text.assemble(
         (change["id"], "cyan"),
         (f"  {change['time'][:19].replace('T', ' ')}  ", "dim"),
-        f"{change['tool']:<11}  {source}{change['target']}",
+        f"{change['tool']:<12}  {source}{change['target']}",
         (f"  ({', '.join(remarks)})", "dim"),
         (f"  {state}" if state else "", "yellow"),
     )

@@ -15,6 +15,9 @@ from workbench_mcp.errors import SettingsError
 if TYPE_CHECKING:
     from workbench_mcp.settings import Settings
 
+CALLER = "workbench-cli"
+"""The name under which commands appear in the journal."""
+
 _PANEL = "What the tools may reach"
 
 
@@ -34,7 +37,9 @@ class ServerOptions:
     ] = None
     toolsets: Annotated[
         str | None,
-        typer.Option(metavar="files,sql", help="Only these toolsets.", rich_help_panel=_PANEL),
+        typer.Option(
+            metavar="files,sql,calendar", help="Only these toolsets.", rich_help_panel=_PANEL
+        ),
     ] = None
     read_only: Annotated[
         bool,

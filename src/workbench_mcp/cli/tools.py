@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench_mcp.cli.options import ServerOptions, with_options
+from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
 from workbench_mcp.cli.pairs import parse_pairs
 from workbench_mcp.errors import SettingsError
 
@@ -76,7 +76,7 @@ def _client(options: ServerOptions) -> "Client":
     from workbench_mcp import __version__
     from workbench_mcp.server.app import create_server
 
-    identity = Implementation(name="workbench-cli", version=__version__)
+    identity = Implementation(name=CALLER, version=__version__)
     return Client(create_server(settings), client_info=identity)
 
 

@@ -74,7 +74,21 @@ async def _spreadsheet(tour: _Tour) -> None:
     await tour.call("run_query", database="data/sales.csv", sql=sql)
 
 
-_STEPS: tuple[Callable[[_Tour], Awaitable[None]], ...] = (_database, _files, _spreadsheet)
+async def _calendar(tour: _Tour) -> None:
+    tour.heading("Book a call with them, in the first free slot")
+    found = await tour.call("find_free_slot", duration_minutes=30, max_slots=1)
+    start = found["slots"][0]["start"] if found.get("slots") else ""
+    await tour.call("create_event", title="Call Lumen Retail", start=start, duration_minutes=30)
+    tour.heading("It will not double-book")
+    await tour.call("create_event", refused=True, title="Team lunch", start=start)
+
+
+_STEPS: tuple[Callable[[_Tour], Awaitable[None]], ...] = (
+    _database,
+    _files,
+    _spreadsheet,
+    _calendar,
+)
 
 
 async def run_tour() -> None:

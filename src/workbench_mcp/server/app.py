@@ -11,11 +11,15 @@ from workbench_mcp.server import resources
 from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.server.call_path import WorkbenchServer
 from workbench_mcp.server.toolset import Toolset
-from workbench_mcp.server.toolsets import files, journal, sql
+from workbench_mcp.server.toolsets import calendar, files, journal, sql
 from workbench_mcp.server.workspace import Workspace
 from workbench_mcp.settings import Settings
 
-_BUILDERS: Mapping[str, Callable[[Workspace], Toolset]] = {"files": files.build, "sql": sql.build}
+_BUILDERS: Mapping[str, Callable[[Workspace], Toolset]] = {
+    "files": files.build,
+    "sql": sql.build,
+    "calendar": calendar.build,
+}
 
 _GENERAL_INSTRUCTIONS = (
     "Answer from what the tools return; never guess a figure. "
@@ -30,8 +34,8 @@ def create_server(settings: Settings) -> MCPServer[Any]:
         raise SettingsError(f"This release has these toolsets only: {', '.join(_BUILDERS)}.")
     workspace = Workspace(settings)
     toolsets = [build(workspace) for name, build in _BUILDERS.items() if name in wanted]
-    if "files" in wanted:
-        toolsets.insert(1, journal.build(workspace))
+    if wanted & {"files", "calendar"}:
+        toolsets.append(journal.build(workspace))
     paragraphs = [_GENERAL_INSTRUCTIONS, *(toolset.instructions for toolset in toolsets)]
     server = WorkbenchServer(
         log=CallLog(settings.folders.state / "server.log"),
@@ -56,7 +60,7 @@ def create_server(settings: Settings) -> MCPServer[Any]:
 
 def _without_effect(settings: Settings) -> list[str]:
     """Reserved settings are checked like any other, but nobody should believe that they work."""
-    reserved = ("state_url", "calendar", "servers", "peers", "a2a", "auth")
+    reserved = ("state_url", "servers", "peers", "a2a", "auth")
     names = [name for name in reserved if name in settings.model_fields_set]
     # GITHUB_TOKEN alone is usually there for other programs.
     names += ["github"] if settings.github.model_fields_set - {"token", "api_url"} else []

@@ -1,22 +1,31 @@
-"""The parts that toolsets share. Each is made when first used, so that start-up stays quick."""
+"""What toolsets and commands share. Each part is made when first used, so start-up is quick."""
 
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from workbench_mcp.calls import Call
-from workbench_mcp.files.roots import configured_roots
+from workbench_mcp.files.roots import Root, configured_roots
 from workbench_mcp.settings import Settings
 from workbench_mcp.state.marker import unsettled_marker
 
 if TYPE_CHECKING:
+    from workbench_mcp.calendar.calendars import Calendars
     from workbench_mcp.files.sandbox import Sandbox
+    from workbench_mcp.state.database import StateDatabase
     from workbench_mcp.state.journal import Journal
 
 
 class Workspace:
-    def __init__(self, settings: Settings) -> None:
+    """A server sees the journal of its own roots and toolsets. A user `at_terminal` sees all."""
+
+    def __init__(self, settings: Settings, *, at_terminal: bool = False) -> None:
         self.settings = settings
-        self.roots = configured_roots(settings)
+        self.roots: list[Root] = [] if at_terminal else configured_roots(settings)
+        self._at_terminal = at_terminal
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
 
     @cached_property
     def sandbox(self) -> "Sandbox":
@@ -25,10 +34,32 @@ class Workspace:
         return Sandbox.create(self.roots, self.settings)
 
     @cached_property
-    def journal(self) -> "Journal":
-        from workbench_mcp.files.changes.restorer import open_journal
+    def calendars(self) -> "Calendars":
+        from workbench_mcp.calendar.calendars import Calendars
 
-        return open_journal(self.settings, lambda: self.sandbox)
+        return Calendars(self.settings, self._database)
+
+    @cached_property
+    def journal(self) -> "Journal":
+        from workbench_mcp.calendar import changes as events
+        from workbench_mcp.files.changes import restorer as files
+        from workbench_mcp.state.journal import Journal
+
+        journal = Journal(self._database, self.settings.journal)
+        sandbox = None if self._at_terminal else lambda: self.sandbox
+        journal.restorers = {
+            files.DOMAIN: files.FileRestorer(journal, self.settings, sandbox),
+            events.DOMAIN: events.CalendarRestorer(journal, lambda: self.calendars),
+        }
+        if not self._at_terminal and self.settings.toolsets:
+            journal.hidden_domains = journal.restorers.keys() - self.settings.toolsets
+        return journal
+
+    @cached_property
+    def _database(self) -> "StateDatabase":
+        from workbench_mcp.state.database import StateDatabase
+
+        return StateDatabase(self.settings.folders.state)
 
     def recover(self) -> None:
         """Settle a change that an earlier process was killed in the middle of."""

@@ -2,9 +2,11 @@
 
 import codecs
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+from workbench_mcp.errors import nearest
 
 
 def _known_encoding(name: str) -> str:
@@ -72,6 +74,12 @@ class CalendarSource(Section):
     username: str | None = None
     password: SecretStr | None = None
 
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.ics) == bool(self.caldav):
+            raise ValueError("give either `ics` or `caldav`")
+        return self
+
 
 class CalendarSettings(Section):
     working_hours: Annotated[
@@ -81,6 +89,18 @@ class CalendarSettings(Section):
     email: str | None = None
     default: str = "local"
     sources: dict[str, CalendarSource] = {}
+    timeout_seconds: Seconds = 15
+    cache_seconds: Annotated[float, Field(ge=0, strict=True)] = 300
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        if "local" in self.sources or any("/" in name for name in self.sources):
+            raise ValueError("a source cannot be called `local`, or have `/` in its name")
+        names = ["local", *(name for name, source in self.sources.items() if source.caldav)]
+        if self.default.partition("/")[0] not in names:
+            meant = nearest(self.default, names)
+            raise ValueError(f"default must be a writable calendar. Did you mean {meant!r}?")
+        return self
 
 
 class GitHubSettings(Section):

@@ -94,6 +94,11 @@ class Entries:
                 connection.execute(_kept.insert(), row)
             connection.execute(_update(entry.id).values(kept_bytes=size))
 
+    def amend(self, entry: Entry) -> None:
+        """Stores what the domain has learnt in making the change."""
+        with self._database.writing() as connection:
+            connection.execute(_update(entry.id).values(plan=entry.plan))
+
     def confirm(self, entry: Entry) -> None:
         with self._database.writing() as connection:
             connection.execute(_update(entry.id).values(status=Status.UNDOABLE))

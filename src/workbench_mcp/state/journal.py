@@ -61,6 +61,8 @@ class Journal:
     ) -> None:
         self.entries = Entries(database)
         self.restorers: dict[str, Restorer] = {}
+        self.hidden_domains: set[str] = set()
+        """Their changes are settled like any other, but neither listed nor undone."""
         self._database = database
         self._limits = limits
         self._byte_limit = int(limits.max_megabytes * 2**20)
@@ -139,7 +141,8 @@ class Journal:
         if not entry or entry.status == Status.PENDING or not self._is_visible(entry):
             raise ToolFailure(
                 f"There is no change {change_id!r} within reach: the id is wrong, its target is "
-                f"outside the roots, or it is over {self._limits.max_age_days:g} days old.",
+                f"outside the roots or toolsets, or it is over "
+                f"{self._limits.max_age_days:g} days old.",
                 hint="list_changes, or `workbench changes`, shows the ids.",
             )
         return entry
@@ -165,7 +168,7 @@ class Journal:
         return stands
 
     def _is_visible(self, entry: Entry) -> bool:
-        restorer = self.restorers.get(entry.domain)
+        restorer = None if entry.domain in self.hidden_domains else self.restorers.get(entry.domain)
         return bool(restorer and entry.time >= self._oldest_time() and restorer.is_visible(entry))
 
     def _oldest_time(self) -> float:

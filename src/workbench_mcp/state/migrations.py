@@ -40,7 +40,20 @@ def _journal(connection: sa.Connection) -> None:
     tables.create_all(connection)
 
 
-STEPS: Sequence[Step] = (_journal,)
+def _calendar(connection: sa.Connection) -> None:
+    sa.Table(
+        "calendar_items",
+        sa.MetaData(),
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("starts", sa.BigInteger, nullable=False),
+        sa.Column("ends", sa.BigInteger, nullable=False),
+        sa.Column("is_long", sa.Boolean, nullable=False),
+        sa.Column("ical", sa.Text, nullable=False),
+        sa.Index("ix_calendar_items_time", "is_long", "starts", "ends"),
+    ).create(connection)
+
+
+STEPS: Sequence[Step] = (_journal, _calendar)
 
 
 def migrate(connection: sa.Connection, steps: Sequence[Step]) -> None:

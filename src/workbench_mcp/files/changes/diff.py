@@ -8,7 +8,6 @@ from workbench_mcp.files.changes.streams import shared_ends
 
 DIFF_LIMIT = 16_000
 
-_CONTEXT = 3
 _LINE_LIMIT = 400
 _MATCHED_LINES = 2_000  # difflib is quadratic at worst.
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -17,8 +16,8 @@ _Edit = tuple[int, int, int, int]
 """Old lines from..to became new lines from..to."""
 
 
-def unified(old_name: str, new_name: str, old: str, new: str) -> str:
-    return capped(_lines(old_name, new_name, old, new))
+def unified(old_name: str, new_name: str, old: str, new: str, context: int = 3) -> str:
+    return capped(_lines(old_name, new_name, old, new, context))
 
 
 def capped(lines: Iterator[str]) -> str:
@@ -31,13 +30,13 @@ def capped(lines: Iterator[str]) -> str:
     return "\n".join(kept) + "\n"
 
 
-def _lines(old_name: str, new_name: str, old: str, new: str) -> Iterator[str]:
+def _lines(old_name: str, new_name: str, old: str, new: str, context: int) -> Iterator[str]:
     yield f"--- {old_name}"
     yield f"+++ {new_name}"
     # Only the differing middle, with its context, is split into lines.
     start, suffix = shared_ends(old, new)
     end = len(old) - suffix
-    for _ in range(_CONTEXT + 1):
+    for _ in range(context + 1):
         start = max(0, old.rfind("\n", 0, start))
         end = old.find("\n", end) + 1 or len(old)
     start += start > 0
@@ -47,9 +46,9 @@ def _lines(old_name: str, new_name: str, old: str, new: str) -> Iterator[str]:
     # The context is kept from the matcher, which might otherwise move a change into it.
     top, bottom = shared_ends(before, after)
     edits = _edits(before[top : len(before) - bottom], after[top : len(after) - bottom])
-    for hunk in _hunks((a + top, b + top, c + top, d + top) for a, b, c, d in edits):
-        lead = min(_CONTEXT, hunk[0][0])
-        trail = min(_CONTEXT, len(before) - hunk[-1][1])
+    for hunk in _hunks(((a + top, b + top, c + top, d + top) for a, b, c, d in edits), context):
+        lead = min(context, hunk[0][0])
+        trail = min(context, len(before) - hunk[-1][1])
         old_span = _span(skipped + hunk[0][0] - lead, skipped + hunk[-1][1] + trail)
         new_span = _span(skipped + hunk[0][2] - lead, skipped + hunk[-1][3] + trail)
         yield f"@@ -{old_span} +{new_span} @@"
@@ -81,10 +80,10 @@ def _edits(old: list[str], new: list[str]) -> Iterator[_Edit]:
         at_old, at_new = at_old + step_old, at_new + step_new
 
 
-def _hunks(edits: Iterator[_Edit]) -> Iterator[list[_Edit]]:
+def _hunks(edits: Iterator[_Edit], context: int) -> Iterator[list[_Edit]]:
     hunk: list[_Edit] = []
     for edit in edits:
-        if hunk and edit[0] - hunk[-1][1] > 2 * _CONTEXT:
+        if hunk and edit[0] - hunk[-1][1] > 2 * context:
             yield hunk
             hunk = []
         hunk.append(edit)

@@ -248,7 +248,7 @@ def _describe(step: Step, action: str, mark: str, tree: Tree, found: Survey, pla
         if node.kind != "file":
             break
         text = as_text(step, BlockReader(content).read(_SHOWN_BYTES))
-        names, texts = ["/dev/null", shown(place.path)], ["", text]
+        names, texts = ("/dev/null", shown(place.path)), ("", text)
         if mark == "-":
             names, texts = names[::-1], texts[::-1]
         return f"{action} ({size_text(node.size)})\n{diff.unified(*names, *texts)}"

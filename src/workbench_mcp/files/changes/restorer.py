@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from workbench_mcp.calls import Call
 from workbench_mcp.files.changes import placement, splice
-from workbench_mcp.files.changes.step import DOMAIN, Step
+from workbench_mcp.files.changes.step import DOMAIN as DOMAIN
+from workbench_mcp.files.changes.step import Step
 from workbench_mcp.files.deny import DenyRules
 from workbench_mcp.files.failures import explained
 from workbench_mcp.files.roots import Root, is_within
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.settings import Settings
-from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.state.entries import Entry
 from workbench_mcp.state.journal import Journal
 
@@ -74,12 +74,6 @@ def touched(entry: Entry) -> list[str]:
     """The paths that the entry changed. The source of a copy is not one."""
     plan = entry.plan
     return [plan["path"], plan["source"]] if plan["step"] == "move" else [plan["path"]]
-
-
-def open_journal(settings: Settings, server_sandbox: Callable[[], Sandbox] | None) -> Journal:
-    journal = Journal(StateDatabase(settings.folders.state), settings.journal)
-    journal.restorers[DOMAIN] = FileRestorer(journal, settings, server_sandbox)
-    return journal
 
 
 def concerns(entry: Entry, path: str) -> bool:

@@ -1,0 +1,1 @@
+"""Events in the local calendar, ICS feeds and CalDAV servers."""

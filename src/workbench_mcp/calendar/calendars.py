@@ -1,0 +1,166 @@
+"""All the user's calendars as one: their names, their events in order, and event ids."""
+
+import heapq
+import re
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from workbench_mcp.calendar.event import User
+from workbench_mcp.calendar.ical import BrokenEvent
+from workbench_mcp.calendar.series import Occurrence, Series, Wanted
+from workbench_mcp.calendar.sources.ics import IcsSource
+from workbench_mcp.calendar.sources.local import LOCAL, LocalSource
+from workbench_mcp.calendar.sources.source import Source, WritableSource, skip_note
+from workbench_mcp.calls import Call
+from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.settings import Settings
+from workbench_mcp.state.database import StateDatabase
+
+OCCURRENCE_LIMIT = 100_000
+
+_ID = re.compile(r"(.+):([0-9a-f]{16})(?::(\d{8}(?:T\d{6}Z?)?))?", re.DOTALL)
+
+
+@dataclass
+class Reading:
+    """What the calendars hold for one window, and what could not be learnt."""
+
+    call: Call
+    low: datetime
+    high: datetime
+    series: list[Series] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    unreadable: list[ToolFailure] = field(default_factory=list)
+    calendar_names: list[str] = field(default_factory=list)
+
+    def occurrences(self, wanted: Wanted) -> Iterator[Occurrence]:
+        """By start, and worked out only as far as they are read."""
+        runs = (self._of(series, wanted) for series in self.series)
+        merged = heapq.merge(*runs, key=lambda found: found.start)
+        for count, found in enumerate(merged):
+            self.call.check()
+            if count >= OCCURRENCE_LIMIT:
+                raise ToolFailure(
+                    f"This period has over {OCCURRENCE_LIMIT:,} occurrences, "
+                    f"{found.event.title!r} among them.",
+                    hint="Ask for a shorter period.",
+                )
+            yield found
+
+    def busy(self) -> Iterator[Occurrence]:
+        return self.occurrences(lambda event: bool(event.length) and event.is_busy)
+
+    def require_all(self, consequence: str, hint: str = "") -> None:
+        if self.unreadable:
+            problems = " ".join(map(str, self.unreadable))
+            raise ToolFailure(
+                f"{problems} {consequence}", f"{self.unreadable[0].hint} {hint}".strip()
+            )
+
+    def _of(self, series: Series, wanted: Wanted) -> Iterator[Occurrence]:
+        try:
+            yield from series.between(self.low, self.high, wanted)
+        except BrokenEvent as error:
+            self.skipped.append(skip_note(series.calendar_name, series.calendar, error))
+
+
+class Calendars:
+    def __init__(self, settings: Settings, database: StateDatabase) -> None:
+        self.settings = settings
+        self.user = User(settings.zone, settings.calendar.email)
+        self.local = LocalSource(database, self.user)
+        self._opened: dict[str, list[Source]] = {LOCAL: [self.local]}
+        self._opening = threading.Lock()
+
+    def read(self, call: Call, low: datetime, high: datetime, only: str | None = None) -> Reading:
+        reading = Reading(call, low, high)
+        for name in [self._account_of(only)] if only else [LOCAL, *self.settings.calendar.sources]:
+            try:
+                sources = self._open(call, name)
+                for source in self._among(sources, only) if only else sources:
+                    picked = source.pick(call, low, high)
+                    reading.series += sorted(picked.series, key=lambda series: series.key)
+                    reading.skipped += picked.skipped
+                    reading.calendar_names.append(source.name)
+            except ToolFailure as failure:
+                reading.unreadable.append(_unreadable(only or name, failure))
+        if only:
+            reading.require_all("")
+        return reading
+
+    def writable(self, call: Call, name: str | None) -> WritableSource:
+        name = name or self.settings.calendar.default
+        account = self._account_of(name)
+        try:
+            sources = self._among(self._open(call, account), name)
+        except ToolFailure as failure:
+            raise _unreadable(name, failure) from None
+        if len(sources) > 1:
+            names = ", ".join(source.name for source in sources)
+            raise ToolFailure(f"{name!r} has several calendars.", f"Name one of: {names}.")
+        if not isinstance(sources[0], WritableSource):
+            raise ToolFailure(
+                f"The calendar {name!r} is a read-only ICS feed.",
+                hint=f"Change it in its own program. New events can go in {LOCAL!r}.",
+            )
+        return sources[0]
+
+    def find(self, call: Call, event_id: str) -> tuple[WritableSource, Occurrence]:
+        if parts := _ID.fullmatch(event_id.strip()):
+            name, key, stamp = parts.groups()
+            source = self.writable(call, name)
+            item = source.get(call, [key]).get(key)
+            try:
+                if item and (found := Series(item, self.user, source.name).find(stamp)):
+                    return source, found
+            except BrokenEvent as error:
+                raise ToolFailure(
+                    f"That event cannot be used: {error}.", "List the events again."
+                ) from None
+        raise ToolFailure(
+            f"There is no event {event_id!r}. It may have been deleted, or moved with its series.",
+            hint="Use an id exactly as list_events gives it now.",
+        )
+
+    def _account_of(self, name: str) -> str:
+        names = [LOCAL, *self.settings.calendar.sources]
+        for account in names:
+            if name == account or name.startswith(f"{account}/"):
+                return account
+        raise ToolFailure(
+            f"There is no calendar {name!r}. Did you mean {nearest(name, names)!r}?",
+            hint=f"The calendars are: {', '.join(names)}.",
+        )
+
+    def _among(self, sources: list[Source], name: str) -> list[Source]:
+        exact = [source for source in sources if source.name == name]
+        if found := exact or [each for each in sources if each.name.startswith(f"{name}/")]:
+            return found
+        names = ", ".join(source.name for source in sources)
+        raise ToolFailure("The account has no calendar of that name.", f"It has: {names}.")
+
+    def _open(self, call: Call, name: str) -> list[Source]:
+        with self._opening:
+            if name not in self._opened:
+                given = self.settings.calendar.sources[name]
+                if given.ics:
+                    location = given.ics.get_secret_value()
+                    self._opened[name] = [IcsSource(name, location, self.settings, self.user)]
+                else:
+                    from workbench_mcp.calendar.sources.caldav import discover
+
+                    seconds = self.settings.calendar.timeout_seconds
+                    self._opened[name] = [*discover(call, name, given, seconds, self.user)]
+            return self._opened[name]
+
+
+def id_of(found: Occurrence) -> str:
+    series = found.series
+    slot = f":{series.stamp_of(found.slot)}" if found.slot else ""
+    return f"{series.calendar_name}:{series.key}{slot}"
+
+
+def _unreadable(name: str, failure: ToolFailure) -> ToolFailure:
+    return ToolFailure(f"The calendar {name!r} cannot be read. {failure}", failure.hint)

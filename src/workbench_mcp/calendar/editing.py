@@ -1,0 +1,281 @@
+"""What an update or a deletion does to a series. Works on copies, and stores nothing."""
+
+import itertools
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from workbench_mcp.calendar.event import Event, revision_of
+from workbench_mcp.calendar.ical import Component
+from workbench_mcp.calendar.moments import Moment
+from workbench_mcp.calendar.rule import WEEKDAYS, Rule
+from workbench_mcp.calendar.series import Occurrence, Series
+from workbench_mcp.errors import ToolFailure
+
+Scope = Literal["this", "following", "all"]
+
+_SECOND = timedelta(seconds=1)
+_COMPARED = 60
+_ANOTHER_WAY = (
+    'Change single occurrences, or delete with scope "following" and create a new series.'
+)
+
+
+@dataclass(frozen=True)
+class Times:
+    start: Moment
+    end: Moment
+
+
+@dataclass(frozen=True)
+class Change:
+    texts: Mapping[str, str] = field(default_factory=dict)
+    """By property name."""
+    times: Times | None = None
+
+
+@dataclass(frozen=True)
+class Edited:
+    original: Component | None
+    """What becomes of the series itself. None if nothing is left of it."""
+    split_off: Component | None = None
+    slot: Moment | None = None
+    """Where the addressed occurrence now is, in `split_off` if there is one."""
+
+
+def new_event(change: Change, rule: Rule | None, busy: bool, now: datetime) -> Component:
+    event = Component("VEVENT", [f"UID:{uuid.uuid4()}", f"CREATED:{_stamp(now)}"])
+    _apply(event, change)
+    event.lines += [f"RRULE:{rule}"] if rule else []
+    event.lines += [] if busy else ["TRANSP:TRANSPARENT"]
+    event.lines += [f"DTSTAMP:{_stamp(now)}", f"LAST-MODIFIED:{_stamp(now)}"]
+    return event
+
+
+def with_standard_until(series: Series) -> Series:
+    """Models write UNTIL in any form, but other programs take only the one that fits the start."""
+    if series.master and series.rules and (until := series.untils[0]):
+        rule = _ending(series.rules[0], series.first.at_wall(until))
+        series.master.component.set_line("RRULE", f":{rule}")
+    return _copy(series)
+
+
+def update(found: Occurrence, scope: Scope, change: Change, now: datetime) -> Edited:
+    series, slot = _copy(found.series), found.slot
+    if not slot or scope == "this":
+        _apply(event := _own_event(series, found), change)
+        _touch(event, now)
+        return Edited(series.calendar, slot=slot)
+    if scope == "all" or not _has_past(series, slot):
+        moved = _update_all(series, slot, change, now)
+        return Edited(series.calendar, slot=moved)
+    later = _from_slot_on(_copy(series), slot)
+    moved = _update_all(later, slot, change, now)
+    return Edited(_up_to_slot(series, slot, now), later.calendar, moved)
+
+
+def delete(found: Occurrence, scope: Scope, now: datetime) -> Edited:
+    series, slot = _copy(found.series), found.slot
+    if not slot or scope == "all" or (scope == "following" and not _has_past(series, slot)):
+        return Edited(None)
+    if scope == "following":
+        return Edited(_up_to_slot(series, slot, now))
+    stamp = series.stamp_of(slot)
+    if (override := series.overrides.get(stamp)) and not override.replaces_later_too:
+        _drop_overrides(series, lambda wall: series.stamp_of(slot.at_wall(wall)) == stamp)
+    if series.master:
+        series.master.component.lines.append(f"EXDATE{slot.written()}")
+        _touch(series.master.component, now)
+    return Edited(series.calendar if series.calendar.named("VEVENT") else None)
+
+
+def _own_event(series: Series, found: Occurrence) -> Component:
+    """The VEVENT that speaks for this occurrence alone. It is made if there is none."""
+    if not found.slot:
+        assert series.master
+        return series.master.component
+    if override := series.overrides.get(series.stamp_of(found.slot)):
+        if override.replaces_later_too:
+            raise _too_intricate()
+        return override.component
+    event = found.event.component.copy()
+    event.remove("RRULE", "RDATE", "EXDATE")
+    event.set_line("RECURRENCE-ID", found.slot.written())
+    start, end = (
+        found.slot.at_instant(each, series.user.zone) for each in (found.start, found.end)
+    )
+    _apply(event, Change(times=Times(start, end)))
+    series.calendar.children.append(event)
+    return event
+
+
+def _update_all(series: Series, slot: Moment, change: Change, now: datetime) -> Moment:
+    for component in series.calendar.named("VEVENT"):
+        _apply(component, Change(change.texts))
+        _touch(component, now)
+    if not (times := change.times):
+        return slot
+    master, zone = _plain_master(series), series.user.zone
+    if times.start.is_date != slot.is_date:
+        raise ToolFailure("A series cannot change between all-day and timed.", _ANOTHER_WAY)
+    shift = series.slot_of(times.start).wall - slot.wall
+    length = times.end.instant(zone) - times.start.instant(zone)
+
+    def moved(moment: Moment) -> Moment:
+        return slot.at_wall(series.slot_of(moment).wall + shift)
+
+    def place(event: Component, start: Moment) -> None:
+        if start.is_date:
+            end = start.at_wall(start.wall + (times.end.wall - times.start.wall))
+        else:
+            end = start.at_instant(start.instant(zone) + length, zone)
+        _apply(event, Change(times=Times(start, end)))
+
+    place(master.component, moved(master.start))
+    _set_dates(master.component, "EXDATE", list(map(moved, series.excluded)))
+    _set_dates(master.component, "RDATE", [moved(slot.at_wall(wall)) for wall in series.added])
+    for rule, until in zip(series.rules, series.untils, strict=True):
+        shifted = _shifted(rule, master.start.wall, shift)
+        if until:
+            last = until.replace(hour=0, minute=0, second=0) if slot.is_date else until
+            # From the last occurrence, since UNTIL itself may lie anywhere before the next.
+            ruled = rule.between(
+                master.start.wall, last - timedelta(days=366 * rule.interval), until
+            )
+            shifted = _ending(shifted, slot.at_wall(max(ruled, default=last) + shift))
+        master.component.set_line("RRULE", f":{shifted}")
+    for stamp, event in series.overrides.items():
+        assert event.replaces
+        event.component.set_line("RECURRENCE-ID", moved(event.replaces).written())
+        # An occurrence that was given a time of its own keeps it.
+        in_step = series.stamp_of(event.start) == stamp and event.length == master.length
+        if in_step or stamp == series.stamp_of(slot):
+            place(event.component, moved(event.replaces))
+    return moved(slot)
+
+
+def _shifted(rule: Rule, first: datetime, shift: timedelta) -> Rule:
+    """The rule that gives each occurrence `shift` later, if there is such a rule."""
+    new = first + shift
+    days = (new.date() - first.date()).days
+    shifted = rule
+    if days and rule.weekdays and rule.frequency in {"DAILY", "WEEKLY"}:
+        names = ",".join(WEEKDAYS[(day + days) % 7] for _, day in sorted(rule.weekdays))
+        week_start = WEEKDAYS[(rule.week_start + days) % 7] if rule.interval > 1 else None
+        shifted = rule.changed(BYDAY=names, WKST=week_start)
+    elif days and rule.by.get("BYMONTHDAY") == frozenset({first.day}):
+        shifted = rule.changed(BYMONTHDAY=str(new.day))
+    horizon = timedelta(days=366 * 30)
+    before = itertools.islice(rule.between(first, first, first + horizon), _COMPARED)
+    after = itertools.islice(shifted.between(new, new, new + horizon), _COMPARED)
+    if [wall + shift for wall in before] != list(after):
+        raise ToolFailure(f"The rule {rule} cannot be moved like that as a whole.", _ANOTHER_WAY)
+    return shifted
+
+
+def _has_past(series: Series, slot: Moment) -> bool:
+    walls = [
+        series.slot_of(event.replaces).wall for event in series.overrides.values() if event.replaces
+    ]
+    return (
+        min([*walls, *series.added, series.first.wall if series.master else slot.wall]) < slot.wall
+    )
+
+
+def _up_to_slot(series: Series, slot: Moment, now: datetime) -> Component:
+    master = _plain_master(series).component
+    for rule in series.rules:
+        first = series.first.wall
+        if next(rule.between(first, slot.wall, slot.wall + timedelta(days=366 * 30)), None):
+            until = min(slot.wall - _SECOND, series.untils[0] or slot.wall)
+            master.set_line("RRULE", f":{_ending(rule.changed(COUNT=None), slot.at_wall(until))}")
+    _set_dates(master, "EXDATE", [m for m in series.excluded if series.slot_of(m).wall < slot.wall])
+    _set_dates(master, "RDATE", [slot.at_wall(wall) for wall in series.added if wall < slot.wall])
+    _drop_overrides(series, lambda wall: wall >= slot.wall)
+    _touch(master, now)
+    return series.calendar
+
+
+def _from_slot_on(series: Series, slot: Moment) -> Series:
+    master, first = _plain_master(series), series.first.wall
+    for rule in series.rules:
+        if not next(rule.between(first, slot.wall, slot.wall), None):
+            raise ToolFailure(
+                "This occurrence is an extra one, off the series' rule.", _ANOTHER_WAY
+            )
+        if rule.count:
+            used = sum(1 for _ in rule.between(first, first, slot.wall - _SECOND))
+            master.component.set_line("RRULE", f":{rule.changed(COUNT=str(rule.count - used))}")
+    end = slot.at_instant(master.end_if_at(slot), series.user.zone)
+    _apply(master.component, Change(times=Times(slot, end)))
+    later = [moment for moment in series.excluded if series.slot_of(moment).wall >= slot.wall]
+    _set_dates(master.component, "EXDATE", later)
+    _set_dates(master.component, "RDATE", [slot.at_wall(w) for w in series.added if w >= slot.wall])
+    _drop_overrides(series, lambda wall: wall < slot.wall)
+    uid = str(uuid.uuid4())
+    for event in series.calendar.named("VEVENT"):
+        event.set_text("UID", uid)
+    return _copy(series)
+
+
+def _plain_master(series: Series) -> Event:
+    has_ranges = any(event.replaces_later_too for event in series.overrides.values())
+    if not series.master or has_ranges or len(series.rules) > 1 or any(series.added.values()):
+        raise _too_intricate()
+    return series.master
+
+
+def _too_intricate() -> ToolFailure:
+    return ToolFailure(
+        "This series is built in a way that Workbench can read but not safely rearrange: it has "
+        "several rules, periods, a changed range, or no first event.",
+        hint="Change other occurrences one by one, or use the calendar's own program.",
+    )
+
+
+def _ending(rule: Rule, last: Moment) -> Rule:
+    """RFC 5545 wants UNTIL in UTC wherever the start has a zone."""
+    until = Moment(last.instant(UTC).replace(tzinfo=None), zone=UTC) if last.zone else last
+    return rule.changed(UNTIL=until.stamp())
+
+
+def _drop_overrides(series: Series, at: Callable[[datetime], bool]) -> None:
+    def stays(component: Component) -> bool:
+        if component.name != "VEVENT":
+            return True
+        replaces = Event(component, series.calendar, series.user).replaces
+        return not (replaces and at(series.slot_of(replaces).wall))
+
+    series.calendar.children = list(filter(stays, series.calendar.children))
+
+
+def _set_dates(event: Component, name: str, moments: list[Moment]) -> None:
+    event.remove(name)
+    event.lines += (name + moment.written() for moment in moments)
+
+
+def _apply(event: Component, change: Change) -> None:
+    for name, text in change.texts.items():
+        event.set_text(name, text)
+    if "DESCRIPTION" in change.texts:
+        event.remove("X-ALT-DESC")  # Outlook would go on showing this copy of the old one.
+    if change.times:
+        event.remove("DURATION")
+        event.set_line("DTSTART", change.times.start.written())
+        event.set_line("DTEND", change.times.end.written())
+
+
+def _touch(event: Component, now: datetime) -> None:
+    event.set_line("SEQUENCE", f":{revision_of(event)[0] + 1}")
+    event.set_line("DTSTAMP", f":{_stamp(now)}")
+    event.set_line("LAST-MODIFIED", f":{_stamp(now)}")
+
+
+def _copy(series: Series) -> Series:
+    return Series(series.calendar.copy(), series.user, series.calendar_name)
+
+
+def _stamp(now: datetime) -> str:
+    return f"{now.astimezone(UTC):%Y%m%dT%H%M%SZ}"

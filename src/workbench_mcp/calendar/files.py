@@ -1,0 +1,160 @@
+"""ICS files, taken apart into one small calendar for each UID, and put together again."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC
+
+from workbench_mcp.calendar.event import revision_of
+from workbench_mcp.calendar.ical import BrokenEvent, Component, parameter_text, parse
+from workbench_mcp.calendar.moments import Moment, parse_stamp
+from workbench_mcp.calendar.zones import definition_of, known_zone
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.encoding import detect
+
+FILE_BYTES = 100 * 2**20
+PRODUCT = "PRODID:-//Workbench//Calendar//EN"
+
+_TZID = re.compile(r';TZID=("[^"]*"|[^;:]*)', re.IGNORECASE)
+_TIMES = ("DTSTART", "DTEND", "RECURRENCE-ID", "EXDATE", "RDATE")
+_BOOKKEEPING = ("DTSTAMP", "LAST-MODIFIED", "SEQUENCE")
+
+
+@dataclass(frozen=True)
+class Contents:
+    items: list[Component]
+    not_events: Counter[str]
+
+
+def new_item(events: Iterable[Component], zones: Iterable[Component] = ()) -> Component:
+    return Component("VCALENDAR", ["VERSION:2.0", PRODUCT], [*zones, *events])
+
+
+def read_file(data: bytes, encodings: Sequence[str]) -> Contents:
+    if len(data) > FILE_BYTES:
+        raise ToolFailure(f"It is over {FILE_BYTES // 2**20} MB.", "Export a shorter period.")
+    # Some programs fold a line inside a character, so folds go before decoding.
+    data = data if b"\0" in data[:100] else re.sub(rb"\r?\n[ \t]", b"", data)
+    text = data.decode(detect(encodings, data, data).encoding or "utf-8", "replace")
+    calendars = [top for top in parse(text.lstrip("\ufeff \r\n")) if top.name == "VCALENDAR"]
+    if not calendars:
+        raise ToolFailure(
+            "It is not an iCalendar file: it has no BEGIN:VCALENDAR.",
+            hint="Use an .ics export, or the address that ends in .ics. Unpack a .zip first.",
+        )
+    if not calendars[-1].is_closed:
+        raise ToolFailure("It is cut off: it has no END:VCALENDAR.", "Download or export it again.")
+    names = Counter(child.name for calendar in calendars for child in calendar.children)
+    del names["VEVENT"], names["VTIMEZONE"]
+    return Contents(list(_items(calendars)), names)
+
+
+def write_file(items: Iterable[Component]) -> Component:
+    """One calendar, with a definition of every zone that is named in it."""
+    zones: dict[str, Component] = {}
+    events = []
+    for item in items:
+        own = {zone.text("TZID"): zone for zone in item.named("VTIMEZONE")}
+        copies = [event.copy() for event in item.named("VEVENT")]
+        for tzid in _zones_named(copies):
+            name = tzid
+            if tzid in own and not known_zone(tzid) and zones.get(tzid, own[tzid]) != own[tzid]:
+                # Two files meant different things by one name.
+                name = f"{tzid} {_digest(own[tzid].unfolded())[:6]}"
+                own[name] = own[tzid].copy()
+                own[name].set_text("TZID", name)
+                _rename_zone(copies, tzid, name)
+            if name not in zones:
+                zones[name] = own.get(name) or definition_of(name, item)
+        events += copies
+    return new_item(events, zones.values())
+
+
+def fingerprint(item: Component | None) -> str | None:
+    """Equal for two versions that differ only in bookkeeping, or in the order of their lines."""
+    if item is None:
+        return None
+    events = (
+        "\n".join(
+            sorted(line for line in event.unfolded() if not line.upper().startswith(_BOOKKEEPING))
+        )
+        for event in item.named("VEVENT")
+    )
+    return _digest(sorted(events))
+
+
+def _items(calendars: list[Component]) -> Iterator[Component]:
+    by_uid: defaultdict[str, list[tuple[Component, Component]]] = defaultdict(list)
+    for calendar in calendars:
+        for event in calendar.named("VEVENT"):
+            if not event.text("UID").strip():
+                event.set_text("UID", f"{fingerprint(new_item([event]))}@workbench")
+            by_uid[event.text("UID")].append((event, calendar))
+    zones = {
+        id(each): {zone.text("TZID"): zone for zone in each.named("VTIMEZONE")}
+        for each in calendars
+    }
+    for uid, found in by_uid.items():
+        calendar = found[0][1]
+        for events in _distinct([event for event, _ in found], uid):
+            _apply_default_zone(events, calendar.text("X-WR-TIMEZONE").strip())
+            defined = zones[id(calendar)]
+            yield new_item(
+                events, (defined[tzid] for tzid in _zones_named(events) if tzid in defined)
+            )
+
+
+def _distinct(events: list[Component], uid: str) -> Iterator[list[Component]]:
+    """Careless exporters give one UID to unrelated events. A higher SEQUENCE is a new version."""
+    masters = [event for event in events if not event.first("RECURRENCE-ID")]
+    overrides = [event for event in events if event.first("RECURRENCE-ID")]
+    if len(masters) > 1:
+        newest = max(revision_of(master)[0] for master in masters)
+        current = (master for master in masters if revision_of(master)[0] == newest)
+        masters = list({fingerprint(new_item([master])): master for master in current}.values())
+    yield masters[:1] + overrides
+    for master in masters[1:]:
+        master.set_text("UID", f"{uid}-{str(fingerprint(new_item([master])))[:12]}")
+        yield [master]
+
+
+def _apply_default_zone(events: list[Component], tzid: str) -> None:
+    """Google names the zone once for a file. Each event takes it along where it matters."""
+    if not tzid or not (zone := known_zone(tzid)):
+        return
+    for event in events:
+        for name in _TIMES:
+            repeats = name in {"DTSTART", "DTEND"} and event.first("RRULE")
+            given = event.all(name)
+            if len(given) != 1 or given[0].parameters.keys() - {"VALUE"}:
+                continue
+            try:
+                moment = parse_stamp(given[0].value)
+            except BrokenEvent:
+                continue
+            if not moment.is_date and (repeats or not moment.zone):
+                local = Moment(moment.wall, False, zone, tzid)
+                local = local.at_instant(moment.instant(UTC), zone) if moment.zone else local
+                event.set_line(name, local.written())
+
+
+def _zones_named(events: list[Component]) -> list[str]:
+    given = (line for event in events for name in _TIMES for line in event.all(name))
+    return sorted({line.parameters["TZID"] for line in given if "TZID" in line.parameters})
+
+
+def _rename_zone(events: list[Component], old: str, new: str) -> None:
+    def renamed(found: re.Match[str]) -> str:
+        return f";TZID={parameter_text(new)}" if found[1].strip('"') == old else found[0]
+
+    for event in events:
+        event.lines = [
+            _TZID.sub(renamed, line) if line.upper().startswith(_TIMES) else line
+            for line in event.lines
+        ]
+
+
+def _digest(lines: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:32]

@@ -1,0 +1,245 @@
+"""All the events that share one UID, and the occurrences that they come to."""
+
+import hashlib
+import heapq
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, time, timedelta
+from operator import attrgetter
+
+from workbench_mcp.calendar.event import Event, User, revision_of
+from workbench_mcp.calendar.ical import BrokenEvent, Component
+from workbench_mcp.calendar.moments import YEARS, Moment, parse_duration, parse_stamp, read_moment
+from workbench_mcp.calendar.rule import Rule
+
+FOR_EVER = datetime(YEARS[-1], 12, 31, tzinfo=UTC)
+
+Wanted = Callable[[Event], bool]
+
+_DAY = timedelta(days=1)
+_CLOCK_CHANGE = timedelta(hours=2)
+
+
+@dataclass(frozen=True)
+class Occurrence:
+    start: datetime
+    end: datetime
+    """Both in UTC."""
+    event: Event
+    series: "Series"
+    slot: Moment | None
+    """Where the rule put it, before any move. None for a single event."""
+
+
+class Series:
+    """Built from a VCALENDAR that holds one UID. Raises BrokenEvent."""
+
+    def __init__(self, calendar: Component, user: User, calendar_name: str = "") -> None:
+        self.calendar = calendar
+        self.calendar_name = calendar_name
+        self.user = user
+        components = sorted(calendar.named("VEVENT"), key=revision_of)
+        events = [Event(component, calendar, user) for component in components]
+        self.key = key_of(calendar)
+        self.master = next((event for event in reversed(events) if not event.replaces), None)
+        self.first = (self.master or events[0]).start
+        self.overrides = {
+            self.stamp_of(event.replaces): event for event in events if event.replaces
+        }
+        lines = self.master.component if self.master else Component("")
+        if lines.first("EXRULE"):
+            raise BrokenEvent("it uses EXRULE, which is obsolete and not supported")
+        self.rules = [Rule.parse(rule.value) for rule in lines.all("RRULE") if rule.value.strip()]
+        self.untils = [self._until(rule) for rule in self.rules]
+        self.excluded = [moment for moment, _ in self._listed(lines, "EXDATE")]
+        self.added = {
+            self.slot_of(moment).wall: end for moment, end in self._listed(lines, "RDATE")
+        }
+        self._excluded_stamps = set(map(self.stamp_of, self.excluded))
+        self._excluded_days = {moment.wall for moment in self.excluded if moment.is_date}
+
+    @property
+    def is_recurring(self) -> bool:
+        return bool(self.rules or self.added or self.overrides)
+
+    def slot_of(self, moment: Moment) -> Moment:
+        """The same time, said as the series' start says it."""
+        first = self.first
+        if first.is_date:
+            # Exchange names a day by its local midnight, at times converted to UTC.
+            wall = moment.wall + _DAY / 2 if moment.zone is UTC else moment.wall
+            return first.at_wall(datetime.combine(wall.date(), time()))
+        if moment.is_date:
+            return first.at_wall(datetime.combine(moment.wall.date(), first.wall.time()))
+        if moment.zone in (None, first.zone):
+            return first.at_wall(moment.wall)
+        return first.at_wall(first.wall_at(moment.instant(self.user.zone), self.user.zone))
+
+    def stamp_of(self, moment: Moment) -> str:
+        """Names a slot, however it is spelt."""
+        slot = self.slot_of(moment)
+        return f"{slot.instant(UTC):%Y%m%dT%H%M%SZ}" if slot.zone else slot.stamp()
+
+    def between(
+        self, low: datetime, high: datetime, wanted: Wanted = lambda _: True
+    ) -> Iterator[Occurrence]:
+        """Those that overlap the window, by start. Cancelled ones are left out."""
+        moved = [
+            self._occurrence(event, event.start, self.slot_of(event.replaces))
+            for stamp, event in self.overrides.items()
+            if event.replaces and stamp not in self._excluded_stamps
+            if not event.is_cancelled and wanted(event)
+        ]
+        runs = [
+            self._regular(event, begin, end, low, high)
+            for event, begin, end in self._stretches()
+            if not event.is_cancelled and wanted(event)
+        ]
+        by_start = attrgetter("start")
+        for found in heapq.merge(sorted(moved, key=by_start), *runs, key=by_start):
+            if found.start < high and (found.end > low or found.start >= low):
+                yield found
+
+    def find(self, stamp: str | None) -> Occurrence | None:
+        if stamp is None:
+            is_single = self.master and not self.is_recurring
+            return (
+                self._occurrence(self.master, self.first, None)
+                if self.master and is_single
+                else None
+            )
+        if (event := self.overrides.get(stamp)) and event.replaces:
+            is_gone = event.is_cancelled or stamp in self._excluded_stamps
+            return (
+                None
+                if is_gone
+                else self._occurrence(event, event.start, self.slot_of(event.replaces))
+            )
+        wall = self.slot_of(parse_stamp(stamp)).wall
+        for event, begin, end in self._stretches():
+            near = self._slots(max(begin, wall - _CLOCK_CHANGE), min(end, wall + _CLOCK_CHANGE))
+            for slot in near:
+                if self.stamp_of(slot) == stamp and not event.is_cancelled:
+                    return self._from_slot(event, slot)
+        return None
+
+    def bounds(self) -> tuple[datetime, datetime]:
+        """Every occurrence lies within these, in whatever zone the user is."""
+        events = [*filter(None, [self.master]), *self.overrides.values()]
+        walls = [*(event.start.wall for event in events), *self.added]
+        last = FOR_EVER.replace(tzinfo=None)
+        is_open = any(event.replaces_later_too for event in events) or any(self.added.values())
+        ends = []
+        for rule, until in zip(self.rules, self.untils, strict=True):
+            if rule.count:
+                first = self.first.wall
+                found = list(rule.between(first, first, min(last, first + 100 * 365 * _DAY)))
+                ends.append(found[-1] if len(found) == rule.count else until)
+            else:
+                ends.append(until)
+        walls += filter(None, ends)
+        is_open = is_open or None in ends
+        latest = max(walls).replace(tzinfo=UTC)
+        longest = max(event.length for event in events)
+        is_open = is_open or longest > FOR_EVER - latest
+        return min(walls).replace(
+            tzinfo=UTC
+        ) - _DAY, FOR_EVER if is_open else latest + longest + _DAY
+
+    def _stretches(self) -> Iterator[tuple[Event, datetime, datetime]]:
+        """The master's slots, less those that a RANGE=THISANDFUTURE event takes over."""
+        if not self.master:
+            return
+        ranged = {
+            self.slot_of(event.replaces).wall: event
+            for event in self.overrides.values()
+            if event.replaces and event.replaces_later_too
+        }
+        begins = [datetime.min, *sorted(ranged), datetime.max]  # noqa: DTZ901
+        for begin, end in itertools.pairwise(begins):
+            yield ranged.get(begin, self.master), begin, end
+
+    def _regular(
+        self, event: Event, begin: datetime, end: datetime, low: datetime, high: datetime
+    ) -> Iterator[Occurrence]:
+        if not self.is_recurring:
+            yield self._occurrence(event, self.first, None)
+            return
+        zone, shift = self.user.zone, self._shift(event)
+        earliest = self.first.wall_at(low, zone) - _CLOCK_CHANGE - shift
+        earliest -= min(event.length, earliest - datetime(100, 1, 1))  # noqa: DTZ001
+        latest = self.first.wall_at(high, zone) + _CLOCK_CHANGE - shift
+        for slot in self._slots(max(begin, earliest), min(end, latest), long_ones_too=True):
+            if begin <= slot.wall < end:
+                yield self._from_slot(event, slot)
+
+    def _slots(
+        self, low: datetime, high: datetime, long_ones_too: bool = False
+    ) -> Iterator[Moment]:
+        """Those that are neither excluded nor replaced."""
+        first = self.first.wall
+        listed = [
+            wall
+            for wall in sorted({first, *self.added})
+            if wall <= high and (wall >= low or (long_ones_too and self.added.get(wall)))
+        ]
+        ruled = (
+            rule.between(first, low, min(high, until or high))
+            for rule, until in zip(self.rules, self.untils, strict=True)
+        )
+        for wall, _ in itertools.groupby(heapq.merge(listed, *ruled)):
+            slot = self.first.at_wall(wall)
+            if self._excluded_stamps or self.overrides:
+                stamp = self.stamp_of(slot)
+                if stamp in self._excluded_stamps or stamp in self.overrides:
+                    continue
+            if datetime.combine(wall.date(), time()) not in self._excluded_days:
+                yield slot
+
+    def _shift(self, event: Event) -> timedelta:
+        if not event.replaces:
+            return timedelta()
+        return self.slot_of(event.start).wall - self.slot_of(event.replaces).wall
+
+    def _from_slot(self, event: Event, slot: Moment) -> Occurrence:
+        found = self._occurrence(event, slot.at_wall(slot.wall + self._shift(event)), slot)
+        own_end = self.added.get(slot.wall)
+        return Occurrence(found.start, own_end, event, self, slot) if own_end else found
+
+    def _occurrence(self, event: Event, start: Moment, slot: Moment | None) -> Occurrence:
+        return Occurrence(start.instant(self.user.zone), event.end_if_at(start), event, self, slot)
+
+    def _until(self, rule: Rule) -> datetime | None:
+        """The last time on the wall clock that the rule allows."""
+        if "UNTIL" not in rule.parts:
+            return None
+        until = parse_stamp(rule.parts["UNTIL"])
+        if until.is_date:
+            return until.wall + _DAY - timedelta(seconds=1)
+        if self.first.is_date and until.zone:
+            # Either a local midnight, or the second before one.
+            return self.slot_of(until).wall - _DAY * (until.wall.second == 59)
+        return self.slot_of(until).wall
+
+    def _listed(self, lines: Component, name: str) -> Iterator[tuple[Moment, datetime | None]]:
+        """Each value of EXDATE or RDATE, with its own end if it is a period."""
+        for line in lines.all(name):
+            for value in filter(str.strip, line.value.split(",")):
+                start, _, rest = value.partition("/")
+                moment = read_moment(line, self.calendar, start)
+                if "P" in rest.upper():
+                    days, exact = parse_duration(rest)
+                    yield moment, moment.instant(self.user.zone) + days + exact
+                else:
+                    end = read_moment(line, self.calendar, rest) if rest else None
+                    yield moment, end.instant(self.user.zone) if end else None
+
+
+def key_of(calendar: Component) -> str:
+    """A short, safe stand-in for the UID."""
+    return hashlib.sha256(calendar.named("VEVENT")[0].text("UID").encode()).hexdigest()[:16]
+
+
+def title_of(calendar: Component) -> str:
+    return calendar.named("VEVENT")[0].text("SUMMARY").strip()[:80] or "(no title)"

@@ -1,0 +1,121 @@
+"""A calendar on a CalDAV server, mirrored in memory and brought up to date by ETag at each use."""
+
+import threading
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from workbench_mcp.calendar.event import User
+from workbench_mcp.calendar.files import new_item, write_file
+from workbench_mcp.calendar.ical import Component, parse
+from workbench_mcp.calendar.sources.dav import Dav
+from workbench_mcp.calendar.sources.source import Indexed, Picked, Write, pick_from
+from workbench_mcp.calendar.sources.web import SETTINGS_HINT, Web
+from workbench_mcp.calls import Call
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.settings.sections import CalendarSource
+from workbench_mcp.state.journal import NotBegun
+
+_DOWNLOADS_AT_ONCE = 200
+
+
+@dataclass(frozen=True)
+class _Resource:
+    etag: str
+    entry: Indexed | None
+    """None for what is not an event, such as a task."""
+
+
+def discover(
+    call: Call, name: str, given: CalendarSource, seconds: float, user: User
+) -> list["CalDavSource"]:
+    """An account's only calendar is called `name`. Several are called `name/Their name`."""
+    password = given.password.get_secret_value() if given.password else ""
+    dav = Dav(
+        str(given.caldav), Web(seconds, (given.username, password) if given.username else None)
+    )
+    if not (calendars := dav.calendars(call)):
+        raise ToolFailure("The server has no calendar for this account.", SETTINGS_HINT)
+    sources: dict[str, CalDavSource] = {}
+    for url, title in sorted(calendars.items()):
+        full = name if len(calendars) == 1 else f"{name}/{title}"
+        full = f"{full} ({len(sources) + 1})" if full in sources else full
+        sources[full] = CalDavSource(full, dav, url, user)
+    return list(sources.values())
+
+
+class CalDavSource:
+    sends_mail = True
+
+    def __init__(self, name: str, dav: Dav, url: str, user: User) -> None:
+        self.name = name
+        self._dav = dav
+        self._url = url
+        self._user = user
+        self._lock = threading.Lock()
+        self._mirror: dict[str, _Resource] = {}
+        self._read_for_writing: dict[str, tuple[str, str]] = {}
+
+    def pick(self, call: Call, low: datetime, high: datetime) -> Picked:
+        entries = (resource.entry for resource in self._current(call).values())
+        return pick_from(filter(None, entries), low, high)
+
+    def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:
+        found = {}
+        for key in keys:
+            self._read_for_writing.pop(key, None)
+        for url, resource in self._current(call).items():
+            if resource.entry and resource.entry.key in keys:
+                found[resource.entry.key] = resource.entry.item
+                # Kept apart from the mirror, which a later read may move on.
+                self._read_for_writing[resource.entry.key] = url, resource.etag
+        return found
+
+    def write(self, call: Call, writes: Sequence[Write]) -> None:
+        """What is new goes first, so that a failure in between can lose no event."""
+        made: list[str] = []
+        for write in sorted(writes, key=lambda write: write.before is not None):
+            url, etag = f"{self._url.rstrip('/')}/{uuid.uuid4()}.ics", None
+            if write.before:
+                url, etag = self._read_for_writing[write.key]
+            text = write_file([write.after]).written() if write.after else None
+            answer = self._dav.store(call, url, text, etag)
+            if answer.status >= 500:
+                raise answer.refusal()
+            if answer.status >= 300:
+                self._take_back(call, made)
+                is_conflict = answer.status == 412 or (answer.status == 404 and etag)
+                cause = "Someone else has just changed it." if is_conflict else answer.refusal()
+                raise NotBegun(
+                    f"The calendar {self.name!r} was not changed. {cause}",
+                    hint="List the events again, then retry." if is_conflict else SETTINGS_HINT,
+                )
+            made += [] if write.before else [write.key]
+
+    def _take_back(self, call: Call, keys: list[str]) -> None:
+        for key in self.get(call, keys) if keys else ():
+            url, etag = self._read_for_writing[key]
+            self._dav.store(call, url, None, etag)
+
+    def _current(self, call: Call) -> dict[str, _Resource]:
+        with self._lock:
+            etags = self._dav.etags(call, self._url)
+            mirror = self._mirror = {
+                url: resource
+                for url, resource in self._mirror.items()
+                if etags.get(url) == resource.etag
+            }
+            stale = [url for url in etags if url not in mirror]
+            for start in range(0, len(stale), _DOWNLOADS_AT_ONCE):
+                call.progress(start, "events fetched")
+                batch = stale[start : start + _DOWNLOADS_AT_ONCE]
+                for url, etag, text in self._dav.download(call, self._url, batch):
+                    mirror[url] = _Resource(etag, self._entry(text))
+            return mirror
+
+    def _entry(self, text: str) -> Indexed | None:
+        for top in parse(text):
+            if events := top.named("VEVENT"):
+                return Indexed.of(new_item(events, top.named("VTIMEZONE")), self._user, self.name)
+        return None

@@ -1,0 +1,82 @@
+"""What every place that holds events can do."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Protocol, runtime_checkable
+
+from workbench_mcp.calendar.event import User
+from workbench_mcp.calendar.ical import BrokenEvent, Component
+from workbench_mcp.calendar.series import Series, key_of, title_of
+from workbench_mcp.calls import Call
+
+
+@dataclass(frozen=True)
+class Write:
+    """One UID's calendar before and after a change. None stands for absent."""
+
+    key: str
+    before: Component | None
+    after: Component | None
+
+
+@dataclass
+class Picked:
+    series: list[Series] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+
+class Source(Protocol):
+    """Raises ToolFailure if it cannot be read."""
+
+    name: str
+
+    def pick(self, call: Call, low: datetime, high: datetime) -> Picked:
+        """At least every series that has an occurrence in the window."""
+
+    def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:
+        """As they are now. Absent ones are left out."""
+
+
+@runtime_checkable
+class WritableSource(Source, Protocol):
+    sends_mail: bool
+
+    def write(self, call: Call, writes: Sequence[Write]) -> None:
+        """Follows a `get` of the same keys, and overwrites nothing that changed in between."""
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """An item that has been read once, with the times between which it matters."""
+
+    item: Component
+    series: Series | None
+    bounds: tuple[datetime, datetime] | None
+    problem: str = ""
+
+    @classmethod
+    def of(cls, item: Component, user: User, calendar_name: str) -> "Indexed":
+        try:
+            series = Series(item, user, calendar_name)
+            return cls(item, series, series.bounds())
+        except BrokenEvent as error:
+            return cls(item, None, None, skip_note(calendar_name, item, error))
+
+    @property
+    def key(self) -> str:
+        return self.series.key if self.series else key_of(self.item)
+
+
+def pick_from(index: Iterable[Indexed], low: datetime, high: datetime) -> Picked:
+    picked = Picked()
+    for entry in index:
+        if not (entry.series and entry.bounds):
+            picked.skipped.append(entry.problem)
+        elif entry.bounds[0] < high and entry.bounds[1] > low:
+            picked.series.append(entry.series)
+    return picked
+
+
+def skip_note(calendar_name: str, item: Component, error: BrokenEvent) -> str:
+    return f"{calendar_name}: the event {title_of(item)!r} was skipped, because {error}."

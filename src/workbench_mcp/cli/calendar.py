@@ -1,0 +1,127 @@
+"""`workbench calendar`: ICS in, ICS out, and the week at a glance."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from workbench_mcp.calls import Call
+from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
+from workbench_mcp.errors import ToolFailure
+
+if TYPE_CHECKING:
+    from workbench_mcp.server.workspace import Workspace
+
+_SKIPPED_SHOWN = 20
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(help="Import, export and view the calendar.", no_args_is_help=True)
+    app.command("import")(import_)
+    app.command()(export)
+    app.command()(agenda)
+    return app
+
+
+@with_options
+def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Add an ICS file's events to the local calendar. One undo takes it back."""
+    from rich.progress import track
+
+    from workbench_mcp.calendar.files import FILE_BYTES
+    from workbench_mcp.calendar.transfer import import_file
+    from workbench_mcp.cli.terminal import console, inert, print_result
+
+    workspace = _open(options)
+    if workspace.settings.read_only:
+        raise ToolFailure("Nothing can be imported in read-only mode.", "Leave out --read-only.")
+    err = console(stderr=True)
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(FILE_BYTES + 1)
+        result = import_file(
+            Call("import", CALLER),
+            workspace.calendars,
+            workspace.journal,
+            data,
+            lambda items: track(items, "Reading", console=err, disable=not err.is_terminal),
+        )
+    except (OSError, ToolFailure) as error:
+        cause = f"{error.strerror}." if isinstance(error, OSError) else error
+        raise ToolFailure(f"{file} was not imported. {cause}", getattr(error, "hint", "")) from None
+    for note in result.skipped[:_SKIPPED_SHOWN]:
+        err.print(inert(note), style="yellow", soft_wrap=True)
+    counts = [
+        f"{result.added:,} added",
+        f"{result.updated:,} updated",
+        f"{result.unchanged:,} already there",
+    ]
+    counts += [f"{result.kept_own:,} left as they are newer here"] if result.kept_own else []
+    counts += [f"{len(result.skipped):,} skipped"] if result.skipped else []
+    undo = f"\nTo take it back: workbench undo {result.change_id}" if result.change_id else ""
+    print_result(f"Events and series: {', '.join(counts)}.{undo}")
+
+
+@with_options
+def export(
+    options: ServerOptions,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="By default, stdout.")
+    ] = None,
+) -> None:
+    """Write the local calendar as an ICS file."""
+    from workbench_mcp.calendar.files import PRODUCT
+    from workbench_mcp.calendar.transfer import export_text
+    from workbench_mcp.cli.terminal import print_result
+
+    text = export_text(_open(options).calendars)
+    if file is None:
+        print_result(text)
+        return
+    try:
+        if file.is_file():
+            with file.open("rb") as existing:
+                if (head := existing.read(200)) and PRODUCT.encode() not in head:
+                    raise ToolFailure(
+                        f"{file} exists, and is not an earlier export, so it was left alone.",
+                        hint="Choose another name.",
+                    )
+        file.write_bytes(text.encode())
+    except OSError as error:
+        raise ToolFailure(f"Cannot write {file}: {error.strerror}.") from None
+    print(f"Wrote {file}", file=sys.stderr)
+
+
+@with_options
+def agenda(
+    options: ServerOptions,
+    start: Annotated[str | None, typer.Option(metavar="DATE", help="By default, today.")] = None,
+    end: Annotated[str | None, typer.Option(metavar="DATE", help="By default, a week on.")] = None,
+) -> None:
+    """Show the coming week, from all calendars."""
+    from workbench_mcp.calendar.queries import list_events
+    from workbench_mcp.cli.agenda import show_agenda
+
+    workspace = _open(options)
+    call, now = Call("list_events", CALLER), workspace.now()
+    reply: dict[str, Any] = {"next_offset": 0}
+    events: list[dict[str, Any]] = []
+    while "next_offset" in reply and len(events) < 2_000:
+        reply = list_events(
+            call,
+            workspace.calendars,
+            now,
+            start=start,
+            end=end,
+            limit=2_000,
+            offset=reply["next_offset"],
+        )
+        events += reply["events"]
+    show_agenda(reply | {"events": events})
+
+
+def _open(options: ServerOptions) -> "Workspace":
+    from workbench_mcp.server.workspace import Workspace
+
+    return Workspace(options.settings(), at_terminal=True)

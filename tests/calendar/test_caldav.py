@@ -1,0 +1,168 @@
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from importlib.util import find_spec
+
+import httpx2
+import pytest
+
+from tests.support.calendars import berlin, brief, events, ics, vevent
+from workbench_mcp.calendar.sources.dav import Dav
+from workbench_mcp.errors import ToolFailure
+
+pytestmark = pytest.mark.skipif(not find_spec("radicale"), reason="radicale is not installed")
+
+USERS = [f"user{n}" for n in range(30)]
+
+
+@pytest.fixture(scope="module")
+def radicale(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("radicale")
+    (folder / "users").write_text("".join(f"{user}:hunter2\n" for user in USERS))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = f"--server-hosts 127.0.0.1:{port} --auth-type htpasswd --auth-htpasswd-filename users"
+    flags += " --auth-htpasswd-encryption plain --auth-delay 0"
+    flags += " --storage-filesystem-folder data --web-type none"
+    command = [sys.executable, "-m", "radicale", "--config", "", *flags.split()]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as attempt:
+                    if attempt.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            yield f"http://127.0.0.1:{port}", iter(USERS)
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def phone(radicale):
+    """Another program of the same user's, with one calendar."""
+    url, users = radicale
+    user = next(users)
+    with httpx2.Client(base_url=f"{url}/{user}/", auth=(user, "hunter2"), trust_env=False) as http:
+        http.request("MKCALENDAR", "main/").raise_for_status()
+        http.user = user
+        yield http
+
+
+@pytest.fixture
+def join(connect, radicale, phone):
+    def start(path="/", password="hunter2"):
+        source = {"caldav": radicale[0] + path, "username": phone.user, "password": password}
+        calendar = {"sources": {"work": source}, "default": "work", "email": "me@example.com"}
+        return connect(timezone="Europe/Berlin", calendar=calendar)
+
+    return start
+
+
+def put(phone, *parts, name=None):
+    phone.put(f"main/{name or uuid.uuid4()}.ics", content=ics(*parts)).raise_for_status()
+
+
+def test_a_series_is_made_changed_and_wholly_undone_on_the_server(join, phone):
+    client = join()
+    changes = [
+        client.fields(
+            "create_event", title="A, ü", start="2027-03-22T09:30", recurrence="FREQ=WEEKLY;COUNT=4"
+        )
+    ]
+    assert "DTSTART;TZID=Europe/Berlin:20270322T093000" in phone.get("main/").text
+    states = [[], events(client)]
+    ids = [each["id"] for each in states[-1]]
+    for tool, arguments in [
+        ("delete_event", {"event_id": ids[0]}),
+        ("update_event", {"event_id": ids[1], "start": "2027-03-30T12:00"}),
+        ("update_event", {"event_id": ids[2], "title": "B", "scope": "following"}),
+        ("delete_event", {"event_id": ids[1], "scope": "all"}),
+    ]:
+        changes.append(client.fields(tool, **arguments))
+        states.append(events(client))
+    assert brief(join()) == ["04-05T09:30 B", "04-12T09:30 B"]
+    other = join()
+    for change, expected in zip(changes[::-1], states[-2::-1], strict=True):
+        other.fields("undo_change", change_id=change["change_id"])
+        assert events(client) == expected
+    assert "VEVENT" not in phone.get("main/").text
+
+
+def test_someone_elses_edit_survives_an_update_and_blocks_its_undo(join, phone):
+    client = join(f"/{phone.user}/main/")
+    put(phone, vevent("A", berlin("20270302T1000")), name="a")
+    (event,) = events(client)
+    put(phone, vevent("A", berlin("20270302T1000"), "LOCATION:Theirs"), name="a")
+    change = client.fields("update_event", event_id=event["id"], title="B")
+    assert change["event"]["location"] == "Theirs"
+    put(phone, vevent("Later", berlin("20270302T1000"), uid="A"), name="a")
+    assert "has changed since" in client.failure("undo_change", change_id=change["change_id"])
+    assert "in work" in client.failure(
+        "create_event", title="C", start="2027-03-02T10:00", calendar="local"
+    )
+
+
+@pytest.mark.parametrize(
+    ("tool", "more"),
+    [("update_event", {"title": "B", "scope": "following"}), ("delete_event", {"scope": "all"})],
+)
+def test_an_edit_between_our_read_and_our_write_is_not_overwritten(
+    join, phone, monkeypatch, tool, more
+):
+    lines = berlin("20270302T1000"), "RRULE:FREQ=DAILY;COUNT=2"
+    put(phone, vevent("A", *lines), name="a")
+    client, store = join(), Dav.store
+
+    def store_late(*arguments):
+        put(phone, vevent("Theirs", *lines, uid="A"), name="a")
+        return store(*arguments)
+
+    monkeypatch.setattr(Dav, "store", store_late)
+    assert "Someone else" in client.failure(tool, event_id=events(client)[1]["id"], **more)
+    assert brief(client) == ["03-02T10:00 Theirs", "03-03T10:00 Theirs"]
+    assert client.fields("list_changes")["changes"] == []
+
+
+def test_a_write_whose_answer_is_lost_is_found_and_journalled_once(join, monkeypatch):
+    client, store = join(), Dav.store
+
+    def lose_answer(*arguments):
+        store(*arguments)
+        raise ToolFailure("The server did not answer.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Dav, "store", lose_answer)
+        change = client.fields("create_event", title="A", start="2027-03-02T10:00")
+    assert brief(client) == ["03-02T10:00 A"]
+    client.fields("undo_change", change_id=change["change_id"])
+    assert events(client) == []
+
+
+def test_an_event_with_other_people_is_not_changed(join, phone):
+    me = "ATTENDEE:mailto:me@example.com"
+    put(phone, vevent("Invited", berlin("20270302T1000"), me, "ORGANIZER:mailto:x@example.com"))
+    put(phone, vevent("Alone", berlin("20270303T1000"), me))
+    client = join()
+    invited, alone = events(client)
+    assert "send them mail" in client.failure("update_event", event_id=invited["id"], title="B")
+    assert "send them mail" in client.failure("delete_event", event_id=invited["id"])
+    client.fields("delete_event", event_id=alone["id"])
+
+
+def test_an_accounts_calendars_are_all_read_and_never_guessed_between(join, phone):
+    phone.request("MKCALENDAR", "second/").raise_for_status()
+    client = join()
+    _, _, second = client.fields("list_events")["calendars"]
+    arguments = {"title": "A", "start": "2027-03-02T10:00"}
+    assert second in client.failure("create_event", **arguments)
+    event = client.fields("create_event", calendar=second, **arguments)["event"]
+    assert events(client, calendar="work") == [event]
+    assert "SUMMARY:A" in phone.get("second/").text
+    client.fields("delete_event", event_id=event["id"])
+
+
+def test_a_wrong_password_is_said_plainly_and_not_repeated(join):
+    failure = join(password="not-hunter3").failure("find_free_slot", duration_minutes=30)
+    assert ("password is wrong" in failure, "hunter3" in failure) == (True, False)

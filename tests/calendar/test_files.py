@@ -1,0 +1,269 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import icalendar
+import pytest
+import recurring_ical_events
+
+from tests.support.calendars import berlin, brief, events, ics, load, vevent
+from tests.support.processes import workbench
+from workbench_mcp import Settings
+from workbench_mcp.calendar.transfer import export_text
+from workbench_mcp.server.workspace import Workspace
+from workbench_mcp.state import migrations
+from workbench_mcp.state.database import StateDatabase
+
+PLAIN = ics(vevent("Grüße aus München", berlin("20270302T1000")))
+
+
+def custom_zone(offset):
+    lines = ["DTSTART:16010101T000000", f"TZOFFSETFROM:{offset}", f"TZOFFSETTO:{offset}"]
+    return "\r\n".join(
+        [
+            "BEGIN:VTIMEZONE",
+            "TZID:Custom",
+            "BEGIN:STANDARD",
+            *lines,
+            "END:STANDARD",
+            "END:VTIMEZONE",
+        ]
+    )
+
+
+def exported():
+    return export_text(Workspace(Settings(), at_terminal=True).calendars)
+
+
+@pytest.fixture
+def as_source(connect, root):
+    def start(data, zone="Europe/Berlin"):
+        (root / "a.ics").write_bytes(data.encode() if isinstance(data, str) else data)
+        return connect(timezone=zone, calendar={"sources": {"feed": {"ics": str(root / "a.ics")}}})
+
+    return start
+
+
+@pytest.mark.parametrize("index", range(14))
+def test_public_exports_as_a_source_after_import_and_after_export(as_source, test_data, index):
+    case = json.loads((test_data / "ics/expected.json").read_text())[index]
+    data = (test_data / "ics" / case["file"]).read_bytes()
+
+    def starts(client, calendar):
+        reply = client.fields(
+            "list_events", start=case["start"], end=case["end"], calendar=calendar
+        )
+        assert reply["skipped"] == []
+        return [each["start"] for each in reply["events"]]
+
+    client = as_source(data, "UTC")
+    assert starts(client, "feed") == case["starts"]
+    assert load(data).skipped == []
+    assert starts(client, "local") == case["starts"]
+    assert load(data).change_id is None
+    assert starts(as_source(exported(), "UTC"), "feed") == case["starts"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        PLAIN.replace("\r\n", "\n").encode(),
+        PLAIN.replace("\r\n", "\r\n\r\n").encode(),
+        PLAIN.replace("BEGIN:VEVENT", "begin:vevent")
+        .replace("DTSTART;TZID", "dtstart;tzid")
+        .encode(),
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.encode("utf-16"),
+        PLAIN.encode("cp1252"),
+        PLAIN.encode().replace(b"\xc3\xbc", b"\xc3\r\n \xbc"),
+        PLAIN.replace("Europe/Berlin", "W. Europe Standard Time").encode(),
+        PLAIN.replace("Europe/Berlin", "/mozilla.org/20050126_1/Europe/Berlin").encode(),
+        PLAIN.replace("Europe/Berlin", '"(UTC+01:00) Amsterdam, Berlin, Bern"').encode(),
+        PLAIN.replace(";TZID=Europe/Berlin", "").encode(),
+    ],
+    ids=range(11),
+)
+def test_a_file_as_programs_save_it_reads_like_a_clean_one(as_source, data):
+    assert brief(as_source(data)) == ["03-02T10:00 Grüße aus München"]
+
+
+def test_outlooks_zone_names_keep_their_summer_time(as_source):
+    start = 'DTSTART;TZID="(UTC-05:00) Eastern Time (US & Canada)":20270401T120000'
+    assert brief(as_source(ics(vevent("A", start)), "UTC")) == ["04-01T16:00 A"]
+
+
+def test_a_files_default_zone_governs_its_series(as_source):
+    weekly = vevent("A", "DTSTART:20270322T080000Z", "RRULE:FREQ=WEEKLY;COUNT=2")
+    assert brief(as_source(ics("X-WR-TIMEZONE:Europe/Berlin", weekly))) == [
+        "03-22T09:00 A",
+        "03-29T09:00 A",
+    ]
+
+
+def test_exchanges_all_day_series_are_matched_by_their_local_midnight(as_source):
+    series = vevent("A", "DTSTART;VALUE=DATE:20270302", "RRULE:FREQ=DAILY;UNTIL=20270303T230000Z")
+    moved = vevent("A", "RECURRENCE-ID:20270302T230000Z", "DTSTART;VALUE=DATE:20270310")
+    assert brief(as_source(ics(series, moved))) == ["03-02 A", "03-04 A", "03-10 A"]
+
+
+def test_two_files_may_mean_different_zones_by_one_name(client, as_source):
+    for title, offset in (("A", "+0300"), ("B", "-0200")):
+        load(ics(custom_zone(offset), vevent(title, "DTSTART;TZID=Custom:20270302T120000")))
+    assert brief(client) == ["03-02T10:00 A", "03-02T15:00 B"]
+    assert brief(as_source(exported()), calendar="feed") == brief(client)
+
+
+def test_unrelated_events_with_one_uid_or_none_are_all_kept(client):
+    parts = [
+        vevent(title, berlin(f"2027030{n}T1000"), uid="same") for n, title in enumerate("AB", 2)
+    ]
+    parts += [
+        vevent(title, berlin("20270304T1000")).replace(f"UID:{title}\r\n", "") for title in "CD"
+    ]
+    assert (load(ics(*parts)).added, load(ics(*parts)).unchanged) == (4, 4)
+    assert sorted(each["title"] for each in events(client)) == list("ABCD")
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        (vevent("Bad"), "no start"),
+        (vevent("Bad", "DTSTART:soon"), "not a date"),
+        (vevent("Bad", "DTSTART;TZID=Nowhere:20270302T100000"), "'Nowhere' is unknown"),
+        (vevent("Bad", berlin("20270302T1000"), "RRULE:FREQ=OFTEN"), "FREQ must be"),
+        (vevent("Bad", "DTSTART:20270302T100000Z", "DTEND:20270302T090000Z"), "ends before"),
+        (vevent("Bad", berlin("20270302T1000")).removesuffix("END:VEVENT"), "cut off"),
+    ],
+    ids=range(6),
+)
+def test_one_broken_event_is_named_and_the_rest_load(as_source, broken, cause):
+    data = ics(broken, vevent("Good", berlin("20270302T1000")))
+    client = as_source(data)
+    reply = client.fields("list_events")
+    assert [each["title"] for each in reply["events"]] == ["Good"]
+    for (note,) in (
+        reply["skipped"],
+        client.fields("find_free_slot", duration_minutes=5)["skipped"],
+        load(data).skipped,
+    ):
+        assert ("'Bad'" in note, cause in note) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"), [("<html>Sign in</html>", "not an iCalendar"), (PLAIN[:-20], "cut off")]
+)
+def test_a_source_that_cannot_be_read_is_never_called_free_or_empty(as_source, data, cause):
+    client = as_source(data)
+    assert cause in client.fields("list_events")["skipped"][0]
+    assert cause in client.failure("list_events", calendar="feed")
+    assert "no time can be called free" in client.failure("find_free_slot", duration_minutes=30)
+    arguments = {"title": "A", "start": "2027-03-02T10:00"}
+    assert "clashes cannot be ruled out" in client.failure("create_event", **arguments)
+    client.fields("create_event", allow_conflict=True, **arguments)
+
+
+def test_a_feed_is_read_only_counts_as_busy_and_is_read_again_when_it_changes(as_source, root):
+    client = as_source(PLAIN)
+    assert "read-only" in client.failure("delete_event", event_id=events(client)[0]["id"])
+    assert "in feed" in client.failure("create_event", title="A", start="2027-03-02T10:30")
+    (root / "a.ics").write_text(ics())
+    assert events(client) == []
+
+
+@pytest.fixture
+def web():
+    asked, release = [], threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.headers["If-None-Match"])
+            if "slow" in self.path:
+                release.wait()
+                return
+            status = 404 if "gone" in self.path else 304 if asked[-1] == '"1"' else 200
+            self.send_response(status)
+            self.send_header("ETag", '"1"')
+            self.end_headers()
+            self.wfile.write(PLAIN.encode() if status == 200 else b"")
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}/private-key", asked
+        release.set()
+        server.shutdown()
+
+
+@pytest.mark.parametrize(("seconds", "requests"), [(300, [None]), (0, [None, '"1"'])])
+def test_an_address_is_cached_and_then_asked_for_by_etag(connect, web, seconds, requests):
+    url, asked = web
+    client = connect(calendar={"sources": {"feed": {"ics": url}}, "cache_seconds": seconds})
+    assert (len(events(client)), len(events(client)), asked) == (1, 1, requests)
+
+
+@pytest.mark.parametrize(("path", "cause"), [("gone", "HTTP 404"), ("slow", "did not answer")])
+def test_a_failing_address_is_reported_and_kept_secret(connect, web, home, path, cause):
+    sources = {"feed": {"ics": f"{web[0]}/{path}"}}
+    client = connect(
+        calendar={"sources": sources, "timeout_seconds": 0.3 if path == "slow" else 30}
+    )
+    said = client.failure("list_events", calendar="feed") + (home / "state/server.log").read_text()
+    assert (cause in said, "private-key" in said) == (True, False)
+
+
+def test_importing_again_takes_newer_versions_and_spares_the_users_edits(client):
+    def version(title, sequence):
+        return ics(vevent(title, berlin("20270302T1000"), f"SEQUENCE:{sequence}", uid="x"))
+
+    load(version("First", 0))
+    assert load(version("Second", 1)).updated == 1
+    client.fields("update_event", event_id=events(client)[0]["id"], title="Mine")
+    assert load(version("Second", 1)).kept_own == 1
+    assert brief(client) == ["03-02T10:00 Mine"]
+
+
+def test_import_agenda_export_and_undo_from_the_terminal(client, root, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_TIMEZONE", "Europe/Berlin")
+    rare = [
+        'X-ODD;X-P="a:b";VALUE=URI:geo:1,2',
+        "CATEGORIES:a,b\\,c",
+        "BEGIN:VALARM",
+        "TRIGGER:-PT5M",
+        "END:VALARM",
+    ]
+    (root / "in.ics").write_text(
+        ics(vevent("[red]Gym\x1b[2J", berlin("20270302T1000"), *rare, uid="g")), newline=""
+    )
+    assert "1 added" in workbench("calendar", "import", root / "in.ics").stdout
+    client.fields("update_event", event_id=events(client)[0]["id"], location="Hall")
+    made = client.fields(
+        "create_event", title="B", start="2027-03-22T09:30+01:00", recurrence="FREQ=WEEKLY;COUNT=2"
+    )
+    agenda = workbench("calendar", "agenda", "--start", "2027-03-01").stdout
+    assert "Tuesday 2027-03-02\n  10:00-11:00  [red]Gym\\x1b[2J  (Hall)" in agenda
+
+    assert workbench("calendar", "export", root / "in.ics").returncode == 1
+    text = workbench("calendar", "export").stdout
+    assert set(rare) <= set(text.splitlines())
+    calendar = icalendar.Calendar.from_ical(text)
+    assert calendar.get_missing_tzids() == set()
+    by_stock = recurring_ical_events.of(calendar).between("20270320", "20270501")
+    assert [each.start.isoformat() for each in by_stock] == [
+        made["event"]["start"],
+        "2027-03-29T09:30:00+02:00",
+    ]
+    for _ in range(3):
+        assert workbench("undo").returncode == 0
+    assert events(client) == []
+
+
+def test_a_journal_from_before_the_calendar_table_is_migrated_whole(connect, home, root):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(StateDatabase.__init__, "__defaults__", (migrations.STEPS[:1],))
+        change = connect().fields("write_file", path="a", content="x")
+    client = connect()
+    assert events(client) == []
+    client.fields("undo_change", change_id=change["change_id"])
+    assert list(root.iterdir()) == []

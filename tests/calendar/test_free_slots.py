@@ -1,0 +1,69 @@
+from datetime import UTC, datetime, timedelta
+from itertools import groupby
+from zoneinfo import ZoneInfo
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.support.calendars import ics, vevent
+
+MINUTE = timedelta(minutes=1)
+FRIDAY = datetime(2027, 3, 26, tzinfo=UTC)  # The clocks change on the Sunday.
+SPAN = 4 * 24 * 60
+
+
+def starts(client, **arguments):
+    return [slot["start"][5:16] for slot in client.fields("find_free_slot", **arguments)["slots"]]
+
+
+def test_slots_keep_to_working_time_and_are_never_in_the_past(client, clock):
+    clock.now = datetime(2027, 3, 5, 12, 10, 30, tzinfo=UTC)
+    client.fields("create_event", title="A", start="2027-03-05T14:30")
+    assert starts(client, duration_minutes=60, after="2020-01-01", max_slots=3) == [
+        *("03-05T13:11", "03-05T15:30", "03-08T09:00")
+    ]
+    assert starts(client, duration_minutes=120, before="2027-03-08") == ["03-08T09:00"]
+    assert "within working hours" in client.fields("find_free_slot", duration_minutes=600)["note"]
+    assert "not after now" in client.failure(
+        "find_free_slot", duration_minutes=5, before="2027-03-01"
+    )
+
+
+@settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    busy=st.lists(st.tuples(st.integers(-300, SPAN), st.integers(0, 900)), max_size=12),
+    length=st.integers(1, 300),
+    now=st.integers(0, 1500),
+    hours=st.sampled_from([(9, 17), (1, 5)]),
+)
+def test_the_finder_agrees_with_a_minute_by_minute_search(
+    connect, root, clock, busy, length, now, hours
+):
+    zone, working_days = ZoneInfo("Europe/Berlin"), ["fri", "sun", "mon"]
+    clock.now = FRIDAY + now * MINUTE
+    feed = (
+        vevent(
+            f"E{n}", f"DTSTART:{FRIDAY + start * MINUTE:%Y%m%dT%H%M%SZ}", f"DURATION:PT{minutes}M"
+        )
+        for n, (start, minutes) in enumerate(busy)
+    )
+    (root / "a.ics").write_text(ics(*feed), newline="")
+    calendar = {
+        "working_hours": "{:02}:00-{:02}:00".format(*hours),
+        "working_days": working_days,
+        "sources": {"feed": {"ics": str(root / "a.ics")}},
+    }
+    client = connect(timezone=zone.key, calendar=calendar, toolsets=["calendar"])
+
+    def is_free(minute):
+        local = (FRIDAY + minute * MINUTE).astimezone(zone)
+        is_working = local.weekday() in {4, 6, 0} and hours[0] <= local.hour < hours[1]
+        return is_working and not any(start <= minute < start + size for start, size in busy)
+
+    runs = (list(run) for free, run in groupby(range(now, SPAN), is_free) if free)
+    expected = [FRIDAY + run[0] * MINUTE for run in runs if len(run) >= length]
+    before = (FRIDAY + SPAN * MINUTE).isoformat()
+    slots = client.fields("find_free_slot", duration_minutes=length, before=before, max_slots=99)[
+        "slots"
+    ]
+    assert [datetime.fromisoformat(slot["start"]) for slot in slots] == expected
