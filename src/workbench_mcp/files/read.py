@@ -18,7 +18,7 @@ from workbench_mcp.workers.pool import Crashed, OutOfMemory, TimedOut, WorkerPoo
 
 IMAGE_BYTES = 15 * 2**18  # 3.75 MB is 5 MB in base64, the most that Anthropic's API takes.
 _IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
-_TABLE_SUFFIXES = (".xlsx", ".parquet")
+_TABLE_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 _TABLE_TYPES = ("spreadsheetml.sheet", "x-sqlite3", "parquet")
 _DOCUMENT_MEGABYTES = 1024
 
@@ -125,7 +125,7 @@ def is_read_as_text(mime_type: str) -> bool:
 def not_text(path: str, mime_type: str) -> ToolFailure:
     if path.lower().endswith(_TABLE_SUFFIXES) or mime_type.endswith(_TABLE_TYPES):
         hint = "It holds tables: give its path as `database` to list_tables or run_query."
-    elif path.lower().endswith((".xls", ".ods", ".numbers")):
+    elif path.lower().endswith(".numbers"):
         hint = "Ask the user to save it as XLSX or CSV, which run_query takes as `database`."
     else:
         hint = "If it is text after all, name its `encoding`, such as utf-8 or utf-16-le."
