@@ -140,6 +140,52 @@ def test_a_write_whose_answer_is_lost_is_found_and_journalled_once(join, monkeyp
     assert events(client) == []
 
 
+def test_a_split_that_breaks_off_halfway_leaves_nothing_doubled(join, phone, monkeypatch):
+    put(phone, vevent("A", berlin("20270302T1000"), "RRULE:FREQ=DAILY;COUNT=2"))
+    client, store = join(), Dav.store
+
+    def lose_the_update(dav, call, url, text, etag):
+        if text and etag:
+            raise ToolFailure("The server did not answer.", "Try again later.")
+        return store(dav, call, url, text, etag)
+
+    monkeypatch.setattr(Dav, "store", lose_the_update)
+    change = {"event_id": events(client)[1]["id"], "title": "B", "scope": "following"}
+    assert "did not answer" in client.failure("update_event", **change)
+    assert brief(client) == ["03-02T10:00 A", "03-03T10:00 A"]
+    assert client.fields("list_changes")["changes"] == []
+
+
+def test_an_undo_that_is_refused_halfway_leaves_nothing_doubled(join, phone, monkeypatch):
+    put(phone, vevent("A", berlin("20270302T1000"), "RRULE:FREQ=DAILY;COUNT=2"))
+    client, store = join(), Dav.store
+    split = client.fields(
+        "update_event", event_id=events(client)[1]["id"], title="B", scope="following"
+    )
+
+    def edit_before_deleting(dav, call, url, text, etag):
+        if not text:
+            phone.put(url, content=phone.get(url).text.replace("SUMMARY:B", "SUMMARY:Theirs"))
+        return store(dav, call, url, text, etag)
+
+    monkeypatch.setattr(Dav, "store", edit_before_deleting)
+    assert "Someone else" in client.failure("undo_change", change_id=split["change_id"])
+    assert brief(client) == ["03-02T10:00 A", "03-03T10:00 Theirs"]
+
+
+def test_calendars_that_come_and_go_are_followed_and_undo_still_finds_its_own(join, phone):
+    client = join()
+    made = client.fields("create_event", title="A", start="2027-03-02T10:00")
+    phone.request("MKCALENDAR", "second/").raise_for_status()
+    phone.put("second/b.ics", content=ics(vevent("B", berlin("20270303T1000"))))
+    assert brief(client) == ["03-02T10:00 A", "03-03T10:00 B"]
+    undone = client.fields("undo_change", change_id=made["change_id"])
+    assert brief(client) == ["03-03T10:00 B"]
+    phone.delete("second/").raise_for_status()
+    client.fields("undo_change", change_id=undone["change_id"])
+    assert (brief(client), client.fields("list_events")["skipped"]) == (["03-02T10:00 A"], [])
+
+
 def test_an_event_with_other_people_is_not_changed(join, phone):
     me = "ATTENDEE:mailto:me@example.com"
     put(phone, vevent("Invited", berlin("20270302T1000"), me, "ORGANIZER:mailto:x@example.com"))

@@ -88,6 +88,8 @@ def test_an_occurrence_in_the_skipped_hour_never_ends_before_it_starts(client):
         ({"start": "2027-10-31T02:30"}, "comes twice"),
         ({"start": "03/04/2027"}, "ambiguous"),
         ({"start": "tomorrow"}, "ISO 8601"),
+        ({"start": "2027-03-02T11.30"}, "ISO 8601"),
+        ({"start": "2027-03-02+02:00"}, "ISO 8601"),
         ({"start": "2027-02-30"}, "day"),
         ({"start": "9999-12-31"}, "the year must be"),
         ({"end": "2027-03-02T09:00"}, "is not after start"),
@@ -154,6 +156,44 @@ def test_a_new_series_is_checked_for_a_year(client):
     assert reply["conflicts_checked_until"] == "2028-03-01"
     moved = {"event_id": reply["event"]["id"], "start": "2027-03-02T10:30", "scope": "all"}
     assert "Far ahead" in client.failure("update_event", **moved)
+
+
+def test_the_next_free_slot_is_not_blocked_by_the_event_being_moved(client):
+    create(client, "2027-03-02T10:00")
+    event = create(client, "2027-03-02T15:00", "B")["event"]
+    refusal = client.failure("update_event", event_id=event["id"], start="2027-03-02T10:30")
+    assert "starts Tuesday 2027-03-02T11:00" in refusal
+
+
+def test_a_series_may_not_run_into_itself(client):
+    too_long = {"end": "2027-03-05T11:00", "recurrence": "FREQ=DAILY;COUNT=4"}
+    assert "clashes" in client.failure(
+        "create_event", title="A", start="2027-03-02T10:00", **too_long
+    )
+    create(client, "2027-03-02T10:00", recurrence="FREQ=WEEKLY;COUNT=4")
+    earlier = {"event_id": events(client)[2]["id"], "start": "2027-03-09T10:00"}
+    assert "clashes" in client.failure("update_event", scope="following", **earlier)
+    client.fields("update_event", scope="all", **earlier)
+
+
+def test_a_series_that_began_long_ago_is_checked_for_the_coming_year(client):
+    create(client, "2027-06-01T10:00", "Dentist")
+    old = {"title": "B", "start": "2020-01-07T10:00", "recurrence": "FREQ=WEEKLY"}
+    assert "Dentist" in client.failure("create_event", **old)
+
+
+def test_a_series_is_checked_even_when_named_by_a_free_occurrence(client):
+    create(client, "2027-03-03T12:00", "Lunch")
+    free = ["RECURRENCE-ID:20270302T090000Z", berlin("20270302T1000"), "TRANSP:TRANSPARENT"]
+    load(ics(vevent("S", berlin("20270302T1000"), "RRULE:FREQ=DAILY"), vevent("S", *free)))
+    moved = {"event_id": events(client)[0]["id"], "start": "2027-03-02T12:00", "scope": "all"}
+    assert "Lunch" in client.failure("update_event", **moved)
+
+
+def test_a_cut_text_offers_a_query_only_where_that_shows_more(client):
+    create(client, "2027-03-02T10:00", description="word " * 3_000)
+    assert "a query" in events(client)[0]["description"]
+    assert events(client, query="word")[0]["description"].endswith("holds the rest]")
 
 
 def test_two_servers_cannot_both_book_one_slot(root):

@@ -106,6 +106,46 @@ def test_exchanges_all_day_series_are_matched_by_their_local_midnight(as_source)
     assert brief(as_source(ics(series, moved))) == ["03-02 A", "03-04 A", "03-10 A"]
 
 
+@pytest.mark.parametrize(
+    "until", ["0302T110000Z", "0303T105959Z", "0303T000000Z", "0303T235900Z", "0304T075959Z"]
+)
+def test_an_all_day_series_ends_on_its_day_wherever_it_was_written(as_source, until):
+    series = vevent("A", "DTSTART;VALUE=DATE:20270302", f"RRULE:FREQ=DAILY;UNTIL=2027{until}")
+    assert brief(as_source(ics(series))) == ["03-02 A", "03-03 A"]
+
+
+def test_an_unknown_zone_on_a_date_does_not_stop_an_export(client, as_source):
+    load(ics(vevent("A", "DTSTART;TZID=Nowhere;VALUE=DATE:20270302")))
+    assert brief(as_source(exported()), calendar="feed") == ["03-02 A"]
+
+
+def test_other_programs_copies_of_what_changed_are_dropped(client):
+    copies = ["X-APPLE-STRUCTURED-LOCATION;VALUE=URI:geo:1,2", "X-MICROSOFT-CDO-ALLDAYEVENT:TRUE"]
+    load(ics(vevent("A", "DTSTART;VALUE=DATE:20270302", *copies)))
+    event_id = events(client)[0]["id"]
+    client.fields("update_event", event_id=event_id, title="B", start="2027-03-03")
+    assert set(copies) <= set(exported().splitlines())
+    client.fields("update_event", event_id=event_id, location="Hall", start="2027-03-03T10:00")
+    assert set(copies).isdisjoint(exported().splitlines())
+
+
+def test_an_invitations_update_to_one_occurrence_keeps_the_series(client):
+    def update(start, sequence):
+        return ics(vevent("A", "RECURRENCE-ID:20270303T090000Z", berlin(start), sequence))
+
+    load(ics(vevent("A", berlin("20270302T1000"), "RRULE:FREQ=DAILY;COUNT=3")))
+    assert load(update("20270303T1500", "SEQUENCE:2")).updated == 1
+    assert load(update("20270303T1500", "SEQUENCE:2")).unchanged == 1
+    assert load(update("20270303T1200", "SEQUENCE:1")).kept_own == 1
+    assert brief(client) == ["03-02T10:00 A", "03-03T15:00 A", "03-04T10:00 A"]
+
+
+def test_an_address_that_lacks_its_scheme_is_kept_secret_too(connect):
+    client = connect(calendar={"sources": {"feed": {"ics": "example.com/private-key/basic.ics"}}})
+    said = client.failure("list_events", calendar="feed")
+    assert ("https://" in said, "private-key" in said) == (True, False)
+
+
 def test_two_files_may_mean_different_zones_by_one_name(client, as_source):
     for title, offset in (("A", "+0300"), ("B", "-0200")):
         load(ics(custom_zone(offset), vevent(title, "DTSTART;TZID=Custom:20270302T120000")))
@@ -130,11 +170,12 @@ def test_unrelated_events_with_one_uid_or_none_are_all_kept(client):
         (vevent("Bad"), "no start"),
         (vevent("Bad", "DTSTART:soon"), "not a date"),
         (vevent("Bad", "DTSTART;TZID=Nowhere:20270302T100000"), "'Nowhere' is unknown"),
+        (vevent("Bad", f"DTSTART;TZID={'x' * 50_000}:20270302T100000"), "its time zone"),
         (vevent("Bad", berlin("20270302T1000"), "RRULE:FREQ=OFTEN"), "FREQ must be"),
         (vevent("Bad", "DTSTART:20270302T100000Z", "DTEND:20270302T090000Z"), "ends before"),
         (vevent("Bad", berlin("20270302T1000")).removesuffix("END:VEVENT"), "cut off"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_one_broken_event_is_named_and_the_rest_load(as_source, broken, cause):
     data = ics(broken, vevent("Good", berlin("20270302T1000")))

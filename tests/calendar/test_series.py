@@ -93,6 +93,57 @@ def test_each_scope_changes_what_it_says_and_can_be_undone(
     assert events(client) == before
 
 
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"end": "2027-03-16T14:30"}, ["03-08T09:00-09:30", "03-16T14:00-14:30"]),
+        ({"start": "2027-03-15T11:00"}, ["03-08T11:00-12:00", "03-15T11:00-14:00"]),
+    ],
+)
+def test_an_occurrences_own_day_or_length_does_not_spread_unasked(
+    client, standup, change, expected
+):
+    client.fields("update_event", event_id=standup[2], end="2027-03-16T17:00")
+    client.fields("update_event", event_id=standup[2], scope="all", **change)
+    found = events(client, "2027-03-08", "2027-03-21")
+    assert [f"{each['start'][5:16]}-{each['end'][11:16]}" for each in found] == expected
+
+
+def test_a_superseded_version_of_an_occurrence_stays_dead(client):
+    versions = [
+        vevent("S", MOVED, berlin(f"2027031{6 + n}T1400"), f"SEQUENCE:{n}") for n in range(2)
+    ]
+    load(ics(vevent("S", berlin("20270308T0900"), "RRULE:FREQ=WEEKLY;COUNT=2"), *versions))
+    first = events(client)[0]["id"]
+    client.fields("update_event", event_id=first, start="2027-03-08T10:00", scope="all")
+    assert days(client) == "03-08T10:00S 03-17T14:00S"
+
+
+def test_following_takes_the_start_too_when_an_extra_date_comes_before_it(client):
+    load(ics(vevent("S", berlin("20270308T0900"), "RRULE:FREQ=WEEKLY", "RDATE:20270302T080000Z")))
+    client.fields("delete_event", event_id=events(client)[1]["id"], scope="following")
+    assert days(client) == "03-02T09:00S"
+
+
+def test_a_rule_gives_no_time_twice(client):
+    load(
+        ics(
+            vevent("H", berlin("20270328T0100", "PT5M"), "RRULE:FREQ=HOURLY;COUNT=4"),
+            vevent(
+                "D", "DTSTART;VALUE=DATE:20270302", "RRULE:FREQ=DAILY;BYHOUR=0,9;UNTIL=20270303"
+            ),
+        )
+    )
+    assert days(client) == "03-02D 03-03D 03-28T01:00H 03-28T03:00H 03-28T04:00H"
+
+
+def test_a_daily_rule_is_not_moved_out_of_its_months(client):
+    summer = {"start": "2027-06-01T10:00", "recurrence": "FREQ=DAILY;BYMONTH=6,7,8"}
+    event = client.fields("create_event", title="A", **summer)["event"]
+    moved = {"event_id": event["id"], "start": "2027-06-02T10:00", "scope": "all"}
+    assert "cannot be moved" in client.failure("update_event", **moved)
+
+
 def test_a_deleted_occurrence_cannot_be_addressed_again(client, standup):
     client.fields("delete_event", event_id=standup[1])
     for event_id in (

@@ -83,7 +83,8 @@ class Bookings:
         with self._exclusive():
             source, found = self._find(event_id)
             times = _changed_times(found, when) if when.start or when.end else None
-            edited = editing.update(found, scope, Change(given, times), self.now)
+            change = Change(given, times, moves=bool(when.start), resizes=bool(when.end))
+            edited = editing.update(found, scope, change, self.now)
             proposed = [
                 Series(item, self.calendars.user, source.name)
                 for item in (edited.original, edited.split_off)
@@ -140,8 +141,6 @@ class Bookings:
     def _check(
         self, subject: Occurrence, proposed: list[Series], replaced: Series | None, whole: bool
     ) -> Fields:
-        if not subject.event.is_busy:
-            return {}
         return conflicts.check(
             self.call, self.calendars, self.now, subject, proposed, replaced, whole_series=whole
         )

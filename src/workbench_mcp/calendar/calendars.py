@@ -2,8 +2,7 @@
 
 import heapq
 import re
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -21,6 +20,8 @@ from workbench_mcp.state.database import StateDatabase
 OCCURRENCE_LIMIT = 100_000
 
 _ID = re.compile(r"(.+):([0-9a-f]{16})(?::(\d{8}(?:T\d{6}Z?)?))?", re.DOTALL)
+
+Account = Callable[[Call], Sequence[Source]]
 
 
 @dataclass
@@ -71,8 +72,7 @@ class Calendars:
         self.settings = settings
         self.user = User(settings.zone, settings.calendar.email)
         self.local = LocalSource(database, self.user)
-        self._opened: dict[str, list[Source]] = {LOCAL: [self.local]}
-        self._opening = threading.Lock()
+        self._accounts: dict[str, Account] = {LOCAL: lambda _: [self.local]}
 
     def read(self, call: Call, low: datetime, high: datetime, only: str | None = None) -> Reading:
         reading = Reading(call, low, high)
@@ -90,11 +90,14 @@ class Calendars:
             reading.require_all("")
         return reading
 
-    def writable(self, call: Call, name: str | None) -> WritableSource:
+    def writable(self, call: Call, name: str | None, place: str | None = None) -> WritableSource:
+        """`place` finds a calendar that has been renamed since it was called `name`."""
         name = name or self.settings.calendar.default
         account = self._account_of(name)
         try:
-            sources = self._among(self._open(call, account), name)
+            sources = self._open(call, account)
+            placed = [s for s in sources if isinstance(s, WritableSource) and s.place == place]
+            sources = placed or self._among(sources, name)
         except ToolFailure as failure:
             raise _unreadable(name, failure) from None
         if len(sources) > 1:
@@ -134,26 +137,28 @@ class Calendars:
             hint=f"The calendars are: {', '.join(names)}.",
         )
 
-    def _among(self, sources: list[Source], name: str) -> list[Source]:
+    def _among(self, sources: Sequence[Source], name: str) -> list[Source]:
         exact = [source for source in sources if source.name == name]
         if found := exact or [each for each in sources if each.name.startswith(f"{name}/")]:
             return found
         names = ", ".join(source.name for source in sources)
         raise ToolFailure("The account has no calendar of that name.", f"It has: {names}.")
 
-    def _open(self, call: Call, name: str) -> list[Source]:
-        with self._opening:
-            if name not in self._opened:
-                given = self.settings.calendar.sources[name]
-                if given.ics:
-                    location = given.ics.get_secret_value()
-                    self._opened[name] = [IcsSource(name, location, self.settings, self.user)]
-                else:
-                    from workbench_mcp.calendar.sources.caldav import discover
+    def _open(self, call: Call, name: str) -> Sequence[Source]:
+        if name not in self._accounts:
+            self._accounts.setdefault(name, self._new_account(name))
+        return self._accounts[name](call)
 
-                    seconds = self.settings.calendar.timeout_seconds
-                    self._opened[name] = [*discover(call, name, given, seconds, self.user)]
-            return self._opened[name]
+    def _new_account(self, name: str) -> Account:
+        given = self.settings.calendar.sources[name]
+        if given.ics:
+            feed = IcsSource(name, given.ics.get_secret_value(), self.settings, self.user)
+            return lambda _: [feed]
+        from workbench_mcp.calendar.sources import caldav
+
+        return caldav.Account(
+            name, given, self.settings.calendar.timeout_seconds, self.user
+        ).sources
 
 
 def id_of(found: Occurrence) -> str:

@@ -48,7 +48,7 @@ def record(
         size=size,
         diff=_diff(source.name, writes),
         version=fingerprint(writes[0].before) or "absent",
-        plan={"calendar": source.name},
+        plan={"calendar": source.name, "place": source.place},
         keep=kept,
         undoes=undoes,
     )
@@ -69,7 +69,7 @@ class CalendarRestorer:
         self._calendars = calendars
 
     def undo(self, call: Call, entry: Entry) -> Entry:
-        source = self._calendars().writable(call, entry.plan["calendar"])
+        source = self._source(call, entry)
         kept = list(self._kept(entry))
         current = source.get(call, [key for key, _, _ in kept])
         writes = []
@@ -90,22 +90,33 @@ class CalendarRestorer:
         kept = list(self._kept(entry))
         keys = [key for key, _, _ in kept]
         try:
-            source = self._calendars().writable(call, entry.plan["calendar"])
+            source = self._source(call, entry)
             current = source.get(call, keys)
+            changed = {
+                key
+                for key, before, _ in kept
+                if fingerprint(current.get(key)) != fingerprint(before)
+            }
+            new = {key for key, before, _ in kept if not before}
+            if changed and changed <= new and len(changed) < len(kept):
+                # Half of a split, which would show the later occurrences twice.
+                source.write(call, [Write(key, current[key], None) for key in changed])
+                return False
         except ToolFailure as failure:
             raise ToolFailure(
                 f"It is not known whether the change to {entry.target} was made. {failure}",
                 hint="Do not repeat it. Check with list_events once the calendar answers again.",
             ) from None
-        stands = any(
-            fingerprint(current.get(key)) != fingerprint(before) for key, before, _ in kept
-        )
-        if stands and source.sends_mail:
+        # After a crash, what is there may hold someone's later edit, which an undo must spare.
+        if changed and source.sends_mail and not crashed:
             _note_stored_form(call, self._journal, source, entry, keys)
-        return stands
+        return bool(changed)
 
     def is_visible(self, entry: Entry) -> bool:
         return True
+
+    def _source(self, call: Call, entry: Entry) -> WritableSource:
+        return self._calendars().writable(call, entry.plan["calendar"], entry.plan.get("place"))
 
     def _kept(self, entry: Entry) -> Iterator[tuple[str, Component | None, str | None]]:
         for line in b"".join(self._journal.entries.kept(entry.id)).splitlines():

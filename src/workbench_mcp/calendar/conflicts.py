@@ -1,10 +1,9 @@
 """Refuses to double-book."""
 
 from bisect import bisect_right
-from collections.abc import Collection
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from itertools import accumulate
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import accumulate, chain, pairwise, takewhile
 
 from workbench_mcp.calendar import availability
 from workbench_mcp.calendar.availability import Span
@@ -23,6 +22,9 @@ from workbench_mcp.errors import ToolFailure
 
 HORIZON = timedelta(days=365)
 
+Clash = tuple[Occurrence, Occurrence]
+"""The one that was asked for, and the one in its way."""
+
 
 def check(
     call: Call,
@@ -38,15 +40,7 @@ def check(
     low, high = subject.start, subject.end
     if whole_series:
         low = min(low, max(now, subject.series.bounds()[0]))
-        high = max(high, subject.start + HORIZON)
-    reading = calendars.read(call, low, high + timedelta(days=DAYS_FOR_SLOTS))
-    reading.require_all(
-        "So clashes cannot be ruled out, and nothing was changed.",
-        hint="If the user accepts that, set allow_conflict=true.",
-    )
-    if replaced:
-        own = (replaced.calendar_name, replaced.key)
-        reading.series = [each for each in reading.series if (each.calendar_name, each.key) != own]
+        high = max(high, max(now, subject.start) + HORIZON)
     mine = Reading(call, low, high, proposed)
     taken = list(mine.busy())
     if mine.skipped:
@@ -54,19 +48,37 @@ def check(
             f"It cannot be checked for clashes. {mine.skipped[0]}", "Use a simpler rule."
         )
     # Time that the event already had is no new clash.
-    had = (
-        {(each.start, each.end) for each in Reading(call, low, high, [replaced]).busy()}
-        if replaced
-        else set()
-    )
+    had = list(Reading(call, low, high, [replaced] if replaced else []).busy())
+    own: Iterator[Clash]
     if whole_series:
-        claims = [each for each in taken if (each.start, each.end) not in had]
+        spans, old_pairs = set(map(_span, had)), {(_span(a), _span(b)) for a, b in _overlaps(had)}
+        claims = [each for each in taken if _span(each) not in spans]
+        own = ((b, a) for a, b in _overlaps(taken) if (_span(a), _span(b)) not in old_pairs)
     else:
         claims = [each for each in taken if each.slot == subject.slot]
-        # One occurrence may also run into the others of its own series.
-        reading.series += proposed
-    if clash := _first_clash(claims, replace(reading, high=high), subject):
-        raise _refusal(calendars, reading, now, *clash)
+        own = _clashes(claims, (each for each in taken if each.slot != subject.slot))
+    if not (claims or (whole_series and taken)):
+        return {}
+    reading = calendars.read(call, low, high + timedelta(days=DAYS_FOR_SLOTS))
+    reading.require_all(
+        "So clashes cannot be ruled out, and nothing was changed.",
+        hint="If the user accepts that, set allow_conflict=true.",
+    )
+    if replaced:
+        key = (replaced.calendar_name, replaced.key)
+        reading.series = [each for each in reading.series if (each.calendar_name, each.key) != key]
+    reach = max((claim.end for claim in claims), default=low)
+    others = takewhile(lambda other: other.start < reach, reading.busy())
+    if clash := next(chain(_clashes(claims, others), own), None):
+        # The rest of its series is in the way of a single occurrence, but it is not in its own.
+        rest = [] if whole_series else proposed
+        around = Reading(call, low, reading.high, reading.series + rest)
+        busy = (
+            _span(each)
+            for each in around.busy()
+            if each.series is not subject.series or each.slot != subject.slot
+        )
+        raise _refusal(calendars, busy, (max(now, clash[0].start), reading.high), *clash)
     zone = calendars.user.zone
     facts = {
         "conflicts_checked_until": whole_series and shown(high, zone)[:10],
@@ -75,29 +87,32 @@ def check(
     return {name: value for name, value in facts.items() if value}
 
 
-def _first_clash(
-    claims: Collection[Occurrence], reading: Reading, subject: Occurrence
-) -> tuple[Occurrence, Occurrence] | None:
-    ordered = sorted(claims, key=lambda claim: claim.start)
-    reach = list(accumulate((claim.end for claim in ordered), max))
-    for other in reading.busy() if ordered else ():
-        is_subject = other.series is subject.series and other.slot == subject.slot
+def _span(found: Occurrence) -> Span:
+    return found.start, found.end
+
+
+def _overlaps(ordered: list[Occurrence]) -> Iterator[Clash]:
+    return ((one, following) for one, following in pairwise(ordered) if following.start < one.end)
+
+
+def _clashes(claims: list[Occurrence], others: Iterable[Occurrence]) -> Iterator[Clash]:
+    """`claims` are in order of start."""
+    reach = list(accumulate((claim.end for claim in claims), max))
+    for other in others if claims else ():
         index = bisect_right(reach, other.start)
-        if not is_subject and index < len(ordered) and ordered[index].start < other.end:
-            return ordered[index], other
-    return None
+        if index < len(claims) and claims[index].start < other.end:
+            yield claims[index], other
 
 
 def _refusal(
-    calendars: Calendars, reading: Reading, now: datetime, claim: Occurrence, other: Occurrence
+    calendars: Calendars, busy: Iterable[Span], window: Span, claim: Occurrence, other: Occurrence
 ) -> ToolFailure:
     zone = calendars.user.zone
     theirs = describe(other, zone)
-    window = (max(now, claim.start), reading.high)
     if claim.event.start.is_date:
-        slot = _free_days(calendars, reading, window, claim.event.length)
+        slot = _free_days(zone, busy, window, claim.event.length)
     else:
-        slot = next(iter(free_slots(calendars, reading, window, claim.end - claim.start, 1)), None)
+        slot = next(free_slots(calendars, busy, window, claim.end - claim.start), None)
     way_on = "No slot of that length is free in working hours soon after; try find_free_slot."
     if slot:
         way_on = f"The next free slot starts {weekday(slot[0], zone)} {shown(slot[0], zone)}."
@@ -109,13 +124,8 @@ def _refusal(
     )
 
 
-def _free_days(
-    calendars: Calendars, reading: Reading, window: Span, length: timedelta
-) -> Span | None:
-    zone = calendars.user.zone
-    for begin, end in availability.gaps(
-        [window], ((each.start, each.end) for each in reading.busy())
-    ):
+def _free_days(zone: tzinfo, busy: Iterable[Span], window: Span, length: timedelta) -> Span | None:
+    for begin, end in availability.gaps([window], busy):
         day = (begin - timedelta(microseconds=1)).astimezone(zone).toordinal() + 1
         midnight = datetime.fromordinal(day).replace(tzinfo=zone)
         if midnight + length <= end:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from workbench_mcp.calendar.event import Event, revision_of
 from workbench_mcp.calendar.ical import Component
-from workbench_mcp.calendar.moments import Moment
+from workbench_mcp.calendar.moments import Moment, parse_stamp
 from workbench_mcp.calendar.rule import WEEKDAYS, Rule
 from workbench_mcp.calendar.series import Occurrence, Series
 from workbench_mcp.errors import ToolFailure
@@ -17,7 +17,10 @@ from workbench_mcp.errors import ToolFailure
 Scope = Literal["this", "following", "all"]
 
 _SECOND = timedelta(seconds=1)
-_COMPARED = 60
+_COMPARED = 400
+"""More than a year of a daily rule, which may keep to some months."""
+_COPIES = {"DESCRIPTION": ["X-ALT-DESC"], "LOCATION": ["X-APPLE-STRUCTURED-LOCATION", "GEO"]}
+"""Outlook and Apple would go on showing these in place of the new text."""
 _ANOTHER_WAY = (
     'Change single occurrences, or delete with scope "following" and create a new series.'
 )
@@ -34,6 +37,9 @@ class Change:
     texts: Mapping[str, str] = field(default_factory=dict)
     """By property name."""
     times: Times | None = None
+    moves: bool = True
+    resizes: bool = True
+    """What was asked for. The rest of `times` is one occurrence's own, and must not spread."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +118,10 @@ def _own_event(series: Series, found: Occurrence) -> Component:
 
 
 def _update_all(series: Series, slot: Moment, change: Change, now: datetime) -> Moment:
-    for component in series.calendar.named("VEVENT"):
+    # A superseded version, once touched or left behind by a move, would come back to life.
+    current = [event.component for event in (series.master, *series.overrides.values()) if event]
+    series.calendar.children = [*series.calendar.named("VTIMEZONE"), *current]
+    for component in current:
         _apply(component, Change(change.texts))
         _touch(component, now)
     if not (times := change.times):
@@ -120,15 +129,18 @@ def _update_all(series: Series, slot: Moment, change: Change, now: datetime) -> 
     master, zone = _plain_master(series), series.user.zone
     if times.start.is_date != slot.is_date:
         raise ToolFailure("A series cannot change between all-day and timed.", _ANOTHER_WAY)
-    shift = series.slot_of(times.start).wall - slot.wall
+    shift = series.slot_of(times.start).wall - slot.wall if change.moves else timedelta()
     length = times.end.instant(zone) - times.start.instant(zone)
+    if slot.is_date:
+        length = times.end.wall - times.start.wall
+    length = length if change.resizes else master.length
 
     def moved(moment: Moment) -> Moment:
         return slot.at_wall(series.slot_of(moment).wall + shift)
 
     def place(event: Component, start: Moment) -> None:
         if start.is_date:
-            end = start.at_wall(start.wall + (times.end.wall - times.start.wall))
+            end = start.at_wall(start.wall + length)
         else:
             end = start.at_instant(start.instant(zone) + length, zone)
         _apply(event, Change(times=Times(start, end)))
@@ -141,17 +153,17 @@ def _update_all(series: Series, slot: Moment, change: Change, now: datetime) -> 
         if until:
             last = until.replace(hour=0, minute=0, second=0) if slot.is_date else until
             # From the last occurrence, since UNTIL itself may lie anywhere before the next.
-            ruled = rule.between(
-                master.start.wall, last - timedelta(days=366 * rule.interval), until
-            )
+            back = timedelta(days=366 * min(rule.interval, 100))
+            ruled = rule.between(master.start.wall, last - back, until)
             shifted = _ending(shifted, slot.at_wall(max(ruled, default=last) + shift))
         master.component.set_line("RRULE", f":{shifted}")
     for stamp, event in series.overrides.items():
         assert event.replaces
         event.component.set_line("RECURRENCE-ID", moved(event.replaces).written())
         # An occurrence that was given a time of its own keeps it.
-        in_step = series.stamp_of(event.start) == stamp and event.length == master.length
-        if in_step or stamp == series.stamp_of(slot):
+        if stamp == series.stamp_of(slot):
+            _apply(event.component, Change(times=times))
+        elif event.length == master.length and series.stamp_of(event.start) == stamp:
             place(event.component, moved(event.replaces))
     return moved(slot)
 
@@ -191,7 +203,9 @@ def _up_to_slot(series: Series, slot: Moment, now: datetime) -> Component:
         if next(rule.between(first, slot.wall, slot.wall + timedelta(days=366 * 30)), None):
             until = min(slot.wall - _SECOND, series.untils[0] or slot.wall)
             master.set_line("RRULE", f":{_ending(rule.changed(COUNT=None), slot.at_wall(until))}")
-    _set_dates(master, "EXDATE", [m for m in series.excluded if series.slot_of(m).wall < slot.wall])
+    excluded = [moment for moment in series.excluded if series.slot_of(moment).wall < slot.wall]
+    # The start counts even after UNTIL. It is later than the past if that is extra dates only.
+    _set_dates(master, "EXDATE", excluded + [series.first] * (series.first.wall >= slot.wall))
     _set_dates(master, "RDATE", [slot.at_wall(wall) for wall in series.added if wall < slot.wall])
     _drop_overrides(series, lambda wall: wall >= slot.wall)
     _touch(master, now)
@@ -259,9 +273,12 @@ def _set_dates(event: Component, name: str, moments: list[Moment]) -> None:
 def _apply(event: Component, change: Change) -> None:
     for name, text in change.texts.items():
         event.set_text(name, text)
-    if "DESCRIPTION" in change.texts:
-        event.remove("X-ALT-DESC")  # Outlook would go on showing this copy of the old one.
+        event.remove(*_COPIES.get(name, ()))
     if change.times:
+        if (old := event.first("DTSTART")) and parse_stamp(
+            old.value
+        ).is_date != change.times.start.is_date:
+            event.remove("X-MICROSOFT-CDO-ALLDAYEVENT", "X-MICROSOFT-MSNCALENDAR-ALLDAYEVENT")
         event.remove("DURATION")
         event.set_line("DTSTART", change.times.start.written())
         event.set_line("DTEND", change.times.end.written())

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 
@@ -67,7 +68,8 @@ def write_file(items: Iterable[Component]) -> Component:
                 own[name].set_text("TZID", name)
                 _rename_zone(copies, tzid, name)
             if name not in zones:
-                zones[name] = own.get(name) or definition_of(name, item)
+                with suppress(BrokenEvent):  # On a date or a UTC time, any name goes unread.
+                    zones[name] = own.get(name) or definition_of(name, item)
         events += copies
     return new_item(events, zones.values())
 

@@ -14,6 +14,7 @@ _DEPTH_LIMIT = 10
 _LINE_BYTES = 75
 _PROPERTY = re.compile(r'[^;:]*((?:[^":]|"[^"]*")*+):(.*)', re.DOTALL)
 _PARAMETER = re.compile(r';\s*([\w-]+)\s*=("[^"]*"|[^;]*)')
+_FOLD = re.compile(r"\n(?<!\n\n)\n*+[ \t]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f]")
 
 
@@ -86,7 +87,7 @@ def parse(text: str) -> list[Component]:
     """The outermost components."""
     top = Component("")
     opened = [top]
-    for line in re.sub(r"\n+[ \t]", "", text.replace("\r\n", "\n").replace("\r", "\n")).split("\n"):
+    for line in _FOLD.sub("", text.replace("\r\n", "\n").replace("\r", "\n")).split("\n"):
         if line[:6].upper() == "BEGIN:":
             component = Component(line[6:].strip().upper(), is_closed=False)
             if component.name == "VEVENT":  # An event that was never closed does not hold the next.

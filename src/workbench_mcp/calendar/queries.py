@@ -1,5 +1,6 @@
 """`list_events` and `find_free_slot`."""
 
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import islice
 from typing import Any
@@ -86,13 +87,9 @@ def find_free_slot(
     low, high = _window(low.isoformat(), before, DAYS_FOR_SLOTS, zone, names)
     reading = calendars.read(call, low, high)
     reading.require_all("So no time can be called free.")
-    slots = free_slots(
-        calendars,
-        reading,
-        (max(low, now), high),
-        timedelta(minutes=minutes),
-        min(max_slots, SLOT_LIMIT),
-    )
+    busy = ((found.start, found.end) for found in reading.busy())
+    free = free_slots(calendars, busy, (max(low, now), high), timedelta(minutes=minutes))
+    slots = list(islice(free, min(max_slots, SLOT_LIMIT)))
     none = {"note": f"No {minutes} minutes are free within working hours in this period."}
     return {
         "now": shown(now, zone),
@@ -106,11 +103,10 @@ def find_free_slot(
 
 
 def free_slots(
-    calendars: Calendars, reading: Reading, window: Span, length: timedelta, count: int
-) -> list[Span]:
+    calendars: Calendars, busy: Iterable[Span], window: Span, length: timedelta
+) -> Iterator[Span]:
     working = availability.working_spans(calendars.settings.calendar, calendars.user.zone, window)
-    free = availability.gaps(working, ((found.start, found.end) for found in reading.busy()))
-    return list(islice(availability.earliest_slots(free, length), count))
+    return availability.earliest_slots(availability.gaps(working, busy), length)
 
 
 def describe(found: Occurrence, zone: tzinfo, *, whole: bool = False) -> Fields:
@@ -122,7 +118,8 @@ def describe(found: Occurrence, zone: tzinfo, *, whole: bool = False) -> Fields:
         times |= {"start": shown(found.start, zone)[:10], "end": shown(last, zone)[:10]}
     limits = _TEXT_LIMITS | ({"DESCRIPTION": _WHOLE_DESCRIPTION} if whole else {})
     title, location, description = (
-        _cut(event.component.text(name).strip(), size) for name, size in limits.items()
+        _cut(event.component.text(name).strip(), size, name == "DESCRIPTION" and not whole)
+        for name, size in limits.items()
     )
     details = {
         "location": location,
@@ -167,5 +164,6 @@ def _window(start: str, end: str | None, days: int, zone: tzinfo, names: tuple[s
     return low, high
 
 
-def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[:limit]}… [cut; a query for it shows more]"
+def _cut(text: str, limit: int, query_helps: bool) -> str:
+    way_on = "a query for it shows more" if query_helps else "the user's calendar holds the rest"
+    return text if len(text) <= limit else f"{text[:limit]}… [cut; {way_on}]"

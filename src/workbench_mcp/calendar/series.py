@@ -3,7 +3,7 @@
 import hashlib
 import heapq
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from operator import attrgetter
@@ -17,8 +17,11 @@ FOR_EVER = datetime(YEARS[-1], 12, 31, tzinfo=UTC)
 
 Wanted = Callable[[Event], bool]
 
+_MINUTE = timedelta(minutes=1)
 _DAY = timedelta(days=1)
 _CLOCK_CHANGE = timedelta(hours=2)
+_FURTHEST_EAST = timedelta(hours=13)
+"""New Zealand in summer. A midnight in UTC cannot tell that from the few islands at -11."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Series:
         first = self.first
         if first.is_date:
             # Exchange names a day by its local midnight, at times converted to UTC.
-            wall = moment.wall + _DAY / 2 if moment.zone is UTC else moment.wall
+            wall = moment.wall + _FURTHEST_EAST if moment.zone is UTC else moment.wall
             return first.at_wall(datetime.combine(wall.date(), time()))
         if moment.is_date:
             return first.at_wall(datetime.combine(moment.wall.date(), first.wall.time()))
@@ -170,9 +173,14 @@ class Series:
         earliest = self.first.wall_at(low, zone) - _CLOCK_CHANGE - shift
         earliest -= min(event.length, earliest - datetime(100, 1, 1))  # noqa: DTZ001
         latest = self.first.wall_at(high, zone) + _CLOCK_CHANGE - shift
+        starts = set()  # The hour that a clock change skips falls on the one after it.
         for slot in self._slots(max(begin, earliest), min(end, latest), long_ones_too=True):
-            if begin <= slot.wall < end:
-                yield self._from_slot(event, slot)
+            if (
+                begin <= slot.wall < end
+                and (found := self._from_slot(event, slot)).start not in starts
+            ):
+                starts.add(found.start)
+                yield found
 
     def _slots(
         self, low: datetime, high: datetime, long_ones_too: bool = False
@@ -188,7 +196,10 @@ class Series:
             rule.between(first, low, min(high, until or high))
             for rule, until in zip(self.rules, self.untils, strict=True)
         )
-        for wall, _ in itertools.groupby(heapq.merge(listed, *ruled)):
+        walls: Iterable[datetime] = heapq.merge(listed, *ruled)
+        if self.first.is_date:  # RFC 5545 has a rule's times of day ignored here.
+            walls = (datetime.combine(wall.date(), time()) for wall in walls)
+        for wall, _ in itertools.groupby(walls):
             slot = self.first.at_wall(wall)
             if self._excluded_stamps or self.overrides:
                 stamp = self.stamp_of(slot)
@@ -218,8 +229,9 @@ class Series:
         if until.is_date:
             return until.wall + _DAY - timedelta(seconds=1)
         if self.first.is_date and until.zone:
-            # Either a local midnight, or the second before one.
-            return self.slot_of(until).wall - _DAY * (until.wall.second == 59)
+            # Either a local midnight, or the last moment before one.
+            is_before = until.wall.minute % 15 == 14
+            return self.slot_of(until.at_wall(until.wall + _MINUTE)).wall - _DAY * is_before
         return self.slot_of(until).wall
 
     def _listed(self, lines: Component, name: str) -> Iterator[tuple[Moment, datetime | None]]:

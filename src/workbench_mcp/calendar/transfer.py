@@ -1,13 +1,15 @@
 """Imports into the local calendar, and exports from it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from workbench_mcp.calendar import changes
 from workbench_mcp.calendar.calendars import Calendars
-from workbench_mcp.calendar.event import revision_of
-from workbench_mcp.calendar.files import fingerprint, read_file, write_file
+from workbench_mcp.calendar.event import User, revision_of
+from workbench_mcp.calendar.files import fingerprint, new_item, read_file, write_file
 from workbench_mcp.calendar.ical import Component
+from workbench_mcp.calendar.series import Series
 from workbench_mcp.calendar.sources.source import Indexed, Write
 from workbench_mcp.calls import Call
 from workbench_mcp.state.journal import Journal
@@ -21,6 +23,7 @@ class Imported:
     kept_own: int = 0
     """The file's version differs, but is no newer than the one already here."""
     skipped: list[str] = field(default_factory=list)
+    not_events: Counter[str] = field(default_factory=Counter)
     change_id: str | None = None
 
 
@@ -35,21 +38,19 @@ def import_file(
     local = calendars.local
     contents = read_file(data, calendars.settings.files.encodings)
     entries = [Indexed.of(item, calendars.user, local.name) for item in watch(contents.items)]
-    result = Imported(skipped=[entry.problem for entry in entries if entry.problem])
-    result.skipped += (
-        f"{count} {name} skipped: only events are imported."
-        for name, count in contents.not_events.items()
-    )
+    problems = [entry.problem for entry in entries if entry.problem]
+    result = Imported(skipped=problems, not_events=contents.not_events)
     readable = {entry.key: entry.item for entry in entries if entry.series}
     with journal.exclusive(call):
         present = local.get(call, list(readable))
         writes = []
-        for key, item in readable.items():
+        for key, given in readable.items():
             own = present.get(key)
-            if own and fingerprint(own) == fingerprint(item):
-                result.unchanged += 1
-            elif own and _revision(own) > _revision(item):
+            item = _newer(own, given, calendars.user) if own else given
+            if item is None:
                 result.kept_own += 1
+            elif fingerprint(own) == fingerprint(item):
+                result.unchanged += 1
             else:
                 writes.append(Write(key, own, item))
         result.updated = sum(bool(write.before) for write in writes)
@@ -63,6 +64,31 @@ def export_text(calendars: Calendars) -> str:
     return write_file(calendars.local.everything()).written()
 
 
-def _revision(item: Component) -> tuple[str, int]:
-    revisions = [revision_of(event) for event in item.named("VEVENT")]
+def _newer(own: Component, given: Component, user: User) -> Component | None:
+    """What the file makes of an item that is already here. None if the one here is newer."""
+    if fingerprint(own) == fingerprint(given):
+        return own
+    incoming = Series(given, user)
+    if incoming.master:
+        return None if _revision(own.named("VEVENT")) > _revision(given.named("VEVENT")) else given
+    # An invitation's update holds just the occurrences that changed. The rest of the series stays.
+    series = Series(own, user)
+    events = {stamp: event.component for stamp, event in series.overrides.items()}
+    changed = {
+        series.stamp_of(event.replaces): event.component
+        for event in incoming.overrides.values()
+        if event.replaces
+    }
+    newer = {
+        stamp: event
+        for stamp, event in changed.items()
+        if stamp not in events or _revision([events[stamp]]) <= _revision([event])
+    }
+    zones = {zone.text("TZID"): zone for item in (given, own) for zone in item.named("VTIMEZONE")}
+    master = [series.master.component] if series.master else []
+    return new_item([*master, *(events | newer).values()], zones.values()) if newer else None
+
+
+def _revision(events: list[Component]) -> tuple[str, int]:
+    revisions = list(map(revision_of, events))
     return max(when for _, when in revisions), max(sequence for sequence, _ in revisions)

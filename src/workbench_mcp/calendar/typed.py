@@ -10,6 +10,11 @@ from workbench_mcp.calendar.zones import known_zone
 from workbench_mcp.errors import ToolFailure, nearest
 
 _YEARS = range(1700, 3000)
+_SHAPE = re.compile(
+    r"\d{4}-?\d\d-?\d\d"
+    r"(?P<time>[T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? ?(Z|[+-]\d\d(:?\d\d){0,2})?)?"
+)
+"""`fromisoformat` alone takes 11.30 for 11:00, and the offset after a date for a time."""
 _EXAMPLES = "Use ISO 8601: 2027-04-03 for a day, or 2027-04-03T14:30, with or without an offset."
 
 
@@ -29,16 +34,17 @@ def read_time(
         raise ToolFailure(
             f"{name} {text!r} is ambiguous: day and month come in either order.", _EXAMPLES
         )
+    if not (shape := _SHAPE.fullmatch(cleaned)):
+        raise ToolFailure(f"{name} {text!r} is not a date or time.", _EXAMPLES)
     try:
         found = datetime.fromisoformat(cleaned).replace(microsecond=0)
         if found.year not in _YEARS:
             raise ValueError(f"the year must be from {_YEARS[0]} to {_YEARS[-1]}")
     except ValueError as error:
-        reason = "" if "isoformat" in str(error) else f" ({error})"
-        raise ToolFailure(f"{name} {text!r} is not a date or time{reason}.", _EXAMPLES) from None
+        raise ToolFailure(f"{name} {text!r} is not a date or time ({error}).", _EXAMPLES) from None
     if found.tzinfo:
         return Typed(found.astimezone(UTC), False)
-    is_date = not re.search("[T :]", cleaned)
+    is_date = not shape["time"]
     local = (found + timedelta(days=is_date and as_end)).replace(tzinfo=zone)
     other = local.replace(fold=1)
     if exact and not is_date and local.utcoffset() != other.utcoffset():

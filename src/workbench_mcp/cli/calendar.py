@@ -13,8 +13,6 @@ from workbench_mcp.errors import ToolFailure
 if TYPE_CHECKING:
     from workbench_mcp.server.workspace import Workspace
 
-_SKIPPED_SHOWN = 20
-
 
 def build_app() -> typer.Typer:
     app = typer.Typer(help="Import, export and view the calendar.", no_args_is_help=True)
@@ -50,7 +48,10 @@ def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar
     except (OSError, ToolFailure) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else error
         raise ToolFailure(f"{file} was not imported. {cause}", getattr(error, "hint", "")) from None
-    for note in result.skipped[:_SKIPPED_SHOWN]:
+    left_out = (
+        f"{n:,} {kind} left out: only events are imported." for kind, n in result.not_events.items()
+    )
+    for note in (*result.skipped, *left_out):
         err.print(inert(note), style="yellow", soft_wrap=True)
     counts = [
         f"{result.added:,} added",

@@ -1,10 +1,12 @@
 """A calendar on a CalDAV server, mirrored in memory and brought up to date by ETag at each use."""
 
+import hashlib
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from urllib.parse import urlsplit
 
 from workbench_mcp.calendar.event import User
 from workbench_mcp.calendar.files import new_item, write_file
@@ -27,22 +29,29 @@ class _Resource:
     """None for what is not an event, such as a task."""
 
 
-def discover(
-    call: Call, name: str, given: CalendarSource, seconds: float, user: User
-) -> list["CalDavSource"]:
-    """An account's only calendar is called `name`. Several are called `name/Their name`."""
-    password = given.password.get_secret_value() if given.password else ""
-    dav = Dav(
-        str(given.caldav), Web(seconds, (given.username, password) if given.username else None)
-    )
-    if not (calendars := dav.calendars(call)):
-        raise ToolFailure("The server has no calendar for this account.", SETTINGS_HINT)
-    sources: dict[str, CalDavSource] = {}
-    for url, title in sorted(calendars.items()):
-        full = name if len(calendars) == 1 else f"{name}/{title}"
-        full = f"{full} ({len(sources) + 1})" if full in sources else full
-        sources[full] = CalDavSource(full, dav, url, user)
-    return list(sources.values())
+class Account:
+    def __init__(self, name: str, given: CalendarSource, seconds: float, user: User) -> None:
+        password = given.password.get_secret_value() if given.password else ""
+        login = (given.username, password) if given.username else None
+        self._name = name
+        self._dav = Dav(str(given.caldav), Web(seconds, login))
+        self._user = user
+        self._known: dict[tuple[str, str], CalDavSource] = {}
+
+    def sources(self, call: Call) -> list["CalDavSource"]:
+        """As they are now. An only calendar is called `name`, and several `name/Their name`."""
+        if not (calendars := self._dav.calendars(call)):
+            raise ToolFailure("The server has no calendar for this account.", SETTINGS_HINT)
+        urls: dict[str, str] = {}
+        for url, title in sorted(calendars.items()):
+            name = self._name if len(calendars) == 1 else f"{self._name}/{title}"
+            urls[f"{name} ({len(urls) + 1})" if name in urls else name] = url
+        known = self._known = {
+            (name, url): self._known.get((name, url))
+            or CalDavSource(name, self._dav, url, self._user)
+            for name, url in urls.items()
+        }
+        return list(known.values())
 
 
 class CalDavSource:
@@ -50,6 +59,7 @@ class CalDavSource:
 
     def __init__(self, name: str, dav: Dav, url: str, user: User) -> None:
         self.name = name
+        self.place = hashlib.sha256(urlsplit(url).path.rstrip("/").encode()).hexdigest()[:16]
         self._dav = dav
         self._url = url
         self._user = user
@@ -74,29 +84,32 @@ class CalDavSource:
 
     def write(self, call: Call, writes: Sequence[Write]) -> None:
         """What is new goes first, so that a failure in between can lose no event."""
-        made: list[str] = []
+        made: list[tuple[Write, str, str | None]] = []
         for write in sorted(writes, key=lambda write: write.before is not None):
             url, etag = f"{self._url.rstrip('/')}/{uuid.uuid4()}.ics", None
             if write.before:
                 url, etag = self._read_for_writing[write.key]
-            text = write_file([write.after]).written() if write.after else None
-            answer = self._dav.store(call, url, text, etag)
+            answer = self._dav.store(call, url, _text(write.after), etag)
             if answer.status >= 500:
                 raise answer.refusal()
             if answer.status >= 300:
-                self._take_back(call, made)
+                for each in made:
+                    self._take_back(call, *each)
                 is_conflict = answer.status == 412 or (answer.status == 404 and etag)
                 cause = "Someone else has just changed it." if is_conflict else answer.refusal()
                 raise NotBegun(
                     f"The calendar {self.name!r} was not changed. {cause}",
                     hint="List the events again, then retry." if is_conflict else SETTINGS_HINT,
                 )
-            made += [] if write.before else [write.key]
+            made.append((write, url, answer.headers.get("ETag")))
 
-    def _take_back(self, call: Call, keys: list[str]) -> None:
-        for key in self.get(call, keys) if keys else ():
-            url, etag = self._read_for_writing[key]
-            self._dav.store(call, url, None, etag)
+    def _take_back(self, call: Call, write: Write, url: str, etag: str | None) -> None:
+        # A server that rewords what it is sent gives no ETag with its answer.
+        if write.after and not etag and self.get(call, [write.key]):
+            url, etag = self._read_for_writing[write.key]
+        answer = self._dav.store(call, url, _text(write.before), etag if write.after else None)
+        if answer.status >= 300:
+            raise answer.refusal()
 
     def _current(self, call: Call) -> dict[str, _Resource]:
         with self._lock:
@@ -119,3 +132,7 @@ class CalDavSource:
             if events := top.named("VEVENT"):
                 return Indexed.of(new_item(events, top.named("VTIMEZONE")), self._user, self.name)
         return None
+
+
+def _text(item: Component | None) -> str | None:
+    return write_file([item]).written() if item else None

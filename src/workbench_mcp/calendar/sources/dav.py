@@ -22,22 +22,16 @@ class Dav:
     def __init__(self, url: str, web: Web) -> None:
         self._url = url
         self._web = web
+        self._listing: tuple[str, int] | None = None
 
     def calendars(self, call: Call) -> dict[str, str]:
-        """Names by address. The URL may be a calendar's, an account's or just the server's."""
-        url = self._url
-        for _ in ("server", "principal", "home"):
-            here, found = next(self._propfind(call, url, _COLLECTION + _WAY_ON, 0), (url, None))
-            if found is None:
-                break
-            if _holds_events(found):
-                return {here: ""}
-            if home := found.findtext(".//c:calendar-home-set/d:href", None, _NAMES):
-                listed = self._propfind(call, urljoin(here, home.strip()), _COLLECTION, 1)
-                return {at: _name(at, each) for at, each in listed if _holds_events(each)}
-            principal = found.findtext(".//d:current-user-principal/d:href", None, _NAMES)
-            url = urljoin(here, (principal or "/.well-known/caldav").strip())
-        return {}
+        """Names by address, as they are now."""
+        self._listing = self._listing or self._locate(call)
+        if not self._listing:
+            return {}
+        url, depth = self._listing
+        listed = self._propfind(call, url, _COLLECTION, depth)
+        return {at: _name(at, each) for at, each in listed if _holds_events(each)}
 
     def etags(self, call: Call, calendar: str) -> dict[str, str]:
         listed = self._propfind(call, calendar, "<d:getetag/><d:resourcetype/>", 1)
@@ -69,6 +63,21 @@ class Dav:
         return self._web.request(
             call, "PUT", self._trusted(url), headers=headers, content=text.encode()
         )
+
+    def _locate(self, call: Call) -> tuple[str, int] | None:
+        """Where, and how deep, to list. The URL may be a calendar's, an account's or a server's."""
+        url = self._url
+        for _ in ("server", "principal", "home"):
+            here, found = next(self._propfind(call, url, _COLLECTION + _WAY_ON, 0), (url, None))
+            if found is None:
+                break
+            if _holds_events(found):
+                return here, 0
+            if home := found.findtext(".//c:calendar-home-set/d:href", None, _NAMES):
+                return urljoin(here, home.strip()), 1
+            principal = found.findtext(".//d:current-user-principal/d:href", None, _NAMES)
+            url = urljoin(here, (principal or "/.well-known/caldav").strip())
+        return None
 
     def _propfind(self, call: Call, url: str, properties: str, depth: int) -> Iterator[Found]:
         body = f"<d:propfind {_DECLARED}><d:prop>{properties}</d:prop></d:propfind>"

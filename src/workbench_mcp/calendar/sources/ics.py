@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class IcsSource:
     def __init__(self, name: str, location: str, settings: Settings, user: User) -> None:
         self.name = name
-        self._location = re.sub("^webcals?://", "https://", location)
+        self._location = re.sub("(?i)^webcals?://", "https://", location.strip())
         self._settings = settings
         self._user = user
         self._lock = threading.Lock()
@@ -57,8 +57,12 @@ class IcsSource:
                 with path.open("rb") as file:
                     self._load(call, file.read(FILE_BYTES + 1), version)
         except OSError as error:
-            hint = "The user should check the path under [calendar.sources]."
-            raise ToolFailure(f"{path}: {error.strerror}.", hint) from None
+            # The path is not named: it may be a secret address that lacks its scheme.
+            raise ToolFailure(
+                f"Its file cannot be opened: {error.strerror}.",
+                hint="The user should check the path under [calendar.sources]. "
+                "An address begins with https://.",
+            ) from None
 
     def _fetch(self, call: Call) -> None:
         headers = {"If-None-Match": self._version} if self._version else {}

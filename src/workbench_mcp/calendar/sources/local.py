@@ -27,7 +27,7 @@ _column = _items.c
 
 
 class LocalSource:
-    name = LOCAL
+    name = place = LOCAL
     sends_mail = False
 
     def __init__(self, database: StateDatabase, user: User) -> None:

@@ -41,6 +41,8 @@ class Source(Protocol):
 @runtime_checkable
 class WritableSource(Source, Protocol):
     sends_mail: bool
+    place: str
+    """Tells it from its account's other calendars, even once its name has changed."""
 
     def write(self, call: Call, writes: Sequence[Write]) -> None:
         """Follows a `get` of the same keys, and overwrites nothing that changed in between."""
@@ -79,4 +81,4 @@ def pick_from(index: Iterable[Indexed], low: datetime, high: datetime) -> Picked
 
 
 def skip_note(calendar_name: str, item: Component, error: BrokenEvent) -> str:
-    return f"{calendar_name}: the event {title_of(item)!r} was skipped, because {error}."
+    return f"{calendar_name}: the event {title_of(item)!r} was skipped, because {error!s:.250}."
