@@ -90,6 +90,16 @@ def test_a_series_is_made_changed_and_wholly_undone_on_the_server(join, phone):
     assert "VEVENT" not in phone.get("main/").text
 
 
+def test_an_undo_brings_back_the_very_text_that_the_server_held(join, phone):
+    alarm = ["BEGIN:VALARM", "ACTION:AUDIO", "TRIGGER:-PT5M", "END:VALARM"]
+    put(phone, "X-THEIRS:1", vevent("A", berlin("20270302T1000"), "X-ODD:2", *alarm), name="a")
+    client, before = join(), phone.get("main/a.ics").text
+    change = client.fields("update_event", event_id=events(client)[0]["id"], title="B")
+    assert "X-THEIRS:1" in phone.get("main/a.ics").text
+    client.fields("undo_change", change_id=change["change_id"])
+    assert phone.get("main/a.ics").text == before
+
+
 def test_someone_elses_edit_survives_an_update_and_blocks_its_undo(join, phone):
     client = join(f"/{phone.user}/main/")
     put(phone, vevent("A", berlin("20270302T1000")), name="a")

@@ -106,6 +106,8 @@ def test_an_occurrence_in_the_skipped_hour_never_ends_before_it_starts(client):
         ({"recurrence": "FREQ=WEEKLY;BYDAY=FR"}, "first match is 2027-03-05T10:00"),
         ({"recurrence": "FREQ=DAILY;BYMONTH=2;BYMONTHDAY=30"}, "not one of the times"),
         ({"recurrence": "FREQ=DAILY;UNTIL=20270101"}, "UNTIL is before the start"),
+        ({"recurrence": "FREQ=DAILY;COUNT=2;UNTIL=20280101"}, "cannot go with UNTIL"),
+        ({"recurrence": "FREQ=DAILY;COUNT=-1"}, "COUNT must be 1 or more"),
         ({"recurrence": "FREQ=SECONDLY"}, "over 100,000 occurrences"),
     ],
 )
@@ -121,6 +123,10 @@ def test_text_stays_text(client):
     (event,) = events(client, query="ATTENDEE 日本語")
     assert (event["title"], event["description"]) == (text[:200].strip(), text)
     assert events(client, query="absent") == []
+
+
+def test_half_a_character_is_left_out(client):
+    assert create(client, "2027-03-02T10:00", "A\ud83d")["event"]["title"] == "A"
 
 
 def test_a_clash_is_named_with_the_next_free_slot(client):
@@ -234,6 +240,7 @@ def test_a_cut_list_can_be_continued_even_for_a_rule_that_repeats_every_second(c
     seconds = [each["start"][11:19] for each in first["events"] + second["events"][:2]]
     assert seconds == [f"00:00:0{n}" for n in range(5)]
     assert "'Tick'" in client.failure("find_free_slot", duration_minutes=30)
+    assert "clashes with 'Tick'" in client.failure("create_event", title="A", start="2027-03-02")
 
 
 def test_resources_and_the_prompt_follow_the_users_day(client, clock):

@@ -146,6 +146,12 @@ def test_an_address_that_lacks_its_scheme_is_kept_secret_too(connect):
     assert ("https://" in said, "private-key" in said) == (True, False)
 
 
+@pytest.mark.parametrize("kind", ["ics", "caldav"])
+def test_an_address_with_a_mistyped_port_is_said_to_be_unreadable(connect, kind):
+    client = connect(calendar={"sources": {"feed": {kind: "http://127.0.0.1:port/"}}})
+    assert "InvalidURL" in client.fields("list_events")["skipped"][0]
+
+
 def test_two_files_may_mean_different_zones_by_one_name(client, as_source):
     for title, offset in (("A", "+0300"), ("B", "-0200")):
         load(ics(custom_zone(offset), vevent(title, "DTSTART;TZID=Custom:20270302T120000")))

@@ -59,7 +59,7 @@ class Bookings:
             source = self.calendars.writable(self.call, calendar)
             item = new_item([editing.new_event(Change(_given(texts), times), rule, busy, self.now)])
             series = editing.with_standard_until(Series(item, user, source.name))
-            _require_start_on_rule(series, times.start)
+            _require_plain_rule(series, times.start)
             subject = series.find(series.stamp_of(times.start) if rule else None)
             assert subject
             checked = {} if allow_conflict else self._check(subject, [series], None, bool(rule))
@@ -220,9 +220,11 @@ def _times(start: Typed, end_text: str | None, length: timedelta, zone: tzinfo) 
     return Times(first, moment_of(Typed(end.instant, start.is_date), zone))
 
 
-def _require_start_on_rule(series: Series, start: Moment) -> None:
-    """Calendar programs disagree on what such a series means."""
+def _require_plain_rule(series: Series, start: Moment) -> None:
+    """Calendar programs disagree on what the others mean."""
     for rule, until in zip(series.rules, series.untils, strict=True):
+        if "COUNT" in rule.parts and (until or not rule.count):
+            raise ToolFailure("COUNT must be 1 or more, and cannot go with UNTIL.", _RULE_HINT)
         if until and until < start.wall:
             raise ToolFailure("The recurrence's UNTIL is before the start.", _RULE_HINT)
         first = next(rule.between(start.wall, start.wall, start.wall + 366 * 30 * _DAY), None)

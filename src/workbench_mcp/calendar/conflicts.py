@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import accumulate, chain, pairwise, takewhile
 
@@ -109,11 +110,13 @@ def _refusal(
 ) -> ToolFailure:
     zone = calendars.user.zone
     theirs = describe(other, zone)
-    if claim.event.start.is_date:
-        slot = _free_days(zone, busy, window, claim.event.length)
-    else:
-        slot = next(free_slots(calendars, busy, window, claim.end - claim.start), None)
-    way_on = "No slot of that length is free in working hours soon after; try find_free_slot."
+    slot = None
+    with suppress(ToolFailure):  # A period too crowded to search must not hide the clash.
+        if claim.event.start.is_date:
+            slot = _free_days(zone, busy, window, claim.event.length)
+        else:
+            slot = next(free_slots(calendars, busy, window, claim.end - claim.start), None)
+    way_on = "No free slot of that length was found soon after; try find_free_slot."
     if slot:
         way_on = f"The next free slot starts {weekday(slot[0], zone)} {shown(slot[0], zone)}."
     return ToolFailure(

@@ -1,6 +1,7 @@
 """`workbench calendar`: ICS in, ICS out, and the week at a glance."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +12,7 @@ from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
 from workbench_mcp.errors import ToolFailure
 
 if TYPE_CHECKING:
+    from workbench_mcp.calendar.ical import Component
     from workbench_mcp.server.workspace import Workspace
 
 
@@ -25,7 +27,7 @@ def build_app() -> typer.Typer:
 @with_options
 def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
     """Add an ICS file's events to the local calendar. One undo takes it back."""
-    from rich.progress import track
+    from rich.progress import Progress
 
     from workbench_mcp.calendar.files import FILE_BYTES
     from workbench_mcp.calendar.transfer import import_file
@@ -35,16 +37,19 @@ def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar
     if workspace.settings.read_only:
         raise ToolFailure("Nothing can be imported in read-only mode.", "Leave out --read-only.")
     err = console(stderr=True)
+    progress = Progress(console=err, transient=True, disable=not err.is_terminal)
+    task = progress.add_task("Reading", total=None)
+
+    def watch(items: list["Component"]) -> Iterator["Component"]:
+        yield from progress.track(items, task_id=task)
+        progress.add_task("Saving", total=None)
+
     try:
         with file.open("rb") as opened:
             data = opened.read(FILE_BYTES + 1)
-        result = import_file(
-            Call("import", CALLER),
-            workspace.calendars,
-            workspace.journal,
-            data,
-            lambda items: track(items, "Reading", console=err, disable=not err.is_terminal),
-        )
+        with progress:
+            call = Call("import", CALLER)
+            result = import_file(call, workspace.calendars, workspace.journal, data, watch)
     except (OSError, ToolFailure) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else error
         raise ToolFailure(f"{file} was not imported. {cause}", getattr(error, "hint", "")) from None

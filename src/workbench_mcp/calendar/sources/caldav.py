@@ -4,12 +4,12 @@ import hashlib
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from urllib.parse import urlsplit
 
 from workbench_mcp.calendar.event import User
-from workbench_mcp.calendar.files import new_item, write_file
+from workbench_mcp.calendar.files import write_file
 from workbench_mcp.calendar.ical import Component, parse
 from workbench_mcp.calendar.sources.dav import Dav
 from workbench_mcp.calendar.sources.source import Indexed, Picked, Write, pick_from
@@ -130,9 +130,10 @@ class CalDavSource:
     def _entry(self, text: str) -> Indexed | None:
         for top in parse(text):
             if events := top.named("VEVENT"):
-                return Indexed.of(new_item(events, top.named("VTIMEZONE")), self._user, self.name)
+                item = Component(top.name, top.lines, [*top.named("VTIMEZONE"), *events])
+                return Indexed.of(item, self._user, self.name)
         return None
 
 
 def _text(item: Component | None) -> str | None:
-    return write_file([item]).written() if item else None
+    return replace(write_file([item]), lines=item.lines).written() if item else None

@@ -110,9 +110,12 @@ class Dav:
         is_icloud = theirs.scheme == "https" and all(
             str(each.hostname).endswith(".icloud.com") for each in (ours, theirs)
         )
-        default = {"http": 80, "https": 443}
+        default = {"http": ":80", "https": ":443"}
         origins = {
-            (each.scheme, each.hostname, each.port or default.get(each.scheme))
+            (
+                each.scheme,
+                each.netloc.rpartition("@")[2].lower().removesuffix(default.get(each.scheme, "")),
+            )
             for each in (ours, theirs)
         }
         if len(origins) > 1 and not is_icloud:

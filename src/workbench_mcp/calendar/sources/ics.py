@@ -4,14 +4,12 @@ import os
 import re
 import threading
 import time
-from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from workbench_mcp.calendar.event import User
 from workbench_mcp.calendar.files import FILE_BYTES, read_file
-from workbench_mcp.calendar.ical import Component
 from workbench_mcp.calendar.sources.source import Indexed, Picked, pick_from
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
@@ -35,9 +33,6 @@ class IcsSource:
 
     def pick(self, call: Call, low: datetime, high: datetime) -> Picked:
         return pick_from(self._current(call), low, high)
-
-    def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:
-        return {entry.key: entry.item for entry in self._current(call) if entry.key in keys}
 
     def _current(self, call: Call) -> list[Indexed]:
         with self._lock:

@@ -34,15 +34,15 @@ class Source(Protocol):
     def pick(self, call: Call, low: datetime, high: datetime) -> Picked:
         """At least every series that has an occurrence in the window."""
 
-    def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:
-        """As they are now. Absent ones are left out."""
-
 
 @runtime_checkable
 class WritableSource(Source, Protocol):
     sends_mail: bool
     place: str
     """Tells it from its account's other calendars, even once its name has changed."""
+
+    def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:
+        """As they are now. Absent ones are left out."""
 
     def write(self, call: Call, writes: Sequence[Write]) -> None:
         """Follows a `get` of the same keys, and overwrites nothing that changed in between."""

@@ -51,7 +51,7 @@ class Web:
             raise ToolFailure(
                 f"The server did not answer within {self._seconds:g} s.", "Try again later."
             ) from None
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
             raise ToolFailure(
                 f"The server cannot be reached ({type(error).__name__}).", SETTINGS_HINT
             ) from None
