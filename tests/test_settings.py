@@ -121,7 +121,7 @@ def test_wrong_settings_are_exit_2_with_nothing_on_stdout(home, tmp_path):
 def test_every_setting_is_documented():
     manual = (PROJECT / "docs/settings.md").read_text(encoding="utf-8")
     settings = Settings()
-    acting = ("files", "journal", "sql", "calendar")
+    acting = ("files", "journal", "sql", "calendar", "github")
     keys = [key for table in acting for key in type(getattr(settings, table)).model_fields]
     assert [
         name for name in [*Settings.model_fields, *keys, *VARIABLES] if name not in manual

@@ -17,6 +17,11 @@ PAGE_LIMIT = REPLY_LIMIT - 3_000
 EFFECT_KEY = "workbench/effect"
 PREVIEW_KEY = "workbench/preview"
 IF_VERSION_KEY = "workbench/if_version"
+QUESTION_KEY = "workbench/question"
+UNTRUSTED_KEY = "workbench/untrusted"
+
+APPROVE_FIELD = "approve"
+"""The one field of the form in which a client asks its user about a publish."""
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 
@@ -79,6 +84,17 @@ class Picture:
     data: bytes
     mime_type: str
     caption: str | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """All that a publishing tool can do is propose. The call path asks, and only then sends."""
+
+    domain: str
+    target: str
+    text: str
+    """The question for the user, with everything that would be published."""
+    payload: dict[str, Any]
 
 
 Reply = str | Mapping[str, Any] | Picture

@@ -23,6 +23,7 @@ def test_the_demo_shows_real_results_and_leaves_the_users_things_alone(home, roo
     assert lines.index("+timeout_seconds = 90") < lines.index("timeout_seconds = 30")
     assert any(line.startswith("North 17850.5") for line in lines)
     assert "clashes with 'Call Lumen Retail'" in " ".join(lines)
+    assert '"mode":"fixture"' in run.stdout
     assert (picture(home).keys(), picture(root)) == ({"config.toml"}, {})
 
 

@@ -14,6 +14,7 @@ from workbench_mcp import Settings, create_server
 
 CHANGING = {"write_file", "edit_file", "move_file", "copy_file", "delete_file", "undo_change"}
 CHANGING |= {"create_event", "update_event", "delete_event"}
+POSTING = {"create_issue", "comment_on_issue", "update_issue"}
 
 
 def listed(client):
@@ -34,16 +35,18 @@ def test_schemas_are_flat(client):
 
 def test_annotations_follow_the_effect(client):
     for name, tool in listed(client).items():
-        assert tool.meta["workbench/effect"] == ("change" if name in CHANGING else "read")
-        assert tool.annotations.read_only_hint is (name not in CHANGING)
+        effect = "change" if name in CHANGING else "publish" if name in POSTING else "read"
+        assert tool.meta["workbench/effect"] == effect
+        assert tool.annotations.read_only_hint is (effect == "read")
+        assert tool.annotations.open_world_hint is ("issue" in name)
         assert tool.annotations.destructive_hint is (
-            name in CHANGING - {"copy_file", "create_event"}
+            name in (CHANGING | POSTING) - {"copy_file", "create_event"}
         )
 
 
 def test_read_only_unlists_and_refuses_the_tools_that_write(connect, root):
     client = connect(read_only=True)
-    assert listed(connect()).keys() - listed(client).keys() == CHANGING
+    assert listed(connect()).keys() - listed(client).keys() == CHANGING | POSTING
     assert "read-only" in client.failure("write_file", path="a", content="x")
     assert "edit_file" not in client.sdk.instructions
     assert picture(root) == {}

@@ -1,9 +1,11 @@
 """Real Workbench processes."""
 
 import re
+import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 
 from workbench_mcp.settings.layers import VARIABLES
@@ -47,3 +49,17 @@ def http_server(*flags):
             process.terminate()
             process.wait(30)
         drain.join()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_until_listening(process, port):
+    while process.poll() is None:
+        with socket.socket() as attempt:
+            if attempt.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.05)
+    raise AssertionError(f"{process.args} ended before it listened")

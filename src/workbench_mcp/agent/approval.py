@@ -8,7 +8,7 @@ from mcp_types import CallToolResult, Tool
 from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.events import Decision, ToolRequest
 from workbench_mcp.agent.results import failed
-from workbench_mcp.calls import EFFECT_KEY, PREVIEW_KEY, Effect
+from workbench_mcp.calls import EFFECT_KEY, PREVIEW_KEY, QUESTION_KEY, Effect
 from workbench_mcp.errors import no_such_tool
 
 
@@ -17,6 +17,8 @@ class Ruling(TypedDict):
 
     needs_yes: NotRequired[bool]
     diff: NotRequired[str]
+    question: NotRequired[str]
+    """What the server will ask about a publish. The user's yes answers this text only."""
     version: NotRequired[str]
     """What was previewed. The server applies the change to nothing else."""
     follows_change: NotRequired[bool]
@@ -35,6 +37,10 @@ async def rule_on(
     effect = _effect(server.tools[request.name])
     if effect == Effect.READ or (effect == Effect.CHANGE and standing_yes):
         return Ruling()
+    if effect == Effect.PUBLISH:
+        result = await _preview(request, server)
+        question = (result.meta or {}).get(QUESTION_KEY)
+        return Ruling(needs_yes=True, question=question) if question else instead(result)
     if effect != Effect.CHANGE:
         return Ruling(needs_yes=True)
     if any(_names(request) & _names(earlier) for earlier in ahead):

@@ -10,13 +10,22 @@ from typing import Any, TypeVar, cast
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
+from mcp.client.session import ClientRequestContext, ElicitationFnT
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp_types import CallToolResult, Implementation, RequestParamsMeta, Tool
+from mcp_types import (
+    CallToolResult,
+    ElicitRequestParams,
+    ElicitResult,
+    Implementation,
+    RequestParamsMeta,
+    Tool,
+)
 from pydantic import ValidationError
 
 from workbench_mcp.agent.failures import AgentFailure, quote
 from workbench_mcp.agent.results import failed
+from workbench_mcp.calls import APPROVE_FIELD
 from workbench_mcp.errors import SettingsError
 
 T = TypeVar("T")
@@ -33,13 +42,15 @@ class Command:
     environment: Mapping[str, str] = field(repr=False)
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Client]:
+    async def open(self, answer: ElicitationFnT) -> AsyncIterator[Client]:
         program, *arguments = self.words
         server = StdioServerParameters(command=program, args=arguments, env=dict(self.environment))
         with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
             async with AsyncExitStack() as stack:
                 try:
-                    client = await stack.enter_async_context(_client(stdio_client(server, log)))
+                    client = await stack.enter_async_context(
+                        _client(stdio_client(server, log), answer)
+                    )
                 except Exception as error:
                     log.seek(0)
                     raise _start_failure(log.read().strip() or str(_cause(error))) from None
@@ -71,7 +82,7 @@ class Endpoint:
         return str(httpx2.URL(self.url).copy_with(userinfo=b"", query=None))
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Client]:
+    async def open(self, answer: ElicitationFnT) -> AsyncIterator[Client]:
         statuses: list[int] = []
 
         async def note(response: httpx2.Response) -> None:
@@ -88,7 +99,7 @@ class Endpoint:
                 self.url, http_client=http, keep_open_on_network_error=True
             )
             try:
-                client = await stack.enter_async_context(_client(transport))
+                client = await stack.enter_async_context(_client(transport, answer))
             except Exception:
                 raise AgentFailure(self._refusal(*statuses)) from None
             yield client
@@ -114,6 +125,7 @@ class Connection:
         self.tools: dict[str, Tool] = {}
         self.instructions = ""
         self._target = target
+        self._approved: str | None = None
         self._holder: asyncio.Task[None] | None = None
         self._opened: asyncio.Future[Client]
 
@@ -147,10 +159,14 @@ class Connection:
         arguments: dict[str, Any],
         meta: Mapping[str, Any] | None = None,
         on_progress: Callable[[str], None] = lambda _: None,
+        approved: str | None = None,
     ) -> CallToolResult:
+        """`approved` is a question of the server's that the user has already said yes to."""
+
         async def report(progress: float, total: float | None, message: str | None) -> None:
             on_progress(message or f"{progress:g}")
 
+        self._approved = approved
         extra = cast("RequestParamsMeta | None", meta)
         try:
             return await self.request(
@@ -163,11 +179,22 @@ class Connection:
                 f"The server's reply could not be read: {quote(str(error), ())}.",
                 hint="The call may have run. Check before repeating it.",
             )
+        finally:
+            self._approved = None
+
+    async def _answer(
+        self, context: ClientRequestContext, params: ElicitRequestParams
+    ) -> ElicitResult:
+        """Passes the user's yes on, once. Any other question is left open."""
+        approved, self._approved = self._approved, None
+        if params.message == approved:
+            return ElicitResult(action="accept", content={APPROVE_FIELD: True})
+        return ElicitResult(action="cancel")
 
     async def _hold(self, opened: "asyncio.Future[Client]") -> None:
         """The SDK must be left by the task that entered it, and turns come and go."""
         try:
-            async with self._target.open() as client:
+            async with self._target.open(self._answer) as client:
                 self.tools = {tool.name: tool async for tool in _all_tools(client)}
                 self.instructions = client.instructions or ""
                 opened.set_result(client)
@@ -180,9 +207,9 @@ class Connection:
                 opened.set_exception(cause)
 
 
-def _client(transport: Any) -> Client:
+def _client(transport: Any, answer: ElicitationFnT) -> Client:
     identity = Implementation(name="workbench-agent", version=version("workbench-mcp"))
-    return Client(transport, client_info=identity)
+    return Client(transport, client_info=identity, elicitation_callback=answer)
 
 
 async def _all_tools(client: Client) -> AsyncIterator[Tool]:

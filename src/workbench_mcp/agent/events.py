@@ -83,6 +83,8 @@ class Question:
     request: ToolRequest
     diff: str | None
     """What an undoable change would do. None for any other call, which "always" never covers."""
+    message: str | None = None
+    """The server's own question about a publish."""
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ async def approval(state: State) -> State:
     request = _needing_yes(state)
     assert request
     ruling = state["rulings"][request.id]
-    question = events.Question(request, ruling.get("diff"))
+    question = events.Question(request, ruling.get("diff"), ruling.get("question"))
     decision = events.Decision(**interrupt(asdict(question)))
     always = decision.allow and decision.always and question.diff is not None
     return {
@@ -129,6 +129,7 @@ async def tools(state: State, runtime: Runtime[Context]) -> State:
             request.name,
             request.arguments,
             meta={IF_VERSION_KEY: ruling["version"]} if "version" in ruling else None,
+            approved=ruling.get("question"),
             on_progress=lambda message: run.watch(events.CallProgress(message)),
         )
     run.watch(events.CallFinished(request, result))

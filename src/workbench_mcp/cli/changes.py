@@ -1,17 +1,13 @@
 """`workbench changes` and `workbench undo`. They need none of the host's flags."""
 
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from workbench_mcp.calls import Call
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
 from workbench_mcp.errors import ToolFailure
-
-if TYPE_CHECKING:
-    from workbench_mcp.settings import Settings
-    from workbench_mcp.state.journal import Journal
 
 
 @with_options
@@ -26,8 +22,8 @@ def changes(
     from workbench_mcp.cli.terminal import coloured_diff, console, inert
     from workbench_mcp.state.history import describe
 
-    settings = options.settings()
-    journal = _open(settings)
+    workspace = options.terminal_workspace()
+    settings, journal = workspace.settings, workspace.journal
     history = journal.history(Call("list_changes", CALLER))
     entries = [journal.find(change_id)] if change_id else list(islice(history, limit + 1))
     out = console()
@@ -52,10 +48,10 @@ def undo(
     from workbench_mcp.cli.terminal import print_result
     from workbench_mcp.state.entries import Status
 
-    settings = options.settings()
-    if settings.read_only:
+    workspace = options.terminal_workspace()
+    if workspace.settings.read_only:
         raise ToolFailure("Nothing can be undone in read-only mode.", "Leave out --read-only.")
-    journal = _open(settings)
+    journal = workspace.journal
     call = Call("undo_change", CALLER)
     in_force = (
         entry.id
@@ -72,12 +68,6 @@ def undo(
     )
 
 
-def _open(settings: "Settings") -> "Journal":
-    from workbench_mcp.server.workspace import Workspace
-
-    return Workspace(settings, at_terminal=True).journal
-
-
 def _line(change: dict[str, Any]) -> Any:
     from rich.text import Text
 
@@ -87,6 +77,9 @@ def _line(change: dict[str, Any]) -> Any:
     remarks = [size_text(change["size"]), f"by {shown(change['caller'])}"]
     remarks += [f"undoes {change['undoes']}"] if "undoes" in change else []
     state = "undone" if change["undone"] else "" if change["undoable"] else "no longer undoable"
+    if "approved_by" in change:
+        remarks.append(f"approved by {shown(change['approved_by'])}")
+        state = f"{'posted' if change['outcome'] == 'posted' else 'outcome unknown'}, not undoable"
     return Text.assemble(
         (change["id"], "cyan"),
         (f"  {change['time'][:19].replace('T', ' ')}  ", "dim"),

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import workbench_mcp
-from workbench_mcp.cli import calendar, changes, demo, inspect, serve, tools
+from workbench_mcp.cli import approvals, calendar, changes, demo, inspect, serve, tools
 from workbench_mcp.cli.chat import commands as agent
 from workbench_mcp.errors import SettingsError, ToolFailure
 
@@ -15,7 +15,7 @@ from workbench_mcp.errors import SettingsError, ToolFailure
 def _root(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Your files, databases and calendar, for any AI host. With no command, starts the chat."""
+    """Your files, databases, calendar and issues, for any AI host. No command starts the chat."""
     if version:
         print(workbench_mcp.__version__)
         raise typer.Exit
@@ -38,6 +38,9 @@ def _build_app() -> typer.Typer:
         inspect.inspect,
         changes.changes,
         changes.undo,
+        approvals.approvals,
+        approvals.approve,
+        approvals.reject,
     ):
         app.command()(command)
     app.add_typer(calendar.build_app(), name="calendar")

@@ -13,6 +13,7 @@ from workbench_mcp import system
 from workbench_mcp.errors import SettingsError
 
 if TYPE_CHECKING:
+    from workbench_mcp.server.workspace import Workspace
     from workbench_mcp.settings import Settings
 
 CALLER = "workbench-cli"
@@ -38,7 +39,9 @@ class ServerOptions:
     toolsets: Annotated[
         str | None,
         typer.Option(
-            metavar="files,sql,calendar", help="Only these toolsets.", rich_help_panel=_PANEL
+            metavar="NAMES",
+            help="Only these, of files,sql,calendar,github.",
+            rich_help_panel=_PANEL,
         ),
     ] = None
     read_only: Annotated[
@@ -63,6 +66,12 @@ class ServerOptions:
         if self.read_only:
             flags["read_only"] = True
         return Settings(config_file=self.config, **flags, **more_flags)
+
+    def terminal_workspace(self) -> "Workspace":
+        """For commands that work on the state directly, with no server in between."""
+        from workbench_mcp.server.workspace import Workspace
+
+        return Workspace(self.settings(), at_terminal=True)
 
     def serve_command(self) -> list[str]:
         """Starts a stdio server with these options, given this environment and folder."""

@@ -4,6 +4,7 @@ import re
 import sys
 
 from rich.console import Console
+from rich.panel import Panel
 from rich.text import Text
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -31,6 +32,11 @@ def print_error(message: str, hint: str = "") -> None:
     if hint:
         text.append(f"\n{inert(hint)}", "dim")
     console(stderr=True).print(text, soft_wrap=True)
+
+
+def draft_panel(text: str) -> Panel:
+    """Framed, so that no line of a draft can pass for the question that follows it."""
+    return Panel(Text(inert(text), overflow="fold"), border_style="yellow", expand=False)
 
 
 def coloured_diff(diff: str) -> Text:

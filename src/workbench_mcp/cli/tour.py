@@ -83,11 +83,19 @@ async def _calendar(tour: _Tour) -> None:
     await tour.call("create_event", refused=True, title="Team lunch", start=start)
 
 
+async def _github(tour: _Tour) -> None:
+    tour.heading("Is it a known issue? With no repository named, these are samples")
+    await tour.call("search_issues", query="times out")
+    tour.heading("A post needs a token, and then your yes")
+    await tour.call("comment_on_issue", refused=True, number=4, body="Raising the timeout helps.")
+
+
 _STEPS: tuple[Callable[[_Tour], Awaitable[None]], ...] = (
     _database,
     _files,
     _spreadsheet,
     _calendar,
+    _github,
 )
 
 

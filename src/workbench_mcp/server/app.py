@@ -6,12 +6,13 @@ from typing import Any
 from mcp.server import MCPServer
 
 import workbench_mcp
-from workbench_mcp.errors import SettingsError, ToolFailure
+from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server import resources
 from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.server.call_path import WorkbenchServer
+from workbench_mcp.server.consent import Consent
 from workbench_mcp.server.toolset import Toolset
-from workbench_mcp.server.toolsets import calendar, files, journal, sql
+from workbench_mcp.server.toolsets import calendar, files, github, journal, sql
 from workbench_mcp.server.workspace import Workspace
 from workbench_mcp.settings import Settings
 
@@ -19,6 +20,7 @@ _BUILDERS: Mapping[str, Callable[[Workspace], Toolset]] = {
     "files": files.build,
     "sql": sql.build,
     "calendar": calendar.build,
+    "github": github.build,
 }
 
 _GENERAL_INSTRUCTIONS = (
@@ -30,8 +32,6 @@ _GENERAL_INSTRUCTIONS = (
 def create_server(settings: Settings) -> MCPServer[Any]:
     """The Workbench server, as an SDK server that a program can add its own tools to."""
     wanted = {*(settings.toolsets or _BUILDERS)}
-    if not any(name in _BUILDERS for name in wanted):
-        raise SettingsError(f"This release has these toolsets only: {', '.join(_BUILDERS)}.")
     workspace = Workspace(settings)
     toolsets = [build(workspace) for name, build in _BUILDERS.items() if name in wanted]
     if wanted & {"files", "calendar"}:
@@ -39,6 +39,7 @@ def create_server(settings: Settings) -> MCPServer[Any]:
     paragraphs = [_GENERAL_INSTRUCTIONS, *(toolset.instructions for toolset in toolsets)]
     server = WorkbenchServer(
         log=CallLog(settings.folders.state / "server.log"),
+        consent=Consent(lambda: workspace.outbox),
         read_only=settings.read_only,
         name="workbench",
         version=workbench_mcp.__version__,
@@ -61,7 +62,4 @@ def create_server(settings: Settings) -> MCPServer[Any]:
 def _without_effect(settings: Settings) -> list[str]:
     """Reserved settings are checked like any other, but nobody should believe that they work."""
     reserved = ("state_url", "servers", "peers", "a2a", "auth")
-    names = [name for name in reserved if name in settings.model_fields_set]
-    # GITHUB_TOKEN alone is usually there for other programs.
-    names += ["github"] if settings.github.model_fields_set - {"token", "api_url"} else []
-    return names + [f"Toolset {name}" for name in settings.toolsets or () if name not in _BUILDERS]
+    return [name for name in reserved if name in settings.model_fields_set]

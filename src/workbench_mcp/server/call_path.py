@@ -1,4 +1,4 @@
-"""The one way that every tool call goes: validate, run, shape, cap, log."""
+"""The one way that every tool call goes: validate, run, ask (a publish), shape, cap, log."""
 
 import asyncio
 import time
@@ -18,11 +18,12 @@ from mcp_types import (
 )
 from pydantic import ValidationError
 
-from workbench_mcp.calls import EFFECT_KEY, PREVIEW_KEY, Effect, Previewed
+from workbench_mcp.calls import EFFECT_KEY, PREVIEW_KEY, UNTRUSTED_KEY, Effect, Previewed, Proposal
 from workbench_mcp.errors import ToolFailure, no_such_tool
 from workbench_mcp.server import arguments as argument_rules
 from workbench_mcp.server import replies
 from workbench_mcp.server.call_log import CallLog
+from workbench_mcp.server.consent import Consent
 from workbench_mcp.server.threads import present_as, request_of, run_in_thread
 from workbench_mcp.server.toolset import DeclaredTool
 
@@ -30,19 +31,35 @@ from workbench_mcp.server.toolset import DeclaredTool
 class WorkbenchServer(MCPServer[Any]):
     """An SDK server. Tools that a program adds with `@server.tool()` take the same path."""
 
-    def __init__(self, *, log: CallLog, read_only: bool, **options: Any) -> None:
+    def __init__(self, *, log: CallLog, consent: Consent, read_only: bool, **options: Any) -> None:
         self.log = log
+        self._consent = consent
         self._read_only = read_only
         self._listed: dict[str, Tool] | None = None
         super().__init__(**options)
 
     def declare(self, tool: DeclaredTool) -> None:
-        async def handler(sdk: Context[Any, Any], **arguments: Any) -> CallToolResult:
+        async def handler(
+            sdk: Context[Any, Any], **arguments: Any
+        ) -> CallToolResult | InputRequiredResult:
             try:
                 reply = await run_in_thread(tool.function, request_of(sdk), **arguments)
+                if isinstance(reply, Proposal):
+                    name = tool.function.__name__
+                    outcome = await self._consent.publish(name, reply, sdk, ask=tool.asks)
+                    if isinstance(outcome, CallToolResult | InputRequiredResult):
+                        return outcome
+                    reply = outcome
             except Previewed as preview:
-                reply = {"preview": True, "diff": preview.diff, "version": preview.version}
-            return replies.success(reply)
+                return replies.success(
+                    {"preview": True, "diff": preview.diff, "version": preview.version}
+                )
+            result = replies.success(reply)
+            return (
+                result.model_copy(update={"meta": {UNTRUSTED_KEY: True}})
+                if tool.untrusted
+                else result
+            )
 
         present_as(tool.function, handler)
         reads = tool.effect is Effect.READ
@@ -50,7 +67,7 @@ class WorkbenchServer(MCPServer[Any]):
             read_only_hint=reads,
             destructive_hint=tool.destructive,
             idempotent_hint=reads,
-            open_world_hint=tool.effect is Effect.PUBLISH,
+            open_world_hint=tool.untrusted,
         )
         meta = {EFFECT_KEY: tool.effect.value}
         self.add_tool(handler, annotations=annotations, meta=meta, structured_output=False)

@@ -10,12 +10,13 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from workbench_mcp.calls import Call, Effect, Reply
+from workbench_mcp.calls import Call, Effect, Proposal, Reply
 
 Positive = Annotated[int, Field(ge=1)]
 Offset = Annotated[int, Field(ge=0)]
 
 ToolFunction = TypeVar("ToolFunction", bound=Callable[..., Reply])
+ProposingFunction = TypeVar("ProposingFunction", bound=Callable[..., Proposal])
 TextFunction = TypeVar("TextFunction", bound=Callable[..., str])
 
 Completer = Callable[[Call, str], Iterable[str]]
@@ -24,9 +25,12 @@ Completer = Callable[[Call, str], Iterable[str]]
 
 @dataclass(frozen=True)
 class DeclaredTool:
-    function: Callable[..., Reply]
+    function: Callable[..., Reply | Proposal]
     effect: Effect
     destructive: bool = False
+    untrusted: bool = False
+    """Its results hold other people's text, from the open world."""
+    asks: bool = True
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class ResourcePage:
 @dataclass
 class Toolset:
     instructions: str = ""
+    asks_to_publish: bool = True
+    """False where the user has left the asking to their host."""
     tools: list[DeclaredTool] = field(default_factory=list)
     resources: dict[str, DeclaredText] = field(default_factory=dict)
     prompts: dict[str, DeclaredText] = field(default_factory=dict)
@@ -55,6 +61,16 @@ class Toolset:
 
     def read(self, function: ToolFunction) -> ToolFunction:
         self.tools.append(DeclaredTool(function, Effect.READ))
+        return function
+
+    def untrusted_read(self, function: ToolFunction) -> ToolFunction:
+        self.tools.append(DeclaredTool(function, Effect.READ, untrusted=True))
+        return function
+
+    def publish(self, function: ProposingFunction) -> ProposingFunction:
+        """Seen by others, and beyond undoing, so hosts are told to treat it as destructive."""
+        facts = {"destructive": True, "untrusted": True, "asks": self.asks_to_publish}
+        self.tools.append(DeclaredTool(function, Effect.PUBLISH, **facts))
         return function
 
     def change(self, function: ToolFunction) -> ToolFunction:

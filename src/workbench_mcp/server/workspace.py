@@ -2,11 +2,12 @@
 
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from workbench_mcp.calls import Call
 from workbench_mcp.files.roots import Root, configured_roots
 from workbench_mcp.settings import Settings
+from workbench_mcp.settings.model import ToolsetName
 from workbench_mcp.state.marker import unsettled_marker
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from workbench_mcp.files.sandbox import Sandbox
     from workbench_mcp.state.database import StateDatabase
     from workbench_mcp.state.journal import Journal
+    from workbench_mcp.state.outbox import Outbox
 
 
 class Workspace:
@@ -52,8 +54,18 @@ class Workspace:
             events.DOMAIN: events.CalendarRestorer(journal, lambda: self.calendars),
         }
         if not self._at_terminal and self.settings.toolsets:
-            journal.hidden_domains = journal.restorers.keys() - self.settings.toolsets
+            journal.hidden_domains = {*get_args(ToolsetName)} - {*self.settings.toolsets}
         return journal
+
+    @cached_property
+    def outbox(self) -> "Outbox":
+        from workbench_mcp.github.drafts import DOMAIN
+        from workbench_mcp.github.publisher import GitHubPublisher
+        from workbench_mcp.state.approvals import Approvals
+        from workbench_mcp.state.outbox import Outbox
+
+        publishers = {DOMAIN: GitHubPublisher(self.settings.github)}
+        return Outbox(Approvals(self._database), self.journal, publishers)
 
     @cached_property
     def _database(self) -> "StateDatabase":

@@ -108,7 +108,8 @@ class GitHubSettings(Section):
     writes: Literal["ask", "allow", "off"] = "ask"
     token: SecretStr | None = None
     default_repo: str | None = None
-    api_url: Url = "https://api.github.com"
+    api_url: Annotated[str, Field(pattern=r"^https?://[^\s@?#]+$")] = "https://api.github.com"
+    timeout_seconds: Seconds = 15
 
 
 class OtherServer(Section):

@@ -20,6 +20,8 @@ class Status(StrEnum):
     UNDOABLE = "undoable"
     FINAL = "final"
     """Only the record is left."""
+    PUBLISHED = "published"
+    """Others may have seen it, so it never could be undone."""
 
 
 @dataclass(frozen=True)

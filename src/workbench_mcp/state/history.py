@@ -20,7 +20,8 @@ def describe(entry: Entry, zone: tzinfo) -> dict[str, Any]:
         "undone": entry.undone,
         "undoable": entry.status == Status.UNDOABLE and not entry.undone,
     }
-    details = {"source": entry.plan.get("source"), "undoes": entry.undoes}
+    details = {name: entry.plan.get(name) for name in ("source", "approved_by", "outcome")}
+    details["undoes"] = entry.undoes
     return fields | {name: value for name, value in details.items() if value}
 
 

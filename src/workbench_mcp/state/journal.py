@@ -105,17 +105,7 @@ class Journal:
         if call.preview:
             raise Previewed(draft.diff, draft.version)
         call.check()
-        entry = Entry(
-            id=secrets.token_hex(5),
-            time=self._clock(),
-            caller=call.caller,
-            tool=call.tool,
-            domain=draft.domain,
-            target=draft.target,
-            size=draft.size,
-            plan=draft.plan,
-            undoes=draft.undoes,
-        )
+        entry = self._entry(call, draft, Status.PENDING)
         self._marker.touch(0o600)
         self.entries.add(entry, draft.diff, draft.keep)
         try:
@@ -128,6 +118,12 @@ class Journal:
                 raise
         else:
             self.entries.confirm(entry)
+        self.entries.prune(entry, self._oldest_time(), self._byte_limit)
+        return entry
+
+    def record_post(self, call: Call, draft: Draft) -> Entry:
+        entry = self._entry(call, draft, Status.PUBLISHED)
+        self.entries.add(entry, draft.diff, ())
         self.entries.prune(entry, self._oldest_time(), self._byte_limit)
         return entry
 
@@ -155,6 +151,11 @@ class Journal:
                     f"Change {entry.id} has already been undone.",
                     hint="To make it again, undo the undo; list_changes shows its id.",
                 )
+            if entry.status == Status.PUBLISHED:
+                raise ToolFailure(
+                    f"Change {entry.id} was published, so it cannot be undone.",
+                    hint=f"The user can edit or delete it where it is: {entry.target}.",
+                )
             if entry.status != Status.UNDOABLE:
                 raise ToolFailure(
                     f"Change {entry.id} can no longer be undone: later changes needed its room.",
@@ -162,14 +163,29 @@ class Journal:
                 )
             return self.restorers[entry.domain].undo(call, entry)
 
+    def _entry(self, call: Call, draft: Draft, status: Status) -> Entry:
+        return Entry(
+            id=secrets.token_hex(5),
+            time=self._clock(),
+            caller=call.caller,
+            tool=call.tool,
+            domain=draft.domain,
+            target=draft.target,
+            size=draft.size,
+            plan=draft.plan,
+            undoes=draft.undoes,
+            status=status,
+        )
+
     def _settle(self, entry: Entry, *, crashed: bool) -> bool:
         stands = self.restorers[entry.domain].settle(entry, crashed)
         (self.entries.confirm if stands else self.entries.drop)(entry)
         return stands
 
     def _is_visible(self, entry: Entry) -> bool:
-        restorer = None if entry.domain in self.hidden_domains else self.restorers.get(entry.domain)
-        return bool(restorer and entry.time >= self._oldest_time() and restorer.is_visible(entry))
+        if entry.domain in self.hidden_domains or entry.time < self._oldest_time():
+            return False
+        return entry.status == Status.PUBLISHED or self.restorers[entry.domain].is_visible(entry)
 
     def _oldest_time(self) -> float:
         return self._clock() - self._limits.max_age_days * _SECONDS_A_DAY

@@ -53,7 +53,21 @@ def _calendar(connection: sa.Connection) -> None:
     ).create(connection)
 
 
-STEPS: Sequence[Step] = (_journal, _calendar)
+def _approvals(connection: sa.Connection) -> None:
+    sa.Table(
+        "approvals",
+        sa.MetaData(),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("time", sa.Double, nullable=False),
+        sa.Column("caller", sa.Text, nullable=False),
+        sa.Column("tool", sa.Text, nullable=False),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("digest", sa.Text, nullable=False),
+        sa.Column("proposal", sa.JSON, nullable=False),
+    ).create(connection)
+
+
+STEPS: Sequence[Step] = (_journal, _calendar, _approvals)
 
 
 def migrate(connection: sa.Connection, steps: Sequence[Step]) -> None:

@@ -14,7 +14,7 @@ from workbench_mcp.agent.events import Question, ToolRequest
 from workbench_mcp.agent.results import result_text
 from workbench_mcp.calls import compact_json
 from workbench_mcp.cli.results import rows_table
-from workbench_mcp.cli.terminal import coloured_diff, inert
+from workbench_mcp.cli.terminal import coloured_diff, draft_panel, inert
 
 _VALUE_LIMIT = 400  # Enough for most queries to be read whole.
 _CONTENT_LIMIT = 60
@@ -51,6 +51,8 @@ def result_summary(result: CallToolResult) -> RenderableType:
 
 def question_view(question: Question) -> RenderableType:
     """The server's diff, or for want of one, every argument uncut."""
+    if question.message:
+        return Group(call_line(question.request, "?"), draft_panel(question.message))
     if question.diff is None:
         warning = Text("  There is no preview of this call, and it may not be undoable.", "yellow")
         return Group(call_line(question.request, "?", whole=True), warning)
@@ -89,7 +91,7 @@ def _outline(fields: Mapping[str, Any]) -> str:
     parts = [
         f"{key}={_cut(_spelt(_named(value)), _FIELD_LIMIT)}"
         for key, value in fields.items()
-        if key not in {"ok", "diff", "version", "encoding", "sample"}
+        if key not in {"ok", "diff", "version", "encoding", "sample", "untrusted"}
     ]
     return " ".join(parts) or "done"
 

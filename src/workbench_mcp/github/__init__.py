@@ -1,0 +1,1 @@
+"""GitHub issues, over the REST API."""

@@ -1,0 +1,216 @@
+"""HTTP to GitHub. A read is retried within bounds; a write is sent once, and never redirected."""
+
+import json
+import threading
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import httpx2
+
+from workbench_mcp.calls import Call
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.invisible import stripped
+from workbench_mcp.state.outbox import MaybePosted
+
+LONGEST_WAIT = 10
+"""Seconds of a rate limit that are waited out rather than reported."""
+
+_ATTEMPTS = 3
+_REDIRECTS = 3
+_CACHED_BYTES = 16 * 2**20
+_ANSWER_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Page:
+    data: Any
+    next_url: str | None = None
+
+
+@dataclass(frozen=True)
+class _Answer:
+    status: int
+    headers: httpx2.Headers
+    body: bytes
+    next_url: str | None
+
+    @property
+    def data(self) -> Any:
+        try:
+            return json.loads(self.body)
+        except ValueError:
+            return None
+
+
+class _Unanswered(ToolFailure):
+    """The request may have arrived."""
+
+
+class Client:
+    def __init__(self, api_url: str, token: str | None, seconds: float) -> None:
+        self.api_url = api_url.rstrip("/")
+        self._has_token = bool(token)
+        self._seconds = seconds
+        headers = {
+            "Accept": "application/vnd.github+json",
+            "X-GitHub-Api-Version": "2022-11-28",
+            "User-Agent": f"workbench-mcp/{version('workbench-mcp')}",
+        }
+        if token and not (token.isascii() and token.isprintable()):
+            raise ToolFailure("GITHUB_TOKEN has a character that no token has.", "Copy it again.")
+        headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        self._http = httpx2.Client(headers=headers, timeout=seconds)
+        self._cache: OrderedDict[str, _Answer] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def url(self, path: str, **query: str | int | None) -> str:
+        given = {name: value for name, value in query.items() if value is not None}
+        return str(httpx2.URL(self.api_url + path, params=given or None))
+
+    def get(self, call: Call, url: str) -> Page:
+        for _ in range(_REDIRECTS + 1):
+            answer = self._read(call, url)
+            if answer.status not in {301, 302, 307, 308} or "Location" not in answer.headers:
+                break
+            url = str(httpx2.URL(url).join(answer.headers["Location"]))
+        if answer.status != 200:
+            raise self._refusal(answer)
+        if not isinstance(data := answer.data, dict | list):
+            raise ToolFailure(
+                "The answer is not from GitHub's API.",
+                "Check GITHUB_API_URL; for Enterprise it ends in /api/v3.",
+            )
+        return Page(data, answer.next_url)
+
+    def send(self, method: str, path: str, body: dict[str, Any] | None, how_to_check: str) -> Any:
+        try:
+            answer = self._request(method, self.url(path), json=body)
+            if answer.status >= 500 or (
+                answer.status < 300 and answer.body and answer.data is None
+            ):
+                raise _Unanswered(f"GitHub answered HTTP {answer.status} without a result.")
+        except _Unanswered as failure:
+            raise MaybePosted(
+                f"The outcome is unknown: it may or may not have been posted. {failure}",
+                hint=f"It was sent once, and not again. Before any retry, {how_to_check}.",
+            ) from None
+        if answer.status >= 300:
+            raise self._refusal(answer)
+        return answer.data
+
+    def _read(self, call: Call, url: str) -> _Answer:
+        with self._lock:
+            cached = self._cache.get(url)
+        headers = {"If-None-Match": cached.headers["ETag"]} if cached else {}
+        for attempt in range(1, _ATTEMPTS + 1):
+            answer = self._request("GET", url, headers=headers)
+            wait = 0.3 * attempt if answer.status >= 500 else _seconds_limited(answer)
+            if wait is None or wait > LONGEST_WAIT or attempt == _ATTEMPTS:
+                break
+            call.cancelled.wait(wait)
+            call.check()
+        answer = cached if cached and answer.status == 304 else answer
+        if answer.status == 200 and "ETag" in answer.headers:
+            with self._lock:
+                self._cache[url] = answer
+                self._cache.move_to_end(url)
+                while sum(len(each.body) + 1024 for each in self._cache.values()) > _CACHED_BYTES:
+                    self._cache.popitem(last=False)
+        return answer
+
+    def _request(self, method: str, url: str, **options: Any) -> _Answer:
+        ours, theirs = httpx2.URL(self.api_url), httpx2.URL(url)
+        if (ours.scheme, ours.host, ours.port) != (theirs.scheme, theirs.host, theirs.port):
+            raise ToolFailure(
+                f"GitHub pointed to another server ({theirs.host}), which was not contacted.",
+                hint="If GitHub has moved, the user should change GITHUB_API_URL.",
+            )
+        deadline, body = time.monotonic() + self._seconds, bytearray()
+        try:
+            with self._http.stream(method, theirs, **options) as response:
+                for block in response.iter_bytes():
+                    body += block
+                    if time.monotonic() > deadline or len(body) > _ANSWER_BYTES:
+                        raise _Unanswered(
+                            "GitHub's answer was too slow or too large.", "Try again later."
+                        )
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            raise ToolFailure(
+                f"Cannot reach GitHub at {ours.host} ({type(error).__name__}).",
+                hint="The user should check the network and GITHUB_API_URL.",
+            ) from None
+        except httpx2.HTTPError as error:
+            raise _Unanswered(
+                f"GitHub did not answer ({type(error).__name__}).", "Try again later."
+            ) from None
+        following = response.links.get("next", {}).get("url")
+        return _Answer(response.status_code, response.headers, bytes(body), following)
+
+    def _refusal(self, answer: _Answer) -> ToolFailure:
+        said = _message(answer.data)
+        if (wait := _seconds_limited(answer)) is not None:
+            until = datetime.fromtimestamp(time.time() + wait, UTC).isoformat(timespec="seconds")
+            more = "" if self._has_token else " A GITHUB_TOKEN raises the limit."
+            return ToolFailure(
+                f"GitHub's rate limit is reached. It lifts in {wait:.0f} seconds, at {until}.",
+                hint=f"Wait until then.{more}",
+            )
+        access = (
+            "the token cannot see it"
+            if self._has_token
+            else "it is private and no GITHUB_TOKEN is set"
+        )
+        cause, hint = {
+            3: ("the repository was renamed or moved", "Reading it shows the new name; use that."),
+            401: ("the token is wrong or has expired", "The user should renew GITHUB_TOKEN."),
+            403: (
+                "this is not permitted",
+                "The token needs Issues read and write on the repository.",
+            ),
+            404: (
+                f"it was not found: it does not exist, or {access}",
+                "Check the repository and number.",
+            ),
+            410: (
+                "it is gone: deleted, or the repository has issues switched off",
+                "Tell the user.",
+            ),
+            422: ("the request is not valid", "Mend what GitHub names, and try again."),
+            5: ("it has a fault of its own", "Try again later."),
+        }.get(
+            answer.status if answer.status // 100 == 4 else answer.status // 100,
+            ("it refused", "Tell the user."),
+        )
+        return ToolFailure(f"GitHub answered HTTP {answer.status}: {cause}.{said}", hint)
+
+
+def _seconds_limited(answer: _Answer) -> float | None:
+    """None unless this is a rate limit, which GitHub reports as 403 as well as 429."""
+    headers = answer.headers
+    if answer.status not in {403, 429}:
+        return None
+    if (after := headers.get("retry-after", "")).isdecimal():
+        return float(after[:8])
+    if (
+        headers.get("x-ratelimit-remaining") == "0"
+        and (reset := headers.get("x-ratelimit-reset", "")).isdecimal()
+    ):
+        return max(1.0, float(reset[:10]) - time.time())
+    return 60.0 if answer.status == 429 or b"rate limit" in answer.body.lower() else None
+
+
+def _message(data: Any) -> str:
+    if not isinstance(data, dict) or "message" not in data:
+        return ""
+    errors = data.get("errors")
+    details = [
+        each.get("message") or f"{each.get('field')} is {each.get('code')}"
+        if isinstance(each, dict)
+        else each
+        for each in (errors if isinstance(errors, list) else ())
+    ]
+    return f" It said: {stripped('; '.join(map(str, [data['message'], *details])))[:500]}"

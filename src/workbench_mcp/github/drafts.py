@@ -1,0 +1,103 @@
+"""What the three writing tools propose. Nothing here reaches the network."""
+
+import json
+from typing import Any
+
+from workbench_mcp.calls import Proposal
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.github.repos import Repos
+from workbench_mcp.invisible import revealed
+from workbench_mcp.settings.sections import GitHubSettings
+
+DOMAIN = "github"
+BODY_LIMIT = 65_536
+TITLE_LIMIT = 256
+NAMES_LIMIT = 20
+
+
+class Drafts:
+    def __init__(self, settings: GitHubSettings) -> None:
+        self._settings = settings
+
+    def create(self, repo: str | None, title: str, body: str, labels: list[str] | None) -> Proposal:
+        name = self._writable(repo)
+        if not title.strip() or len(title) > TITLE_LIMIT or len(title.splitlines()) > 1:
+            raise _refusal(f"the title must be one line of 1 to {TITLE_LIMIT} characters")
+        fields = {"title": title, "body": _body(body), "labels": _names("labels", labels)}
+        lines = [f"Title: {title}", *_listed("Labels", fields["labels"]), "Body:", body]
+        return self._proposal("create", name, f"Open a new issue in {name}", fields, lines)
+
+    def comment(self, repo: str | None, number: int, body: str) -> Proposal:
+        name = self._writable(repo)
+        if not body.strip():
+            raise _refusal("the comment is empty")
+        fields = {"number": number, "body": _body(body)}
+        return self._proposal(
+            "comment", name, f"Comment on {name}#{number}", fields, ["Comment:", body]
+        )
+
+    def update(
+        self, repo: str | None, number: int, state: str | None, **lists: list[str] | None
+    ) -> Proposal:
+        name = self._writable(repo)
+        fields = {key: _names(key, names) for key, names in lists.items()}
+        lines = [f"State: {state}"] if state else []
+        lines += (
+            line
+            for key, names in fields.items()
+            for line in _listed(key.replace("_", " ").capitalize(), names)
+        )
+        if not lines:
+            raise _refusal("there is nothing to change")
+        if {*map(str.lower, fields["add_labels"])} & {*map(str.lower, fields["remove_labels"])}:
+            raise _refusal("a label is both added and removed")
+        changes = {"number": number, "state": state, **fields}
+        return self._proposal("update", name, f"Change {name}#{number}", changes, lines)
+
+    def _writable(self, repo: str | None) -> str:
+        require_token(self._settings)
+        return Repos(self._settings).for_writing(repo)
+
+    def _proposal(
+        self, action: str, repo: str, question: str, fields: dict[str, Any], lines: list[str]
+    ) -> Proposal:
+        api_url = self._settings.api_url.rstrip("/")
+        heading = f"{question} (through {api_url})? Others will see it, and it cannot be undone."
+        return Proposal(
+            domain=DOMAIN,
+            target=f"{repo}#{fields['number']}" if "number" in fields else f"{repo} (new issue)",
+            text=revealed("\n".join([heading, "", *lines])),
+            payload={"action": action, "api_url": api_url, "repo": repo, **fields},
+        )
+
+
+def require_token(settings: GitHubSettings) -> None:
+    if not settings.token:
+        raise ToolFailure(
+            "Nothing was posted: GITHUB_TOKEN is not set.",
+            hint="The user has to set it, to a token with Issues read and write.",
+        )
+
+
+def _body(text: str) -> str:
+    if len(text) > BODY_LIMIT:
+        raise _refusal(
+            f"the body has {len(text):,} characters, and GitHub's limit is {BODY_LIMIT:,}"
+        )
+    return text
+
+
+def _names(what: str, names: list[str] | None) -> list[str]:
+    unique = list(dict.fromkeys(names or ()))
+    # A name of dots would change the meaning of the address that it is put in.
+    if len(unique) > NAMES_LIMIT or any(not name.strip(". ") or len(name) > 100 for name in unique):
+        raise _refusal(f"{what} takes up to {NAMES_LIMIT} names of 1 to 100 characters")
+    return unique
+
+
+def _listed(label: str, names: Any) -> list[str]:
+    return [f"{label}: {json.dumps(names, ensure_ascii=False)[1:-1]}"] if names else []
+
+
+def _refusal(cause: str) -> ToolFailure:
+    return ToolFailure(f"Nothing was posted: {cause}.", "Mend that, and call again.")

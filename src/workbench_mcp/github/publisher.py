@@ -1,0 +1,107 @@
+"""Sends an approved draft to GitHub, and reports what really took effect."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from workbench_mcp.calls import Call, Proposal
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.github import shapes
+from workbench_mcp.github.client import Client
+from workbench_mcp.github.drafts import require_token
+from workbench_mcp.github.repos import repo_in
+from workbench_mcp.github.shapes import Fields
+from workbench_mcp.settings.sections import GitHubSettings
+from workbench_mcp.state.outbox import MaybePosted
+
+Payload = Mapping[str, Any]
+
+_DROPPED = "GitHub drops them when the token's user has no push access."
+
+
+class GitHubPublisher:
+    def __init__(self, settings: GitHubSettings) -> None:
+        self._settings = settings
+
+    def prepare(self, proposal: Proposal) -> Callable[[], Fields]:
+        settings, payload = self._settings, proposal.payload
+        require_token(settings)
+        if settings.writes == "off":
+            raise ToolFailure(
+                'Nothing was posted: [github] has writes = "off".', "Change that first."
+            )
+        # A terminal that names no server takes the draft's, which its question shows.
+        if (
+            "api_url" in settings.model_fields_set
+            and settings.api_url.rstrip("/") != payload["api_url"]
+        ):
+            raise ToolFailure(
+                f"Nothing was posted: the draft is for {payload['api_url']}, but this token is "
+                f"for {settings.api_url}.",
+                hint="Set GITHUB_API_URL and GITHUB_TOKEN as the server has them.",
+            )
+        assert settings.token
+        client = Client(
+            payload["api_url"], settings.token.get_secret_value(), settings.timeout_seconds
+        )
+        actions = {"create": _create, "comment": _comment, "update": _update}
+        return partial(actions[payload["action"]], client, payload)
+
+
+def _create(client: Client, payload: Payload) -> Fields:
+    body = {name: payload[name] for name in ("title", "body", "labels") if payload[name]}
+    check = "look for its title with list_issues"
+    issue = shapes.issue(client.send("POST", f"/repos/{payload['repo']}/issues", body, check))
+    missing = _absent(payload["labels"], issue["labels"])
+    note = f"Created, but these labels were not applied: {missing}. {_DROPPED}"
+    return {"issue": issue, **({"note": note} if missing else {})}
+
+
+def _comment(client: Client, payload: Payload) -> Fields:
+    path = f"/repos/{payload['repo']}/issues/{payload['number']}/comments"
+    raw = client.send("POST", path, {"body": payload["body"]}, "look for it with get_issue")
+    return {"comment": shapes.comment(raw, shapes.LISTED_BODY)}
+
+
+def _update(client: Client, payload: Payload) -> Fields:
+    """Labels are added and removed by name, never set as a list, which could undo others' work."""
+    path = f"/repos/{payload['repo']}/issues/{payload['number']}"
+    read = partial(client.get, Call("update_issue", "workbench"), client.url(path))
+    before = read().data
+    if (home := repo_in(before.get("repository_url"))) and home.lower() != payload["repo"].lower():
+        raise ToolFailure(f"The issue was renamed or moved to {home}.", "Use that repository.")
+    present = {name.lower() for name in shapes.labels_of(before.get("labels"))}
+    steps: list[tuple[str, str, str, Fields | None]] = [
+        (f"removing {name!r}", "DELETE", f"/labels/{quote(name, safe='')}", None)
+        for name in payload["remove_labels"]
+        if name.lower() in present
+    ]
+    for what, key in (("labels", "add_labels"), ("assignees", "add_assignees")):
+        steps += (
+            [(f"adding {what}", "POST", f"/{what}", {what: payload[key]})] if payload[key] else []
+        )
+    steps += [("the state", "PATCH", "", {"state": payload["state"]})] if payload["state"] else []
+    done: list[str] = []
+    try:
+        for name, method, tail, body in steps:
+            client.send(method, path + tail, body, "look at it with get_issue")
+            done.append(name)
+        issue = shapes.issue(read().data)
+    except ToolFailure as failure:
+        if not done:
+            raise
+        raise MaybePosted(
+            f"This much was done: {', '.join(done)}. Then: {failure}", failure.hint
+        ) from None
+    missing = (
+        _absent(payload["add_labels"], issue["labels"]),
+        _absent(payload["add_assignees"], issue["assignees"]),
+    )
+    note = f"Updated, but these were not applied: {', '.join(filter(None, missing))}. {_DROPPED}"
+    return {"issue": issue, **({"note": note} if any(missing) else {})}
+
+
+def _absent(wanted: Iterable[str], found: Iterable[str]) -> str:
+    present = {name.lower() for name in found}
+    return ", ".join(name for name in wanted if name.lower() not in present)

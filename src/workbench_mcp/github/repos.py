@@ -1,0 +1,83 @@
+"""Which repository is meant, and whether it may be read or written to."""
+
+import re
+from urllib.parse import urlsplit
+
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.settings.sections import GitHubSettings
+
+_NAME = re.compile(r"[\w-]{1,100}/(?!\.\.?$)[\w.-]{1,100}", re.ASCII)
+_ADDRESS = re.compile(
+    r"(?:\w+://)?(?:[^@/]+@)?([\w.-]+\.\w+|localhost)(?::\d+(?=/))?[:/]([^/]+/[^/?#]+).*"
+)
+_IN_API_URL = re.compile(r"/repos/([^/]+/[^/?#]+)")
+
+
+class Repos:
+    def __init__(self, settings: GitHubSettings) -> None:
+        self._settings = settings
+        self._host = str(urlsplit(settings.api_url).hostname).removeprefix("api.")
+
+    def parse(self, text: str) -> str:
+        """`owner/name`, from that or from a web or clone address on the configured GitHub."""
+        name = text.strip().rstrip("/")
+        if address := _ADDRESS.fullmatch(name):
+            if address[1].lower().removeprefix("www.") != self._host:
+                raise ToolFailure(
+                    f"That address is on {address[1]}, but Workbench is set up for {self._host}.",
+                    hint="Give owner/name of one there. GITHUB_API_URL chooses the server.",
+                )
+            name = address[2].removesuffix(".git")
+        if not _NAME.fullmatch(name):
+            raise ToolFailure(
+                f"{text!r} is not a repository.", "Give owner/name, or its GitHub URL."
+            )
+        return name
+
+    def named(self, given: str | None) -> str | None:
+        text = given or self._settings.default_repo
+        return self.parse(text) if text else None
+
+    def for_reading(self, given: str | None) -> str:
+        self.require_readable(repo := self._required(given))
+        return repo
+
+    def for_writing(self, given: str | None) -> str:
+        repo = self._required(given)
+        writable = [*self._listed(), *filter(None, [self.named(None)])]
+        if repo.lower() not in map(str.lower, writable):
+            raise ToolFailure(
+                f"Nothing was posted: {repo} is not a repository that Workbench may write to.",
+                hint=f"Writable: {', '.join(writable) or 'none'}. Only the user can add one, with "
+                "GITHUB_DEFAULT_REPO or `repos` under [github].",
+            )
+        return repo
+
+    @property
+    def are_limited(self) -> bool:
+        return bool(self._settings.repos)
+
+    def require_readable(self, repo: str) -> None:
+        if self.are_limited and repo.lower() not in map(str.lower, self._listed()):
+            raise ToolFailure(
+                f"{repo} is not on the user's list of repositories.",
+                hint=f"Use one of: {', '.join(self._listed())}. If one was renamed or moved, the "
+                "user has to update `repos` under [github].",
+            )
+
+    def _listed(self) -> list[str]:
+        return list(map(self.parse, self._settings.repos))
+
+    def _required(self, given: str | None) -> str:
+        if repo := self.named(given):
+            return repo
+        listed = f" Listed: {', '.join(self._listed())}." if self.are_limited else ""
+        raise ToolFailure(
+            "No repository is named, and GITHUB_DEFAULT_REPO is not set.",
+            hint=f"Give repo as owner/name. If you do not know which, ask the user.{listed}",
+        )
+
+
+def repo_in(api_url: object) -> str | None:
+    found = _IN_API_URL.search(str(api_url))
+    return found[1] if found else None

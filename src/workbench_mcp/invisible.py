@@ -1,0 +1,34 @@
+"""Characters that a reader does not see, but that a model reads or that reorder a line."""
+
+import re
+
+_ALWAYS = (
+    "\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b\u200e\u200f\u202a-\u202e"
+    "\u2060-\u206f\u3164\ufe00-\ufe0d\ufeff\uffa0\ufff9-\ufffb\U0001bca0-\U0001bca3"
+    "\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
+)
+_JOINERS = "\u200c\u200d"
+_STYLES = "\ufe0e\ufe0f"
+_LETTER = f"[^\\x00-\\x7f{_ALWAYS}{_JOINERS}{_STYLES}]"
+
+# One joiner between two letters or pictures is spelling: Persian and emoji need it. So is one
+# mark that styles a picture or a keycap. The first group matches those, so that they stay.
+_HIDDEN = re.compile(
+    f"((?<={_LETTER})(?:[{_STYLES}]?[{_JOINERS}](?={_LETTER})|[{_STYLES}])|\ufe0f(?=\u20e3))"
+    f"|[{_ALWAYS}{_JOINERS}{_STYLES}]"
+)
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def stripped(text: str) -> str:
+    return text if text.isascii() else _HIDDEN.sub(lambda found: found[1] or "", text)
+
+
+def revealed(text: str) -> str:
+    """For a draft: whoever approves it must see all that it holds."""
+    text = _CONTROLS.sub(lambda found: _code(found[0]), text.replace("\r\n", "\n"))
+    return _HIDDEN.sub(lambda found: found[1] or _code(found[0]), text)
+
+
+def _code(character: str) -> str:
+    return f"<U+{ord(character):04X}>"

@@ -1,0 +1,103 @@
+"""Gets the user's yes to a publish: by the client's own question if it has one, or else later."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from mcp import MCPError
+from mcp.server.mcpserver import Context
+from mcp_types import (
+    CallToolResult,
+    ElicitRequest,
+    ElicitRequestFormParams,
+    ElicitResult,
+    InputRequiredResult,
+)
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from workbench_mcp.calls import APPROVE_FIELD, PREVIEW_KEY, QUESTION_KEY, Call, Proposal
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.server import replies
+from workbench_mcp.server.threads import request_of, run_in_thread
+
+if TYPE_CHECKING:
+    from workbench_mcp.state.approvals import Approval
+    from workbench_mcp.state.outbox import Outbox
+
+_ANSWER_KEY = "approval"
+# A field to tick, since some clients accept an empty form without showing it.
+_FORM = {
+    "type": "object",
+    "properties": {APPROVE_FIELD: {"type": "boolean", "title": "Publish this"}},
+    "required": [APPROVE_FIELD],
+}
+
+
+class Consent:
+    def __init__(self, outbox: Callable[[], "Outbox"]) -> None:
+        self._outbox = outbox
+
+    async def publish(
+        self, tool: str, proposal: Proposal, sdk: Context[Any, Any], *, ask: bool
+    ) -> Mapping[str, Any] | CallToolResult | InputRequiredResult:
+        request = request_of(sdk)
+        if request and (request.meta or {}).get(PREVIEW_KEY):
+            return _whole_preview(proposal)
+
+        def begin(call: Call) -> "Approval | Mapping[str, Any]":
+            call.tool = tool
+            if not ask:
+                return self._outbox().send_unasked(call, proposal)
+            if sdk.request_state is None:
+                return self._outbox().approvals.open(call, proposal)
+            # An answer, or the replay of one. The SDK has sealed the id, so it is ours.
+            asked = self._outbox().approvals.find(sdk.request_state)
+            if asked.proposal != proposal:
+                raise ToolFailure(
+                    "That answer was to another draft. Nothing was posted.", "Call again."
+                )
+            return asked
+
+        approval = await run_in_thread(begin, request)
+        if isinstance(approval, Mapping):
+            return approval
+        answer: object = None
+        if sdk.request_state is not None:
+            answer = (sdk.input_responses or {}).get(_ANSWER_KEY)
+        elif request and _can_ask(sdk):
+            if sdk.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                form = ElicitRequestFormParams(message=proposal.text, requested_schema=_FORM)
+                question = {_ANSWER_KEY: ElicitRequest(params=form)}
+                return InputRequiredResult(input_requests={**question}, request_state=approval.id)
+            try:
+                answer = await request.session.elicit_form(proposal.text, _FORM, request.request_id)
+            except (MCPError, ValueError):
+                answer = None  # The client could not ask after all.
+        return await run_in_thread(self._conclude, request, approval, answer)
+
+    def _conclude(self, call: Call, approval: "Approval", answer: object) -> Mapping[str, Any]:
+        if not isinstance(answer, ElicitResult) or answer.action == "cancel":
+            raise ToolFailure(
+                "Nothing was posted: it needs the user's approval, and is kept as a draft.",
+                hint=f"Ask the user to run this in their own terminal: workbench approve "
+                f"{approval.id} (it shows the text, then posts it). Do not run it yourself, and "
+                "do not call this tool again for it.",
+                approval_id=approval.id,
+            )
+        if answer.action == "accept" and (answer.content or {}).get(APPROVE_FIELD) is True:
+            return self._outbox().release(approval, f"the user, asked by {call.caller}")
+        self._outbox().approvals.reject(approval.id)
+        raise ToolFailure(
+            "The user declined, so nothing was posted.", "Do not try again unless they ask."
+        )
+
+
+def _whole_preview(proposal: Proposal) -> CallToolResult:
+    """The question goes in `_meta`, beyond the cap on replies: a yes needs all of the text."""
+    result = replies.success({"preview": True, "target": proposal.target})
+    return result.model_copy(update={"meta": {QUESTION_KEY: proposal.text}})
+
+
+def _can_ask(sdk: Context[Any, Any]) -> bool:
+    asking = sdk.client_capabilities.elicitation if sdk.client_capabilities else None
+    # A client that names no mode means forms.
+    return asking is not None and (asking.form is not None or asking.url is None)

@@ -1,0 +1,242 @@
+import json
+import sqlite3
+import subprocess
+from contextlib import closing
+from functools import partial
+
+import pytest
+from mcp import MCPError
+from mcp_types import ElicitResult
+
+from tests.support.client import connect_to, connect_to_process
+from tests.support.processes import WORKBENCH, workbench
+from workbench_mcp import Settings, create_server
+
+YES = ElicitResult(action="accept", content={"approve": True})
+
+
+def draft(client, tool="create_issue", **arguments):
+    result = client.call(tool, **(arguments or {"title": "A"}))
+    reply = json.loads(result.content[0].text)
+    assert result.is_error
+    assert "Nothing was posted" in reply["error"]
+    assert f"workbench approve {reply['approval_id']}" in reply["hint"]
+    return reply["approval_id"]
+
+
+def answering(answer, asked):
+    async def callback(context, params):
+        asked.append(params)
+        return answer
+
+    return callback
+
+
+@pytest.fixture
+def allowed(connect):
+    return connect(github={"writes": "allow"})
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_client_that_can_ask_is_given_the_exact_text_and_its_yes_posts_once(github, mode):
+    asked, body = [], "Vec<String>\u202e\x1b[2J\n" + "x" * 60_000
+    with connect_to_process(mode=mode, elicitation_callback=answering(YES, asked)) as client:
+        assert (
+            client.fields("create_issue", title="T", body=body, labels=["bug"])["issue"]["number"]
+            == 1
+        )
+        (change,) = client.fields("list_changes")["changes"]
+        assert "cannot be undone" in client.failure("undo_change", change_id=change["id"])
+    (question,) = asked
+    assert "acme/app" in question.message
+    assert question.message.endswith(
+        'Title: T\nLabels: "bug"\nBody:\nVec<String><U+202E><U+001B>[2J\n' + "x" * 60_000
+    )
+    assert [each["type"] for each in question.requested_schema["properties"].values()] == [
+        "boolean"
+    ]
+    assert [seen.body for seen in github.writes] == [
+        {"title": "T", "body": body, "labels": ["bug"]}
+    ]
+    assert (change["tool"], change["undoable"], change["outcome"]) == (
+        "create_issue",
+        False,
+        "posted",
+    )
+    assert change["approved_by"] == "the user, asked by mcp"
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize(
+    ("action", "content", "cause"),
+    [
+        ("decline", None, "declined"),
+        ("accept", {"approve": False}, "declined"),
+        ("accept", {"approve": "yes"}, "declined"),
+        ("accept", {}, "declined"),
+        ("cancel", None, "workbench approve"),
+    ],
+)
+def test_anything_but_a_yes_posts_nothing(github, mode, action, content, cause):
+    callback = answering(ElicitResult(action=action, content=content), [])
+    with connect_to(create_server(Settings()), mode=mode, elicitation_callback=callback) as client:
+        assert cause in client.failure("create_issue", title="A")
+    assert github.seen == []
+
+
+def test_an_answer_counts_once_and_only_for_its_own_question(github):
+    with connect_to(create_server(Settings()), elicitation_callback=answering(YES, [])) as client:
+
+        def send(title, **more):
+            call = partial(
+                client.sdk.session.call_tool,
+                "create_issue",
+                {"title": title},
+                allow_input_required=True,
+                **more,
+            )
+            return client.portal.call(call)
+
+        question = send("A")
+        answers = dict.fromkeys(question.input_requests, YES)
+        assert send("A", input_responses=answers).input_requests
+        for title, state in (("B", question.request_state), ("A", "forged")):
+            with pytest.raises(MCPError):
+                send(title, input_responses=answers, request_state=state)
+        assert github.writes == []
+        first, replay = (
+            send("A", input_responses=answers, request_state=question.request_state)
+            for _ in range(2)
+        )
+    assert (first.is_error, "already been used" in replay.content[0].text, len(github.writes)) == (
+        False,
+        True,
+        1,
+    )
+
+
+def test_a_draft_waits_for_the_user_at_a_terminal(client, github, monkeypatch):
+    github.add_issue()
+    arguments = {"number": 1, "body": "[red]Thanks\u200b\x1b]0;x\x07"}
+    approval = draft(client, "comment_on_issue", **arguments)
+    assert draft(client, "comment_on_issue", **arguments) == approval
+    assert "no argument" in client.failure("comment_on_issue", approval_id=approval, **arguments)
+    other = draft(client)
+    assert [line.split()[0] for line in workbench("approvals").stdout.splitlines()[::2]] == [
+        approval,
+        other,
+    ]
+    assert [workbench("approve", approval, input=text).returncode for text in ("", "n\n")] == [3, 1]
+    assert workbench("reject", other).returncode == 0
+    assert "rejected" in workbench("approve", other, "--yes").stderr
+    assert github.seen == []
+    monkeypatch.setenv("GITHUB_DEFAULT_REPO", "")
+    run = workbench("approve", approval, input="y\n")
+    assert "[red]Thanks<U+200B><U+001B>]0;x<U+0007>" in run.stderr
+    assert [seen.body for seen in github.writes] == [{"body": arguments["body"]}]
+    assert "with `workbench approve`)  posted, not undoable" in workbench("changes").stdout
+
+
+def test_racing_approvals_post_once(client, github):
+    command = [*WORKBENCH, "approve", draft(client), "--yes"]
+    racers = [
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        for _ in range(4)
+    ]
+    assert (sorted(racer.wait() for racer in racers), len(github.writes)) == ([0, 1, 1, 1], 1)
+
+
+def test_an_approval_expires_and_never_takes_another_servers_token(
+    client, github, home, monkeypatch
+):
+    approval = draft(client)
+    with monkeypatch.context() as patch:
+        patch.setenv("GITHUB_API_URL", f"{github.url}/other")
+        assert "this token is for" in workbench("approve", approval, "--yes").stderr
+    with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
+        database.execute("UPDATE approvals SET time = time - 25 * 3600")
+    assert "24 hours old" in workbench("approve", approval, "--yes").stderr
+    assert (github.seen, draft(client) != approval) == ([], True)
+
+
+def test_a_refused_post_keeps_its_text_under_a_new_approval(client, github):
+    approval = draft(client)
+    github.canned = [(401, {}, {"message": "Bad credentials"})]
+    assert "Nothing was posted" in workbench("approve", approval, "--yes").stderr
+    assert (draft(client) != approval, client.fields("list_changes")["changes"]) == (True, [])
+
+
+def test_writes_off_unlists_the_tools(connect):
+    names = {tool.name for tool in connect(github={"writes": "off"}).request("list_tools").tools}
+    assert {name for name in names if "issue" in name} == {
+        "list_issues",
+        "get_issue",
+        "search_issues",
+    }
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "cause"),
+    [
+        ("create_issue", {"title": "A", "repo": "acme/private"}, "may write to"),
+        ("create_issue", {"title": "A\nLabels: none"}, "one line"),
+        ("create_issue", {"title": "A", "body": "x" * 65_537}, "limit is 65,536"),
+        ("comment_on_issue", {"number": 1, "body": " "}, "empty"),
+        ("update_issue", {"number": 1}, "nothing to change"),
+        ("update_issue", {"number": 1, "remove_labels": ["."]}, "names of 1 to 100"),
+    ],
+)
+def test_a_draft_that_cannot_be_posted_is_refused_at_once(allowed, github, tool, arguments, cause):
+    assert cause in allowed.failure(tool, **arguments)
+    assert github.seen == []
+
+
+@pytest.mark.parametrize("answer", [(502, {}, {}), "hang up"])
+def test_a_write_without_a_clear_answer_is_sent_once_and_called_unknown(allowed, github, answer):
+    github.canned = [answer]
+    failure = allowed.failure("create_issue", title="A")
+    assert ("outcome is unknown" in failure, "list_issues" in failure, len(github.seen)) == (
+        True,
+        True,
+        1,
+    )
+    assert allowed.fields("list_changes")["changes"][0]["outcome"] == "unknown"
+
+
+@pytest.mark.parametrize("status", [301, 307])
+def test_a_write_is_never_redirected_or_turned_into_a_read(allowed, github, status):
+    github.canned = [(status, {"Location": f"{github.url}/repositories/2/issues"}, {})]
+    failure = allowed.failure("create_issue", title="A")
+    assert ("Nothing was posted" in failure, "renamed" in failure, len(github.seen)) == (
+        True,
+        True,
+        1,
+    )
+
+
+def test_what_github_drops_is_named(allowed, github):
+    github.may_push = False
+    note = allowed.fields("create_issue", title="A", labels=["bug"])["note"]
+    assert note.startswith("Created, but these labels were not applied: bug.")
+    assert (
+        "not applied: octo-bot"
+        in allowed.fields("update_issue", number=1, add_assignees=["octo-bot"])["note"]
+    )
+
+
+def test_an_update_touches_only_the_named_labels_and_reports_a_partial_result(allowed, github):
+    issue = github.add_issue(labels=["a/b ?", "theirs"])
+    reply = allowed.fields(
+        "update_issue",
+        number=1,
+        state="closed",
+        add_labels=["new"],
+        remove_labels=["a/b ?", "absent"],
+    )
+    assert (reply["issue"]["labels"], reply["issue"]["state"]) == (["theirs", "new"], "closed")
+    github.canned = [(200, {}, issue), (200, {}, []), (403, {}, {"message": "No"})]
+    failure = allowed.failure("update_issue", number=1, state="open", add_labels=["x"])
+    assert ("This much was done: adding labels" in failure, "Nothing was posted" in failure) == (
+        True,
+        False,
+    )

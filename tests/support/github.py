@@ -1,0 +1,219 @@
+"""A GitHub on loopback, with edge cases. It serves under /api/v3, as Enterprise does."""
+
+import hashlib
+import json
+import re
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+TOKEN = "test-token-do-not-show"
+WHEN = "2027-01-02T03:04:05Z"
+IDS = {"acme/app": "1", "acme/private": "2"}
+
+
+@dataclass
+class Seen:
+    method: str
+    path: str
+    query: dict
+    headers: object
+    body: object
+
+
+class FakeGitHub:
+    def __init__(self, url):
+        self.url = f"{url}/api/v3"
+        self.seen = []
+        self.issues = {repo: [] for repo in IDS}
+        self.comments = {}
+        self.canned = []
+        """Answers for the next requests: (status, headers, body), or "hang up"."""
+        self.may_push = True
+        self.incomplete = False
+
+    @property
+    def settings(self):
+        return {"api_url": self.url, "token": TOKEN, "default_repo": "acme/app"}
+
+    @property
+    def writes(self):
+        return [seen for seen in self.seen if seen.method != "GET"]
+
+    def user(self, login="octo-bot"):
+        links = "avatar events followers following gists html organizations"
+        links += " received_events repos starred subscriptions"
+        urls = {f"{name}_url": self.url for name in links.split()}
+        return {
+            "login": login,
+            "id": 1,
+            "node_id": "U",
+            "gravatar_id": "",
+            "type": "User",
+            "site_admin": False,
+            "url": self.url,
+            **urls,
+        }
+
+    def label(self, name):
+        return {
+            "id": 1,
+            "node_id": "L",
+            "url": self.url,
+            "name": name,
+            "description": None,
+            "color": "ffffff",
+            "default": False,
+            "archived_at": None,
+            "archived_by": None,
+        }
+
+    def add_issue(self, title="Title", repo="acme/app", labels=(), is_pull=False, **more):
+        number = len(self.issues[repo]) + 1
+        url = f"{self.url}/repos/{repo}/issues/{number}"
+        issue = dict.fromkeys(("url", "labels_url", "comments_url", "events_url", "html_url"), url)
+        issue |= {
+            "id": 9000 + number,
+            "node_id": "I",
+            "number": number,
+            "title": title,
+            "state": "open",
+            "body": "Body",
+        }
+        issue |= {
+            "repository_url": f"{self.url}/repos/{repo}",
+            "user": self.user(),
+            "labels": list(map(self.label, labels)),
+        }
+        issue |= {
+            "assignee": None,
+            "assignees": [],
+            "milestone": None,
+            "locked": False,
+            "comments": 0,
+        }
+        issue |= {
+            "closed_at": None,
+            "created_at": WHEN,
+            "updated_at": WHEN,
+            "author_association": "NONE",
+            **more,
+        }
+        if is_pull:
+            issue["pull_request"] = dict.fromkeys(("url", "html_url", "diff_url", "patch_url"), url)
+        self.issues[repo].append(issue)
+        return issue
+
+    def add_comment(self, issue, body):
+        thread = self.comments.setdefault(issue["url"], [])
+        thread.append(
+            {
+                "id": len(thread) + 1,
+                "node_id": "C",
+                "url": self.url,
+                "html_url": self.url,
+                "issue_url": issue["url"],
+                "body": body,
+            }
+            | {
+                "user": self.user(),
+                "created_at": WHEN,
+                "updated_at": WHEN,
+                "author_association": "NONE",
+            }
+        )
+        issue["comments"] = len(thread)
+        return thread[-1]
+
+    def answer(self, seen):
+        if self.canned:
+            return self.canned.pop(0)
+        if seen.path == "/search/issues":
+            repo = re.search(r"repo:(\S+)", seen.query["q"])[1]
+            status, headers, items = self._page(
+                [each | {"score": 1} for each in self.issues[repo]], seen.path, seen
+            )
+            found = {"total_count": len(self.issues[repo]), "incomplete_results": self.incomplete}
+            return status, headers, found | {"items": items, "search_type": "lexical"}
+        route = re.fullmatch(
+            r"/(?:repos/([^/]+/[^/]+)|repositories/(\d+))/issues(?:/(\d+)(?:/(\w+)/?(.*))?)?",
+            seen.path,
+        )
+        repo = route and (route[1] or next(name for name, id in IDS.items() if id == route[2]))
+        if repo not in self.issues or int(route[3] or 0) > len(self.issues[repo]):
+            return 404, {}, {"message": "Not Found"}
+        by_id, body = f"/repositories/{IDS[repo]}/issues", seen.body
+        if not route[3]:
+            if seen.method == "GET":
+                return self._page(self.issues[repo][::-1], by_id, seen)
+            labels = body.get("labels", []) if self.may_push else []
+            return 201, {}, self.add_issue(body["title"], repo, labels, body=body.get("body"))
+        issue = self.issues[repo][int(route[3]) - 1]
+        match seen.method, route[4]:
+            case "GET", "comments":
+                return self._page(
+                    self.comments.get(issue["url"], []), f"{by_id}/{route[3]}/comments", seen
+                )
+            case "POST", "comments":
+                return 201, {}, self.add_comment(issue, body["body"])
+            case "POST", "assignees":
+                issue["assignees"] += map(self.user, body["assignees"] if self.may_push else [])
+                return 201, {}, issue
+            case _, "labels":
+                kept = [each for each in issue["labels"] if each["name"] != unquote(route[5])]
+                issue["labels"] = kept + list(map(self.label, (body or {}).get("labels", [])))
+                return 200, {}, issue["labels"]
+        issue.update(body or {})
+        return 200, {}, issue
+
+    def _page(self, items, path, seen):
+        """By a cursor that names an item, as GitHub's own links do."""
+        size, ids = int(seen.query.get("per_page", 30)), [str(item["id"]) for item in items]
+        start = ids.index(seen.query["after"]) + 1 if "after" in seen.query else 0
+        if start + size >= len(items):
+            return 200, {}, items[start:]
+        following = urlencode(seen.query | {"after": ids[start + size - 1]})
+        return (
+            200,
+            {"Link": f'<{self.url}{path}?{following}>; rel="next"'},
+            items[start : start + size],
+        )
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def handle_any(self):
+        address = urlsplit(self.path)
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+        path = address.path.removeprefix("/api/v3")
+        seen = Seen(self.command, path, dict(parse_qsl(address.query)), self.headers, body)
+        self.server.fake.seen.append(seen)
+        if (answer := self.server.fake.answer(seen)) == "hang up":
+            return
+        status, headers, data = answer[0], answer[1], json.dumps(answer[2]).encode()
+        if status == 200 and self.command == "GET":
+            headers = headers | {"ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
+            if self.headers["If-None-Match"] == headers["ETag"]:
+                status, headers, data = 304, {}, b""
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_POST = do_PATCH = do_DELETE = handle_any
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def fake_github():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.fake = FakeGitHub(f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server.fake
+        finally:
+            server.shutdown()
