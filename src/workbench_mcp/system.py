@@ -74,7 +74,7 @@ def can_replace(status: os.stat_result) -> bool:
 
 def read_attributes(descriptor: int | None) -> dict[str, str]:
     """Extended attributes, ACLs among them, in hex. Python offers them on Linux only."""
-    attributes = {}
+    attributes: dict[str, str] = {}
     if sys.platform == "linux" and descriptor is not None:
         with suppress(OSError):
             for name in os.listxattr(descriptor):

@@ -1,7 +1,5 @@
-import socket
 import subprocess
 import sys
-import time
 import uuid
 from importlib.util import find_spec
 
@@ -9,6 +7,7 @@ import httpx2
 import pytest
 
 from tests.support.calendars import berlin, brief, events, ics, vevent
+from tests.support.processes import free_port, wait_until_listening
 from workbench_mcp.calendar.sources.dav import Dav
 from workbench_mcp.errors import ToolFailure
 
@@ -21,19 +20,14 @@ USERS = [f"user{n}" for n in range(30)]
 def radicale(tmp_path_factory):
     folder = tmp_path_factory.mktemp("radicale")
     (folder / "users").write_text("".join(f"{user}:hunter2\n" for user in USERS))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     flags = f"--server-hosts 127.0.0.1:{port} --auth-type htpasswd --auth-htpasswd-filename users"
     flags += " --auth-htpasswd-encryption plain --auth-delay 0"
     flags += " --storage-filesystem-folder data --web-type none"
     command = [sys.executable, "-m", "radicale", "--config", "", *flags.split()]
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server:
         try:
-            while server.poll() is None:
-                with socket.socket() as attempt:
-                    if attempt.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.05)
+            wait_until_listening(server, port)
             yield f"http://127.0.0.1:{port}", iter(USERS)
         finally:
             server.terminate()
@@ -222,3 +216,12 @@ def test_an_accounts_calendars_are_all_read_and_never_guessed_between(join, phon
 def test_a_wrong_password_is_said_plainly_and_not_repeated(join):
     failure = join(password="not-hunter3").failure("find_free_slot", duration_minutes=30)
     assert ("password is wrong" in failure, "hunter3" in failure) == (True, False)
+
+
+def test_an_event_that_the_server_lists_but_withholds_is_not_taken_for_free_time(
+    join, phone, monkeypatch
+):
+    put(phone, vevent("A", berlin("20270302T1000")))
+    monkeypatch.setattr(Dav, "download", lambda *_: ())
+    (note,) = join().fields("find_free_slot", duration_minutes=30)["skipped"]
+    assert "listed 1 item" in note

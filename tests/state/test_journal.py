@@ -236,6 +236,13 @@ def test_a_damaged_state_database_stops_changes_but_not_reads(client, root, home
     assert "Empty" in client.text("list_directory", path=".")
 
 
+def test_a_server_starts_and_lists_changes_while_another_is_busy_with_one(connect, home):
+    connect().fields("write_file", path="a", content="x")
+    (home / "state/unsettled").touch()
+    with StateDatabase(home / "state").lock("journal"):
+        assert len(connect().fields("list_changes")["changes"]) == 1
+
+
 def migrate_to(home, *later_steps):
     with StateDatabase(home / "state", (*migrations.STEPS, *later_steps)).reading():
         pass

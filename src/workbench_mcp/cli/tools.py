@@ -1,6 +1,7 @@
 """`workbench tools` and `workbench call`. Both are MCP clients of a server in this process."""
 
 import json
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -77,7 +78,10 @@ def _client(options: ServerOptions) -> "Client":
     from workbench_mcp.server.app import create_server
 
     identity = Implementation(name=CALLER, version=__version__)
-    return Client(create_server(settings), client_info=identity)
+    server = create_server(settings)
+    if sys.stderr.isatty():
+        server.log.keep_calls_off_stderr()  # The person who typed the call knows of it.
+    return Client(server, client_info=identity)
 
 
 def _json_object(text: str) -> dict[str, Any]:

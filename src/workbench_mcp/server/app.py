@@ -1,9 +1,6 @@
 """Puts the server together from the toolsets that are switched on."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
-
-from mcp.server import MCPServer
 
 import workbench_mcp
 from workbench_mcp.errors import ToolFailure
@@ -29,7 +26,7 @@ _GENERAL_INSTRUCTIONS = (
 )
 
 
-def create_server(settings: Settings) -> MCPServer[Any]:
+def create_server(settings: Settings) -> WorkbenchServer:
     """The Workbench server, as an SDK server that a program can add its own tools to."""
     wanted = {*(settings.toolsets or _BUILDERS)}
     workspace = Workspace(settings)

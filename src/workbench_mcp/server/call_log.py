@@ -41,12 +41,16 @@ class CallLog:
         # Not from `getLogger`: two servers in one program must not share handlers.
         self._logger = logging.Logger("workbench")
         formatter = logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z")
+        self._stderr = logging.StreamHandler(sys.stderr)
         for handler in (
-            logging.StreamHandler(sys.stderr),
+            self._stderr,
             _SharedFileHandler(file, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, delay=True),
         ):
             handler.setFormatter(formatter)
             self._logger.addHandler(handler)
+
+    def keep_calls_off_stderr(self) -> None:
+        self._stderr.setLevel(logging.WARNING)
 
     def call(self, tool: str, argument_names: Iterable[str], outcome: str, seconds: float) -> None:
         self._logger.info(

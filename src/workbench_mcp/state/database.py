@@ -38,7 +38,7 @@ class StateDatabase:
     @contextmanager
     def lock(self, name: str, check: Callable[[], None] = lambda: None) -> Iterator[None]:
         """Held across threads and processes, and freed if its holder dies."""
-        lock = filelock.FileLock(self.folder / f"{name}.lock", mode=0o600)
+        lock = self._lock_file(name)
         deadline = time.monotonic() + _WAIT_SECONDS
         while not self._acquire(lock):
             check()
@@ -51,6 +51,15 @@ class StateDatabase:
             yield
         finally:
             lock.release()
+
+    def is_held(self, name: str) -> bool:
+        lock = self._lock_file(name)
+        if is_free := self._acquire(lock):
+            lock.release()
+        return not is_free
+
+    def _lock_file(self, name: str) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.folder / f"{name}.lock", mode=0o600)
 
     def _acquire(self, lock: filelock.BaseFileLock) -> bool:
         try:

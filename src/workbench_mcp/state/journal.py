@@ -84,7 +84,8 @@ class Journal:
                     self._marker.unlink(missing_ok=True)
 
     def recover(self, call: Call) -> None:
-        if self._marker.exists():
+        """Does not wait for a change that is under way: its process has settled the rest."""
+        if self._marker.exists() and not self._database.is_held("journal"):
             with self.exclusive(call):
                 pass
 

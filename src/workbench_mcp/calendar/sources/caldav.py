@@ -65,11 +65,16 @@ class CalDavSource:
         self._user = user
         self._lock = threading.Lock()
         self._mirror: dict[str, _Resource] = {}
+        self._withheld = 0
         self._read_for_writing: dict[str, tuple[str, str]] = {}
 
     def pick(self, call: Call, low: datetime, high: datetime) -> Picked:
         entries = (resource.entry for resource in self._current(call).values())
-        return pick_from(filter(None, entries), low, high)
+        picked = pick_from(filter(None, entries), low, high)
+        if self._withheld:
+            note = f"the server listed {self._withheld} items that it then did not send."
+            picked.skipped.append(f"{self.name}: {note}")
+        return picked
 
     def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:
         found = {}
@@ -125,6 +130,8 @@ class CalDavSource:
                 batch = stale[start : start + _DOWNLOADS_AT_ONCE]
                 for url, etag, text in self._dav.download(call, self._url, batch):
                     mirror[url] = _Resource(etag, self._entry(text))
+            # Only counted, since a server may spell an address differently the second time.
+            self._withheld = max(0, len(etags) - len(mirror))
             return mirror
 
     def _entry(self, text: str) -> Indexed | None:
