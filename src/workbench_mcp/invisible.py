@@ -4,17 +4,23 @@ import re
 
 _ALWAYS = (
     "\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b\u200e\u200f\u202a-\u202e"
-    "\u2060-\u206f\u3164\ufe00-\ufe0d\ufeff\uffa0\ufff9-\ufffb\U0001bca0-\U0001bca3"
-    "\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
+    "\u2060-\u206f\u3164\ufe00-\ufe0d\ufeff\uffa0\ufff0-\ufffb\U00013430-\U0001343f"
+    "\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
 )
 _JOINERS = "\u200c\u200d"
 _STYLES = "\ufe0e\ufe0f"
-_LETTER = f"[^\\x00-\\x7f{_ALWAYS}{_JOINERS}{_STYLES}]"
+# Arabic, Syriac, the scripts of India and their neighbours, and Mongolian.
+_LETTER = "[\u0620-\u0dff\u1000-\u109f\u1780-\u17b3\u17b6-\u17d3\u1820-\u18aa]"
+_PICTURE = (
+    "[\u00a9\u00ae\u203c\u2049\u2122\u2139\u2194-\u2bff\u3030\u303d\u3297\u3299"
+    "\U0001f000-\U0001faff]"
+)
 
-# One joiner between two letters or pictures is spelling: Persian and emoji need it. So is one
-# mark that styles a picture or a keycap. The first group matches those, so that they stay.
+# One joiner between two such letters, or two pictures, is spelling. So is one mark that styles a
+# picture or a keycap. The first group matches those, so that they stay.
 _HIDDEN = re.compile(
-    f"((?<={_LETTER})(?:[{_STYLES}]?[{_JOINERS}](?={_LETTER})|[{_STYLES}])|\ufe0f(?=\u20e3))"
+    f"((?<={_LETTER})[{_JOINERS}](?={_LETTER})"
+    f"|(?<={_PICTURE})(?:[{_STYLES}]?\u200d(?={_PICTURE})|[{_STYLES}])|\ufe0f(?=\u20e3))"
     f"|[{_ALWAYS}{_JOINERS}{_STYLES}]"
 )
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")

@@ -1,6 +1,9 @@
+import subprocess
+
 import pytest
 
 from tests.support.github import TOKEN, fake_github
+from tests.support.processes import WORKBENCH, free_port, wait_until_listening
 from tests.support.wire import Call
 
 
@@ -36,3 +39,22 @@ def test_ask_posts_nothing_with_nobody_there_even_if_writes_are_allowed(model, r
     model.will(comment("Leak"))
     done = run("ask", "Go", "--accept-changes")
     assert (done.status, "Comment on acme/app#1" in done.err, github.writes) == (3, True, [])
+
+
+def test_a_server_lost_during_a_post_leaves_the_outcome_open(model, run, github):
+    command = [*WORKBENCH, "serve", "--transport=http", f"--port={(port := free_port())}"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+
+        def die(seen):
+            server.kill()
+            server.wait()
+            return "hang up"
+
+        try:
+            wait_until_listening(server, port)
+            github.answer = die
+            model.will(comment("Once"), "Done.")
+            done = run("chat", "--url", f"http://127.0.0.1:{port}/mcp", input="Go\nyes\n")
+        finally:
+            server.kill()
+    assert ("may or may not have been made" in done.err, len(github.writes)) == (True, 1)

@@ -9,7 +9,7 @@ from mcp import MCPError
 from mcp_types import ElicitResult
 
 from tests.support.client import connect_to, connect_to_process
-from tests.support.processes import WORKBENCH, workbench
+from tests.support.processes import WORKBENCH, http_server, workbench
 from workbench_mcp import Settings, create_server
 
 YES = ElicitResult(action="accept", content={"approve": True})
@@ -240,3 +240,67 @@ def test_an_update_touches_only_the_named_labels_and_reports_a_partial_result(al
         True,
         False,
     )
+
+
+@pytest.mark.parametrize("answer", [(201, {}, {}), (200, {}, []), (303, {}, {})])
+def test_an_unreadable_success_is_unknown_and_leaves_no_draft(client, github, answer):
+    for approval in (draft(client), draft(client, "comment_on_issue", number=1, body="B")):
+        github.canned = [answer]
+        assert "outcome is unknown" in workbench("approve", approval, "--yes").stderr
+    assert (workbench("approvals").stdout, len(github.writes)) == ("Nothing is waiting.\n", 2)
+
+
+def test_a_post_that_the_journal_cannot_confirm_is_not_offered_again(client, github, home):
+    approval = draft(client)
+    with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
+        database.execute(
+            "CREATE TRIGGER full BEFORE UPDATE OF plan ON changes "
+            "BEGIN SELECT RAISE(FAIL, 'disk is full'); END"
+        )
+    assert workbench("approve", approval, "--yes").returncode == 0
+    assert (workbench("approvals").stdout, len(github.writes)) == ("Nothing is waiting.\n", 1)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [({"api_url": "http://127.0.0.1:port"}, "GITHUB_API_URL"), ({"token": "a b "}, "GITHUB_TOKEN")],
+)
+def test_a_setting_that_cannot_work_is_named_and_journals_no_post(connect, github, setting, cause):
+    client = connect(github={"writes": "allow", **setting})
+    assert cause in client.failure("create_issue", title="A")
+    assert (github.seen, client.fields("list_changes")["changes"]) == ([], [])
+
+
+def test_half_a_surrogate_pair_is_refused(allowed, github):
+    assert "surrogate" in allowed.failure("create_issue", title="A", body="\ud83d")
+    assert github.seen == []
+
+
+def test_a_joiner_is_shown_wherever_it_is_not_spelling(github):
+    asked, spelt = (
+        [],
+        "👩\u200d💻 🏳\ufe0f\u200d🌈 \u0645\u06cc\u200c\u062e \u0915\u094d\u200d\u0937",
+    )
+    callback = answering(ElicitResult(action="decline"), asked)
+    with connect_to(create_server(Settings()), elicitation_callback=callback) as client:
+        client.failure("create_issue", title="A", body=f"{spelt} 日\u200c本\ufe0f語 ж\u200dж")
+    assert asked[0].message.endswith(f"{spelt} 日<U+200C>本<U+FE0F>語 ж<U+200D>ж")
+
+
+def test_the_issue_that_an_update_returns_is_marked_untrusted(allowed, github):
+    github.add_issue()
+    assert "other people's" in allowed.fields("update_issue", number=1, state="closed")["untrusted"]
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_over_http_a_yes_posts_once_and_a_client_that_cannot_ask_gets_a_draft(github, mode):
+    asked = []
+    with http_server() as url:
+        with connect_to(f"{url}/mcp", mode=mode) as client:
+            approval = draft(client)
+        assert github.seen == []
+        callback = answering(YES, asked)
+        with connect_to(f"{url}/mcp", mode=mode, elicitation_callback=callback) as client:
+            client.fields("create_issue", title="A")
+    assert "already been used" in workbench("approve", approval, "--yes").stderr
+    assert (len(asked), len(github.writes)) == (1, 1)

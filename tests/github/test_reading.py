@@ -207,3 +207,111 @@ def test_the_same_read_twice_sends_an_etag(client, github):
     github.add_issue()
     assert client.fields("list_issues") == client.fields("list_issues")
     assert [bool(seen.headers["If-None-Match"]) for seen in github.seen] == [False, True]
+
+
+def numbers_after(client, first, **arguments):
+    numbers, cursor = [], first["next_cursor"]
+    while cursor:
+        page = client.fields("list_issues", cursor=cursor, **arguments)
+        numbers += (each["number"] for each in page["issues"])
+        cursor = page["next_cursor"]
+    return numbers
+
+
+@pytest.mark.parametrize("numbers_pages", [False, True])
+def test_new_issues_that_push_the_place_off_its_page_repeat_nothing(client, github, numbers_pages):
+    github.numbers_pages = numbers_pages
+    for _ in range(130):
+        github.add_issue()
+    first = client.fields("list_issues", limit=95)
+    for _ in range(120):
+        github.add_issue()
+    assert numbers_after(client, first) == list(range(35, 0, -1))
+
+
+@pytest.mark.parametrize(("numbers_pages", "read"), [(False, 20), (True, 20), (True, 110)])
+def test_closing_issues_between_pages_hides_none_of_the_rest(client, github, numbers_pages, read):
+    github.numbers_pages = numbers_pages
+    issues = [github.add_issue() for _ in range(250)]
+    first = client.fields("list_issues", limit=read)
+    for issue in issues[-read - 1 :]:
+        issue["state"] = "closed"
+    assert numbers_after(client, first, limit=100) == list(range(249 - read, 0, -1))
+
+
+def test_an_issue_behind_more_pull_requests_than_one_call_reads_is_reached(client, github):
+    for n in range(1_150):
+        github.add_issue(is_pull=n > 0)
+    first = client.fields("list_issues")
+    assert (first["issues"], "next_cursor" in first["notes"][0]) == ([], True)
+    assert numbers_after(client, first) == [1]
+
+
+def test_a_comment_after_a_full_last_page_is_not_hidden_by_the_cache(client, github):
+    issue = github.add_issue()
+    for n in range(100):
+        github.add_comment(issue, str(n))
+    client.fields("get_issue", number=1)
+    github.add_comment(issue, "Newest")
+    assert client.fields("get_issue", number=1)["comments"][-1]["body"] == "Newest"
+
+
+def test_a_cursor_works_however_the_api_address_is_spelt(connect, github):
+    github.add_issue()
+    github.add_issue()
+    client = connect(github={"api_url": github.url.replace("/api/", "/./api/") + "/"})
+    assert len(pages(client, "list_issues", limit=1)) == 2
+
+
+def test_a_cursor_serves_only_its_own_search(client, github):
+    github.add_issue()
+    github.add_issue()
+    cursor = client.fields("search_issues", query="a", limit=1)["next_cursor"]
+    assert "does not belong" in client.failure("search_issues", query="b", cursor=cursor)
+    assert "does not belong" in client.failure("list_issues", cursor=cursor)
+
+
+@pytest.mark.parametrize(
+    ("query", "sent"),
+    [
+        ('"invalid user: root" "repo:acme/private"', '"invalid user: root" "repo:acme/private"'),
+        ('"repo:acme/app" "a  is:issue b"', '"repo:acme/app" "a  is:issue b"'),
+        ('is:issue label:"good first" repo:Acme/App x', 'label:"good first" x'),
+    ],
+)
+def test_words_in_quotes_are_not_taken_for_qualifiers(client, github, query, sent):
+    client.fields("search_issues", query=query)
+    assert github.seen[0].query["q"] == f"repo:acme/app is:issue {sent}"
+
+
+def test_what_a_search_finds_in_other_repositories_is_left_out(client, github):
+    items = [github.add_issue("SECRET", "acme/private"), github.add_issue("Ours", id=1)]
+    github.canned = [(200, {}, {"total_count": 2, "items": items})]
+    reply = client.fields("search_issues", query="a OR b")
+    assert ([each["title"] for each in reply["issues"]], reply["repo"]) == (["Ours"], "acme/app")
+    assert ("total" in reply, "left out" in reply["notes"][0]) == (False, True)
+
+
+@pytest.mark.parametrize("data", [{}, {"status": "ok"}, ["a"], [{"id": 1}], "<html>"])
+def test_an_answer_of_another_shape_points_at_the_address(client, github, data):
+    github.canned = [(200, {}, data)] * 2
+    assert "GITHUB_API_URL" in client.failure("list_issues")
+    assert "GITHUB_API_URL" in client.failure("get_issue", number=1)
+
+
+def test_nulls_in_a_list_are_passed_over(client, github):
+    issue = github.add_issue(pull_request=None) | {"labels": [None]}
+    github.canned = [(200, {}, [None, issue])]
+    assert [each["labels"] for each in client.fields("list_issues")["issues"]] == [[]]
+
+
+def test_a_token_that_an_answer_quotes_is_not_shown(client, github):
+    github.canned = [(400, {}, {"message": f"Bad header: Bearer {TOKEN}"})]
+    assert "Bearer [token]" in client.failure("list_issues")
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_token_is_not_blamed_when_there_is_none(connect, github, monkeypatch, status):
+    monkeypatch.setenv("GITHUB_TOKEN", "")
+    github.canned = [(status, {}, {"message": "Must authenticate"})]
+    assert "has to set GITHUB_TOKEN" in connect().failure("list_issues")

@@ -33,6 +33,8 @@ class FakeGitHub:
         """Answers for the next requests: (status, headers, body), or "hang up"."""
         self.may_push = True
         self.incomplete = False
+        self.numbers_pages = False
+        """As Enterprise does for every list, and github.com for comments."""
 
     @property
     def settings(self):
@@ -147,7 +149,9 @@ class FakeGitHub:
         by_id, body = f"/repositories/{IDS[repo]}/issues", seen.body
         if not route[3]:
             if seen.method == "GET":
-                return self._page(self.issues[repo][::-1], by_id, seen)
+                state = seen.query.get("state", "open")
+                listed = [each for each in self.issues[repo] if state in {"all", each["state"]}]
+                return self._page(listed[::-1], by_id, seen)
             labels = body.get("labels", []) if self.may_push else []
             return 201, {}, self.add_issue(body["title"], repo, labels, body=body.get("body"))
         issue = self.issues[repo][int(route[3]) - 1]
@@ -169,8 +173,17 @@ class FakeGitHub:
         return 200, {}, issue
 
     def _page(self, items, path, seen):
-        """By a cursor that names an item, as GitHub's own links do."""
+        """By number, or by a cursor that names an item, as github.com's lists of issues do."""
         size, ids = int(seen.query.get("per_page", 30)), [str(item["id"]) for item in items]
+        if self.numbers_pages:
+            page = int(seen.query.get("page", 1))
+            near = {"prev": page - 1, "next": page + 1 if page * size < len(items) else 0}
+            links = [
+                f'<{self.url}{path}?{urlencode(seen.query | {"page": number})}>; rel="{name}"'
+                for name, number in near.items()
+                if number
+            ]
+            return 200, {"Link": ", ".join(links)}, items[(page - 1) * size : page * size]
         start = ids.index(seen.query["after"]) + 1 if "after" in seen.query else 0
         if start + size >= len(items):
             return 200, {}, items[start:]

@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 _SECONDS_TO_CONNECT = 60
 _HTTP_TIMEOUT = (10, None, 30, 30)  # No limit on reading: the server has its own deadlines.
+_MAYBE_POSTED = "The post may or may not have been made; `workbench changes` shows if it was sent."
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,11 @@ class Connection:
             return await self.request(
                 lambda client: client.call_tool(name, arguments, None, report, meta=extra)
             )
+        except AgentFailure as failure:
+            raise AgentFailure(f"{failure} {_MAYBE_POSTED}" if approved else str(failure)) from None
         except MCPError as error:
+            if approved:  # The SDK also raises this for a reply that was lost on its way.
+                return failed(f"The call failed: {error}. {_MAYBE_POSTED}", "Do not repeat it.")
             return failed(f"The server refused the call: {error}", "Try another way.")
         except (ValidationError, RuntimeError) as error:  # The SDK's, for a reply that is off spec.
             return failed(

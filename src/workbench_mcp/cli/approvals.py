@@ -58,7 +58,13 @@ def approve(
             cause = "You did not say yes" if answer else "Nobody is here to answer"
             print_error(f"{cause}, so nothing was posted.", "The draft still waits.")
             raise typer.Exit(1 if answer else 3)
-    reply = workspace.outbox.release(approval, f"{_user_name()}, with `workbench approve`")
+    try:
+        reply = workspace.outbox.release(approval, f"{_user_name()}, with `workbench approve`")
+    except KeyboardInterrupt:
+        print_error(
+            "Stopped, but it may have been posted.", "Look for it before you post it again."
+        )
+        raise
     print_result(compact_json({"ok": True, **reply}))
 
 

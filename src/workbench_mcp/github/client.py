@@ -13,22 +13,51 @@ import httpx2
 
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.github.shapes import not_from_github
 from workbench_mcp.invisible import stripped
 from workbench_mcp.state.outbox import MaybePosted
 
 LONGEST_WAIT = 10
 """Seconds of a rate limit that are waited out rather than reported."""
 
+PER_PAGE = 100
+
 _ATTEMPTS = 3
 _REDIRECTS = 3
 _CACHED_BYTES = 16 * 2**20
 _ANSWER_BYTES = 32 * 2**20
+
+# By status, or by its first digit.
+_CAUSES = {
+    3: (
+        "the repository was renamed or moved, or the issue was",
+        "get_issue or list_issues shows where to. To post there, the user has to name it in "
+        "GITHUB_DEFAULT_REPO or `repos`.",
+    ),
+    401: ("the token is wrong or has expired", "The user should renew GITHUB_TOKEN."),
+    403: ("this is not permitted", "The token needs Issues read and write on the repository."),
+    404: (
+        "it was not found: it does not exist, or the token cannot see it",
+        "Check the repository and number.",
+    ),
+    410: ("it is gone: deleted, or the repository has issues switched off", "Tell the user."),
+    422: ("the request is not valid", "Mend what GitHub names, and try again."),
+    5: ("it has a fault of its own", "Try again later."),
+}
+_CAUSES_WITHOUT_TOKEN = {
+    **dict.fromkeys((401, 403), ("this needs a token", "The user has to set GITHUB_TOKEN.")),
+    404: (
+        "it was not found: it does not exist, or it is private and no GITHUB_TOKEN is set",
+        "Check the repository and number.",
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Page:
     data: Any
     next_url: str | None = None
+    previous_url: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,7 +65,7 @@ class _Answer:
     status: int
     headers: httpx2.Headers
     body: bytes
-    next_url: str | None
+    links: dict[str | None, str]
 
     @property
     def data(self) -> Any:
@@ -45,6 +74,15 @@ class _Answer:
         except ValueError:
             return None
 
+    @property
+    def may_gain_a_page(self) -> bool:
+        """An ETag covers the body alone, so a full last page stays "unchanged" as a list grows."""
+        return (
+            "next" not in self.links
+            and isinstance(data := self.data, list)
+            and len(data) >= PER_PAGE
+        )
+
 
 class _Unanswered(ToolFailure):
     """The request may have arrived."""
@@ -52,18 +90,25 @@ class _Unanswered(ToolFailure):
 
 class Client:
     def __init__(self, api_url: str, token: str | None, seconds: float) -> None:
-        self.api_url = api_url.rstrip("/")
-        self._has_token = bool(token)
+        self._token = token
         self._seconds = seconds
         headers = {
             "Accept": "application/vnd.github+json",
             "X-GitHub-Api-Version": "2022-11-28",
             "User-Agent": f"workbench-mcp/{version('workbench-mcp')}",
         }
-        if token and not (token.isascii() and token.isprintable()):
+        if token and not (token.isascii() and token.isprintable() and " " not in token):
             raise ToolFailure("GITHUB_TOKEN has a character that no token has.", "Copy it again.")
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
-        self._http = httpx2.Client(headers=headers, timeout=seconds)
+        try:
+            # Spelt as GitHub's links will spell it: a lower-case host, and no default port.
+            self.api_url = str(httpx2.URL(api_url).copy_with()).rstrip("/")
+            self._http = httpx2.Client(headers=headers, timeout=seconds)
+        except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
+            raise ToolFailure(
+                f"No connection to GitHub can be set up ({type(error).__name__}).",
+                hint="The user should check GITHUB_API_URL, SSL_CERT_FILE and any proxy variable.",
+            ) from None
         self._cache: OrderedDict[str, _Answer] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -80,24 +125,18 @@ class Client:
         if answer.status != 200:
             raise self._refusal(answer)
         if not isinstance(data := answer.data, dict | list):
-            raise ToolFailure(
-                "The answer is not from GitHub's API.",
-                "Check GITHUB_API_URL; for Enterprise it ends in /api/v3.",
-            )
-        return Page(data, answer.next_url)
+            raise not_from_github()
+        return Page(data, answer.links.get("next"), answer.links.get("prev"))
 
     def send(self, method: str, path: str, body: dict[str, Any] | None, how_to_check: str) -> Any:
         try:
             answer = self._request(method, self.url(path), json=body)
-            if answer.status >= 500 or (
-                answer.status < 300 and answer.body and answer.data is None
-            ):
+            is_unreadable = answer.status < 300 and answer.body and answer.data is None
+            # A 303 is how a gateway may answer a request that it did pass on.
+            if answer.status >= 500 or answer.status == 303 or is_unreadable:
                 raise _Unanswered(f"GitHub answered HTTP {answer.status} without a result.")
         except _Unanswered as failure:
-            raise MaybePosted(
-                f"The outcome is unknown: it may or may not have been posted. {failure}",
-                hint=f"It was sent once, and not again. Before any retry, {how_to_check}.",
-            ) from None
+            raise outcome_unknown(failure, how_to_check) from None
         if answer.status >= 300:
             raise self._refusal(answer)
         return answer.data
@@ -114,7 +153,7 @@ class Client:
             call.cancelled.wait(wait)
             call.check()
         answer = cached if cached and answer.status == 304 else answer
-        if answer.status == 200 and "ETag" in answer.headers:
+        if answer.status == 200 and "ETag" in answer.headers and not answer.may_gain_a_page:
             with self._lock:
                 self._cache[url] = answer
                 self._cache.move_to_end(url)
@@ -140,52 +179,37 @@ class Client:
                         )
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise ToolFailure(
-                f"Cannot reach GitHub at {ours.host} ({type(error).__name__}).",
-                hint="The user should check the network and GITHUB_API_URL.",
+                f"Cannot reach GitHub at {ours.host} ({str(error) or type(error).__name__}).",
+                hint="The user should check the network and GITHUB_API_URL. SSL_CERT_FILE names "
+                "a company's own certificates.",
             ) from None
         except httpx2.HTTPError as error:
             raise _Unanswered(
                 f"GitHub did not answer ({type(error).__name__}).", "Try again later."
             ) from None
-        following = response.links.get("next", {}).get("url")
-        return _Answer(response.status_code, response.headers, bytes(body), following)
+        links = {name: link["url"] for name, link in response.links.items()}
+        return _Answer(response.status_code, response.headers, bytes(body), links)
 
     def _refusal(self, answer: _Answer) -> ToolFailure:
-        said = _message(answer.data)
+        said = _message(answer.data, self._token)
         if (wait := _seconds_limited(answer)) is not None:
             until = datetime.fromtimestamp(time.time() + wait, UTC).isoformat(timespec="seconds")
-            more = "" if self._has_token else " A GITHUB_TOKEN raises the limit."
+            more = "" if self._token else " A GITHUB_TOKEN raises the limit."
             return ToolFailure(
                 f"GitHub's rate limit is reached. It lifts in {wait:.0f} seconds, at {until}.",
                 hint=f"Wait until then.{more}",
             )
-        access = (
-            "the token cannot see it"
-            if self._has_token
-            else "it is private and no GITHUB_TOKEN is set"
-        )
-        cause, hint = {
-            3: ("the repository was renamed or moved", "Reading it shows the new name; use that."),
-            401: ("the token is wrong or has expired", "The user should renew GITHUB_TOKEN."),
-            403: (
-                "this is not permitted",
-                "The token needs Issues read and write on the repository.",
-            ),
-            404: (
-                f"it was not found: it does not exist, or {access}",
-                "Check the repository and number.",
-            ),
-            410: (
-                "it is gone: deleted, or the repository has issues switched off",
-                "Tell the user.",
-            ),
-            422: ("the request is not valid", "Mend what GitHub names, and try again."),
-            5: ("it has a fault of its own", "Try again later."),
-        }.get(
-            answer.status if answer.status // 100 == 4 else answer.status // 100,
-            ("it refused", "Tell the user."),
-        )
+        causes = _CAUSES if self._token else _CAUSES | _CAUSES_WITHOUT_TOKEN
+        kind = answer.status if answer.status // 100 == 4 else answer.status // 100
+        cause, hint = causes.get(kind, ("it refused", "Tell the user."))
         return ToolFailure(f"GitHub answered HTTP {answer.status}: {cause}.{said}", hint)
+
+
+def outcome_unknown(cause: ToolFailure, how_to_check: str) -> MaybePosted:
+    return MaybePosted(
+        f"The outcome is unknown: it may or may not have been posted. {cause}",
+        hint=f"It was sent once, and not again. Before any retry, {how_to_check}.",
+    )
 
 
 def _seconds_limited(answer: _Answer) -> float | None:
@@ -203,7 +227,7 @@ def _seconds_limited(answer: _Answer) -> float | None:
     return 60.0 if answer.status == 429 or b"rate limit" in answer.body.lower() else None
 
 
-def _message(data: Any) -> str:
+def _message(data: Any, token: str | None) -> str:
     if not isinstance(data, dict) or "message" not in data:
         return ""
     errors = data.get("errors")
@@ -213,4 +237,6 @@ def _message(data: Any) -> str:
         else each
         for each in (errors if isinstance(errors, list) else ())
     ]
-    return f" It said: {stripped('; '.join(map(str, [data['message'], *details])))[:500]}"
+    said = stripped("; ".join(map(str, [data["message"], *details])))
+    # A gateway may quote the request's headers.
+    return f" It said: {(said.replace(token, '[token]') if token else said)[:500]}"

@@ -1,6 +1,7 @@
 """What the three writing tools propose. Nothing here reaches the network."""
 
 import json
+import re
 from typing import Any
 
 from workbench_mcp.calls import Proposal
@@ -61,6 +62,8 @@ class Drafts:
     def _proposal(
         self, action: str, repo: str, question: str, fields: dict[str, Any], lines: list[str]
     ) -> Proposal:
+        if re.search("[\ud800-\udfff]", "".join(lines)):
+            raise _refusal("the text has half of a surrogate pair, which is not a character")
         api_url = self._settings.api_url.rstrip("/")
         heading = f"{question} (through {api_url})? Others will see it, and it cannot be undone."
         return Proposal(

@@ -6,11 +6,12 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 from typing import Protocol
+from urllib.parse import parse_qs, urlsplit
 
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github.client import Page
-from workbench_mcp.github.shapes import Raw
+from workbench_mcp.github.shapes import Raw, not_from_github
 
 PAGES_AT_ONCE = 10
 
@@ -34,28 +35,31 @@ class Place:
     url: str
     """The page, as GitHub gave its address."""
     index: int = 0
-    item_id: int | None = None
+    """On that page. A thread starts at -1, which is the issue's own body."""
+    item_id: int = 0
     """Finds the item again even if newer ones have pushed it down the page."""
     characters: int = 0
     """How much of a long text has been shown."""
+    rank: int = 0
+    """Finds where the item was, if it has been closed or deleted. A search has none."""
 
     def cursor(self) -> str:
         return urlsafe_b64encode(json.dumps(astuple(self), separators=(",", ":")).encode()).decode()
 
-    @classmethod
-    def of(cls, cursor: str, subject: str, api: Api) -> "Place":
-        """A model could forge a cursor, so it may lead to lists of issues and comments only."""
+    def resumed(self, cursor: str | None, api: Api) -> "Place":
+        """A model could forge a cursor, so it may lead only to the kind of list that this is."""
+        if not cursor:
+            return self
         try:
-            place = cls(*json.loads(urlsafe_b64decode(cursor)))
-            is_list = place.url.startswith(api.api_url) and _LISTS.fullmatch(
-                place.url[len(api.api_url) :]
-            )
+            subject, url, *numbers = json.loads(urlsafe_b64decode(cursor))
+            place = Place(subject, url, *map(int, numbers))
             if (
-                is_list
-                and place.subject == subject
-                and min(int(place.index) + 1, int(place.characters)) >= 0
+                url.startswith(api.api_url)
+                and _LISTS.fullmatch(url.removeprefix(api.api_url))
+                and (subject, _kind(url)) == (self.subject, _kind(self.url))
+                and min(place.index + 1, place.characters) >= 0
             ):
-                return replace(place, index=int(place.index), characters=int(place.characters))
+                return place
         except (ValueError, TypeError, AttributeError, OverflowError):
             pass
         raise ToolFailure(
@@ -73,24 +77,72 @@ class Walk:
         self.total: int | None = None
 
     def __iter__(self) -> Iterator[tuple[Place, Raw]]:
-        """Each item, with the place from which it would come first."""
-        place = self._start
-        for _ in range(PAGES_AT_ONCE):
-            page = self._api.get(self._call, place.url)
-            items = page.data
-            if isinstance(items, dict):
-                self.incomplete |= bool(items.get("incomplete_results"))
-                self.total, items = items.get("total_count"), items.get("items", [])
-            ids = [item.get("id") for item in items]
-            first = (
-                ids.index(place.item_id)
-                if place.item_id and place.item_id in ids
-                else max(0, place.index)
-            )
+        """Each item once, with the place from which it would come first."""
+        start = self._start
+        url, page, items = self._first_page()
+        is_found = not start.item_id
+        seen: set[int] = set()
+        for pages_read in range(PAGES_AT_ONCE + 1):
+            first = 0 if is_found else self._position(items)
             for index, item in enumerate(items[first:], first):
-                characters = place.characters if ids[index] == place.item_id else 0
-                yield Place(place.subject, place.url, index, ids[index], characters), item
+                is_found = True
+                characters = start.characters if item["id"] == start.item_id else 0
+                place = Place(start.subject, url, index, item["id"], characters, _rank(url, item))
+                if pages_read == PAGES_AT_ONCE:
+                    self.unread = place
+                    return
+                if item["id"] not in seen:
+                    seen.add(item["id"])
+                    yield place, item
             if not page.next_url:
                 return
-            place = Place(place.subject, page.next_url)
-        self.unread = place
+            is_found = is_found or not start.rank
+            url, page, items = self._read(page.next_url)
+        self.unread = Place(start.subject, url) if is_found else replace(start, url=url)
+
+    def _first_page(self) -> tuple[str, Page, list[Raw]]:
+        """Where pages go by number, closing issues moves the later ones to earlier pages."""
+        url, page, items = self._read(self._start.url)
+        for _ in range(PAGES_AT_ONCE if self._start.rank else 0):
+            is_here = any(item["id"] == self._start.item_id for item in items)
+            if is_here or self._position(items) or not page.previous_url:
+                break
+            url, page, items = self._read(page.previous_url)
+        return url, page, items
+
+    def _position(self, items: list[Raw]) -> int:
+        start, ids = self._start, [item["id"] for item in items]
+        if start.item_id in ids:
+            return ids.index(start.item_id)
+        if not start.rank:
+            return max(0, start.index)
+        return sum(_rank(start.url, item) < start.rank for item in items)
+
+    def _read(self, url: str) -> tuple[str, Page, list[Raw]]:
+        page = self._api.get(self._call, url)
+        items = page.data
+        if isinstance(items, dict):
+            self.incomplete |= bool(items.get("incomplete_results"))
+            self.total, items = items.get("total_count"), items.get("items")
+        if not isinstance(items, list):
+            raise not_from_github()
+        items = [item for item in items if item is not None]
+        if not all(isinstance(item, dict) and isinstance(item.get("id"), int) for item in items):
+            raise not_from_github()
+        return url, page, items
+
+
+def _kind(url: str) -> tuple[bool, list[str] | None]:
+    """Whether it lists comments, and what it searches for."""
+    address = urlsplit(url)
+    return address.path.endswith("/comments"), parse_qs(address.query).get("q")
+
+
+def _rank(url: str, item: Raw) -> int:
+    """Rises along a list: comments come oldest first, and issues newest first."""
+    lists_comments, search = _kind(url)
+    if search:
+        return 0
+    created = int(re.sub(r"\D", "", str(item.get("created_at")))[:14] or 0)
+    age_order: int = created * 10**15 + item.get("number", item["id"])
+    return age_order if lists_comments else -age_order

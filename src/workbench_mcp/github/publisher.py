@@ -1,6 +1,7 @@
 """Sends an approved draft to GitHub, and reports what really took effect."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -8,7 +9,7 @@ from urllib.parse import quote
 from workbench_mcp.calls import Call, Proposal
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github import shapes
-from workbench_mcp.github.client import Client
+from workbench_mcp.github.client import Client, outcome_unknown
 from workbench_mcp.github.drafts import require_token
 from workbench_mcp.github.repos import repo_in
 from workbench_mcp.github.shapes import Fields
@@ -52,7 +53,9 @@ class GitHubPublisher:
 def _create(client: Client, payload: Payload) -> Fields:
     body = {name: payload[name] for name in ("title", "body", "labels") if payload[name]}
     check = "look for its title with list_issues"
-    issue = shapes.issue(client.send("POST", f"/repos/{payload['repo']}/issues", body, check))
+    raw = client.send("POST", f"/repos/{payload['repo']}/issues", body, check)
+    with _accepted(check):
+        issue = shapes.issue(raw)
     missing = _absent(payload["labels"], issue["labels"])
     note = f"Created, but these labels were not applied: {missing}. {_DROPPED}"
     return {"issue": issue, **({"note": note} if missing else {})}
@@ -60,17 +63,32 @@ def _create(client: Client, payload: Payload) -> Fields:
 
 def _comment(client: Client, payload: Payload) -> Fields:
     path = f"/repos/{payload['repo']}/issues/{payload['number']}/comments"
-    raw = client.send("POST", path, {"body": payload["body"]}, "look for it with get_issue")
-    return {"comment": shapes.comment(raw, shapes.LISTED_BODY)}
+    check = "look for it with get_issue"
+    raw = client.send("POST", path, {"body": payload["body"]}, check)
+    with _accepted(check):
+        return {"comment": shapes.comment(raw, shapes.LISTED_BODY)}
+
+
+@contextmanager
+def _accepted(how_to_check: str) -> Iterator[None]:
+    """Once a write has been answered with success, no failure may say that nothing was posted."""
+    try:
+        yield
+    except ToolFailure as failure:
+        raise outcome_unknown(failure, how_to_check) from None
 
 
 def _update(client: Client, payload: Payload) -> Fields:
     """Labels are added and removed by name, never set as a list, which could undo others' work."""
     path = f"/repos/{payload['repo']}/issues/{payload['number']}"
     read = partial(client.get, Call("update_issue", "workbench"), client.url(path))
-    before = read().data
+    before = shapes.checked_issue(read().data)
     if (home := repo_in(before.get("repository_url"))) and home.lower() != payload["repo"].lower():
-        raise ToolFailure(f"The issue was renamed or moved to {home}.", "Use that repository.")
+        raise ToolFailure(
+            f"The issue was renamed or moved to {home}.",
+            "To change it there, the user has to name that repository in "
+            "GITHUB_DEFAULT_REPO or `repos`.",
+        )
     present = {name.lower() for name in shapes.labels_of(before.get("labels"))}
     steps: list[tuple[str, str, str, Fields | None]] = [
         (f"removing {name!r}", "DELETE", f"/labels/{quote(name, safe='')}", None)
@@ -99,7 +117,11 @@ def _update(client: Client, payload: Payload) -> Fields:
         _absent(payload["add_assignees"], issue["assignees"]),
     )
     note = f"Updated, but these were not applied: {', '.join(filter(None, missing))}. {_DROPPED}"
-    return {"issue": issue, **({"note": note} if any(missing) else {})}
+    return {
+        "untrusted": shapes.UNTRUSTED,
+        "issue": issue,
+        **({"note": note} if any(missing) else {}),
+    }
 
 
 def _absent(wanted: Iterable[str], found: Iterable[str]) -> str:

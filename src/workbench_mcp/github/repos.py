@@ -10,6 +10,7 @@ _NAME = re.compile(r"[\w-]{1,100}/(?!\.\.?$)[\w.-]{1,100}", re.ASCII)
 _ADDRESS = re.compile(
     r"(?:\w+://)?(?:[^@/]+@)?([\w.-]+\.\w+|localhost)(?::\d+(?=/))?[:/]([^/]+/[^/?#]+).*"
 )
+_LONGEST_ADDRESS = 2_000
 _IN_API_URL = re.compile(r"/repos/([^/]+/[^/?#]+)")
 
 
@@ -21,7 +22,7 @@ class Repos:
     def parse(self, text: str) -> str:
         """`owner/name`, from that or from a web or clone address on the configured GitHub."""
         name = text.strip().rstrip("/")
-        if address := _ADDRESS.fullmatch(name):
+        if len(name) < _LONGEST_ADDRESS and (address := _ADDRESS.fullmatch(name)):
             if address[1].lower().removeprefix("www.") != self._host:
                 raise ToolFailure(
                     f"That address is on {address[1]}, but Workbench is set up for {self._host}.",

@@ -1,6 +1,7 @@
 """The one place from which anything is published, so that every post is in the journal."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -38,7 +39,10 @@ class Outbox:
         except ToolFailure as failure:
             # The yes is spent, but the text need not be lost.
             again = self.approvals.open(call, proposal).id
-            hint = f"{failure.hint} The draft is kept; the user can run: workbench approve {again}"
+            hint = (
+                f"{failure.hint} To send the same text once that is mended, the user can run: "
+                f"workbench approve {again}"
+            )
             raise ToolFailure(str(failure), hint, approval_id=again) from None
 
     def send_unasked(self, call: Call, proposal: Proposal) -> Mapping[str, Any]:
@@ -59,5 +63,7 @@ class Outbox:
         except ToolFailure as failure:
             self._journal.entries.drop(entry)
             raise ToolFailure(f"Nothing was posted. {failure}", failure.hint) from None
-        self._journal.entries.amend(replace(entry, plan=plan | {"outcome": "posted"}))
+        # The post stands even if the journal cannot say so. A failure would invite a second one.
+        with suppress(ToolFailure):
+            self._journal.entries.amend(replace(entry, plan=plan | {"outcome": "posted"}))
         return reply
