@@ -50,7 +50,9 @@ def test_a_client_that_can_ask_is_given_the_exact_text_and_its_yes_posts_once(gi
     (question,) = asked
     assert "acme/app" in question.message
     assert question.message.endswith(
-        'Title: T\nLabels: "bug"\nBody:\nVec<String><U+202E><U+001B>[2J\n' + "x" * 60_000
+        'Title: T\nLabels: "bug"\nBody (60,017 characters on 2 lines):\n'
+        f"Vec<String><U+202E><U+001B>[2J\n{'x' * 60_000}\n"
+        "(End of 60,017 characters on 2 lines. Scroll to read them all.)"
     )
     assert [each["type"] for each in question.requested_schema["properties"].values()] == [
         "boolean"
@@ -135,6 +137,12 @@ def test_a_draft_waits_for_the_user_at_a_terminal(client, github, monkeypatch):
     assert "[red]Thanks<U+200B><U+001B>]0;x<U+0007>" in run.stderr
     assert [seen.body for seen in github.writes] == [{"body": arguments["body"]}]
     assert "with `workbench approve`)  posted, not undoable" in workbench("changes").stdout
+
+
+def test_words_that_blank_lines_push_off_the_screen_are_pointed_out(client):
+    approval = draft(client, "comment_on_issue", number=1, body="Secret" + "\n" * 60 + "Thanks")
+    last_lines = workbench("approve", approval, input="n\n").stderr.splitlines()[-5:]
+    assert "End of 72 characters on 61 lines" in "".join(last_lines)
 
 
 def test_racing_approvals_post_once(client, github):

@@ -15,6 +15,9 @@ BODY_LIMIT = 65_536
 TITLE_LIMIT = 256
 NAMES_LIMIT = 20
 
+_LINES_AT_A_GLANCE = 10
+_CHARACTERS_AT_A_GLANCE = 800
+
 
 class Drafts:
     def __init__(self, settings: GitHubSettings) -> None:
@@ -25,7 +28,7 @@ class Drafts:
         if not title.strip() or len(title) > TITLE_LIMIT or len(title.splitlines()) > 1:
             raise _refusal(f"the title must be one line of 1 to {TITLE_LIMIT} characters")
         fields = {"title": title, "body": _body(body), "labels": _names("labels", labels)}
-        lines = [f"Title: {title}", *_listed("Labels", fields["labels"]), "Body:", body]
+        lines = [f"Title: {title}", *_listed("Labels", fields["labels"]), *_framed("Body", body)]
         return self._proposal("create", name, f"Open a new issue in {name}", fields, lines)
 
     def comment(self, repo: str | None, number: int, body: str) -> Proposal:
@@ -34,7 +37,7 @@ class Drafts:
             raise _refusal("the comment is empty")
         fields = {"number": number, "body": _body(body)}
         return self._proposal(
-            "comment", name, f"Comment on {name}#{number}", fields, ["Comment:", body]
+            "comment", name, f"Comment on {name}#{number}", fields, _framed("Comment", body)
         )
 
     def update(
@@ -88,6 +91,15 @@ def _body(text: str) -> str:
             f"the body has {len(text):,} characters, and GitHub's limit is {BODY_LIMIT:,}"
         )
     return text
+
+
+def _framed(label: str, text: str) -> list[str]:
+    """Blank lines can push words out of view: above a terminal's top, or below a dialog's end."""
+    lines = text.count("\n") + 1
+    if lines <= _LINES_AT_A_GLANCE and len(text) <= _CHARACTERS_AT_A_GLANCE:
+        return [f"{label}:", text]
+    size = f"{len(text):,} characters on {lines:,} line{'' if lines == 1 else 's'}"
+    return [f"{label} ({size}):", text, f"(End of {size}. Scroll to read them all.)"]
 
 
 def _names(what: str, names: list[str] | None) -> list[str]:
