@@ -10,5 +10,7 @@ if ! node -e 'process.exit(parseInt(process.versions.node) >= 23 ? 0 : 1)' 2>/de
     export PATH="$1/runtime/bin:$PATH"
 fi
 # The version matters: `emulate@latest` is an unrelated package.
-npm install --silent --ignore-scripts --prefix "$1" emulate@0.12.2 @octokit/openapi@24.0.0
+npm install --silent --ignore-scripts --prefix "$1" emulate@0.12.2 @octokit/openapi@24.0.0 \
+    @modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/sdk@1.32.3 \
+    @modelcontextprotocol/conformance@0.1.16 @modelcontextprotocol/inspector@2.12.0 @a2a-js/sdk@1.3.0
 export WORKBENCH_TEST_NODE_MODULES="$1/node_modules"

@@ -17,6 +17,7 @@ PAGE_LIMIT = REPLY_LIMIT - 3_000
 EFFECT_KEY = "workbench/effect"
 PREVIEW_KEY = "workbench/preview"
 IF_VERSION_KEY = "workbench/if_version"
+IDEMPOTENCY_KEY = "workbench/idempotency_key"
 QUESTION_KEY = "workbench/question"
 UNTRUSTED_KEY = "workbench/untrusted"
 
@@ -54,6 +55,8 @@ class Call:
     preview: bool = False
     expected_versions: set[str] = field(default_factory=set)
     """A change is made only if its target's version equals each of these."""
+    untrusted: bool = False
+    """Set by a domain once its reply is going to hold other people's text."""
     on_progress: Callable[[int, str], None] | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     _reported_at: float = field(default_factory=time.monotonic, init=False)

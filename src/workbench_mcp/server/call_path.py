@@ -24,7 +24,7 @@ from workbench_mcp.server import arguments as argument_rules
 from workbench_mcp.server import replies
 from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.server.consent import Consent
-from workbench_mcp.server.threads import present_as, request_of, run_in_thread
+from workbench_mcp.server.threads import call_for, present_as, request_of, run_call
 from workbench_mcp.server.toolset import DeclaredTool
 
 
@@ -42,8 +42,9 @@ class WorkbenchServer(MCPServer[Any]):
         async def handler(
             sdk: Context[Any, Any], **arguments: Any
         ) -> CallToolResult | InputRequiredResult:
+            call = call_for(tool.function.__name__, request_of(sdk))
             try:
-                reply = await run_in_thread(tool.function, request_of(sdk), **arguments)
+                reply = await run_call(tool.function, call, **arguments)
                 if isinstance(reply, Proposal):
                     name = tool.function.__name__
                     outcome = await self._consent.publish(name, reply, sdk, ask=tool.asks)
@@ -51,15 +52,10 @@ class WorkbenchServer(MCPServer[Any]):
                         return outcome
                     reply = outcome
             except Previewed as preview:
-                return replies.success(
-                    {"preview": True, "diff": preview.diff, "version": preview.version}
-                )
-            result = replies.success(reply)
-            return (
-                result.model_copy(update={"meta": {UNTRUSTED_KEY: True}})
-                if tool.untrusted
-                else result
-            )
+                reply = {"preview": True, "diff": preview.diff, "version": preview.version}
+            except ToolFailure as failure:
+                return _marked(replies.failure(failure), call.untrusted)
+            return _marked(replies.success(reply), tool.untrusted or call.untrusted)
 
         present_as(tool.function, handler)
         reads = tool.effect is Effect.READ
@@ -168,6 +164,10 @@ class WorkbenchServer(MCPServer[Any]):
                 if not self._read_only or (tool.annotations and tool.annotations.read_only_hint)
             }
         return self._listed
+
+
+def _marked(result: CallToolResult, untrusted: bool) -> CallToolResult:
+    return result.model_copy(update={"meta": {UNTRUSTED_KEY: True}}) if untrusted else result
 
 
 def _refuse_false_preview(tool: Tool, context: Context[Any, Any] | None) -> None:

@@ -21,12 +21,15 @@ _CALLER_LIMIT = 100
 async def run_in_thread(
     function: Callable[..., T], request: Request | None, /, *values: Any, **named: Any
 ) -> T:
+    return await run_call(function, call_for(function.__name__, request), *values, **named)
+
+
+async def run_call(function: Callable[..., T], call: Call, /, *values: Any, **named: Any) -> T:
     """Run `function(call, ...)`. If the request is cancelled, the call is told so.
 
     The thread is always waited for, so that a server that is shutting down never abandons a
     change half made.
     """
-    call = _call_for(function.__name__, request)
 
     def run() -> T:
         call.check()  # It may have been cancelled while it waited for a thread.
@@ -61,7 +64,7 @@ def request_of(context: Context[Any, Any]) -> Request | None:
         return None  # A program called the server object directly.
 
 
-def _call_for(name: str, request: Request | None) -> Call:
+def call_for(name: str, request: Request | None) -> Call:
     if request is None:
         return Call(name, caller="program")
     loop = asyncio.get_running_loop()

@@ -39,7 +39,7 @@ class Workspace:
     def calendars(self) -> "Calendars":
         from workbench_mcp.calendar.calendars import Calendars
 
-        return Calendars(self.settings, self._database)
+        return Calendars(self.settings, self.database)
 
     @cached_property
     def journal(self) -> "Journal":
@@ -47,7 +47,7 @@ class Workspace:
         from workbench_mcp.files.changes import restorer as files
         from workbench_mcp.state.journal import Journal
 
-        journal = Journal(self._database, self.settings.journal)
+        journal = Journal(self.database, self.settings.journal)
         sandbox = None if self._at_terminal else lambda: self.sandbox
         journal.restorers = {
             files.DOMAIN: files.FileRestorer(journal, self.settings, sandbox),
@@ -65,13 +65,13 @@ class Workspace:
         from workbench_mcp.state.outbox import Outbox
 
         publishers = {DOMAIN: GitHubPublisher(self.settings.github)}
-        return Outbox(Approvals(self._database), self.journal, publishers)
+        return Outbox(Approvals(self.database), self.journal, publishers)
 
     @cached_property
-    def _database(self) -> "StateDatabase":
+    def database(self) -> "StateDatabase":
         from workbench_mcp.state.database import StateDatabase
 
-        return StateDatabase(self.settings.folders.state)
+        return StateDatabase.of(self.settings)
 
     def recover(self) -> None:
         """Settle a change that an earlier process was killed in the middle of."""

@@ -26,6 +26,12 @@ def _known_zone(name: str) -> str:
     return name
 
 
+def _postgres_url(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+        raise ValueError("it must start with postgresql://")
+    return url
+
+
 class Settings(sections.Section):
     """Keyword arguments beat the environment, which beats `.env`, which beats `config.toml`.
 
@@ -38,7 +44,7 @@ class Settings(sections.Section):
     toolsets: list[ToolsetName] | None = Field(default=None, min_length=1)
     read_only: bool = False
     token: SecretStr | None = None
-    state_url: SecretStr | None = None
+    state_url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
     files: sections.FileSettings = Field(default_factory=sections.FileSettings)
     journal: sections.JournalSettings = Field(default_factory=sections.JournalSettings)
     databases: dict[str, str] = Field(default={}, repr=False)

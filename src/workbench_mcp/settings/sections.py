@@ -59,6 +59,7 @@ class SqlSettings(Section):
 
 class AgentSettings(Section):
     max_steps: Count = 25
+    summarise_at_tokens: Count | None = None
     provider: Provider | None = None
     model: str | None = None
     anthropic_api_key: SecretStr | None = None
@@ -119,12 +120,22 @@ class OtherServer(Section):
     url: Url | None = None
     token: SecretStr | None = None
     trusted: bool = False
+    timeout_seconds: Seconds = 300
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either `command` or `url`")
+        if (self.url and (self.args or self.env)) or (self.command and self.token):
+            raise ValueError("`args` and `env` go with `command`, and `token` with `url`")
+        return self
 
 
 class Peer(Section):
     url: Url
     token: SecretStr | None = None
     trusted: bool = False
+    timeout_seconds: Seconds = 600
 
 
 class A2ASettings(Section):
@@ -132,6 +143,7 @@ class A2ASettings(Section):
     description: str | None = None
     public_url: Url | None = None
     takeover_seconds: Seconds = 30
+    max_depth: Count = 3
 
 
 class AuthSettings(Section):

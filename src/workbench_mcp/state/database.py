@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import filelock
 import sqlalchemy as sa
 
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.settings import Settings
 from workbench_mcp.state import migrations
 
 _WAIT_SECONDS = 50  # Hosts give up on a call after about a minute.
@@ -24,6 +25,10 @@ class StateDatabase:
         self._steps = steps
         self._engine: sa.Engine | None = None
         self._opening = threading.Lock()
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.folders.state)
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
