@@ -9,6 +9,7 @@ import pytest
 from tests.support.calendars import berlin, brief, events, ics, vevent
 from tests.support.processes import free_port, wait_until_listening
 from workbench_mcp.calendar.sources.dav import Dav
+from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.errors import ToolFailure
 
 pytestmark = pytest.mark.skipif(not find_spec("radicale"), reason="radicale is not installed")
@@ -225,3 +226,15 @@ def test_an_event_that_the_server_lists_but_withholds_is_not_taken_for_free_time
     monkeypatch.setattr(Dav, "download", lambda *_: ())
     (note,) = join().fields("find_free_slot", duration_minutes=30)["skipped"]
     assert "listed 1 item" in note
+
+
+def test_only_replies_that_quote_an_invitation_are_marked_untrusted(join, phone):
+    people = "ORGANIZER:mailto:eve@example.org", "ATTENDEE:mailto:me@example.com"
+    put(phone, vevent("Mine", berlin("20270302T1000")))
+    put(phone, vevent("Lu\u200bnch", berlin("20270303T1000"), *people, uid="invitation"))
+    client = join()
+    assert UNTRUSTED_KEY not in (client.call("list_events", end="2027-03-02").meta or {})
+    listed = client.call("list_events")
+    refused = client.call("delete_event", event_id=listed.structured_content["events"][1]["id"])
+    assert "'Lunch' has other attendees" in refused.content[0].text
+    assert listed.meta[UNTRUSTED_KEY] is refused.meta[UNTRUSTED_KEY] is True

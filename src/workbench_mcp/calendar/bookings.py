@@ -131,8 +131,9 @@ class Bookings:
             for person in event.all("ATTENDEE") + event.all("ORGANIZER")
         )
         if source.sends_mail and not all(map(self.calendars.user.has_address, people)):
+            title = describe(self.call, self.calendars, found)["title"]
             raise ToolFailure(
-                f"{found.event.title!r} has other attendees. Changing it may make the server send "
+                f"{title!r} has other attendees. Changing it may make the server send "
                 "them mail, which could not be undone, so nothing was changed.",
                 hint="Ask the user to change it in their own calendar program.",
             )
@@ -146,9 +147,9 @@ class Bookings:
         )
 
     def _store(self, source: WritableSource, writes: list[Write], subject: Occurrence) -> Fields:
-        entry = changes.record(self.call, self.journal, source, writes)
-        zone = self.calendars.user.zone
-        return {"event": describe(subject, zone), "timezone": str(zone), "change_id": entry.id}
+        entry = changes.record(self.call, self.journal, self.calendars, source, writes)
+        event = describe(self.call, self.calendars, subject)
+        return {"event": event, "timezone": str(self.calendars.user.zone), "change_id": entry.id}
 
 
 def _writes(found: Occurrence, edited: Edited) -> list[Write]:

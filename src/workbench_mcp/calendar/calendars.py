@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from workbench_mcp.calendar.authorship import Authorship
 from workbench_mcp.calendar.event import User
 from workbench_mcp.calendar.ical import BrokenEvent
 from workbench_mcp.calendar.series import Occurrence, Series, Wanted
 from workbench_mcp.calendar.sources.ics import IcsSource
 from workbench_mcp.calendar.sources.local import LOCAL, LocalSource
-from workbench_mcp.calendar.sources.source import Source, WritableSource, skip_note
+from workbench_mcp.calendar.sources.source import Skipped, Source, WritableSource, skip_note
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure, nearest
 from workbench_mcp.settings import Settings
@@ -29,10 +30,11 @@ class Reading:
     """What the calendars hold for one window, and what could not be learnt."""
 
     call: Call
+    authorship: Authorship
     low: datetime
     high: datetime
     series: list[Series] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
     unreadable: list[ToolFailure] = field(default_factory=list)
     calendar_names: list[str] = field(default_factory=list)
 
@@ -43,9 +45,10 @@ class Reading:
         for count, found in enumerate(merged):
             self.call.check()
             if count >= OCCURRENCE_LIMIT:
+                name, item = found.series.calendar_name, found.series.calendar
+                title = self.authorship.title(self.call, name, item)
                 raise ToolFailure(
-                    f"This period has over {OCCURRENCE_LIMIT:,} occurrences, "
-                    f"{found.event.title!r} among them.",
+                    f"This period has over {OCCURRENCE_LIMIT:,} occurrences, {title!r} among them.",
                     hint="Ask for a shorter period.",
                 )
             yield found
@@ -71,11 +74,13 @@ class Calendars:
     def __init__(self, settings: Settings, database: StateDatabase) -> None:
         self.settings = settings
         self.user = User(settings.zone, settings.calendar.email)
+        feeds = (name for name, given in settings.calendar.sources.items() if given.ics)
+        self.authorship = Authorship(self.user, frozenset(feeds))
         self.local = LocalSource(database, self.user)
         self._accounts: dict[str, Account] = {LOCAL: lambda _: [self.local]}
 
     def read(self, call: Call, low: datetime, high: datetime, only: str | None = None) -> Reading:
-        reading = Reading(call, low, high)
+        reading = Reading(call, self.authorship, low, high)
         for name in [self._account_of(only)] if only else [LOCAL, *self.settings.calendar.sources]:
             try:
                 sources = self._open(call, name)
@@ -114,14 +119,15 @@ class Calendars:
         if parts := _ID.fullmatch(event_id.strip()):
             name, key, stamp = parts.groups()
             source = self.writable(call, name)
-            item = source.get(call, [key]).get(key)
-            try:
-                if item and (found := Series(item, self.user, source.name).find(stamp)):
-                    return source, found
-            except BrokenEvent as error:
-                raise ToolFailure(
-                    f"That event cannot be used: {error}.", "List the events again."
-                ) from None
+            if item := source.get(call, [key]).get(key):
+                try:
+                    if found := Series(item, self.user, source.name).find(stamp):
+                        return source, found
+                except BrokenEvent as error:
+                    cause = self.authorship.quote(call, source.name, item, str(error))
+                    raise ToolFailure(
+                        f"That event cannot be used: {cause}.", "List the events again."
+                    ) from None
         raise ToolFailure(
             f"There is no event {event_id!r}. It may have been deleted, or moved with its series.",
             hint="Use an id exactly as list_events gives it now.",

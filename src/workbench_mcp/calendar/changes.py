@@ -3,16 +3,18 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from workbench_mcp.calendar.calendars import Calendars
 from workbench_mcp.calendar.files import fingerprint
 from workbench_mcp.calendar.ical import Component, parse
 from workbench_mcp.calendar.series import title_of
 from workbench_mcp.calendar.sources.source import WritableSource, Write
-from workbench_mcp.calls import Call
+from workbench_mcp.calls import UNTRUSTED_KEY, Call
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import diff
 from workbench_mcp.files.names import shown
+from workbench_mcp.invisible import stripped
 from workbench_mcp.state.entries import Entry
 from workbench_mcp.state.journal import Draft, Journal
 
@@ -25,6 +27,7 @@ _NOISE = ("UID", "DTSTAMP", "CREATED", "LAST-MODIFIED", "SEQUENCE")
 def record(
     call: Call,
     journal: Journal,
+    calendars: Calendars,
     source: WritableSource,
     writes: Sequence[Write],
     undoes: str | None = None,
@@ -39,16 +42,24 @@ def record(
     ]
     subject = writes[0].after or writes[0].before
     assert subject
-    what = title_of(subject) if len(writes) <= _DIFFED_ITEMS else f"{len(writes):,} events"
     size = sum(len(line) for write in writes if write.after for line in write.after.unfolded())
     journal.require_room(max(size, sum(map(len, kept))), source.name)
+    authorship, is_named = calendars.authorship, len(writes) <= _DIFFED_ITEMS
+    what = authorship.title(call, source.name, subject) if is_named else f"{len(writes):,} events"
+    plan: dict[str, Any] = {"calendar": source.name, "place": source.place}
+    if is_named and authorship.is_foreign(source.name, subject):
+        plan[UNTRUSTED_KEY] = True
+    difference = _diff(source.name, writes)
+    items = (item for write in writes for item in (write.before, write.after) if item)
+    if call.preview and any(authorship.is_foreign(source.name, item) for item in items):
+        call.untrusted, difference = True, stripped(difference)
     draft = Draft(
         domain=DOMAIN,
         target=shown(f"{source.name}: {what}"),
         size=size,
-        diff=_diff(source.name, writes),
+        diff=difference,
         version=fingerprint(writes[0].before) or "absent",
-        plan={"calendar": source.name, "place": source.place},
+        plan=plan,
         keep=kept,
         undoes=undoes,
     )
@@ -69,7 +80,7 @@ class CalendarRestorer:
         self._calendars = calendars
 
     def undo(self, call: Call, entry: Entry) -> Entry:
-        source = self._source(call, entry)
+        calendars, source = self._calendars(), self._source(call, entry)
         kept = list(self._kept(entry))
         current = source.get(call, [key for key, _, _ in kept])
         writes = []
@@ -77,13 +88,14 @@ class CalendarRestorer:
             now = current.get(key)
             if fingerprint(now) != entry.plan.get("stored", {}).get(key, after):
                 subject = now or before
+                title = subject and calendars.authorship.title(call, source.name, subject)
                 raise ToolFailure(
-                    f"{f'The event {title_of(subject)!r}' if subject else 'An event'} has changed "
+                    f"{f'The event {title!r}' if title else 'An event'} has changed "
                     f"since change {entry.id}, so nothing was undone.",
                     hint="Undo the later changes to it first; list_changes shows them.",
                 )
             writes += [Write(key, now, before)] if now or before else []
-        return record(call, self._journal, source, writes, undoes=entry.id)
+        return record(call, self._journal, calendars, source, writes, undoes=entry.id)
 
     def settle(self, entry: Entry, crashed: bool) -> bool:
         call = Call(entry.tool, entry.caller)
@@ -146,7 +158,7 @@ def _diff(name: str, writes: Sequence[Write]) -> str:
         )
         return diff.unified(f"calendar {name}", f"calendar {name}", old, new, context=20)
     return diff.capped(
-        ("-" if not write.after else "~" if write.before else "+") + shown(title_of(item))
+        ("-" if not write.after else "~" if write.before else "+") + shown(stripped(title_of(item)))
         for write in writes
         if (item := write.after or write.before)
     )

@@ -38,18 +38,17 @@ def check(
     whole_series: bool,
 ) -> dict[str, object]:
     """Raises if newly taken time is busy. Returns what the reply should say of the check."""
-    low, high = subject.start, subject.end
+    low, high, authorship = subject.start, subject.end, calendars.authorship
     if whole_series:
         low = min(low, max(now, subject.series.bounds()[0]))
         high = max(high, max(now, subject.start) + HORIZON)
-    mine = Reading(call, low, high, proposed)
+    mine = Reading(call, authorship, low, high, proposed)
     taken = list(mine.busy())
     if mine.skipped:
-        raise ToolFailure(
-            f"It cannot be checked for clashes. {mine.skipped[0]}", "Use a simpler rule."
-        )
+        note = mine.skipped[0].note(call, authorship)
+        raise ToolFailure(f"It cannot be checked for clashes. {note}", "Use a simpler rule.")
     # Time that the event already had is no new clash.
-    had = list(Reading(call, low, high, [replaced] if replaced else []).busy())
+    had = list(Reading(call, authorship, low, high, [replaced] if replaced else []).busy())
     own: Iterator[Clash]
     if whole_series:
         spans, old_pairs = set(map(_span, had)), {(_span(a), _span(b)) for a, b in _overlaps(had)}
@@ -73,13 +72,13 @@ def check(
     if clash := next(chain(_clashes(claims, others), own), None):
         # The rest of its series is in the way of a single occurrence, but it is not in its own.
         rest = [] if whole_series else proposed
-        around = Reading(call, low, reading.high, reading.series + rest)
+        around = Reading(call, authorship, low, reading.high, reading.series + rest)
         busy = (
             _span(each)
             for each in around.busy()
             if each.series is not subject.series or each.slot != subject.slot
         )
-        raise _refusal(calendars, busy, (max(now, clash[0].start), reading.high), *clash)
+        raise _refusal(call, calendars, busy, (max(now, clash[0].start), reading.high), clash)
     zone = calendars.user.zone
     facts = {
         "conflicts_checked_until": whole_series and shown(high, zone)[:10],
@@ -106,10 +105,11 @@ def _clashes(claims: list[Occurrence], others: Iterable[Occurrence]) -> Iterator
 
 
 def _refusal(
-    calendars: Calendars, busy: Iterable[Span], window: Span, claim: Occurrence, other: Occurrence
+    call: Call, calendars: Calendars, busy: Iterable[Span], window: Span, clash: Clash
 ) -> ToolFailure:
     zone = calendars.user.zone
-    theirs = describe(other, zone)
+    claim, other = clash
+    theirs = describe(call, calendars, other)
     slot = None
     with suppress(ToolFailure):  # A period too crowded to search must not hide the clash.
         if claim.event.start.is_date:

@@ -183,7 +183,8 @@ def _shifted(rule: Rule, first: datetime, shift: timedelta) -> Rule:
     before = itertools.islice(rule.between(first, first, first + horizon), _COMPARED)
     after = itertools.islice(shifted.between(new, new, new + horizon), _COMPARED)
     if [wall + shift for wall in before] != list(after):
-        raise ToolFailure(f"The rule {rule} cannot be moved like that as a whole.", _ANOTHER_WAY)
+        # The rule is not quoted: an invitation's may carry any text in an X- part.
+        raise ToolFailure("The series' rule cannot be moved like that as a whole.", _ANOTHER_WAY)
     return shifted
 
 

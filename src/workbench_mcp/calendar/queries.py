@@ -1,6 +1,6 @@
 """`list_events` and `find_free_slot`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import islice
 from typing import Any
@@ -13,6 +13,7 @@ from workbench_mcp.calendar.series import Occurrence
 from workbench_mcp.calendar.typed import read_time, require_order, shown, weekday
 from workbench_mcp.calls import PAGE_LIMIT, Call, compact_json
 from workbench_mcp.files.names import folded
+from workbench_mcp.invisible import stripped
 
 DAYS_LISTED = 7
 DAYS_SEARCHED = 365
@@ -44,21 +45,23 @@ def list_events(
     days = DAYS_SEARCHED if query else DAYS_LISTED
     low, high = _window(start, end, days, zone, ("start", "end"))
     reading = calendars.read(call, low, high, calendar)
-    words = folded(query or "").split()
+    words = folded(stripped(query or "")).split()
 
     def matches(event: Event) -> bool:
-        text = folded(" ".join(map(event.component.text, _TEXT_LIMITS))) if words else ""
+        texts = map(event.component.text, _TEXT_LIMITS)
+        text = folded(stripped(" ".join(texts))) if words else ""
         return all(word in text for word in words)
 
     events: list[Fields] = []
     room, more = PAGE_LIMIT - _SKIPPED_ROOM, {}
     for found in islice(reading.occurrences(matches), offset, None):
-        fields = describe(found, zone, whole=bool(query))
+        fields, is_foreign = _fields(calendars, found, whole=bool(query))
         room -= len(compact_json(fields)) + 1
         if events and (room < 0 or len(events) == limit):
             more = {"next_offset": offset + len(events)}
             break
         events.append(fields)
+        call.untrusted |= is_foreign
     return {
         "now": shown(now, zone),
         "timezone": str(zone),
@@ -109,24 +112,36 @@ def free_slots(
     return availability.earliest_slots(availability.gaps(working, busy), length)
 
 
-def describe(found: Occurrence, zone: tzinfo, *, whole: bool = False) -> Fields:
-    """`whole` is for events that were asked for by name: their descriptions are cut later."""
-    event = found.event
+def describe(call: Call, calendars: Calendars, found: Occurrence) -> Fields:
+    """For an occurrence that is going into the reply to `call`."""
+    fields, is_foreign = _fields(calendars, found, whole=False)
+    call.untrusted |= is_foreign
+    return fields
+
+
+def _fields(calendars: Calendars, found: Occurrence, *, whole: bool) -> tuple[Fields, bool]:
+    """Also says whether they are other people's text.
+
+    `whole` is for events that were asked for by name: their descriptions are cut later.
+    """
+    event, zone = found.event, calendars.user.zone
+    is_foreign = calendars.authorship.is_foreign(found.series.calendar_name, found.series.calendar)
+    clean: Callable[[str], str] = stripped if is_foreign else str
     times = describe_span((found.start, found.end), zone)
     if event.start.is_date:
         last = found.end - timedelta(seconds=1)
         times |= {"start": shown(found.start, zone)[:10], "end": shown(last, zone)[:10]}
     limits = _TEXT_LIMITS | ({"DESCRIPTION": _WHOLE_DESCRIPTION} if whole else {})
     title, location, description = (
-        _cut(event.component.text(name).strip(), size, name == "DESCRIPTION" and not whole)
+        _cut(clean(event.component.text(name)).strip(), size, name == "DESCRIPTION" and not whole)
         for name, size in limits.items()
     )
     details = {
         "location": location,
         "description": description,
-        "recurrence": str(found.series.rules[0])[:200] if found.series.rules else "",
+        "recurrence": clean(str(found.series.rules[0]))[:200] if found.series.rules else "",
     }
-    return {
+    fields = {
         "id": id_of(found),
         "title": title,
         **times,
@@ -136,6 +151,7 @@ def describe(found: Occurrence, zone: tzinfo, *, whole: bool = False) -> Fields:
         "calendar": found.series.calendar_name,
         **{name: text for name, text in details.items() if text},
     }
+    return fields, is_foreign
 
 
 def describe_span(span: Span, zone: tzinfo) -> Fields:
@@ -150,7 +166,8 @@ def skipped(reading: Reading) -> list[str]:
     notes = [
         f"{failure} Its events are missing here. {failure.hint}" for failure in reading.unreadable
     ]
-    notes += reading.skipped[:_SKIPPED_NAMED]
+    named = reading.skipped[:_SKIPPED_NAMED]
+    notes += (each.note(reading.call, reading.authorship) for each in named)
     more = len(reading.skipped) - _SKIPPED_NAMED
     return notes + ([f"{more} more events were skipped."] if more > 0 else [])
 

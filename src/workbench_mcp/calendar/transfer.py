@@ -38,7 +38,9 @@ def import_file(
     local = calendars.local
     contents = read_file(data, calendars.settings.files.encodings)
     entries = [Indexed.of(item, calendars.user, local.name) for item in watch(contents.items)]
-    problems = [entry.problem for entry in entries if entry.problem]
+    problems = [
+        entry.problem.note(call, calendars.authorship) for entry in entries if entry.problem
+    ]
     result = Imported(skipped=problems, not_events=contents.not_events)
     readable = {entry.key: entry.item for entry in entries if entry.series}
     with journal.exclusive(call):
@@ -56,7 +58,7 @@ def import_file(
         result.updated = sum(bool(write.before) for write in writes)
         result.added = len(writes) - result.updated
         if writes:
-            result.change_id = changes.record(call, journal, local, writes).id
+            result.change_id = changes.record(call, journal, calendars, local, writes).id
     return result
 
 

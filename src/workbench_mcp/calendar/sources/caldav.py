@@ -12,7 +12,7 @@ from workbench_mcp.calendar.event import User
 from workbench_mcp.calendar.files import write_file
 from workbench_mcp.calendar.ical import Component, parse
 from workbench_mcp.calendar.sources.dav import Dav
-from workbench_mcp.calendar.sources.source import Indexed, Picked, Write, pick_from
+from workbench_mcp.calendar.sources.source import Indexed, Picked, Skipped, Write, pick_from
 from workbench_mcp.calendar.sources.web import SETTINGS_HINT, Web
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
@@ -72,8 +72,8 @@ class CalDavSource:
         entries = (resource.entry for resource in self._current(call).values())
         picked = pick_from(filter(None, entries), low, high)
         if self._withheld:
-            note = f"the server listed {self._withheld} items that it then did not send."
-            picked.skipped.append(f"{self.name}: {note}")
+            note = f"the server listed {self._withheld} items that it then did not send"
+            picked.skipped.append(Skipped(self.name, None, note))
         return picked
 
     def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:

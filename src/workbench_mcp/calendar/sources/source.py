@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol, runtime_checkable
 
+from workbench_mcp.calendar.authorship import Authorship
 from workbench_mcp.calendar.event import User
 from workbench_mcp.calendar.ical import BrokenEvent, Component
-from workbench_mcp.calendar.series import Series, key_of, title_of
+from workbench_mcp.calendar.series import Series, key_of
 from workbench_mcp.calls import Call
 
 
@@ -20,10 +21,27 @@ class Write:
     after: Component | None
 
 
+@dataclass(frozen=True)
+class Skipped:
+    """What a calendar holds but cannot be used. `item` is the event, if there is one to name."""
+
+    calendar_name: str
+    item: Component | None
+    reason: str
+
+    def note(self, call: Call, authorship: Authorship) -> str:
+        name, item = self.calendar_name, self.item
+        if not item:
+            return f"{name}: {self.reason}."
+        reason = authorship.quote(call, name, item, self.reason)
+        title = authorship.title(call, name, item)
+        return f"{name}: the event {title!r} was skipped, because {reason}."
+
+
 @dataclass
 class Picked:
     series: list[Series] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
 
 
 class Source(Protocol):
@@ -55,7 +73,7 @@ class Indexed:
     item: Component
     series: Series | None
     bounds: tuple[datetime, datetime] | None
-    problem: str = ""
+    problem: Skipped | None = None
 
     @classmethod
     def of(cls, item: Component, user: User, calendar_name: str) -> "Indexed":
@@ -73,12 +91,12 @@ class Indexed:
 def pick_from(index: Iterable[Indexed], low: datetime, high: datetime) -> Picked:
     picked = Picked()
     for entry in index:
-        if not (entry.series and entry.bounds):
+        if entry.problem:
             picked.skipped.append(entry.problem)
-        elif entry.bounds[0] < high and entry.bounds[1] > low:
+        elif entry.series and entry.bounds and entry.bounds[0] < high and entry.bounds[1] > low:
             picked.series.append(entry.series)
     return picked
 
 
-def skip_note(calendar_name: str, item: Component, error: BrokenEvent) -> str:
-    return f"{calendar_name}: the event {title_of(item)!r} was skipped, because {error!s:.250}."
+def skip_note(calendar_name: str, item: Component, error: BrokenEvent) -> Skipped:
+    return Skipped(calendar_name, item, f"{error!s:.250}")

@@ -1,8 +1,9 @@
 """The two journal tools, which come with any toolset that makes changes."""
 
+from itertools import islice, tee
 from typing import Any
 
-from workbench_mcp.calls import Call
+from workbench_mcp.calls import UNTRUSTED_KEY, Call
 from workbench_mcp.server.toolset import Offset, Positive, Toolset
 from workbench_mcp.server.workspace import Workspace
 
@@ -25,7 +26,12 @@ def build(workspace: Workspace) -> Toolset:
         if path:
             with workspace.sandbox.locate(path) as place:
                 entries = (entry for entry in entries if concerns(entry, place.path))
-        return page_of_changes(entries, offset, limit, workspace.settings.zone)
+        entries, again = tee(entries)
+        page = page_of_changes(entries, offset, limit, workspace.settings.zone)
+        # A target may be the title of somebody else's event.
+        listed = islice(again, offset, offset + len(page["changes"]))
+        call.untrusted |= any(entry.plan.get(UNTRUSTED_KEY) for entry in listed)
+        return page
 
     @toolset.change
     def undo_change(call: Call, change_id: str) -> dict[str, Any]:
