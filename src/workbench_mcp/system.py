@@ -5,6 +5,7 @@ import os
 import stat
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 HAS_DIR_FD = os.open in os.supports_dir_fd
 """False on Windows, where paths are resolved and checked instead of walked by descriptor."""
@@ -19,6 +20,41 @@ FOLDER_FLAGS: int = OPEN_FLAGS | os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
 def python_command(module: str) -> list[str]:
     """Runs one of our modules. `-P` keeps the working directory off the import path."""
     return [sys.executable, "-P", "-m", module]
+
+
+def host_files() -> dict[str, Path]:
+    """Where each AI host keeps the MCP servers that its user has in every project."""
+    home = Path(os.path.expanduser("~"))
+
+    def folder(variable: str, default: Path) -> Path:
+        return Path(os.path.expanduser(os.environ.get(variable) or default)).absolute()
+
+    if sys.platform == "win32":
+        apps = folder("APPDATA", home / "AppData" / "Roaming")
+        # A packaged (Store or MSIX) app has its own copy of APPDATA, which hides the real one.
+        packages = folder("LOCALAPPDATA", home / "AppData" / "Local") / "Packages"
+        copies = sorted(packages.glob("Claude_*/LocalCache/Roaming/Claude"))
+        desktop = copies[0] if copies else apps / "Claude"
+    else:
+        on_mac = home / "Library" / "Application Support"
+        apps = on_mac if sys.platform == "darwin" else folder("XDG_CONFIG_HOME", home / ".config")
+        desktop = apps / "Claude"
+    return {
+        "claude-desktop": desktop / "claude_desktop_config.json",
+        "claude-code": folder("CLAUDE_CONFIG_DIR", home) / ".claude.json",
+        "cursor": home / ".cursor" / "mcp.json",
+        "vscode": apps / "Code" / "User" / "mcp.json",
+        "codex": folder("CODEX_HOME", home / ".codex") / "config.toml",
+        "gemini": folder("GEMINI_CLI_HOME", home) / ".gemini" / "settings.json",
+    }
+
+
+def shell_line(words: list[str]) -> str:
+    """A command as the user would type it here."""
+    import shlex
+    import subprocess
+
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def ignore_interrupts() -> None:

@@ -9,6 +9,8 @@ import typer
 import workbench_mcp
 from workbench_mcp.cli import approvals, calendar, changes, demo, inspect, serve, tools
 from workbench_mcp.cli.chat import commands as agent
+from workbench_mcp.cli.doctor.command import doctor
+from workbench_mcp.cli.hosts.command import install
 from workbench_mcp.errors import SettingsError, ToolFailure
 
 
@@ -33,6 +35,8 @@ def _build_app() -> typer.Typer:
         agent.chat,
         agent.ask,
         serve.serve,
+        install,
+        doctor,
         tools.tools,
         tools.call,
         inspect.inspect,

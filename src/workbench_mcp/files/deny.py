@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from workbench_mcp import system
 from workbench_mcp.files.globs import Globs
 from workbench_mcp.files.names import folded
 from workbench_mcp.files.roots import Root, is_within
@@ -27,6 +28,7 @@ SECRETS = (
     *(".netrc", "_netrc", ".pgpass", ".my.cnf", ".npmrc", ".pypirc", ".git-credentials"),
     *(".docker/config.json", ".config/gh/hosts.yml", "Library/Keychains"),
     *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
+    "*.workbench-*.bak",  # Copies of hosts' files, with other servers' keys in them.
 )
 NOT_SECRETS = ("*.example", "*.sample", "*.template", "*.dist", "*.pub", "example.env")
 
@@ -39,6 +41,7 @@ RUNS_CODE = (
     *("claude_desktop_config.json", ".claude.json", ".mcp.json", "mcp.json", "mcp_config.json"),
     *(".claude/settings.json", ".claude/settings.local.json", ".codex/config.toml"),
     *(".gemini/settings.json", ".vscode/settings.json", ".vscode/tasks.json"),
+    "mcp-config.json",
 )
 
 _ON_THE_WAY = frozenset(
@@ -91,6 +94,10 @@ class DenyList:
         self._installation = [folded(path) for path in _installation()]
         self._linked_secrets = _link_targets_in_home(SECRETS)
         self._linked_code = _link_targets_in_home(RUNS_CODE)
+        # A variable or a link can put a host's file where no pattern would find it.
+        self._linked_code += (
+            folded(os.path.realpath(file)) for file in system.host_files().values()
+        )
         by_path = map(os.path.basename, [*self._own_data, *self._linked_secrets])
         self._suspects = Globs([*SECRETS, *_user_patterns(rules.deny), *by_path])
         code_by_path = map(os.path.basename, [*self._installation, *self._linked_code])

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, ValidationEr
 from workbench_mcp.errors import SettingsError, nearest
 from workbench_mcp.settings import sections
 from workbench_mcp.settings.explain import explain
-from workbench_mcp.settings.layers import Folders, merge, read_layers
+from workbench_mcp.settings.layers import Folders, Key, merge, read_layers
 
 ToolsetName = Literal["files", "sql", "calendar", "github"]
 
@@ -59,6 +59,7 @@ class Settings(sections.Section):
 
     _folders: Folders = PrivateAttr()
     _config_file: Path = PrivateAttr()
+    _origins: dict[Key, str] = PrivateAttr()
 
     def __init__(
         self,
@@ -77,6 +78,7 @@ class Settings(sections.Section):
         except ValidationError as error:
             raise SettingsError(explain(error, type(self), values)) from None
         self._folders = folders
+        self._origins = {item.key: item.origin for item in values}
         self._config_file = named_file or folders.config / "config.toml"
 
     @property
@@ -86,6 +88,11 @@ class Settings(sections.Section):
     @property
     def config_file(self) -> Path:
         return self._config_file
+
+    @property
+    def origins(self) -> Mapping[Key, str]:
+        """For each key that was given, the file, variable or command line whose value won."""
+        return self._origins
 
     @property
     def zone(self) -> tzinfo:

@@ -1,0 +1,1 @@
+"""`workbench doctor`: one module a kind of check, and the report."""

@@ -1,0 +1,98 @@
+"""The hosts that `install` knows, and how they differ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from workbench_mcp import system
+
+HostName = Literal["claude-desktop", "claude-code", "cursor", "vscode", "codex", "gemini"]
+Liberty = Literal["comment", "trailing comma", "byte order mark"]
+
+ENTRY = "workbench"
+
+_BRACED = r"\$\{[^}]+\}"
+_STDIO = {"type": "stdio"}
+_PORTABLE_FILES = (".mcp.json", "mcp-config.json")
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    title: str
+    file: Path
+    next_step: str
+    table: str = "mcpServers"
+    is_toml: bool = False
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Fields that an entry should have, and whose values the user may change."""
+    rejects: tuple[Liberty, ...] = ()
+    placeholder: str | None = None
+    """A pattern for the text in an entry that the host replaces with something else."""
+
+    @property
+    def install_command(self) -> list[str]:
+        is_usual = self.file == system.host_files()[self.name]
+        return ["workbench", "install", self.name, *([] if is_usual else [f"--file={self.file}"])]
+
+
+def known_hosts() -> dict[str, Host]:
+    files = system.host_files()
+
+    def host(name: HostName, title: str, next_step: str, **more: Any) -> tuple[str, Host]:
+        return name, Host(name, title, files[name], next_step, **more)
+
+    return dict(
+        [
+            host(
+                "claude-desktop",
+                "Claude Desktop",
+                "Quit Claude Desktop from its menu, and start it again.",
+                rejects=("comment", "trailing comma", "byte order mark"),
+            ),
+            host(
+                "claude-code",
+                "Claude Code",
+                "Start Claude Code again. /mcp lists its servers.",
+                defaults=_STDIO,
+                rejects=("comment", "trailing comma"),
+                placeholder=_BRACED,
+            ),
+            host("cursor", "Cursor", "Restart Cursor.", defaults=_STDIO, placeholder=_BRACED),
+            host(
+                "vscode",
+                "VS Code",
+                "In VS Code, run the command MCP: List Servers.",
+                table="servers",
+                defaults=_STDIO,
+                placeholder=_BRACED,
+            ),
+            host(
+                "codex",
+                "Codex",
+                "Start Codex again. /mcp lists its servers.",
+                table="mcp_servers",
+                is_toml=True,
+                # Its own ten seconds are too few for a first start on a busy machine.
+                defaults={"startup_timeout_sec": 60},
+            ),
+            host(
+                "gemini",
+                "Gemini CLI",
+                "Start Gemini CLI again, in a folder that it trusts. /mcp lists its servers.",
+                rejects=("trailing comma",),
+                placeholder=rf"{_BRACED}|\$\w+",
+            ),
+        ]
+    )
+
+
+def find_host(name: str, file: Path | None) -> Host:
+    host = known_hosts()[name]
+    if file is None:
+        return host
+    # VS Code also reads these files, which it shares with other programs, in their format.
+    is_portable = name == "vscode" and file.name in _PORTABLE_FILES
+    table = "mcpServers" if is_portable else host.table
+    return replace(host, file=file.expanduser().absolute(), table=table)
