@@ -3,15 +3,23 @@
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+)
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, TypeVar, cast
+from pathlib import Path
+from typing import Any, Protocol, TextIO, TypeVar, cast
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.session import ClientRequestContext, ElicitationFnT
 from mcp.client.streamable_http import streamable_http_client
+from mcp.server.mcpserver import MCPServer
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types import (
     CallToolResult,
@@ -31,8 +39,37 @@ from workbench_mcp.errors import SettingsError
 T = TypeVar("T")
 
 _SECONDS_TO_CONNECT = 60
+_TOOL_LIMIT = 1000
 _HTTP_TIMEOUT = (10, None, 30, 30)  # No limit on reading: the server has its own deadlines.
 _MAYBE_POSTED = "The post may or may not have been made; `workbench changes` shows if it was sent."
+
+
+class Target(Protocol):
+    """Where a server is, and how to reach it."""
+
+    def open(self, answer: ElicitationFnT) -> AbstractAsyncContextManager[Client]:
+        """`answer` gets the server's questions. Raises `AgentFailure` if it cannot be reached."""
+
+    def lost(self) -> str:
+        """What to say when the connection has broken."""
+
+
+@dataclass(frozen=True)
+class InProcess:
+    """A server in this process. It is made, and serves, inside `with enter():`."""
+
+    server: MCPServer[Any] | Callable[[], MCPServer[Any]]
+    enter: Callable[[], AbstractContextManager[object]] = nullcontext
+
+    @asynccontextmanager
+    async def open(self, answer: ElicitationFnT) -> AsyncIterator[Client]:
+        with self.enter():
+            server = self.server if isinstance(self.server, MCPServer) else self.server()
+            async with _client(server, answer) as client:
+                yield client
+
+    def lost(self) -> str:
+        return "The server stopped. It is started again when it is next needed."
 
 
 @dataclass(frozen=True)
@@ -41,21 +78,32 @@ class Command:
 
     words: Sequence[str] = field(repr=False)
     environment: Mapping[str, str] = field(repr=False)
+    folder: Path | None = None
 
     @asynccontextmanager
-    async def open(self, answer: ElicitationFnT) -> AsyncIterator[Client]:
+    async def open(self, answer: ElicitationFnT | None) -> AsyncIterator[Client]:
         program, *arguments = self.words
-        server = StdioServerParameters(command=program, args=arguments, env=dict(self.environment))
+        server = StdioServerParameters(
+            command=program, args=arguments, env=dict(self.environment), cwd=self.folder
+        )
         with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
             async with AsyncExitStack() as stack:
                 try:
                     client = await stack.enter_async_context(
-                        _client(stdio_client(server, log), answer)
+                        _client(stdio_client(server, cast("TextIO", log)), answer)
                     )
                 except Exception as error:
                     log.seek(0)
-                    raise _start_failure(log.read().strip() or str(_cause(error))) from None
+                    raise self._failure(log.read().strip() or str(_cause(error))) from None
                 yield client
+
+    def _failure(self, last_words: str) -> Exception:
+        # A stdio server that cannot use its settings ends with "Error: ...". A crash does not.
+        _, refused, message = f"\n{last_words}".rpartition("\nError: ")
+        if refused:
+            return SettingsError(message)
+        last_line = last_words.rpartition("\n")[2]
+        return AgentFailure(f"The server failed to start: {quote(last_line, ())}.")
 
     def lost(self) -> str:
         return "The server stopped. It is started again when it is next needed."
@@ -83,7 +131,7 @@ class Endpoint:
         return str(httpx2.URL(self.url).copy_with(userinfo=b"", query=None))
 
     @asynccontextmanager
-    async def open(self, answer: ElicitationFnT) -> AsyncIterator[Client]:
+    async def open(self, answer: ElicitationFnT | None) -> AsyncIterator[Client]:
         statuses: list[int] = []
 
         async def note(response: httpx2.Response) -> None:
@@ -95,18 +143,24 @@ class Endpoint:
                 timeout=_HTTP_TIMEOUT,
                 event_hooks={"response": [note]},
             )
-            await stack.enter_async_context(http)
-            transport = streamable_http_client(
-                self.url, http_client=http, keep_open_on_network_error=True
-            )
             try:
-                client = await stack.enter_async_context(_client(transport, answer))
+                client = await stack.enter_async_context(_client(self._transport(http), answer))
             except Exception:
                 raise AgentFailure(self._refusal(*statuses)) from None
             yield client
 
     def lost(self) -> str:
         return f"Lost the server at {self.shown}. It is tried again when it is next needed."
+
+    @asynccontextmanager
+    async def _transport(self, http: httpx2.AsyncClient) -> AsyncIterator[Any]:
+        async with (
+            http,
+            streamable_http_client(
+                self.url, http_client=http, keep_open_on_network_error=True
+            ) as streams,
+        ):
+            yield streams
 
     def _refusal(self, status: int | None = None) -> str:
         if status is None:
@@ -122,11 +176,15 @@ class Endpoint:
 class Connection:
     """Connects when first used, and again after a loss. A request is never sent twice."""
 
-    def __init__(self, target: Command | Endpoint) -> None:
+    def __init__(self, target: Target) -> None:
         self.tools: dict[str, Tool] = {}
         self.instructions = ""
         self._target = target
         self._approved: str | None = None
+        self._calls: dict[asyncio.Future[None], bool] = {}
+        """The ends of the calls under way, and whether each carries a yes."""
+        self._holders: set[asyncio.Task[None]] = set()
+        """The present connection's task, and any that is still shutting its server down."""
         self._holder: asyncio.Task[None] | None = None
         self._opened: asyncio.Future[Client]
 
@@ -134,24 +192,38 @@ class Connection:
         if self._holder is None or self._holder.done():
             self._opened = asyncio.get_running_loop().create_future()
             self._holder = asyncio.create_task(self._hold(self._opened))
-        await asyncio.wait([self._opened], timeout=_SECONDS_TO_CONNECT)
-        if not self._opened.done():
-            await self.close()
-            raise AgentFailure(f"The server did not answer within {_SECONDS_TO_CONNECT} seconds.")
-        return self._opened.result()
+            self._holders.add(self._holder)
+            self._holder.add_done_callback(self._holders.discard)
+        holder, opened = self._holder, self._opened
+        either: list[asyncio.Future[Any]] = [holder, opened]
+        await asyncio.wait(either, timeout=_SECONDS_TO_CONNECT, return_when=asyncio.FIRST_COMPLETED)
+        if opened.done():
+            return opened.result()
+        if holder is not self._holder:
+            raise AgentFailure(self._target.lost())
+        self.drop()
+        raise AgentFailure(f"The server did not answer within {_SECONDS_TO_CONNECT} seconds.")
+
+    def drop(self) -> None:
+        """Gives the connection up, without waiting for the server to end."""
+        holder, self._holder = self._holder, None
+        if holder:
+            holder.cancel()
 
     async def close(self) -> None:
-        if self._holder:
-            self._holder.cancel()
-            await asyncio.wait([self._holder])
+        self.drop()
+        if self._holders:
+            await asyncio.wait(self._holders)
 
     async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
         """Raises `MCPError` if the server refuses, and `AgentFailure` if it is gone."""
         client = await self.connect()
+        holder = self._holder
         try:
             return await send(client)
         except (ConnectionClosedError, SessionNotFoundError):
-            await self.close()
+            if self._holder is holder:  # Or another request has noticed first, and reconnected.
+                self.drop()
             raise AgentFailure(self._target.lost()) from None
 
     async def call(
@@ -167,12 +239,12 @@ class Connection:
         async def report(progress: float, total: float | None, message: str | None) -> None:
             on_progress(message or f"{progress:g}")
 
-        self._approved = approved
         extra = cast("RequestParamsMeta | None", meta)
         try:
-            return await self.request(
-                lambda client: client.call_tool(name, arguments, None, report, meta=extra)
-            )
+            async with self._admitted(approved):
+                return await self.request(
+                    lambda client: client.call_tool(name, arguments, None, report, meta=extra)
+                )
         except AgentFailure as failure:
             raise AgentFailure(f"{failure} {_MAYBE_POSTED}" if approved else str(failure)) from None
         except MCPError as error:
@@ -184,8 +256,20 @@ class Connection:
                 f"The server's reply could not be read: {quote(str(error), ())}.",
                 hint="The call may have run. Check before repeating it.",
             )
+
+    @asynccontextmanager
+    async def _admitted(self, approved: str | None) -> AsyncIterator[None]:
+        """A call with a yes runs alone: in the older protocols a question names no call."""
+        while ahead := [end for end, has_yes in self._calls.items() if has_yes or approved]:
+            await asyncio.wait(ahead)
+        end = asyncio.get_running_loop().create_future()
+        self._calls[end], self._approved = bool(approved), approved
+        try:
+            yield
         finally:
             self._approved = None
+            del self._calls[end]
+            end.set_result(None)
 
     async def _answer(
         self, context: ClientRequestContext, params: ElicitRequestParams
@@ -200,7 +284,7 @@ class Connection:
         """The SDK must be left by the task that entered it, and turns come and go."""
         try:
             async with self._target.open(self._answer) as client:
-                self.tools = {tool.name: tool async for tool in _all_tools(client)}
+                self.tools = await all_tools(client)
                 self.instructions = client.instructions or ""
                 opened.set_result(client)
                 await asyncio.Event().wait()
@@ -212,29 +296,25 @@ class Connection:
                 opened.set_exception(cause)
 
 
-def _client(transport: Any, answer: ElicitationFnT) -> Client:
+def _client(server: Any, answer: ElicitationFnT | None) -> Client:
+    """Without `answer`, the server is told that it cannot ask questions."""
     identity = Implementation(name="workbench-agent", version=version("workbench-mcp"))
-    return Client(transport, client_info=identity, elicitation_callback=answer)
+    return Client(server, client_info=identity, elicitation_callback=answer)
 
 
-async def _all_tools(client: Client) -> AsyncIterator[Tool]:
+async def all_tools(client: Client) -> dict[str, Tool]:
+    """As the server has them now, whatever it has said about caching."""
+    tools: dict[str, Tool] = {}
     cursor = None
-    while True:
-        page = await client.list_tools(cursor=cursor)
-        for tool in page.tools:
-            yield tool
+    for _ in range(_TOOL_LIMIT):
+        page = await client.list_tools(cursor=cursor, cache_mode="bypass")
+        tools |= {tool.name: tool for tool in page.tools}
+        if len(tools) > _TOOL_LIMIT:
+            break
         if not (cursor := page.next_cursor):
-            return
+            return tools
+    raise AgentFailure(f"The server's list goes on beyond {_TOOL_LIMIT:,} tools or pages.")
 
 
 def _cause(error: BaseException) -> BaseException:
     return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
-def _start_failure(last_words: str) -> Exception:
-    # A stdio server that cannot use its settings ends with "Error: ...". A crash does not.
-    _, refused, message = f"\n{last_words}".rpartition("\nError: ")
-    if refused:
-        return SettingsError(message)
-    last_line = last_words.rpartition("\n")[2]
-    return AgentFailure(f"The server failed to start: {quote(last_line, ())}.")
