@@ -1,6 +1,8 @@
 import os
+import secrets
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from hypothesis import settings
@@ -27,6 +29,31 @@ def home(tmp_path, monkeypatch):
     isolate(monkeypatch, tmp_path / "home")
     (tmp_path / "home").mkdir()
     return tmp_path / "home"
+
+
+@pytest.fixture
+def state_url():
+    """An empty PostgreSQL database, owned by an ordinary role of the same name."""
+    import psycopg
+
+    if not (url := os.environ.get("WORKBENCH_TEST_POSTGRES_URL")):
+        pytest.skip("WORKBENCH_TEST_POSTGRES_URL does not name a PostgreSQL superuser's URL")
+    name, password = f"state_{secrets.token_hex(6)}", secrets.token_hex(12)
+    address = urlsplit(url).netloc.rpartition("@")[2]
+    with psycopg.connect(url, autocommit=True) as cluster:
+        cluster.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{password}'")
+        cluster.execute(f"CREATE DATABASE {name} OWNER {name}")
+        yield f"postgresql://{name}:{password}@{address}/{name}"
+        cluster.execute(f"DROP DATABASE {name} WITH (FORCE)")
+        cluster.execute(f"DROP ROLE {name}")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either_state(request, home, monkeypatch):
+    """Runs a test on both databases. List it before any fixture that starts a server."""
+    if request.param == "postgres":
+        monkeypatch.setenv("WORKBENCH_STATE_URL", request.getfixturevalue("state_url"))
+    return request.param
 
 
 @pytest.fixture

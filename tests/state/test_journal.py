@@ -1,9 +1,6 @@
 import os
 import shutil
-import sqlite3
-import stat
 import time
-from contextlib import closing
 from datetime import datetime
 
 import pytest
@@ -11,9 +8,10 @@ import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.state.support import execute, state
 from tests.support.trees import make, picture, posix_only
-from workbench_mcp.state import migrations
-from workbench_mcp.state.database import StateDatabase
+
+pytestmark = pytest.mark.usefixtures("either_state")
 
 PATHS = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/c", "n/m/a", "link", "hard"])
 TEXTS = st.text("xé\r\n", max_size=6)
@@ -52,11 +50,6 @@ CHANGES = st.one_of(
 
 def undo(client, change):
     return client.fields("undo_change", change_id=change["change_id"])
-
-
-def execute(home, sql):
-    with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
-        return database.execute(sql).fetchall()
 
 
 @posix_only
@@ -192,13 +185,13 @@ def test_a_change_too_large_to_keep_is_refused_before_it_is_made(connect, root):
     assert picture(root) == before
 
 
-def test_size_retention_frees_the_oldest_content_and_keeps_the_record(connect, root, home):
+def test_size_retention_frees_the_oldest_content_and_keeps_the_record(connect, root):
     client = connect(journal={"max_megabytes": 1})
     make(root, {name: os.urandom(400_000) for name in "abcd"})
     changes = [client.fields("delete_file", path=name) for name in "abcd"]
     listed = client.fields("list_changes")["changes"]
     assert [each["undoable"] for each in listed] == [True, True, False, False]
-    assert execute(home, "SELECT sum(length(data)) FROM kept")[0][0] <= 2**20
+    assert execute("SELECT sum(length(data)) FROM kept")[0][0] <= 2**20
     assert "no longer be undone" in client.failure("undo_change", change_id=changes[0]["change_id"])
     undo(client, changes[2])
 
@@ -213,56 +206,43 @@ def test_a_run_of_undos_does_not_crowd_out_the_changes_before_it(connect, root):
     assert picture(root) == before
 
 
-def test_age_retention_removes_entries_with_their_content(connect, root, home):
+def test_age_retention_removes_entries_with_their_content(connect, root):
     client = connect(journal={"max_age_days": 2})
     make(root, {"a": "old content"})
     old = client.fields("delete_file", path="a")
-    execute(home, "UPDATE changes SET time = time - 3 * 86400")
+    execute("UPDATE changes SET time = time - 3 * 86400")
     assert "over 2 days old" in client.failure("undo_change", change_id=old["change_id"])
     client.fields("write_file", path="b", content="")
-    assert execute(home, "SELECT (SELECT count(*) FROM changes), count(*) FROM kept") == [(1, 0)]
-
-
-@posix_only
-def test_state_is_private(client, home):
-    client.fields("write_file", path="a", content="x")
-    paths = [home / "state", *(home / "state").iterdir()]
-    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths} == {0}
-
-
-def test_a_damaged_state_database_stops_changes_but_not_reads(client, root, home):
-    make(home, {"state/workbench.sqlite": "not a database " * 99})
-    assert "cannot use its state" in client.failure("write_file", path="a", content="x")
-    assert "Empty" in client.text("list_directory", path=".")
+    assert execute("SELECT (SELECT count(*) FROM changes), count(*) FROM kept") == [(1, 0)]
 
 
 def test_a_server_starts_and_lists_changes_while_another_is_busy_with_one(connect, home):
     connect().fields("write_file", path="a", content="x")
-    (home / "state/unsettled").touch()
-    with StateDatabase(home / "state").lock("journal"):
+    make(home, {"state/unsettled": ""})
+    with state() as database, database.lock("journal"):
         assert len(connect().fields("list_changes")["changes"]) == 1
 
 
-def migrate_to(home, *later_steps):
-    with StateDatabase(home / "state", (*migrations.STEPS, *later_steps)).reading():
+def migrate_to(*later_steps):
+    with state(*later_steps) as database, database.reading():
         pass
 
 
 def test_a_migration_keeps_entries_and_an_older_release_leaves_its_result_alone(
-    connect, root, home
+    connect,
 ):
     connect().fields("write_file", path="a", content="x")
 
     def add_column(connection):
         connection.execute(sa.text("ALTER TABLE changes ADD COLUMN note TEXT DEFAULT 'new'"))
 
-    migrate_to(home, add_column)
-    migrate_to(home, add_column)
+    migrate_to(add_column)
+    migrate_to(add_column)
     assert "from a newer Workbench" in connect().failure("write_file", path="b", content="x")
-    assert execute(home, "SELECT tool, note FROM changes") == [("write_file", "new")]
+    assert execute("SELECT tool, note FROM changes", add_column) == [("write_file", "new")]
 
 
-def test_a_migration_that_fails_is_rolled_back_whole(connect, root, home):
+def test_a_migration_that_fails_is_rolled_back_whole(connect, root):
     change = connect().fields("write_file", path="a", content="x")
 
     def fail_midway(connection):
@@ -270,6 +250,6 @@ def test_a_migration_that_fails_is_rolled_back_whole(connect, root, home):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        migrate_to(home, fail_midway)
+        migrate_to(fail_midway)
     undo(connect(), change)
     assert picture(root) == {}

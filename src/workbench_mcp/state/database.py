@@ -1,133 +1,115 @@
-"""The state database and its locks, shared by all of a user's Workbench processes."""
+"""The state database and its locks, shared by a user's processes or by a team's replicas."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
+from weakref import WeakValueDictionary
 
-import filelock
 import sqlalchemy as sa
 
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings import Settings
 from workbench_mcp.state import migrations
-
-_WAIT_SECONDS = 50  # Hosts give up on a call after about a minute.
+from workbench_mcp.state.sqlite import SqliteStore
+from workbench_mcp.state.store import WAIT_SECONDS, Store
 
 
 class StateDatabase:
-    def __init__(self, folder: Path, steps: Sequence[migrations.Step] = migrations.STEPS) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        steps: Sequence[migrations.Step] = migrations.STEPS,
+        *,
+        postgres_url: str | None = None,
+    ) -> None:
         self.folder = folder
-        self._file = folder / "workbench.sqlite"
+        self.is_shared = postgres_url is not None
+        """Whether it is on PostgreSQL, where other machines may use it too."""
+        self._store = SqliteStore(folder) if postgres_url is None else _postgres(postgres_url)
         self._steps = steps
-        self._engine: sa.Engine | None = None
-        self._opening = threading.Lock()
+        self._is_migrated = False
+        # Threads queue here, so that only one of them at a time waits on other processes.
+        self._write_queue = threading.Lock()
+        self._lock_queues: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._finding_queue = threading.Lock()
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        return cls(settings.folders.state)
+        url = settings.state_url.get_secret_value() if settings.state_url else None
+        return cls(settings.folders.state, postgres_url=url)
+
+    @property
+    def url(self) -> sa.URL:
+        """With the driver named. It holds the password, which `str` hides."""
+        return self._store.url
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        with self._explained(), self._opened().connect() as connection:
+        self._migrate()
+        with self._store.reading() as connection:
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        with self._explained(), _transaction(self._opened()) as connection:
+        """One transaction, and no other runs meanwhile, in any process."""
+        self._migrate()
+        with _turn(self._write_queue, _patience()), self._store.writing() as connection:
             yield connection
 
     @contextmanager
     def lock(self, name: str, check: Callable[[], None] = lambda: None) -> Iterator[None]:
         """Held across threads and processes, and freed if its holder dies."""
-        lock = self._lock_file(name)
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while not self._acquire(lock):
-            check()
-            if time.monotonic() > deadline:
-                raise ToolFailure(
-                    f"Another change has kept Workbench busy for over {_WAIT_SECONDS} s.",
-                    hint="Nothing was changed. Try again shortly.",
-                )
-        try:
+        with self._finding_queue:
+            queue = self._lock_queues.setdefault(name, threading.Lock())
+        keep_waiting = _patience(check)
+        with _turn(queue, keep_waiting), self._store.lock(name, keep_waiting):
             yield
-        finally:
-            lock.release()
 
     def is_held(self, name: str) -> bool:
-        lock = self._lock_file(name)
-        if is_free := self._acquire(lock):
-            lock.release()
-        return not is_free
+        return self._store.is_held(name)
 
-    def _lock_file(self, name: str) -> filelock.BaseFileLock:
-        return filelock.FileLock(self.folder / f"{name}.lock", mode=0o600)
+    def close(self) -> None:
+        """Ends the idle connections. Further use opens new ones."""
+        self._store.close()
 
-    def _acquire(self, lock: filelock.BaseFileLock) -> bool:
-        try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock.acquire(timeout=0.05, poll_interval=0.005)
-        except filelock.Timeout:
-            return False
-        except OSError as error:
-            raise self._unusable(error.strerror) from None
-        return True
+    def _migrate(self) -> None:
+        if self._is_migrated:
+            return
+        with self.lock("migration"):
+            if not self._is_migrated:
+                with self._store.writing() as connection:
+                    migrations.migrate(connection, self._steps)
+                self._is_migrated = True
 
-    def _opened(self) -> sa.Engine:
-        with self._opening:
-            if self._engine is None:
-                with self.lock("migration"):
-                    self._engine = self._open()
-            return self._engine
 
-    def _open(self) -> sa.Engine:
-        # It holds copies of users' files. SQLite gives its side files the same mode. An
-        # existing file is not opened here, as closing it would drop this process's locks on it.
-        if not self._file.exists():
-            os.close(os.open(self._file, os.O_CREAT | os.O_WRONLY, 0o600))
-        engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(self._file)),
-            connect_args={"timeout": _WAIT_SECONDS, "isolation_level": None},
-            hide_parameters=True,
-        )
-        sa.event.listen(engine, "connect", _configure)
-        with _transaction(engine) as connection:
-            migrations.migrate(connection, self._steps)
-        return engine
+def _postgres(url: str) -> Store:
+    from workbench_mcp.state.postgres.store import PostgresStore
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sa.exc.DatabaseError as error:
-            raise self._unusable(str(error.orig)) from None
+    return PostgresStore(url)
 
-    def _unusable(self, cause: str | None) -> ToolFailure:
-        return ToolFailure(
-            f"Workbench cannot use its state in {self.folder}: {cause}.",
-            hint="No change is made without it. The user should check that folder and its disk.",
-        )
+
+def _patience(check: Callable[[], None] = lambda: None) -> Callable[[], None]:
+    deadline = time.monotonic() + WAIT_SECONDS
+
+    def keep_waiting() -> None:
+        check()
+        if time.monotonic() > deadline:
+            raise ToolFailure(
+                f"Another change has kept Workbench busy for over {WAIT_SECONDS} s.",
+                hint="Nothing was changed. Try again shortly.",
+            )
+
+    return keep_waiting
 
 
 @contextmanager
-def _transaction(engine: sa.Engine) -> Iterator[sa.Connection]:
-    with engine.begin() as connection:
-        # Left to itself, the driver would run CREATE TABLE outside any transaction.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        yield connection
-
-
-def _configure(connection: Any, _: object) -> None:
-    # So that retention gives disk space back. Only at first, as it waits for any writer.
-    if connection.execute("PRAGMA page_count").fetchone() == (0,):
-        connection.execute("PRAGMA auto_vacuum = FULL")
-    for pragma in (
-        "journal_mode = WAL",
-        "journal_size_limit = 4194304",
-        "synchronous = FULL",
-        "foreign_keys = ON",
-    ):
-        connection.execute(f"PRAGMA {pragma}")
+def _turn(queue: threading.Lock, keep_waiting: Callable[[], None]) -> Iterator[None]:
+    while not queue.acquire(timeout=0.25):
+        keep_waiting()
+    try:
+        yield
+    finally:
+        queue.release()

@@ -76,9 +76,10 @@ class LocalSource:
 
     def everything(self) -> Iterator[Component]:
         with self._database.reading() as connection:
-            query = sa.select(_column.ical).order_by(_column.starts, _column.key)
-            for text in connection.scalars(query):
-                yield parse(text)[0]
+            rows = connection.execute(sa.select(_column.starts, _column.key, _column.ical)).all()
+        # Sorted here, as PostgreSQL would order the keys by the rules of its locale.
+        for _, _, text in sorted(rows):
+            yield parse(text)[0]
 
     def _row(self, key: str, item: Component) -> dict[str, object]:
         starts, ends = (int(edge.timestamp()) for edge in Series(item, self._user).bounds())

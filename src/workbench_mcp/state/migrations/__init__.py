@@ -5,7 +5,16 @@ from collections.abc import Callable, Sequence
 import sqlalchemy as sa
 
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.state.migrations import approvals, calendar, conversations, journal, pins, tokens
+from workbench_mcp.state.migrations import (
+    approvals,
+    calendar,
+    conversations,
+    idempotency,
+    journal,
+    pins,
+    tasks,
+    tokens,
+)
 
 Step = Callable[[sa.Connection], None]
 
@@ -17,6 +26,8 @@ STEPS: Sequence[Step] = (
     conversations.apply,
     pins.apply,
     tokens.apply,
+    idempotency.apply,
+    tasks.apply,
 )
 
 

@@ -1,0 +1,7 @@
+"""A2A tasks."""
+
+import sqlalchemy as sa
+
+
+def apply(connection: sa.Connection) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""The state on PostgreSQL, where replicas share it."""
