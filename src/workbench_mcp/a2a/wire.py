@@ -1,0 +1,28 @@
+"""What Workbench agents tell each other beyond plain A2A. Other agents ignore all of it."""
+
+from workbench_mcp.calls import UNTRUSTED_KEY
+
+__all__ = [
+    "APPROVAL_ID_KEY",
+    "DEPTH_KEY",
+    "EXTENSION_URI",
+    "MAY_APPROVE_KEY",
+    "NO",
+    "UNTRUSTED_KEY",
+    "YES",
+]
+
+EXTENSION_URI = "urn:workbench:a2a:v1"
+"""On a card: the agent uses these metadata keys, and a repeated `messageId` is the same task."""
+
+DEPTH_KEY = "workbench/depth"
+"""On a message: the delegations so far, this one included. Protobuf makes it a float."""
+
+APPROVAL_ID_KEY = "workbench/approval_id"
+"""On an input-required status message, and on the message that answers it."""
+
+MAY_APPROVE_KEY = "workbench/may_approve"
+"""On an input-required status message: whether this caller's yes counts. A no always does."""
+
+YES, NO = "yes", "no"
+"""The text of an answer. A no may go on with a colon and a reason."""
