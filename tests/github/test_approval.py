@@ -161,6 +161,8 @@ def test_an_approval_expires_and_never_takes_another_servers_token(
     with monkeypatch.context() as patch:
         patch.setenv("GITHUB_API_URL", f"{github.url}/other")
         assert "this token is for" in workbench("approve", approval, "--yes").stderr
+        patch.setenv("GITHUB_API_URL", "")  # A draft only ever goes to its own server, the fake.
+        assert "is for https://api.github.com" in workbench("approve", approval, "--yes").stderr
     with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
         database.execute("UPDATE approvals SET time = time - 25 * 3600")
     assert "24 hours old" in workbench("approve", approval, "--yes").stderr
@@ -199,8 +201,9 @@ def test_a_draft_that_cannot_be_posted_is_refused_at_once(allowed, github, tool,
     assert github.seen == []
 
 
-@pytest.mark.parametrize("answer", [(502, {}, {}), "hang up"])
-def test_a_write_without_a_clear_answer_is_sent_once_and_called_unknown(allowed, github, answer):
+@pytest.mark.parametrize("answer", [(502, {}, {}), "hang up", "stall"])
+def test_a_write_without_a_clear_answer_is_sent_once_and_called_unknown(connect, github, answer):
+    allowed = connect(github={"writes": "allow", "timeout_seconds": 1})
     github.canned = [answer]
     failure = allowed.failure("create_issue", title="A")
     assert ("outcome is unknown" in failure, "list_issues" in failure, len(github.seen)) == (
@@ -312,3 +315,38 @@ def test_over_http_a_yes_posts_once_and_a_client_that_cannot_ask_gets_a_draft(gi
             client.fields("create_issue", title="A")
     assert "already been used" in workbench("approve", approval, "--yes").stderr
     assert (len(asked), len(github.writes)) == (1, 1)
+
+
+def test_a_label_with_an_invisible_character_is_removed_and_added_as_it_is_seen(allowed, github):
+    github.add_issue(labels=["\ufe0fbug", "\u200bold"])
+    reply = allowed.fields(
+        "update_issue", number=1, remove_labels=["bug", "\u200bold"], add_labels=["\ufe0fnew"]
+    )
+    assert (reply["issue"]["labels"], "note" in reply) == (["new"], False)
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize(
+    ("meanwhile", "cause", "posts"),
+    [
+        (["reject"], "been rejected", 0),
+        (["approve", "--yes"], "been used", 1),
+        ([], "hours old", 0),
+    ],
+)
+@pytest.mark.slow
+def test_a_yes_is_void_if_the_draft_was_settled_or_expired_while_it_was_asked(
+    github, home, mode, meanwhile, cause, posts
+):
+    async def slow_yes(context, params):
+        with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
+            ((approval,),) = database.execute("SELECT id FROM approvals")
+            if meanwhile:
+                assert workbench(*meanwhile, approval).returncode == 0
+            else:
+                database.execute("UPDATE approvals SET time = time - 25 * 3600")
+        return YES
+
+    with connect_to(create_server(Settings()), mode=mode, elicitation_callback=slow_yes) as client:
+        assert cause in client.failure("create_issue", title="A")
+    assert len(github.writes) == posts

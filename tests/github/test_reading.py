@@ -3,6 +3,7 @@ import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 import pytest
+from mcp_types import PromptReference
 
 from tests.support.github import TOKEN, fake_github
 
@@ -82,7 +83,12 @@ def test_a_search_is_kept_to_issues_of_one_repository(client, github):
     reply = client.fields("search_issues", query="crash label:bug")
     assert github.seen[0].query["q"] == "repo:acme/app is:issue crash label:bug"
     assert (reply["incomplete_results"], len(reply["issues"])) == (True, 1)
-    for query in ("x org:acme", "x (USER:acme)", "repo:acme/app repo:acme/private"):
+    for query in (
+        "x org:acme",
+        "x (USER:acme)",
+        'label:"a" ORG:"acme"',
+        "repo:acme/app repo:acme/private",
+    ):
         assert "widen" in client.failure("search_issues", query=query)
     assert "widen" in client.failure("search_issues", query="repo:acme/private", repo="acme/app")
     assert "256" in client.failure("search_issues", query="x" * 300)
@@ -276,6 +282,7 @@ def test_a_cursor_serves_only_its_own_search(client, github):
     [
         ('"invalid user: root" "repo:acme/private"', '"invalid user: root" "repo:acme/private"'),
         ('"repo:acme/app" "a  is:issue b"', '"repo:acme/app" "a  is:issue b"'),
+        ('label:"owner: ops" -label:"repo:docs"', 'label:"owner: ops" -label:"repo:docs"'),
         ('is:issue label:"good first" repo:Acme/App x', 'label:"good first" x'),
     ],
 )
@@ -315,3 +322,19 @@ def test_a_token_is_not_blamed_when_there_is_none(connect, github, monkeypatch, 
     monkeypatch.setenv("GITHUB_TOKEN", "")
     github.canned = [(status, {}, {"message": "Must authenticate"})]
     assert "has to set GITHUB_TOKEN" in connect().failure("list_issues")
+
+
+def test_a_token_in_a_clone_address_is_never_shown(connect):
+    client = connect(github={"default_repo": f"https://x:{TOKEN}@127.0.0.1/acme/app.git"})
+    prompt = client.request("get_prompt", "triage_issues").messages[0].content.text
+    assert prompt.startswith('Triage the open issues of "acme/app".')
+    reference = PromptReference(type="ref/prompt", name="triage_issues")
+    offered = client.request("complete", reference, {"name": "repo", "value": ""})
+    assert offered.completion.values == ["acme/app"]
+    client = connect(github={"default_repo": f"https://x:{TOKEN}@127.0.0.1/acme"})
+    assert "'127.0.0.1/acme' is not a repository" in client.failure("list_issues")
+
+
+def test_a_link_that_is_no_address_is_a_clear_failure(client, github):
+    github.canned = [(200, {"Link": '<http://127.0.0.1:port/>; rel="next"'}, [])]
+    assert "not from GitHub" in client.failure("list_issues")

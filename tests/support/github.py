@@ -30,7 +30,7 @@ class FakeGitHub:
         self.issues = {repo: [] for repo in IDS}
         self.comments = {}
         self.canned = []
-        """Answers for the next requests: (status, headers, body), or "hang up"."""
+        """Answers for the next requests: (status, headers, body), "hang up" or "stall"."""
         self.may_push = True
         self.incomplete = False
         self.numbers_pages = False
@@ -202,7 +202,9 @@ class _Handler(BaseHTTPRequestHandler):
         path = address.path.removeprefix("/api/v3")
         seen = Seen(self.command, path, dict(parse_qsl(address.query)), self.headers, body)
         self.server.fake.seen.append(seen)
-        if (answer := self.server.fake.answer(seen)) == "hang up":
+        if (answer := self.server.fake.answer(seen)) == "stall":
+            self.rfile.read()  # Until the client gives up.
+        if isinstance(answer, str):
             return
         status, headers, data = answer[0], answer[1], json.dumps(answer[2]).encode()
         if status == 200 and self.command == "GET":

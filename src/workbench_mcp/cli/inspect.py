@@ -35,7 +35,8 @@ def inspect(
         schemas = {each["name"]: each["inputSchema"] for each in wire.ask("tools/list")["tools"]}
         wire.ask("resources/templates/list")
         wire.ask("prompts/list")
-        name = tool or next(name for name in _HARMLESS_CALLS if name in schemas)
+        if not (name := tool or next((each for each in _HARMLESS_CALLS if each in schemas), None)):
+            return  # The other tools would reach out to servers, unasked.
         arguments = parse_pairs(pairs or (), schemas.get(name, {}))
         result = wire.ask("tools/call", name=name, arguments=arguments)
     raise typer.Exit(1 if result.get("isError") else 0)

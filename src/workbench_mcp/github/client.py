@@ -121,7 +121,7 @@ class Client:
             answer = self._read(call, url)
             if answer.status not in {301, 302, 307, 308} or "Location" not in answer.headers:
                 break
-            url = str(httpx2.URL(url).join(answer.headers["Location"]))
+            url = str(_joined(url, answer.headers["Location"]))
         if answer.status != 200:
             raise self._refusal(answer)
         if not isinstance(data := answer.data, dict | list):
@@ -162,7 +162,7 @@ class Client:
         return answer
 
     def _request(self, method: str, url: str, **options: Any) -> _Answer:
-        ours, theirs = httpx2.URL(self.api_url), httpx2.URL(url)
+        ours, theirs = httpx2.URL(self.api_url), _joined(self.api_url, url)
         if (ours.scheme, ours.host, ours.port) != (theirs.scheme, theirs.host, theirs.port):
             raise ToolFailure(
                 f"GitHub pointed to another server ({theirs.host}), which was not contacted.",
@@ -210,6 +210,13 @@ def outcome_unknown(cause: ToolFailure, how_to_check: str) -> MaybePosted:
         f"The outcome is unknown: it may or may not have been posted. {cause}",
         hint=f"It was sent once, and not again. Before any retry, {how_to_check}.",
     )
+
+
+def _joined(base: str, link: str) -> httpx2.URL:
+    try:
+        return httpx2.URL(base).join(link)
+    except (httpx2.InvalidURL, ValueError):
+        raise not_from_github() from None
 
 
 def _seconds_limited(answer: _Answer) -> float | None:

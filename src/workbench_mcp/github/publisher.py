@@ -13,6 +13,7 @@ from workbench_mcp.github.client import Client, outcome_unknown
 from workbench_mcp.github.drafts import require_token
 from workbench_mcp.github.repos import repo_in
 from workbench_mcp.github.shapes import Fields
+from workbench_mcp.invisible import stripped
 from workbench_mcp.settings.sections import GitHubSettings
 from workbench_mcp.state.outbox import MaybePosted
 
@@ -32,11 +33,8 @@ class GitHubPublisher:
             raise ToolFailure(
                 'Nothing was posted: [github] has writes = "off".', "Change that first."
             )
-        # A terminal that names no server takes the draft's, which its question shows.
-        if (
-            "api_url" in settings.model_fields_set
-            and settings.api_url.rstrip("/") != payload["api_url"]
-        ):
+        # A terminal that names no server holds a token for github.com, not for the draft's.
+        if settings.api_url.rstrip("/") != payload["api_url"]:
             raise ToolFailure(
                 f"Nothing was posted: the draft is for {payload['api_url']}, but this token is "
                 f"for {settings.api_url}.",
@@ -89,11 +87,11 @@ def _update(client: Client, payload: Payload) -> Fields:
             "To change it there, the user has to name that repository in "
             "GITHUB_DEFAULT_REPO or `repos`.",
         )
-    present = {name.lower() for name in shapes.labels_of(before.get("labels"))}
+    unwanted = set(map(_as_seen, payload["remove_labels"]))
     steps: list[tuple[str, str, str, Fields | None]] = [
-        (f"removing {name!r}", "DELETE", f"/labels/{quote(name, safe='')}", None)
-        for name in payload["remove_labels"]
-        if name.lower() in present
+        (f"removing {stripped(name)!r}", "DELETE", f"/labels/{quote(name, safe='')}", None)
+        for name in shapes.label_names(before)
+        if _as_seen(name) in unwanted
     ]
     for what, key in (("labels", "add_labels"), ("assignees", "add_assignees")):
         steps += (
@@ -125,5 +123,10 @@ def _update(client: Client, payload: Payload) -> Fields:
 
 
 def _absent(wanted: Iterable[str], found: Iterable[str]) -> str:
-    present = {name.lower() for name in found}
-    return ", ".join(name for name in wanted if name.lower() not in present)
+    present = set(map(_as_seen, found))
+    return ", ".join(name for name in wanted if _as_seen(name) not in present)
+
+
+def _as_seen(name: str) -> str:
+    """Replies show a label without its invisible characters, so it is asked for like that."""
+    return stripped(name).lower()

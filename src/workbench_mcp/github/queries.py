@@ -7,16 +7,17 @@ from workbench_mcp.errors import ToolFailure
 SEARCH_CHARACTERS = 256
 
 _TERM = re.compile(r'(?:"[^"]*"|\S)+')
-_PHRASE = re.compile(r'(?<!:)"[^"]*"')
-_SCOPE = re.compile(r'(?<![\w-])(repo|org|user|owner):"?([^\s")]*)')
+_WIDENING = r"(?<![\w-])(repo|org|user|owner):"
+_PHRASE = re.compile(f'({_WIDENING}"[^"]*")|"[^"]*"')
+_SCOPE = re.compile(rf'{_WIDENING}"?([^\s")]*)')
 _PULL_REQUESTS = {"is:pr", "type:pr", "is:pull-request", "type:pull-request"}
 
 
 class Query:
     def __init__(self, text: str) -> None:
         self._terms: list[str] = _TERM.findall(text[: 8 * SEARCH_CHARACTERS])
-        # What is in quotes is only words, even if it looks like a qualifier.
-        bare = [_PHRASE.sub("", term).lower() for term in self._terms]
+        # What is in quotes is only words, as in label:"owner: ops", unless it is a scope's value.
+        bare = [_PHRASE.sub(r"\1", term.lower()) for term in self._terms]
         words = " ".join(
             term for term, rest in zip(self._terms, bare, strict=True) if ":" not in rest
         )

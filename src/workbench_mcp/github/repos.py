@@ -30,8 +30,10 @@ class Repos:
                 )
             name = address[2].removesuffix(".git")
         if not _NAME.fullmatch(name):
+            # A clone address may have a token before its @.
             raise ToolFailure(
-                f"{text!r} is not a repository.", "Give owner/name, or its GitHub URL."
+                f"{text.rpartition('@')[2]!r} is not a repository.",
+                "Give owner/name, or its GitHub URL.",
             )
         return name
 
@@ -45,7 +47,7 @@ class Repos:
 
     def for_writing(self, given: str | None) -> str:
         repo = self._required(given)
-        writable = [*self._listed(), *filter(None, [self.named(None)])]
+        writable = self.configured()
         if repo.lower() not in map(str.lower, writable):
             raise ToolFailure(
                 f"Nothing was posted: {repo} is not a repository that Workbench may write to.",
@@ -53,6 +55,9 @@ class Repos:
                 "GITHUB_DEFAULT_REPO or `repos` under [github].",
             )
         return repo
+
+    def configured(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [self.named(None), *self._listed()])))
 
     @property
     def are_limited(self) -> bool:

@@ -39,7 +39,7 @@ def issue(raw: Raw, body_limit: int = LISTED_BODY, start: int = 0) -> Fields:
         "title": stripped(raw["title"] or ""),
         "state": raw["state"],
         "author": _login(raw),
-        "labels": labels_of(raw.get("labels")),
+        "labels": list(map(stripped, label_names(raw))),
         "assignees": [person["login"] for person in raw.get("assignees") or () if person],
         "comment_count": raw.get("comments", 0),
         "updated_at": raw.get("updated_at"),
@@ -60,10 +60,10 @@ def comment(raw: Raw, body_limit: int, start: int = 0) -> Fields:
     }
 
 
-def labels_of(labels: Any) -> list[str]:
+def label_names(raw: Raw) -> list[str]:
     return [
-        stripped(each if isinstance(each, str) else each.get("name") or "")
-        for each in labels or ()
+        each if isinstance(each, str) else each.get("name") or ""
+        for each in raw.get("labels") or ()
         if each
     ]
 

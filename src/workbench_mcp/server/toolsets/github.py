@@ -4,6 +4,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 from workbench_mcp.calls import Call, Proposal, Reply, compact_json
+from workbench_mcp.github.repos import Repos
 from workbench_mcp.server.toolset import Positive, Toolset
 from workbench_mcp.server.workspace import Workspace
 from workbench_mcp.settings.sections import GitHubSettings
@@ -43,7 +44,6 @@ def _declare_reads(toolset: Toolset, settings: GitHubSettings) -> None:
     def issues() -> "Issues":
         from workbench_mcp.github.client import Client
         from workbench_mcp.github.issues import Issues
-        from workbench_mcp.github.repos import Repos
 
         token = settings.token.get_secret_value() if settings.token else None
         client = Client(settings.api_url, token, settings.timeout_seconds)
@@ -86,13 +86,13 @@ def _declare_reads(toolset: Toolset, settings: GitHubSettings) -> None:
         return issues().search(call, query, repo, limit, cursor)
 
     def known_repos(call: Call, typed: str) -> list[str]:
-        names = dict.fromkeys(filter(None, [settings.default_repo, *settings.repos]))
+        names = Repos(settings).configured()
         return [name for name in names if name.lower().startswith(typed.lower())]
 
     @toolset.prompt(repo=known_repos)
     def triage_issues(call: Call, repo: str = "") -> str:
         """Sort a repository's open issues, and propose next steps."""
-        named = repo or settings.default_repo
+        named = repo or Repos(settings).named(None)
         return _TRIAGE.format(repo=compact_json(named) if named else "the default repository")
 
 
