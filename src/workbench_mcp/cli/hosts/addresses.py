@@ -3,6 +3,7 @@
 import re
 from urllib.parse import unquote
 
+_PASSWORD = re.compile(r"password\s*=", re.IGNORECASE)
 _SECRET_OPTION = re.compile(r"(?:password|passwd|pwd|secret|token|key)\s*=", re.IGNORECASE)
 
 
@@ -11,7 +12,7 @@ def holds_secret(location: str) -> bool:
     # Up to the last "@", because people leave "/" and "@" unescaped in passwords.
     if is_url and ":" in rest.rpartition("@")[0]:
         return True
-    return "password=" in location.lower() or bool(is_url and _SECRET_OPTION.search(unquote(rest)))
+    return bool(_SECRET_OPTION.search(unquote(rest)) or _PASSWORD.search(location))
 
 
 def without_secrets(location: str, *, keep_path: bool = True) -> str:

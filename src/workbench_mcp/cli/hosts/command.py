@@ -72,7 +72,7 @@ def _remove(host: Host) -> None:
         print_result(f"{host.file} has no workbench entry. Nothing was changed.")
 
 
-def _saved(done: str, backup: str | None) -> str:
+def _saved(done: str, backup: Path | None) -> str:
     return f"{done}\nBackup: {backup}" if backup else done
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from workbench_mcp.cli.hosts import storage
@@ -42,7 +43,9 @@ class ConfigFile:
 
     def objections(self) -> list[str]:
         """What we can read, but the host cannot."""
-        found = {**self._document.liberties, **({"byte order mark": 1} if self._bom else {})}
+        found = self._document.liberties.copy()
+        if self._bom:
+            found["byte order mark"] = 1
         return [
             f"{self._host.file} has a {liberty} on line {found[liberty]}, which "
             f"{self._host.title} does not accept."
@@ -68,7 +71,7 @@ class ConfigFile:
     def remove(self) -> None:
         self._unset(self._keys)
 
-    def save(self) -> str | None:
+    def save(self) -> Path | None:
         """Returns the backup's path, if there was a file to back up."""
         if self._others(self._document) != self._others(self._before):
             raise self._beyond_us()

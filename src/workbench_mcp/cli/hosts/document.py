@@ -1,7 +1,6 @@
 """What a config file's text can do, whatever its format."""
 
 import re
-from collections.abc import Mapping
 from typing import Any, Protocol
 
 from workbench_mcp.cli.hosts.catalog import Liberty
@@ -19,7 +18,7 @@ class Document(Protocol):
 
     text: str
     data: dict[str, Any]
-    liberties: Mapping[Liberty, int]
+    liberties: dict[Liberty, int]
     """What it has beyond plain JSON, with the first line of each."""
 
     def with_value(self, keys: Keys, value: Any) -> str:

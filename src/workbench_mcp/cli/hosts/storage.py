@@ -28,7 +28,7 @@ def read(file: Path) -> bytes | None:
         return file.read_bytes()
 
 
-def replace(file: Path, before: bytes | None, after: bytes) -> str | None:
+def replace(file: Path, before: bytes | None, after: bytes) -> Path | None:
     """Returns the backup's path. It lies beside `file`, and so outside a linked dotfiles folder."""
     target = Path(os.path.realpath(file))
     with _explained(file, "written"):
@@ -45,6 +45,8 @@ def replace(file: Path, before: bytes | None, after: bytes) -> str | None:
                 _copy_metadata(target, staged, status)
             backup = _new_file(file, before, ".bak") if before else None
             if read(file) != before:
+                if backup:
+                    backup.unlink()
                 raise ToolFailure(
                     f"{file} was changed by another program just now, and was left as that has it.",
                     hint="Quit the host, and run this again.",
@@ -55,7 +57,7 @@ def replace(file: Path, before: bytes | None, after: bytes) -> str | None:
                 staged.replace(target)
         finally:
             staged.unlink(missing_ok=True)
-    return backup and str(backup)
+    return backup
 
 
 def _new_file(beside: Path, data: bytes, suffix: str) -> Path:

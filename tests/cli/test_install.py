@@ -1,0 +1,257 @@
+import json
+import os
+import sqlite3
+import stat
+import sys
+import tempfile
+import tomllib
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import pytest
+from mcp import StdioServerParameters
+
+from tests.support.client import connect_to
+from tests.support.hosts import run_here, scratch_user
+from tests.support.trees import make, picture, posix_only
+from workbench_mcp import system
+from workbench_mcp.cli.hosts.catalog import find_host
+from workbench_mcp.cli.hosts.config_file import ConfigFile
+from workbench_mcp.errors import ToolFailure
+
+TABLES = {
+    "claude-desktop": "mcpServers",
+    "claude-code": "mcpServers",
+    "cursor": "mcpServers",
+    "vscode": "servers",
+    "codex": "mcp_servers",
+    "gemini": "mcpServers",
+}
+
+
+@pytest.fixture(autouse=True)
+def user(tmp_path, monkeypatch):
+    return scratch_user(monkeypatch, tmp_path / "user")
+
+
+@pytest.fixture
+def install(monkeypatch, capsys):
+    return partial(run_here, monkeypatch, capsys, "install")
+
+
+def entry_in(text, host="cursor"):
+    return (tomllib if host == "codex" else json).loads(text)[TABLES[host]]["workbench"]
+
+
+@pytest.mark.parametrize("host", TABLES)
+def test_it_prints_then_writes_once_then_removes(install, user, root, host):
+    printed = install(host, root)
+    assert (printed.status, picture(user)) == (0, {})
+    entry = entry_in(printed.out, host)
+    assert (entry["command"], entry["args"][-2:]) == (sys.executable, ["serve", f"--root={root}"])
+    assert entry.get("type") == ("stdio" if host in {"claude-code", "cursor", "vscode"} else None)
+    assert entry.get("startup_timeout_sec") == (60 if host == "codex" else None)
+
+    file = system.host_files()[host]
+    assert str(file) in printed.err
+    assert "Added" in install(host, root, "--write").out
+    assert file.read_text(encoding="utf-8") == printed.out
+    once = picture(user)
+    assert "Nothing was changed" in install(host, root, "--write").out
+    assert picture(user) == once
+
+    assert "Removed" in install(host, "--remove").out
+    assert "workbench" not in file.read_text(encoding="utf-8")
+    assert "Nothing was changed" in install(host, "--remove").out
+
+
+def test_the_entry_starts_from_any_folder_with_an_empty_path(install, root, tmp_path, monkeypatch):
+    make(root, {"Bücher & notes/a.txt": "hello", "my.toml": "read_only = true"})
+    make(tmp_path, {"elsewhere/workbench_mcp/__main__.py": "raise SystemExit('not ours')"})
+    with closing(sqlite3.connect(root / "shop.db")) as database:
+        database.execute("CREATE TABLE orders (id)")
+    monkeypatch.chdir(root)
+    monkeypatch.setenv("WORKBENCH_HOME", "../home")
+    make(tmp_path, {"home/.env": "WORKBENCH_TIMEZONE=Asia/Tokyo"})
+    entry = entry_in(install("cursor", "Bücher & notes", "--db=s=shop.db", "--config=my.toml").out)
+
+    server = StdioServerParameters(
+        command=entry["command"],
+        args=entry["args"],
+        env=entry["env"] | {"PATH": ""},
+        cwd=tmp_path / "elsewhere",
+    )
+    with connect_to(server) as client:
+        assert client.text("read_file", path="a.txt").endswith("hello")
+        assert client.fields("list_tables", database="s")["tables"][0]["name"] == "orders"
+        assert client.fields("list_events")["timezone"] == "Asia/Tokyo"
+        assert "write_file" not in {tool.name for tool in client.request("list_tools").tools}
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "postgresql://me:hunter2@db/shop",
+        "shop=postgresql://me:a/b@hunter2@db/shop",
+        "postgresql://me@db/shop?password=hunter2",
+        "postgresql://db/shop?%70assword=hunter2",
+        "postgresql://db/shop?sslpassword=hunter2",
+        "host=db password=hunter2",
+        "host=db password = hunter2",
+    ],
+)
+def test_a_password_is_refused_and_never_echoed(install, user, address):
+    run = install("cursor", "--db", address, "--write")
+    assert (run.status, picture(user)) == (2, {})
+    assert "${DB_PASSWORD}" in run.err
+    assert "hunter2" not in run.out + run.err
+
+
+def test_the_shells_plain_settings_go_in_and_its_secrets_do_not(install, home, root, monkeypatch):
+    make(home, {"config.toml": '[calendar]\nemail = "${MAIL_OF_MINE}"'})
+    monkeypatch.setenv("MAIL_OF_MINE", "hunter2")
+    monkeypatch.setenv("GITHUB_TOKEN", "hunter2")
+    monkeypatch.setenv("GITHUB_DEFAULT_REPO", "acme/app")
+    monkeypatch.setenv("MCP_ALLOWED_DIRS", root.name)
+    monkeypatch.chdir(root.parent)
+    run = install("cursor", "--db=postgresql://reader@db:5432/shop")
+    entry = entry_in(run.out)
+    assert entry["env"] == {"WORKBENCH_HOME": str(home), "GITHUB_DEFAULT_REPO": "acme/app"}
+    assert entry["args"][-2:] == [f"--root={root}", "--db=postgresql://reader@db:5432/shop"]
+    assert "hunter2" not in run.out + run.err
+    assert "This shell sets GITHUB_TOKEN" in run.err
+    assert "will not start" in run.err
+    assert "${MAIL_OF_MINE}" in run.err
+
+
+def test_what_would_not_start_is_not_written(install, user, root):
+    for arguments in ([root / "missing"], ["--db", root / "missing.db"], [root, "--remove"]):
+        assert (install("cursor", *arguments, "--write").status, picture(user)) == (2, {})
+
+
+def test_removing_needs_no_working_settings(install, home):
+    install("cursor", "--write")
+    make(home, {"config.toml": "not TOML"})
+    assert "Removed" in install("cursor", "--remove").out
+
+
+@pytest.mark.parametrize(
+    ("prefix", "warns"),
+    [("uv/archive-v0/abc", True), (".cache/pipx/abc", True), ("tmp/v", True), ("tools/v", False)],
+)
+def test_a_throwaway_installation_is_named(install, tmp_path, monkeypatch, prefix, warns):
+    make(tmp_path, {"uv/CACHEDIR.TAG": "", "tools/v/CACHEDIR.TAG": ""})
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / prefix))
+    assert ("cache or temporary folder" in install("cursor").err) == warns
+
+
+def test_a_name_that_the_host_would_expand_is_pointed_out(install, root):
+    (root / "$money").mkdir()
+    assert "takes $money for a variable" in install("gemini", root / "$money").err
+    assert "for a variable" not in install("cursor", root / "$money").err
+
+
+@pytest.mark.parametrize(
+    ("platform", "apps"),
+    [("linux", ".config"), ("darwin", "Library/Application Support"), ("win32", "AppData/Roaming")],
+)
+def test_each_systems_usual_files(user, monkeypatch, platform, apps):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", platform)
+        files = system.host_files()
+    assert [file.relative_to(user).as_posix() for file in files.values()] == [
+        f"{apps}/Claude/claude_desktop_config.json",
+        ".claude.json",
+        ".cursor/mcp.json",
+        f"{apps}/Code/User/mcp.json",
+        ".codex/config.toml",
+        ".gemini/settings.json",
+    ]
+
+
+def test_the_packaged_claude_desktop_has_a_file_of_its_own(user, monkeypatch):
+    copy = user / "AppData/Local/Packages/Claude_pzs8sxrjxfjjc/LocalCache/Roaming/Claude"
+    copy.mkdir(parents=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        file = system.host_files()["claude-desktop"]
+    assert file == copy / "claude_desktop_config.json"
+
+
+@pytest.mark.parametrize(
+    ("host", "variable", "name"),
+    [
+        ("claude-code", "CLAUDE_CONFIG_DIR", ".claude.json"),
+        ("codex", "CODEX_HOME", "config.toml"),
+        ("gemini", "GEMINI_CLI_HOME", ".gemini/settings.json"),
+    ],
+)
+def test_a_hosts_variable_moves_its_file(install, user, monkeypatch, host, variable, name):
+    monkeypatch.setenv(variable, str(user / "moved"))
+    install(host, "--write")
+    assert entry_in((user / "moved" / name).read_text(encoding="utf-8"), host)
+
+
+def test_vs_codes_portable_files_get_their_own_format(install, root):
+    assert "mcpServers" in json.loads(install("vscode", "--file", root / ".mcp.json").out)
+    assert "servers" in json.loads(install("vscode", "--file", root / ".vscode/mcp.json").out)
+
+
+@pytest.mark.parametrize("host", TABLES)
+def test_no_tool_changes_a_hosts_file_or_reads_its_backup(
+    install, connect, user, monkeypatch, host
+):
+    monkeypatch.setenv("CODEX_HOME", str(user / "moved"))
+    install(host, "--write")
+    backup = install(host, "--remove").out.partition("Backup: ")[2].strip()
+    before = picture(user)
+    client = connect(files={"roots": [user]})
+    client.failure("write_file", path=str(system.host_files()[host]), content="{}")
+    assert "deny" in client.failure("read_file", path=backup)
+    assert picture(user) == before
+
+
+@posix_only
+def test_a_link_and_its_targets_mode_stay_and_the_backup_is_private(install, connect, user, root):
+    make(root, {"editor.json": "{}"})
+    target, link = root / "editor.json", system.host_files()["vscode"]
+    target.chmod(0o640)
+    link.parent.mkdir(parents=True)
+    link.symlink_to(target)
+    backup = Path(install("vscode", "--write").out.partition("Backup: ")[2].strip())
+    assert link.readlink() == target
+    assert entry_in(target.read_text(), "vscode")
+    assert (stat.S_IMODE(target.stat().st_mode), os.listdir(root)) == (0o640, ["editor.json"])
+    assert (stat.S_IMODE(backup.stat().st_mode), backup.read_text()) == (0o600, "{}")
+    connect().failure("write_file", path="editor.json", content="{}")
+
+
+@posix_only
+def test_a_file_with_two_names_keeps_both(install, root):
+    make(root, {"a.json": "{}"})
+    os.link(root / "a.json", root / "b.json")
+    install("cursor", "--file", root / "a.json", "--write")
+    assert entry_in((root / "b.json").read_text())
+
+
+def test_a_read_only_file_or_a_folder_is_left_alone(install, root):
+    make(root, {"a.json": "{}"})
+    (root / "a.json").chmod(0o400)
+    before = picture(root)
+    for file, cause in ((root / "a.json", "read-only"), (root, "not a file")):
+        run = install("cursor", "--file", file, "--write")
+        assert (run.status, picture(root)) == (1, before)
+        assert cause in run.err
+
+
+def test_what_the_host_wrote_meanwhile_is_not_overwritten(root):
+    make(root, {"a.json": "{}"})
+    config = ConfigFile(find_host("cursor", root / "a.json"))
+    config.put({"command": "x"}, own_variables=())
+    make(root, {"a.json": '{"theirs": 1}'})
+    before = picture(root)
+    with pytest.raises(ToolFailure, match="another program"):
+        config.save()
+    assert picture(root) == before
