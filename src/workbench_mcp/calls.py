@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from workbench_mcp.rights import EVERY_RIGHT, Rights
+
 REPLY_LIMIT = 40_000
 """No reply's text has more characters than this."""
 
@@ -52,7 +54,10 @@ class Call:
 
     tool: str
     caller: str
+    rights: Rights = EVERY_RIGHT
     preview: bool = False
+    idempotency_key: str | None = None
+    """The same for a repeat of this very call by the same caller, which must not run again."""
     expected_versions: set[str] = field(default_factory=set)
     """A change is made only if its target's version equals each of these."""
     untrusted: bool = False

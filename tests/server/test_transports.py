@@ -9,9 +9,6 @@ from mcp.client.sse import sse_client
 from tests.support.client import connect_to
 from tests.support.processes import WORKBENCH, http_server, isolate
 from tests.support.trees import posix_only
-from workbench_mcp import Settings
-from workbench_mcp.errors import SettingsError
-from workbench_mcp.server.http import check_exposure
 
 HANDSHAKE_REVISIONS = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"]
 CLIENT = {"name": "by-hand", "version": "1"}
@@ -68,17 +65,6 @@ def test_health_answers_and_foreign_pages_are_refused(url):
         origin = {"Origin": "http://a.invalid"}
         assert http.post("/mcp", json=hello, headers=origin).status_code == 403
         assert http.get("/sse", headers=origin).status_code == 403
-
-
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.invalid"])
-def test_only_loopback_may_be_served(host):
-    with pytest.raises(SettingsError, match="loopback"):
-        check_exposure(host, Settings())
-
-
-def test_a_token_that_would_not_be_checked_stops_the_http_server():
-    with pytest.raises(SettingsError, match="cannot check tokens"):
-        check_exposure("127.0.0.1", Settings(token="secret"))
 
 
 @pytest.mark.parametrize("revision", [HANDSHAKE_REVISIONS[0], HANDSHAKE_REVISIONS[-1]])

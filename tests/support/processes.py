@@ -36,19 +36,36 @@ def workbench(*arguments, input="", **options):
 @contextmanager
 def http_server(*flags):
     """Serves on a free loopback port, and gives the URL without a path."""
-    command = [*WORKBENCH, "serve", "--transport=http", "--port=0", *map(str, flags)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with listening("serve", "--transport=http", "--port=0", *flags) as process:
+        yield process.url
+
+
+@contextmanager
+def listening(*arguments, **options):
+    """The process of a command that announces its URL, with that `url` and a `log` of lines."""
+    command = [*WORKBENCH, *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
         try:
             announcement = process.stderr.readline()
             found = re.search(r"http://127\.0\.0\.1:\d+", announcement)
             assert found, announcement
-            drain = threading.Thread(target=process.stderr.read, daemon=True)
+            process.url, process.log = found[0], []
+            drain = threading.Thread(target=process.log.extend, args=[process.stderr], daemon=True)
             drain.start()
-            yield found[0]
+            yield process
         finally:
             process.terminate()
-            process.wait(30)
+            process.wait(60)
         drain.join()
+
+
+def until(condition, seconds=90):
+    """Waits for a true value, and returns it."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "It did not happen."
+        time.sleep(0.05)
+    return value
 
 
 def free_port():

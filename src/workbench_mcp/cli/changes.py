@@ -24,8 +24,9 @@ def changes(
 
     workspace = options.terminal_workspace()
     settings, journal = workspace.settings, workspace.journal
-    history = journal.history(Call("list_changes", CALLER))
-    entries = [journal.find(change_id)] if change_id else list(islice(history, limit + 1))
+    call = Call("list_changes", CALLER)
+    history = journal.history(call)
+    entries = [journal.find(call, change_id)] if change_id else list(islice(history, limit + 1))
     out = console()
     for entry in entries[:limit]:
         out.print(_line(describe(entry, settings.zone)), soft_wrap=True)
@@ -60,7 +61,7 @@ def undo(
     )
     if not (change_id := change_id or next(in_force, None)):
         raise ToolFailure("There is nothing to undo.", "`workbench changes` shows the journal.")
-    undone = journal.find(change_id)
+    undone = journal.find(call, change_id)
     entry = journal.undo(call, change_id)
     print_result(
         f"Undid {undone.id} ({undone.tool} {undone.target}).\n"

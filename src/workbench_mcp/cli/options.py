@@ -21,6 +21,9 @@ CALLER = "workbench-cli"
 
 _PANEL = "What the tools may reach"
 
+Host = Annotated[str, typer.Option(help="Where to listen. Beyond loopback, a token is needed.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+
 
 @dataclass(frozen=True)
 class ServerOptions:

@@ -1,7 +1,8 @@
-"""The one way that every tool call goes: validate, run, ask (a publish), shape, cap, log."""
+"""The way of every tool call: authorise, validate, run, ask (a publish), shape, cap, log."""
 
 import asyncio
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from mcp import MCPError
@@ -24,21 +25,30 @@ from workbench_mcp.server import arguments as argument_rules
 from workbench_mcp.server import replies
 from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.server.consent import Consent
+from workbench_mcp.server.guards import Guard
 from workbench_mcp.server.threads import call_for, present_as, request_of, run_call
 from workbench_mcp.server.toolset import DeclaredTool
+from workbench_mcp.server.workspace import Workspace
 
 
 class WorkbenchServer(MCPServer[Any]):
     """An SDK server. Tools that a program adds with `@server.tool()` take the same path."""
 
-    def __init__(self, *, log: CallLog, consent: Consent, read_only: bool, **options: Any) -> None:
-        self.log = log
-        self._consent = consent
-        self._read_only = read_only
+    def __init__(self, workspace: Workspace, **options: Any) -> None:
+        self.workspace = workspace
+        self.log = CallLog(workspace.settings.folders.state / "server.log")
+        self._consent = Consent(lambda: workspace.outbox)
+        self._read_only = workspace.settings.read_only
         self._listed: dict[str, Tool] | None = None
+        self._guards: dict[str, Guard] = {}
         super().__init__(**options)
 
-    def declare(self, tool: DeclaredTool) -> None:
+    def declare(self, tool: DeclaredTool, toolsets: Sequence[str]) -> None:
+        """A right to any one of `toolsets` lets a caller use the tool."""
+        self._guards[tool.function.__name__] = Guard(
+            toolsets, writes=tool.effect is not Effect.READ
+        )
+
         async def handler(
             sdk: Context[Any, Any], **arguments: Any
         ) -> CallToolResult | InputRequiredResult:
@@ -77,7 +87,7 @@ class WorkbenchServer(MCPServer[Any]):
         self._listed = None
 
     async def list_tools(self) -> list[Tool]:
-        return list((await self._tools_by_name()).values())
+        return [tool for name, tool in (await self._tools_by_name()).items() if self._may_use(name)]
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
@@ -146,13 +156,18 @@ class WorkbenchServer(MCPServer[Any]):
     async def _find(self, name: str) -> Tool:
         tools = await self._tools_by_name()
         if name in tools:
+            if not self._may_use(name):
+                raise self._guards[name].refusal(name)
             return tools[name]
         if any(tool.name == name for tool in await super().list_tools()):
             raise ToolFailure(
                 f"{name} is switched off, because this server is read-only.",
                 hint="Only the user can allow changes, by starting it without --read-only.",
             )
-        raise no_such_tool(name, tools)
+        raise no_such_tool(name, [*filter(self._may_use, tools)])
+
+    def _may_use(self, name: str) -> bool:
+        return name not in self._guards or self._guards[name].admits()
 
     async def _tools_by_name(self) -> dict[str, Tool]:
         if self._listed is None:

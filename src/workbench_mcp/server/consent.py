@@ -14,6 +14,7 @@ from mcp_types import (
 )
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from workbench_mcp.auth.callers import current_caller
 from workbench_mcp.calls import APPROVE_FIELD, PREVIEW_KEY, QUESTION_KEY, Call, Proposal
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server import replies
@@ -61,7 +62,9 @@ class Consent:
         if isinstance(approval, Mapping):
             return approval
         answer: object = None
-        if sdk.request_state is not None:
+        if not current_caller().rights.may_approve:
+            pass  # Its yes would not count, so it is not asked.
+        elif sdk.request_state is not None:
             answer = (sdk.input_responses or {}).get(_ANSWER_KEY)
         elif request and _can_ask(sdk):
             if sdk.protocol_version in MODERN_PROTOCOL_VERSIONS:
@@ -84,7 +87,8 @@ class Consent:
                 approval_id=approval.id,
             )
         if answer.action == "accept" and (answer.content or {}).get(APPROVE_FIELD) is True:
-            return self._outbox().release(approval, f"the user, asked by {call.caller}")
+            approver = current_caller().approver or f"the user, asked by {call.caller}"
+            return self._outbox().release(approval, approver)
         self._outbox().approvals.reject(approval.id)
         raise ToolFailure(
             "The user declined, so nothing was posted.", "Do not try again unless they ask."

@@ -1,75 +1,66 @@
-"""Both HTTP transports and the health route, in one app on a loopback address."""
+"""Both HTTP transports in one app, behind the gate."""
 
-import ipaddress
+import asyncio
 import socket
+from collections.abc import Callable
 from typing import Any
 
-import uvicorn
-from mcp.server import MCPServer
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from workbench_mcp.errors import SettingsError
+from workbench_mcp.auth.authenticator import Authenticator
+from workbench_mcp.server.admission import Admission
+from workbench_mcp.server.call_path import WorkbenchServer
 from workbench_mcp.settings import Settings
-
-_REQUEST_BYTES = 32 * 2**20
-_SECONDS_TO_FINISH = 5
-
-
-def check_exposure(host: str, settings: Settings) -> None:
-    """Nothing checks who is calling, so only this machine may be able to."""
-    try:
-        is_loopback = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        is_loopback = host == "localhost"
-    if not is_loopback:
-        raise SettingsError(
-            f"Refusing to listen on {host!r}: the server has no authentication, so it serves "
-            "loopback addresses only. Use --host 127.0.0.1."
-        )
-    if settings.token or settings.auth:
-        raise SettingsError(
-            "WORKBENCH_TOKEN or [auth] is set, but this release cannot check tokens, and will "
-            "not appear to. Unset it to serve on loopback without authentication."
-        )
+from workbench_mcp.web.addresses import check_exposure, listen, url_of
+from workbench_mcp.web.gate import Gate
+from workbench_mcp.web.serving import serve_until_stopped
 
 
-def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, port), family=family)
-    # Connections inherit this. Without it, each small reply waits 40 ms for an acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+def run(server: WorkbenchServer, host: str, port: int, announce: Callable[[str], None]) -> None:
+    """`announce` is given the server's URL once it listens."""
+    app = create_app(server, host)
+    listener = listen(host, port)
+    announce(url_of(host, listener))
+    serve(app, listener)
 
 
-def url_host(host: str) -> str:
-    return f"[{host}]" if ":" in host else host
-
-
-def create_app(server: MCPServer[Any], host: str) -> Starlette:
-    async def health(_: Request) -> JSONResponse:
-        return JSONResponse({"ok": True})
-
-    # The SDK checks Host and Origin by itself for three loopback names only.
-    names = sorted({"127.0.0.1", "localhost", "[::1]", url_host(host)})
-    hosts = [*names, *(f"{name}:*" for name in names)]
-    security = TransportSecuritySettings(
-        allowed_hosts=hosts, allowed_origins=[f"http://{name}" for name in hosts]
+def create_app(server: WorkbenchServer, host: str) -> Gate:
+    settings = server.workspace.settings
+    authenticator = Authenticator(settings, server.workspace.database)
+    check_exposure(host, authenticator)
+    admission = Admission(settings.http.max_calls)
+    server.middleware.append(admission)
+    return Gate(
+        _app(server, settings),
+        settings,
+        authenticator,
+        host=host,
+        is_busy=admission.is_busy,
+        warn=server.log.warn,
     )
+
+
+def serve(app: Gate, listener: socket.socket) -> None:
+    asyncio.run(serve_until_stopped(app, listener))
+
+
+def _app(server: WorkbenchServer, settings: Settings) -> Starlette:
     options: dict[str, Any] = {
-        "transport_security": security,
-        "max_request_body_size": _REQUEST_BYTES,
+        # The gate has checked Host and Origin.
+        "transport_security": TransportSecuritySettings(enable_dns_rebinding_protection=False),
+        "max_request_body_size": settings.http.max_request_bytes,
     }
-    app = server.streamable_http_app(**options)
+    # A session lives in one process, and the next request may go to another replica.
+    is_stateless = bool(settings.state_url) and not settings.http.sticky_sessions
+    app = server.streamable_http_app(stateless_http=is_stateless, **options)
     older = server.sse_app(**options).routes
     for route in older:
         if isinstance(route, Route):
             route.app = _answering_once(route.app)
-    app.router.routes += [*older, Route("/healthz", health)]
+    app.router.routes += older
     return app
 
 
@@ -88,10 +79,3 @@ def _answering_once(app: ASGIApp) -> ASGIApp:
         await app(scope, receive, send_first)
 
     return guarded
-
-
-def serve(app: Starlette, listener: socket.socket) -> None:
-    config = uvicorn.Config(
-        app, log_level="warning", access_log=False, timeout_graceful_shutdown=_SECONDS_TO_FINISH
-    )
-    uvicorn.Server(config).run([listener])

@@ -1,6 +1,9 @@
 """Offers the toolsets' resources and prompts, with paging and completion."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import wraps
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -17,41 +20,58 @@ from mcp_types import (
     ResourceTemplateReference,
 )
 
-from workbench_mcp.calls import Call
+from workbench_mcp.calls import UNTRUSTED_KEY, Call
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server import replies
 from workbench_mcp.server.call_path import WorkbenchServer
+from workbench_mcp.server.guards import Guard
 from workbench_mcp.server.threads import Request, present_as, run_in_thread
 from workbench_mcp.server.toolset import DeclaredText, ResourcePage, Toolset
 
 T = TypeVar("T")
 
 _COMPLETIONS = 100  # The protocol's limit.
+_LISTINGS = {
+    "resources/list": ("resources", "uri"),
+    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
+    "prompts/list": ("prompts", "name"),
+}
+
+_calls_made: ContextVar[list[Call]] = ContextVar("calls_made")
 
 
-def offer(server: WorkbenchServer, toolsets: list[Toolset]) -> None:
-    resources = {uri: text for toolset in toolsets for uri, text in toolset.resources.items()}
-    prompts = {name: text for toolset in toolsets for name, text in toolset.prompts.items()}
+@dataclass(frozen=True)
+class _Offered:
+    text: DeclaredText
+    guard: Guard
+
+
+def offer(server: WorkbenchServer, toolsets: Mapping[str, Toolset]) -> None:
+    offered: dict[str, _Offered] = {}  # By a resource's URI or a prompt's name.
     # The SDK would refuse every absolute path. The sandbox is the judge of those.
     security = ResourceSecurity(exempt_params={"path"})
-    for uri, text in resources.items():
-        server.resource(uri, mime_type=text.mime_type, security=security)(_handler(server, text))
-    for text in prompts.values():
-        server.prompt()(_handler(server, text))
-    for toolset in toolsets:
+    for toolset_name, toolset in toolsets.items():
+        guard = Guard([toolset_name])
+        for uri, text in toolset.resources.items():
+            offered[uri] = _Offered(text, guard)
+            declare = server.resource(uri, mime_type=text.mime_type, security=security)
+            declare(_handler(server, uri, offered[uri]))
+        for name, text in toolset.prompts.items():
+            offered[name] = _Offered(text, guard)
+            server.prompt()(_handler(server, name, offered[name]))
         if toolset.list_resources:
-            server.middleware.append(_paged_listing(server, toolset.list_resources))
+            server.middleware.append(_paged_listing(server, toolset.list_resources, guard))
+    server.middleware.extend([_listing_by_rights(offered), _marking_untrusted])
 
     async def complete(
         reference: PromptReference | ResourceTemplateReference,
         argument: CompletionArgument,
         _: CompletionContext | None,
     ) -> Completion:
-        if isinstance(reference, PromptReference):
-            text = prompts.get(reference.name)
-        else:
-            text = resources.get(reference.uri)
-        completer = text.completers.get(argument.name) if text else None
+        one = offered.get(
+            reference.name if isinstance(reference, PromptReference) else reference.uri
+        )
+        completer = one.text.completers.get(argument.name) if one and one.guard.admits() else None
 
         def candidates(call: Call) -> list[str]:
             try:
@@ -78,22 +98,53 @@ async def _answer(
         raise MCPError(INTERNAL_ERROR, replies.failure_text(unexpected)) from None
 
 
-def _handler(server: WorkbenchServer, text: DeclaredText) -> Callable[..., Awaitable[str]]:
-    async def handler(**arguments: Any) -> str:
-        return replies.cap_text(await _answer(server, text.function, **arguments))
+def _handler(server: WorkbenchServer, name: str, one: _Offered) -> Callable[..., Awaitable[str]]:
+    @wraps(one.text.function)
+    def guarded(call: Call, /, **arguments: Any) -> str:
+        if not one.guard.admits():
+            raise one.guard.refusal(name)
+        _calls_made.get([]).append(call)
+        return one.text.function(call, **arguments)
 
-    present_as(text.function, handler)
+    async def handler(**arguments: Any) -> str:
+        return replies.cap_text(await _answer(server, guarded, **arguments))
+
+    present_as(one.text.function, handler)
     return handler
 
 
+async def _marking_untrusted(ctx: Request, call_next: CallNext) -> HandlerResult:
+    """The SDK gives a resource's or a prompt's function no way to set its result's `_meta`."""
+    if ctx.method not in {"resources/read", "prompts/get"}:
+        return await call_next(ctx)
+    calls: list[Call] = []
+    _calls_made.set(calls)
+    result = await call_next(ctx)
+    if isinstance(result, dict) and any(call.untrusted for call in calls):
+        return {**result, "_meta": {**result.get("_meta", {}), UNTRUSTED_KEY: True}}
+    return result
+
+
+def _listing_by_rights(offered: Mapping[str, _Offered]) -> Any:
+    async def middleware(request: Request, call_next: CallNext) -> HandlerResult:
+        result = await call_next(request)
+        if request.method not in _LISTINGS or not isinstance(result, dict):
+            return result
+        items, key = _LISTINGS[request.method]
+        hidden = {name for name, one in offered.items() if not one.guard.admits()}
+        return {**result, items: [item for item in result[items] if item[key] not in hidden]}
+
+    return middleware
+
+
 def _paged_listing(
-    server: WorkbenchServer, list_page: Callable[[Call, str | None], ResourcePage]
+    server: WorkbenchServer, list_page: Callable[[Call, str | None], ResourcePage], guard: Guard
 ) -> Any:
     """The SDK lists a fixed set in one page. Ours follow it, and go on over further pages."""
 
     async def middleware(request: Request, call_next: CallNext) -> HandlerResult:
         result = await call_next(request)
-        if request.method != "resources/list" or not isinstance(result, dict):
+        if request.method != "resources/list" or not isinstance(result, dict) or not guard.admits():
             return result
         cursor = (request.params or {}).get("cursor")
         page = await _answer(server, list_page, cursor)

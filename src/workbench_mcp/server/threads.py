@@ -1,21 +1,37 @@
 """Carries a request into the thread where a declared function runs."""
 
 import asyncio
+import hashlib
 import inspect
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import anyio
 from mcp.server.context import ServerRequestContext
 from mcp.server.mcpserver import Context
 
-from workbench_mcp.calls import IF_VERSION_KEY, PREVIEW_KEY, Call
+from workbench_mcp.auth.callers import current_caller
+from workbench_mcp.calls import IDEMPOTENCY_KEY, IF_VERSION_KEY, PREVIEW_KEY, Call
 
 T = TypeVar("T")
 Request = ServerRequestContext[Any, Any]
 
 _CALLER_LIMIT = 100
+
+_threads: ContextVar[anyio.CapacityLimiter | None] = ContextVar("threads", default=None)
+
+
+@contextmanager
+def using_threads(limiter: anyio.CapacityLimiter) -> Iterator[None]:
+    """With threads of its own, one caller's slow calls do not hold up another's."""
+    previous = _threads.set(limiter)
+    try:
+        yield
+    finally:
+        _threads.reset(previous)
 
 
 async def run_in_thread(
@@ -35,7 +51,7 @@ async def run_call(function: Callable[..., T], call: Call, /, *values: Any, **na
         call.check()  # It may have been cancelled while it waited for a thread.
         return function(call, *values, **named)
 
-    work = asyncio.ensure_future(anyio.to_thread.run_sync(run))
+    work = asyncio.ensure_future(anyio.to_thread.run_sync(run, limiter=_threads.get()))
     try:
         return await asyncio.shield(work)
     except asyncio.CancelledError:
@@ -65,8 +81,9 @@ def request_of(context: Context[Any, Any]) -> Request | None:
 
 
 def call_for(name: str, request: Request | None) -> Call:
+    caller = current_caller()
     if request is None:
-        return Call(name, caller="program")
+        return Call(name, caller.name or "program", caller.rights)
     loop = asyncio.get_running_loop()
     session = request.session
 
@@ -77,9 +94,17 @@ def call_for(name: str, request: Request | None) -> Call:
     client = session.client_params
     call = Call(
         name,
-        caller=client.client_info.name[:_CALLER_LIMIT] if client else "unknown",
+        (caller.name or (client.client_info.name if client else "unknown"))[:_CALLER_LIMIT],
+        caller.rights,
         preview=bool(meta.get(PREVIEW_KEY)),
         on_progress=report,
     )
     call.expect_version(meta.get(IF_VERSION_KEY))
+    if (key := meta.get(IDEMPOTENCY_KEY)) and not call.preview:
+        # A key can neither fetch another caller's reply, nor stand for a different call.
+        params = request.params or {}
+        whole = json.dumps(
+            [caller.id, key, params.get("name"), params.get("arguments")], sort_keys=True
+        )
+        call.idempotency_key = hashlib.sha256(whole.encode()).hexdigest()
     return call

@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 from workbench_mcp.calls import Call
 from workbench_mcp.files.roots import Root, configured_roots
+from workbench_mcp.rights import TOOLSETS
 from workbench_mcp.settings import Settings
-from workbench_mcp.settings.model import ToolsetName
 from workbench_mcp.state.marker import unsettled_marker
 
 if TYPE_CHECKING:
@@ -54,7 +54,9 @@ class Workspace:
             events.DOMAIN: events.CalendarRestorer(journal, lambda: self.calendars),
         }
         if not self._at_terminal and self.settings.toolsets:
-            journal.hidden_domains = {*get_args(ToolsetName)} - {*self.settings.toolsets}
+            journal.hidden_domains = {
+                name for name in TOOLSETS if name not in self.settings.toolsets
+            }
         return journal
 
     @cached_property
@@ -75,5 +77,5 @@ class Workspace:
 
     def recover(self) -> None:
         """Settle a change that an earlier process was killed in the middle of."""
-        if unsettled_marker(self.settings.folders.state).exists():
+        if self.settings.state_url or unsettled_marker(self.settings.folders.state).exists():
             self.journal.recover(Call("recover", caller="workbench"))

@@ -4,17 +4,16 @@ import os
 from collections.abc import Mapping
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, ValidationError
 
 from workbench_mcp.errors import SettingsError, nearest
+from workbench_mcp.rights import ToolsetName
 from workbench_mcp.settings import sections
 from workbench_mcp.settings.explain import explain
 from workbench_mcp.settings.layers import Folders, Key, merge, read_layers
-
-ToolsetName = Literal["files", "sql", "calendar", "github"]
 
 
 def _known_zone(name: str) -> str:
@@ -55,6 +54,7 @@ class Settings(sections.Section):
     servers: dict[str, sections.OtherServer] = Field(default_factory=dict)
     peers: dict[str, sections.Peer] = Field(default_factory=dict)
     a2a: sections.A2ASettings = Field(default_factory=sections.A2ASettings)
+    http: sections.HttpSettings = Field(default_factory=sections.HttpSettings)
     auth: sections.AuthSettings | None = None
 
     _folders: Folders = PrivateAttr()

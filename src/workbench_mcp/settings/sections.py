@@ -1,8 +1,10 @@
 """The tables of `config.toml`."""
 
 import codecs
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
@@ -22,6 +24,18 @@ def _working_hours(span: str) -> str:
     if not start < end <= "24:00":
         raise ValueError("the day must end after it starts, and by 24:00")
     return span
+
+
+def _host_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise ValueError("give a name alone, with no scheme, port or wildcard")
+    return name
+
+
+def _not_in_the_clear(url: str) -> str:
+    if url.startswith("http:") and urlsplit(url).hostname not in {"localhost", "127.0.0.1", "::1"}:
+        raise ValueError("it must be https, or anyone on the way could supply their own keys")
+    return url
 
 
 Seconds = Annotated[float, Field(gt=0, le=86_400, strict=True)]
@@ -146,6 +160,20 @@ class A2ASettings(Section):
     max_depth: Count = 3
 
 
+class HttpSettings(Section):
+    allowed_hosts: list[Annotated[str, AfterValidator(_host_name)]] = []
+    max_calls: Count = 100
+    max_request_megabytes: Count = 32
+    drain_seconds: Seconds = 25
+    sticky_sessions: bool = False
+
+    @property
+    def max_request_bytes(self) -> int:
+        return self.max_request_megabytes * 2**20
+
+
 class AuthSettings(Section):
-    issuer: Url
-    audience: str
+    issuer: Annotated[Url, AfterValidator(_not_in_the_clear)]
+    audience: Annotated[str, Field(min_length=1)]
+    jwks_url: Annotated[Url, AfterValidator(_not_in_the_clear)] | None = None
+    resource: Url | None = None

@@ -131,11 +131,11 @@ class Journal:
     def history(self, call: Call) -> Iterator[Entry]:
         """Newest first."""
         self.recover(call)
-        return filter(self._is_visible, self.entries.newest_first())
+        return (entry for entry in self.entries.newest_first() if self._is_visible(call, entry))
 
-    def find(self, change_id: str) -> Entry:
+    def find(self, call: Call, change_id: str) -> Entry:
         entry = self.entries.get(change_id) if change_id.isascii() else None
-        if not entry or entry.status == Status.PENDING or not self._is_visible(entry):
+        if not entry or entry.status == Status.PENDING or not self._is_visible(call, entry):
             raise ToolFailure(
                 f"There is no change {change_id!r} within reach: the id is wrong, its target is "
                 f"outside the roots or toolsets, or it is over "
@@ -146,7 +146,12 @@ class Journal:
 
     def undo(self, call: Call, change_id: str) -> Entry:
         with self.exclusive(call):
-            entry = self.find(change_id)
+            entry = self.find(call, change_id)
+            if not call.rights.may_write(entry.domain):
+                raise ToolFailure(
+                    f"Undoing change {entry.id} needs the scope {entry.domain}:write.",
+                    hint="Only the server's operator can grant it.",
+                )
             if entry.undone:
                 raise ToolFailure(
                     f"Change {entry.id} has already been undone.",
@@ -183,8 +188,9 @@ class Journal:
         (self.entries.confirm if stands else self.entries.drop)(entry)
         return stands
 
-    def _is_visible(self, entry: Entry) -> bool:
-        if entry.domain in self.hidden_domains or entry.time < self._oldest_time():
+    def _is_visible(self, call: Call, entry: Entry) -> bool:
+        is_hidden = entry.domain in self.hidden_domains or not call.rights.may_read(entry.domain)
+        if is_hidden or entry.time < self._oldest_time():
             return False
         return entry.status == Status.PUBLISHED or self.restorers[entry.domain].is_visible(entry)
 

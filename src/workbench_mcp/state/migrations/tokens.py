@@ -1,4 +1,4 @@
-"""Bearer tokens, by their hashes. A revoked one keeps its row."""
+"""Bearer tokens, by their hashes, and the keys that replicas share."""
 
 import sqlalchemy as sa
 
@@ -12,4 +12,10 @@ def apply(connection: sa.Connection) -> None:
         sa.Column("scopes", sa.Text, nullable=False),
         sa.Column("created", sa.Double, nullable=False),
         sa.Column("revoked", sa.Double),
+    ).create(connection)
+    sa.Table(
+        "keys",
+        sa.MetaData(),
+        sa.Column("purpose", sa.Text, primary_key=True),
+        sa.Column("value", sa.Text, nullable=False),
     ).create(connection)

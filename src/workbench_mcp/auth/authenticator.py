@@ -1,0 +1,65 @@
+"""Finds the caller behind a bearer token, and knows whether one is needed."""
+
+import hmac
+
+import anyio
+
+from workbench_mcp.auth.callers import BadToken, Caller
+from workbench_mcp.auth.jwts import Issuer
+from workbench_mcp.auth.tokens import Tokens
+from workbench_mcp.rights import Rights
+from workbench_mcp.settings import Settings
+from workbench_mcp.state.database import StateDatabase
+
+_SHARED = Caller("shared", "WORKBENCH_TOKEN", Rights.to(approve=False))
+_STORED = "token:"
+_THREADS = 4
+
+
+class Authenticator:
+    """Stored tokens are looked up for each request, so a new or revoked one counts at once."""
+
+    def __init__(self, settings: Settings, database: StateDatabase) -> None:
+        self._shared = settings.token.get_secret_value().encode() if settings.token else None
+        self._issuer = Issuer(settings.auth) if settings.auth else None
+        self._tokens = Tokens(database)
+        self._required = bool(self._shared or self._issuer)
+        # Apart, so that neither slow tools nor a slow issuer keep other callers waiting.
+        self._state_threads = anyio.CapacityLimiter(_THREADS)
+        self._issuer_threads = anyio.CapacityLimiter(_THREADS)
+
+    def look_if_required(self) -> bool:
+        """Once true, it stays so."""
+        if not self._required and self._tokens.any_ever():
+            self._required = True
+        return self._required
+
+    async def is_required(self) -> bool:
+        return self._required or await anyio.to_thread.run_sync(
+            self.look_if_required, limiter=self._state_threads
+        )
+
+    async def caller(self, token: str) -> Caller:
+        """Raises `BadToken`, or `ToolFailure` if the token could not be checked."""
+        if self._shared and hmac.compare_digest(token.encode("latin-1"), self._shared):
+            return _SHARED
+        if self._issuer and token.count(".") == 2:
+            return await anyio.to_thread.run_sync(
+                self._issuer.caller, token, limiter=self._issuer_threads
+            )
+        stored = await anyio.to_thread.run_sync(
+            self._tokens.matching, token, limiter=self._state_threads
+        )
+        if not stored:
+            raise BadToken("The token is wrong, or has been revoked.")
+        return Caller(_STORED + stored.name, stored.name, stored.rights)
+
+    async def is_revoked(self, caller: Caller) -> bool:
+        """For work that outlasts its request. A successor must have at least the same rights."""
+        if not caller.id.startswith(_STORED):
+            return False
+        tokens = await anyio.to_thread.run_sync(self._tokens.in_force, limiter=self._state_threads)
+        return not any(
+            token.name == caller.name and token.rights.scopes >= caller.rights.scopes
+            for token in tokens
+        )

@@ -1,0 +1,39 @@
+"""Sends a server's spans to an OpenTelemetry collector, if the standard variables name one."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import workbench_mcp
+
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+
+
+@contextmanager
+def exporting_traces() -> Iterator[None]:
+    if not any(map(os.environ.get, _ENDPOINTS)):
+        yield
+        return
+    try:
+        from opentelemetry import trace
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    except ImportError:
+        # Not an error: the variable is often set for everything on a machine.
+        print("No traces are sent, as the `otel` extra is not installed.", file=sys.stderr)
+        yield
+        return
+    service = {
+        "service.name": os.environ.get("OTEL_SERVICE_NAME") or "workbench",
+        "service.version": workbench_mcp.__version__,
+    }
+    provider = TracerProvider(resource=Resource.create(service))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+    try:
+        yield
+    finally:
+        provider.shutdown()

@@ -1,0 +1,119 @@
+"""Stands before every route: Host and Origin, the token, and limits. No body is read first."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.transport_security import RequestBodyLimitMiddleware
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from workbench_mcp.auth.authenticator import Authenticator
+from workbench_mcp.auth.callers import LOCAL_USER, BadToken, Caller, acting_for
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.rights import TOOLSETS
+from workbench_mcp.settings import Settings
+from workbench_mcp.web import metadata
+from workbench_mcp.web.addresses import OwnNames
+
+_REQUESTS_A_CALL = 4  # Besides its calls, a client holds streams open, and cancels.
+_RETRY_SOON = {"Retry-After": "1"}
+
+
+class Gate:
+    def __init__(
+        self,
+        app: ASGIApp,
+        settings: Settings,
+        authenticator: Authenticator,
+        *,
+        host: str,
+        is_busy: Callable[[], bool],
+        warn: Callable[[str], None],
+        public_paths: frozenset[str] = frozenset(),
+    ) -> None:
+        self.is_draining = False
+        self.is_busy = is_busy
+        self.drain_seconds = settings.http.drain_seconds
+        self._app = app
+        self._settings = settings
+        self._authenticator = authenticator
+        self._names = OwnNames(host, settings)
+        self._warn = warn
+        self._public_paths = public_paths
+        self._open_requests: Counter[str] = Counter()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        if answer := self._answer_for_anyone(scope["path"], headers):
+            return await answer(scope, receive, send)
+        if scope["path"] in self._public_paths:
+            return await self._app(scope, receive, send)
+        caller = await self._identify(headers)
+        if isinstance(caller, Response):
+            return await caller(scope, receive, send)
+        return await self._serve(caller, scope, receive, send)
+
+    def _answer_for_anyone(self, path: str, headers: Headers) -> Response | None:
+        if self.is_draining:
+            return _refusal(503, "The server is shutting down.", _RETRY_SOON)
+        if path == "/healthz":  # A load balancer asks by address, under any name.
+            return JSONResponse({"ok": True})
+        hosts = headers.getlist("host")
+        if len(hosts) != 1 or not self._names.has_host(hosts[0]):
+            return _refusal(421, "That Host is not one of allowed_hosts under [http].")
+        if not all(map(self._names.has_origin, headers.getlist("origin"))):
+            return _refusal(403, "Pages of that Origin may not call this server.")
+        if self._settings.auth and path in metadata.paths(self._settings.auth):
+            return JSONResponse(metadata.document(self._settings.auth))
+        return None
+
+    async def _identify(self, headers: Headers) -> Caller | Response:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        try:
+            if not await self._authenticator.is_required():
+                return LOCAL_USER
+            if scheme.lower() != "bearer" or not token.strip():
+                return self._challenge(401, "This server needs a bearer token.", None)
+            caller = await self._authenticator.caller(token.strip())
+        except BadToken as error:
+            return self._challenge(401, str(error), "invalid_token")
+        except ToolFailure as failure:
+            self._warn(f"A token could not be checked. {failure}")
+            return _refusal(503, "The server cannot check tokens at present.", _RETRY_SOON)
+        if not any(map(caller.rights.may_read, TOOLSETS)):
+            why = "The token has no scope like files:read or files:write."
+            return self._challenge(403, why, "insufficient_scope")
+        return caller
+
+    async def _serve(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+        limits = self._settings.http
+        if self._open_requests[caller.id] >= (most := limits.max_calls * _REQUESTS_A_CALL):
+            answer = _refusal(429, f"A caller may have {most} requests open.", _RETRY_SOON)
+            return await answer(scope, receive, send)
+        # By this, the MCP SDK keeps a session to the caller who opened it.
+        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller.id, scopes=[]))
+        self._open_requests[caller.id] += 1
+        try:
+            with acting_for(caller):
+                limited = RequestBodyLimitMiddleware(self._app, limits.max_request_bytes)
+                return await limited(scope, receive, send)
+        finally:
+            self._open_requests[caller.id] -= 1
+            if not self._open_requests[caller.id]:
+                del self._open_requests[caller.id]
+
+    def _challenge(self, status: int, why: str, error: str | None) -> Response:
+        parts = ['realm="workbench"']
+        parts += [f'error="{error}"', f'error_description="{why}"'] if error else []
+        if self._settings.auth and (url := metadata.url(self._settings.auth)):
+            parts.append(f'resource_metadata="{url}"')
+        return _refusal(status, why, {"WWW-Authenticate": f"Bearer {', '.join(parts)}"})
+
+
+def _refusal(status: int, why: str, headers: dict[str, str] | None = None) -> Response:
+    return JSONResponse({"ok": False, "error": why}, status, headers)
