@@ -133,13 +133,24 @@ def run(monkeypatch, capsys):
 
 
 @pytest.fixture
-def ask(run, server):
-    return lambda *arguments, **named: run("ask", "--url", server.url, *arguments, **named)
+def graph():
+    """Tests that are not about the loop use our own."""
+    return "own"
 
 
 @pytest.fixture
-def chat(run, server):
+def agent_flags(server, graph):
+    return ["--url", server.url, *(["--prebuilt"] if graph == "prebuilt" else [])]
+
+
+@pytest.fixture
+def ask(run, agent_flags):
+    return lambda *arguments, **named: run("ask", *agent_flags, *arguments, **named)
+
+
+@pytest.fixture
+def chat(run, agent_flags):
     def chat(*lines, flags=()):
-        return run("chat", "--url", server.url, *flags, input="".join(f"{x}\n" for x in lines))
+        return run("chat", *agent_flags, *flags, input="".join(f"{x}\n" for x in lines))
 
     return chat

@@ -2,7 +2,10 @@ import json
 
 import pytest
 
+from tests.agent.marks import every_graph_and_wire
 from tests.support.wire import Call
+
+pytestmark = every_graph_and_wire
 
 
 def write(file, content="new\n"):
@@ -75,7 +78,7 @@ def test_a_read_beside_a_change_runs_exactly_once(model, chat, folder, tmp_path,
 
 def test_with_nobody_to_answer_nothing_of_the_step_runs(model, ask, folder, tmp_path):
     model.will([Call("counted_read", {"log": str(tmp_path / "log")}), write(folder / "a.txt")])
-    done = ask("Both", "--json", input="yes\n")
+    done = ask("Both", "--json")
     assert (done.status, done.report["ok"]) == (3, False)
     assert [call["ok"] for call in done.report["tool_calls"]] == [False, False]
     (error,) = done.errors

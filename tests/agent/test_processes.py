@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from tests.agent.marks import both_graphs
 from tests.support.processes import WORKBENCH, workbench
 from tests.support.wire import Call, Reply
 
@@ -109,13 +110,17 @@ def test_a_dead_server_is_reported_and_started_again(model, run):
 
 
 @posix_only
-def test_ctrl_c_cancels_a_call_or_a_stream_and_keeps_the_history(model, server, tmp_path):
+@both_graphs
+def test_ctrl_c_cancels_a_call_or_a_stream_and_keeps_the_history(
+    model, agent_flags, folder, tmp_path
+):
     log = tmp_path / "log"
     log.touch()
     query = Call("run_query", {"sql": "SELECT 6 * 7 AS n"})
-    model.will([query, Call("endless", {"log": str(log)}), query], Reply("Half", ending="hang"))
+    write = Call("write_file", {"path": str(folder / "a"), "content": ""})
+    model.will(query, [Call("endless", {"log": str(log)}), write], Reply("Half", ending="hang"))
     model.will("Still here.")
-    with piped_chat("--url", server.url) as chat:
+    with piped_chat(*agent_flags, "--accept-changes") as chat:
         chat.stdin.write("first\n")
         eventually(lambda: "started" in log.read_text())
         chat.send_signal(signal.SIGINT)
@@ -126,7 +131,8 @@ def test_ctrl_c_cancels_a_call_or_a_stream_and_keeps_the_history(model, server, 
         chat.send_signal(signal.SIGINT)
         read_until(chat.stderr, "Cancelled.")
         out, err = chat.communicate("third\n", timeout=60)
-    assert (chat.returncode, out, err) == (0, "Still here.\n", "> third\n")
+    assert (chat.returncode, out, err) == (0, "Still here.\n", "> third\nTokens: 100 in, 7 out\n")
+    assert list(folder.iterdir()) == []
     finished, cancelled, never_started = model.seen[-1].texts("tool")
     assert '"n":42' in finished
     assert "stopped before" in cancelled

@@ -4,13 +4,15 @@ import json
 
 import pytest
 
+from tests.agent.marks import WITH_KEYS, every_wire
 from tests.support.scripted_model import KEY
 from tests.support.wire import Call, Rejected, Reply
 
 TOTAL = Call("run_query", {"sql": "SELECT sum(price) AS total FROM orders"})
-WITH_KEYS = ["anthropic", "responses", "completions"]
 
-every_wire = pytest.mark.parametrize("wire", [*WITH_KEYS, "ollama"])
+pytestmark = pytest.mark.parametrize(
+    "graph", ["own", pytest.param("prebuilt", marks=pytest.mark.slow)]
+)
 
 
 def total(seen):

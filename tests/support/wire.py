@@ -33,6 +33,8 @@ class Reply:
     ending: str = "finish"
     """Or, before the last events: "close" cleanly, "break" mid-body, or "hang"."""
     seconds_a_piece: float = 0
+    cached_tokens: int = 0
+    """Reported in Anthropic's format only."""
 
 
 @dataclass
@@ -43,6 +45,25 @@ class Seen:
     tools: list[str] = field(default_factory=list)
     messages: list[tuple[str, str]] = field(default_factory=list)
     """Role and text. The roles are user, assistant and tool."""
+    images: list[str] = field(default_factory=list)
+    """In base64."""
+
+    def read(self, content):
+        """The text of a message or result. Its images are noted."""
+        if not isinstance(content, list):
+            return plain(content)
+        for block in content:
+            if block["type"] == "image":
+                require(block["source"]["media_type"].startswith("image/"), "bad media_type")
+                self.images.append(block["source"]["data"])
+            elif block["type"] in {"image_url", "input_image"}:
+                url = (
+                    block["image_url"]["url"]
+                    if block["type"] == "image_url"
+                    else block["image_url"]
+                )
+                self.images.append(url.partition(";base64,")[2])
+        return plain([block for block in content if "image" not in block["type"]])
 
     def texts(self, role):
         return [text for each, text in self.messages if each == role]

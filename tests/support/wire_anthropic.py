@@ -20,9 +20,13 @@ def error(message):
 def read(body):
     require(body.get("max_tokens"), "max_tokens: Field required")
     require("temperature" not in body, "temperature is not supported by this model")
-    require(all(tool["input_schema"]["type"] == "object" for tool in body["tools"]), "bad schema")
+    require(
+        all(tool["input_schema"]["type"] == "object" for tool in body.get("tools") or ()),
+        "bad schema",
+    )
+    require(body["messages"][0]["role"] == "user", "the first message must be the user's")
     require(body["messages"][-1]["role"] == "user", "the last message must be the user's")
-    tools = [tool["name"] for tool in body["tools"]]
+    tools = [tool["name"] for tool in body.get("tools") or ()]
     seen = wire.Seen(body, system=wire.plain(body.get("system")), tools=tools)
     pairing = wire.Pairing()
     for message in body["messages"]:
@@ -38,7 +42,7 @@ def read(body):
             elif block["type"] == "tool_result":
                 require(block["content"] or not block.get("is_error"), "an error needs content")
                 pairing.result(block["tool_use_id"])
-                seen.messages.append(("tool", wire.plain(block["content"])))
+                seen.messages.append(("tool", seen.read(block["content"])))
             else:
                 require(block["text"].strip(), "text content blocks must be non-empty")
                 if role == "user":
@@ -51,6 +55,7 @@ def read(body):
 def stream(reply, number):
     """Gives the events of the reply, and those that end it."""
     usage = {"input_tokens": wire.INPUT_TOKENS, "output_tokens": wire.OUTPUT_TOKENS}
+    usage["cache_read_input_tokens"] = reply.cached_tokens
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "scripted"}
     events = [event("message_start", message=message | {"content": [], "usage": usage})]
     blocks = [({"type": "text", "text": ""}, "text_delta", "text", reply.text)] * bool(reply.text)

@@ -18,10 +18,11 @@ def error(message):
 
 
 def read(body):
-    seen = wire.Seen(body, tools=[tool["function"]["name"] for tool in body["tools"]])
+    seen = wire.Seen(body, tools=[tool["function"]["name"] for tool in body.get("tools") or ()])
     pairing = wire.Pairing()
     for message in body["messages"]:
-        role, text = message["role"], wire.plain(message["content"])
+        role = message["role"]
+        text = (seen.read if role == "user" else wire.plain)(message["content"])
         if role == "tool":
             pairing.result(message["tool_call_id"])
         else:

@@ -14,11 +14,11 @@ def error(message):
 
 
 def read(body):
-    seen = wire.Seen(body, tools=[tool["function"]["name"] for tool in body["tools"]])
+    seen = wire.Seen(body, tools=[tool["function"]["name"] for tool in body.get("tools") or ()])
     for message in body["messages"]:
         role, text = message["role"], message.get("content", "")
         require(isinstance(text, str), "cannot unmarshal content of type string")
-        require(not message.get("images"), "this model does not support images")
+        seen.images += message.get("images") or ()
         for call in message.get("tool_calls", ()):
             require(isinstance(call["function"]["arguments"], dict), "cannot unmarshal arguments")
         if role == "system":

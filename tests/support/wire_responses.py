@@ -12,14 +12,14 @@ error = wire_completions.error
 
 def read(body):
     require("temperature" not in body, "temperature is not supported by this model")
-    seen = wire.Seen(body, tools=[tool["name"] for tool in body["tools"]])
+    seen = wire.Seen(body, tools=[tool["name"] for tool in body.get("tools") or ()])
     pairing = wire.Pairing()
     for item in body["input"]:
         if item["type"] == "function_call":
             pairing.call(item["call_id"])
         elif item["type"] == "function_call_output":
             pairing.result(item["call_id"])
-            seen.messages.append(("tool", wire.plain(item["output"])))
+            seen.messages.append(("tool", seen.read(item["output"])))
         elif item["type"] == "reasoning":
             stored = body.get("store", True)
             require(stored or item.get("encrypted_content"), f"Item {item['id']} not found")

@@ -1,62 +1,107 @@
-"""Which calls may run. Decided here, in code, whatever the model says."""
+"""Which calls may run, and when. Decided here, in code, whatever the model says."""
 
 from collections.abc import Sequence
-from typing import Any, NotRequired, TypedDict
+from dataclasses import asdict
 
-from mcp_types import CallToolResult, Tool
+from mcp_types import CallToolResult
 
 from workbench_mcp.agent.connection import Connection
-from workbench_mcp.agent.events import Decision, ToolRequest
+from workbench_mcp.agent.events import Decision, Question, ToolRequest
+from workbench_mcp.agent.history import waiting_requests
+from workbench_mcp.agent.outside import OutsideTools, Terms
 from workbench_mcp.agent.results import failed
+from workbench_mcp.agent.state import Context, Ruling, State
 from workbench_mcp.calls import EFFECT_KEY, PREVIEW_KEY, QUESTION_KEY, Effect
 from workbench_mcp.errors import no_such_tool
 
-
-class Ruling(TypedDict):
-    """What is to become of one call. Plain data, as it is kept in checkpoints."""
-
-    needs_yes: NotRequired[bool]
-    diff: NotRequired[str]
-    question: NotRequired[str]
-    """What the server will ask about a publish. The user's yes answers this text only."""
-    version: NotRequired[str]
-    """What was previewed. The server applies the change to nothing else."""
-    follows_change: NotRequired[bool]
-    """Another change runs between this one's preview and its turn."""
-    result: NotRequired[dict[str, Any]]
-    """The call does not run, and the model gets this instead."""
+_READS_AT_ONCE = 8
+_SOURCES_NAMED = 5
 
 
-async def rule_on(
-    request: ToolRequest, server: Connection, *, ahead: Sequence[ToolRequest], standing_yes: bool
-) -> Ruling | None:
-    """None if the call cannot be shown truthfully until the changes `ahead` have been made."""
-    if request.name not in server.tools:
-        unknown = no_such_tool(request.name, server.tools)
-        return instead(failed(str(unknown), unknown.hint))
-    effect = _effect(server.tools[request.name])
-    if effect == Effect.READ or (effect == Effect.CHANGE and standing_yes):
-        return Ruling()
-    if effect == Effect.PUBLISH:
-        result = await _preview(request, server)
-        question = (result.meta or {}).get(QUESTION_KEY)
-        return Ruling(needs_yes=True, question=question) if question else instead(result)
-    if effect != Effect.CHANGE:
-        return Ruling(needs_yes=True)
-    if any(_names(request) & _names(earlier) for earlier in ahead):
-        return None
-    result = await _preview(request, server)
-    fields = result.structured_content or {}
-    if not fields.get("preview"):
-        return None if ahead and result.is_error else instead(result)
-    return Ruling(
-        needs_yes=True, diff=fields["diff"], version=fields["version"], follows_change=bool(ahead)
+async def review(state: State, run: Context) -> dict[str, Ruling]:
+    """Rules on the step's calls before any runs, as far as the first that needs a yes."""
+    marked = bool(state.get("untrusted"))
+    standing_yes = not marked and (run.accept_changes or state.get("always", False))
+    rulings: dict[str, Ruling] = {}
+    ahead: list[ToolRequest] = []
+    for request in waiting_requests(state["messages"]):
+        ruling: Ruling | None = state["rulings"].get(request.id)
+        if ruling is None or (marked and ruling.get("while_unmarked")):
+            if owner := run.owner(request.name):
+                ruling = await _rule_on_outside(request, owner, marked=marked)
+            else:
+                ruling = await _rule_on(request, run, ahead=ahead, standing_yes=standing_yes)
+        if ruling is None:
+            break
+        rulings[request.id] = ruling
+        if ruling.get("needs_yes"):
+            return rulings
+        if not ruling.get("reads_only"):
+            ahead.append(request)
+    return rulings | {key: {**rulings[key], "due": True} for key in _next_to_run(rulings)}
+
+
+def _next_to_run(rulings: dict[str, Ruling]) -> list[str]:
+    """The first call, and if it only reads, the reads that follow it."""
+    keys: list[str] = []
+    for key, ruling in list(rulings.items())[:_READS_AT_ONCE]:
+        # One that the mark would stop has to see whether the calls before it set the mark.
+        if keys and (not ruling.get("reads_only") or ruling.get("while_unmarked")):
+            break
+        keys.append(key)
+        if not ruling.get("reads_only"):
+            break
+    return keys
+
+
+def due_requests(state: State) -> list[ToolRequest]:
+    return [request for request, ruling in _ruled(state) if ruling.get("due")]
+
+
+def open_question(state: State, *, accept_changes: bool = False) -> Question | None:
+    for request, ruling in _ruled(state):
+        if ruling.get("needs_yes"):
+            sources = state.get("untrusted", [])
+            is_change = "diff" in ruling
+            had_yes = is_change and (accept_changes or state.get("always", False))
+            return Question(
+                f"{state['step']}.{state.get('decisions', 0)}",
+                request,
+                ruling.get("diff"),
+                ruling.get("question"),
+                allows_always=is_change and not sources,
+                warning=_warning(sources, had_yes) if sources else None,
+                is_follow_up="follow_up" in ruling,
+            )
+    return None
+
+
+def decided(ruling: Ruling, decision: Decision) -> Ruling:
+    if "follow_up" in ruling:
+        return {**ruling, "needs_yes": False, "answer": asdict(decision)}
+    if decision.allow:
+        return {**ruling, "needs_yes": False}
+    reason = f" They said: {decision.reason}" if decision.reason else ""
+    return _instead(
+        failed(
+            f"The user declined this call, so it did not run.{reason}",
+            hint="Do not try it again, or reach the same end another way, unless they ask.",
+        )
     )
 
 
-def will_change(request: ToolRequest, ruling: Ruling, server: Connection) -> bool:
-    tool = server.tools.get(request.name)
-    return "result" not in ruling and tool is not None and _effect(tool) != Effect.READ
+def malformed(why: str) -> Ruling:
+    return _instead(
+        failed(
+            f"The arguments are not a usable JSON object ({why}), so nothing ran.",
+            hint="Send the call again. If it was cut off, send less at a time.",
+        )
+    )
+
+
+def unknown_tool(request: ToolRequest, run: Context) -> CallToolResult:
+    unknown = no_such_tool(request.name, run.tools)
+    return failed(str(unknown), unknown.hint)
 
 
 async def has_lapsed(request: ToolRequest, ruling: Ruling, server: Connection) -> bool:
@@ -67,33 +112,60 @@ async def has_lapsed(request: ToolRequest, ruling: Ruling, server: Connection) -
     return fields.get("version") != ruling["version"]
 
 
-def decided(ruling: Ruling, decision: Decision) -> Ruling:
-    if decision.allow:
-        return {**ruling, "needs_yes": False}
-    reason = f" They said: {decision.reason}" if decision.reason else ""
-    return instead(
-        failed(
-            f"The user declined this call, so it did not run.{reason}",
-            hint="Do not try it again, or reach the same end another way, unless they ask.",
-        )
+async def _rule_on(
+    request: ToolRequest, run: Context, *, ahead: Sequence[ToolRequest], standing_yes: bool
+) -> Ruling | None:
+    """None if the call cannot be shown truthfully until the changes `ahead` have been made."""
+    if (tool := run.server.tools.get(request.name)) is None:
+        return _instead(unknown_tool(request, run))
+    effect = (tool.meta or {}).get(EFFECT_KEY)
+    if effect == Effect.READ:
+        return Ruling(reads_only=True)
+    if effect == Effect.PUBLISH:
+        result = await _preview(request, run.server)
+        question = (result.meta or {}).get(QUESTION_KEY)
+        return Ruling(needs_yes=True, question=question) if question else _instead(result)
+    if effect != Effect.CHANGE:
+        return Ruling(needs_yes=True)
+    if standing_yes:
+        return Ruling(while_unmarked=True)
+    if any(_names(request) & _names(earlier) for earlier in ahead):
+        return None
+    result = await _preview(request, run.server)
+    fields = result.structured_content or {}
+    if not fields.get("preview"):
+        return None if ahead and result.is_error else _instead(result)
+    return Ruling(
+        needs_yes=True, diff=fields["diff"], version=fields["version"], follows_change=bool(ahead)
     )
 
 
-def malformed(why: str) -> Ruling:
-    return instead(
-        failed(
-            f"The arguments are not a usable JSON object ({why}), so nothing ran.",
-            hint="Send the call again. If it was cut off, send less at a time.",
-        )
-    )
+async def _rule_on_outside(request: ToolRequest, owner: OutsideTools, *, marked: bool) -> Ruling:
+    terms = await owner.terms(request, marked=marked)
+    if not isinstance(terms, Terms):
+        return _instead(terms)
+    ruling = Ruling(outside=True, reads_only=terms.reads_only)
+    if terms.question is not None:
+        return {**ruling, "needs_yes": True, "question": terms.question}
+    if marked or (terms.reads_only and await owner.terms(request, marked=True) == terms):
+        return ruling
+    return {**ruling, "while_unmarked": True}
 
 
-def instead(result: CallToolResult) -> Ruling:
-    return Ruling(result=result.model_dump(mode="json", by_alias=True, exclude_none=True))
+def _ruled(state: State) -> list[tuple[ToolRequest, Ruling]]:
+    waiting = waiting_requests(state.get("messages", []))
+    return [(request, state["rulings"].get(request.id, {})) for request in waiting]
 
 
-def _effect(tool: Tool) -> object:
-    return (tool.meta or {}).get(EFFECT_KEY)
+def _warning(sources: Sequence[str], had_yes: bool) -> str:
+    named = ", ".join(sources[:_SOURCES_NAMED]) + (", …" if sources[_SOURCES_NAMED:] else "")
+    why = f"conversation has taken in untrusted text (from {named}), which may steer the model."
+    return f"The standing yes to changes has lapsed: this {why}" if had_yes else f"This {why}"
+
+
+def _instead(result: CallToolResult) -> Ruling:
+    fields = result.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return Ruling(result=fields, reads_only=True)
 
 
 async def _preview(request: ToolRequest, server: Connection) -> CallToolResult:

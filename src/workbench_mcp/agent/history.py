@@ -6,6 +6,7 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from mcp_types import CallToolResult
 
 from workbench_mcp.agent.events import ToolRequest
+from workbench_mcp.agent.images import images_of
 from workbench_mcp.agent.results import failed, result_text
 
 
@@ -27,7 +28,9 @@ def waiting_requests(messages: Sequence[AnyMessage]) -> list[ToolRequest]:
 
 def result_message(request: ToolRequest, result: CallToolResult) -> ToolMessage:
     status = "error" if result.is_error else "success"
-    return ToolMessage(result_text(result), tool_call_id=request.id, status=status)
+    return ToolMessage(
+        result_text(result), tool_call_id=request.id, status=status, artifact=images_of(result)
+    )
 
 
 def with_every_call_answered(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
@@ -36,11 +39,17 @@ def with_every_call_answered(messages: Sequence[AnyMessage]) -> list[AnyMessage]
     Mending on the way out covers every cause, even one that left us no time to tidy up.
     """
     mended: list[AnyMessage] = []
-    for message in messages:
-        if not isinstance(message, ToolMessage):
-            mended += [result_message(call, _cut_short()) for call in waiting_requests(mended)]
+    results: dict[str, AnyMessage] = {}
+    for message in reversed(messages):
+        if isinstance(message, ToolMessage):
+            results[message.tool_call_id] = message
+            continue
+        # In the order of the calls, which is all that Ollama has to match them by.
+        for call in reversed(requests_of(message) if isinstance(message, AIMessage) else []):
+            mended.append(results.get(call.id) or result_message(call, _cut_short()))
         mended.append(message)
-    return mended
+        results = {}
+    return mended[::-1]
 
 
 def _cut_short() -> CallToolResult:

@@ -3,16 +3,19 @@
 import json
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall
+from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, SystemMessage, ToolCall
 from langchain_core.messages.ai import add_ai_message_chunks
 from mcp_types import Tool
 
+from workbench_mcp.agent.events import Usage
 from workbench_mcp.agent.failures import AgentFailure, quote
+from workbench_mcp.agent.images import Place, with_images
 from workbench_mcp.calls import compact_json
 
 # The clients use two HTTP libraries, whose errors share these names but no base class.
@@ -20,12 +23,32 @@ _NOT_CONNECTED = {"ConnectError", "ConnectTimeout", "ConnectionError", "ModelCon
 _BROKEN = {"IncompleteStreamError", "TransportError", "ModelConnectionError"}
 _SILENT = {"TimeoutException", "TimeoutError", "ModelTimeoutError"}
 
+_AUTHOR = "workbench_author"
+
+SMALL_WINDOW = 32_768
+"""Tokens. What Ollama is asked for, and what is assumed of a model that we know nothing of."""
+
+
+class TooLong(AgentFailure):
+    """The request does not fit the model's window."""
+
+
+class Refused(AgentFailure):
+    """The provider would not take the request, for a reason that we cannot tell."""
+
 
 @dataclass(frozen=True)
 class Reply:
     message: AIMessage
     malformed: dict[str, str]
     """Why a call's arguments could not be read, by its id. Such a call must not run."""
+
+    @property
+    def usage(self) -> Usage:
+        if not (used := self.message.usage_metadata):
+            return Usage()
+        cached = used.get("input_token_details", {}).get("cache_read") or 0
+        return Usage(used["input_tokens"], used["output_tokens"], cached)
 
 
 @dataclass(frozen=True)
@@ -38,12 +61,56 @@ class Model:
     if_unknown: str = "Name one that it has with --model."
     secrets: Sequence[str] = field(default=(), repr=False)
     tool_options: Mapping[str, Any] = field(default_factory=dict)
+    cache_control: Mapping[str, str] | None = None
+    """For a provider that caches a prompt only when asked to."""
+    image_place: Place | None = None
+
+    @property
+    def window(self) -> int:
+        return (self.client.profile or {}).get("max_input_tokens") or SMALL_WINDOW
 
     async def reply(
-        self, messages: Sequence[BaseMessage], tools: Iterable[Tool], on_text: Callable[[str], None]
+        self,
+        system: str,
+        messages: Sequence[AnyMessage],
+        tools: Iterable[Tool],
+        on_text: Callable[[str], None],
     ) -> Reply:
         functions = [_function(tool) for tool in tools]
-        stream = self.client.bind_tools(functions, **self.tool_options).astream(messages)
+        messages = [self._system_message(system), *map(self._readable, messages)]
+        if self.image_place and (illustrated := with_images(messages, self.image_place)):
+            # A compatible server does not say if it takes images, and any image may be corrupt.
+            with suppress(Refused):
+                return await self._stream(illustrated, functions, on_text)
+        return await self._stream(messages, functions, on_text)
+
+    @property
+    def _author(self) -> str:
+        return f"{self.provider}: {self.name}"
+
+    def _system_message(self, text: str) -> SystemMessage:
+        if not self.cache_control:
+            return SystemMessage(text)
+        # The tools and this are then cached apart, and outlast a summary or a new conversation.
+        return SystemMessage([{"type": "text", "text": text, "cache_control": self.cache_control}])
+
+    def _readable(self, message: AnyMessage) -> AnyMessage:
+        """A resumed conversation may hold another model's replies, in blocks only it can read."""
+        if isinstance(message, AIMessage) and message.response_metadata[_AUTHOR] != self._author:
+            return AIMessage(str(message.text), tool_calls=message.tool_calls)
+        return message
+
+    async def _stream(
+        self,
+        messages: Sequence[AnyMessage],
+        functions: list[dict[str, Any]],
+        on_text: Callable[[str], None],
+    ) -> Reply:
+        client = (
+            self.client.bind_tools(functions, **self.tool_options) if functions else self.client
+        )
+        caching: dict[str, Any] = {"cache_control": self.cache_control}
+        stream = client.astream(messages, **(caching if self.cache_control and functions else {}))
         chunks: list[AIMessageChunk] = []
         while True:
             try:
@@ -56,7 +123,7 @@ class Model:
             chunks.append(chunk)
             if chunk.text:
                 on_text(str(chunk.text))
-        reply = _assemble(add_ai_message_chunks(*chunks))
+        reply = _assemble(add_ai_message_chunks(*chunks), self._author)
         if not reply.message.tool_calls and not reply.message.text.strip():
             ending = reply.message.response_metadata.get("normalized_finish_reason")
             declined = ending in {"refusal", "content_filter"}
@@ -73,13 +140,15 @@ class Model:
         elif status == 429:
             text = f"{self.provider} is limiting requests (HTTP 429): {said}. Try again later."
         elif isinstance(error, ContextOverflowError):
-            text = f"This is more text than {self.name} can take. Send less, or start with /new."
+            return TooLong(
+                f"This is more text than {self.name} can take. Send less, or start with /new."
+            )
         elif "does not support tools" in said:
             text = f"{self.name} cannot call tools. Name a model that can with --model."
         elif status == 404:
             text = f"{self.provider} has no model {self.name} ({said}). {self.if_unknown}"
         elif isinstance(status, int) and status >= 400:
-            text = f"{self.provider} answered HTTP {status}: {said}."
+            return Refused(f"{self.provider} answered HTTP {status}: {said}.")
         elif kinds & _NOT_CONNECTED and not mid_reply:
             text = f"{self.provider} cannot be reached. {self.if_unreachable}"
         elif kinds & _SILENT:
@@ -102,7 +171,7 @@ def _function(tool: Tool) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description or "", "parameters": schema}
 
 
-def _assemble(whole: AIMessageChunk) -> Reply:
+def _assemble(whole: AIMessageChunk, author: str) -> Reply:
     """Parses arguments anew: LangChain closes cut-off JSON, and so would write half a file."""
     calls: dict[str, ToolCall] = {}
     malformed = {}
@@ -120,7 +189,7 @@ def _assemble(whole: AIMessageChunk) -> Reply:
         content=whole.content,
         tool_calls=list(calls.values()),
         additional_kwargs=whole.additional_kwargs,
-        response_metadata=whole.response_metadata,
+        response_metadata={**whole.response_metadata, _AUTHOR: author},
         usage_metadata=whole.usage_metadata,
     )
     return Reply(message, malformed)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
 from pydantic import SecretStr
 
 from workbench_mcp.agent.failures import AgentFailure
+from workbench_mcp.agent.images import Place
 from workbench_mcp.agent.model import Model
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings.sections import AgentSettings
@@ -67,6 +69,8 @@ def _anthropic_model(name: str | None, key: SecretStr, url: str) -> Model:
         if_refused="Check ANTHROPIC_API_KEY.",
         if_unreachable="Check the network, and ANTHROPIC_BASE_URL if it is set.",
         secrets=(key.get_secret_value(), url),
+        cache_control={"type": "ephemeral"},
+        image_place=_if_it_sees(client, "result"),
     )
 
 
@@ -94,6 +98,7 @@ def _openai_model(name: str | None, key: SecretStr, url: str) -> Model:
         secrets=(key.get_secret_value(), url),
         # This API is strict unless told otherwise, which makes optional arguments required.
         tool_options={"strict": False},
+        image_place=_if_it_sees(client, "result"),
     )
 
 
@@ -117,7 +122,13 @@ def _compatible_model(name: str | None, key: SecretStr, url: str) -> Model:
         if_refused="Check OPENAI_API_KEY.",
         if_unreachable="Check that it is running, and OPENAI_BASE_URL.",
         secrets=(key.get_secret_value(), url),
+        image_place=_if_it_sees(client, "message"),
     )
+
+
+def _if_it_sees(client: BaseChatModel, place: Place) -> Place | None:
+    """A model that the client has no profile of is given the chance."""
+    return place if (client.profile or {}).get("image_inputs", True) else None
 
 
 def _streaming() -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.exceptions import IncompleteStreamError
@@ -10,11 +11,9 @@ from langchain_ollama import ChatOllama
 from pydantic import HttpUrl
 
 from workbench_mcp.agent.failures import AgentFailure
-from workbench_mcp.agent.model import Model
+from workbench_mcp.agent.model import SMALL_WINDOW, Model
 from workbench_mcp.errors import SettingsError
 
-# Ollama's own default can be 4,096, and it silently drops what does not fit.
-_CONTEXT_TOKENS = 32_768
 _SECONDS_TO_LIST = 10
 
 
@@ -23,8 +22,8 @@ class _Ollama(ChatOllama):
         """Newest first."""
         return [entry.model for entry in (await self._async_client.list()).models if entry.model]
 
-    async def calls_tools(self, name: str) -> bool:
-        return "tools" in ((await self._async_client.show(name)).capabilities or ())
+    async def capabilities(self, name: str) -> list[str]:
+        return list((await self._async_client.show(name)).capabilities or ())
 
     async def _acreate_chat_stream(
         self, *values: Any, **named: Any
@@ -43,12 +42,18 @@ class _Ollama(ChatOllama):
 async def ollama_model(name: str | None, host: str | None, timeout: float) -> Model:
     url = _url(host or "")
     client = _Ollama(
-        model=name or "", base_url=url, num_ctx=_CONTEXT_TOKENS, client_kwargs={"timeout": timeout}
+        model=name or "",
+        base_url=url,
+        # Ollama's own default can be 4,096, and it silently drops what does not fit.
+        num_ctx=SMALL_WINDOW,
+        client_kwargs={"timeout": timeout},
     )
     try:
         async with asyncio.timeout(_SECONDS_TO_LIST):
             installed = await client.installed()
             name = name or await _first_with_tools(client, installed)
+            is_there = name in installed or f"{name}:latest" in installed
+            sees = is_there and "vision" in await client.capabilities(str(name))
     except Exception as error:
         raise _model(client, url).explain(error) from None
     if not name:
@@ -56,13 +61,13 @@ async def ollama_model(name: str | None, host: str | None, timeout: float) -> Mo
             "Ollama has no model that can call tools. Get one, as with `ollama pull qwen3`."
         )
     client.model = name
-    return _model(client, url)
+    return replace(_model(client, url), image_place="message" if sees else None)
 
 
 async def _first_with_tools(client: _Ollama, names: list[str]) -> str | None:
     for name in names:
         # A cloud model would send the user's files away, so it has to be asked for by name.
-        if not name.endswith((":cloud", "-cloud")) and await client.calls_tools(name):
+        if not name.endswith((":cloud", "-cloud")) and "tools" in await client.capabilities(name):
             return name
     return None
 

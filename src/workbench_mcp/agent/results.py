@@ -32,7 +32,7 @@ def block_text(block: ContentBlock) -> str:
     if isinstance(block, ResourceLink):
         return f"[A link to {block.uri}]"
     if not isinstance(block, EmbeddedResource):
-        return f"[The result includes {block.mime_type} data, which you cannot see.]"
+        return f"[The result includes {block.mime_type} data, unseen by you unless attached.]"
     if isinstance(block.resource, TextResourceContents):
         return block.resource.text
     return f"[The result includes {block.resource.uri}, which is not text.]"

@@ -1,6 +1,7 @@
 """`workbench chat`: reads a line, answers it, and outlives whatever goes wrong."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 
 from mcp import MCPError
@@ -10,11 +11,12 @@ import workbench_mcp
 from workbench_mcp.agent.failures import AgentFailure
 from workbench_mcp.cli.chat.keyboard import Keyboard, NobodyToAsk
 from workbench_mcp.cli.chat.options import AgentOptions
-from workbench_mcp.cli.chat.screen import CUT_SHORT, Screen
-from workbench_mcp.cli.chat.session import Session, open_session
+from workbench_mcp.cli.chat.screen import Screen
+from workbench_mcp.cli.chat.session import SHORT_ID, Session, open_session
 from workbench_mcp.cli.chat.slash import SlashCommands
+from workbench_mcp.cli.chat.turns import Turns
 from workbench_mcp.cli.terminal import inert, print_error
-from workbench_mcp.errors import SettingsError
+from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.settings import Settings
 
 # "/etc/hosts, what is it?" is a question.
@@ -24,45 +26,52 @@ _COMMAND = re.compile(r"/(\w*)(?:\s+(.*))?", re.DOTALL)
 def run_chat(options: AgentOptions, settings: Settings) -> int:
     screen = Screen()
     keyboard = Keyboard(screen)
-    with open_session(options, settings) as session:
+    confirm = keyboard.confirm if keyboard.is_terminal else None
+    with open_session(options, settings, confirm) as session:
+        turns = Turns(session, screen, keyboard)
         try:
             _greet(session, screen)
+            turns.open_outside()
         except AgentFailure as failure:
             print_error(str(failure))
             return 1
-        say = partial(_say, session, screen, keyboard)
-        commands = SlashCommands(session, screen, say)
-        while True:
+        commands = SlashCommands(session, screen, turns)
+        keyboard.set_up_editing(session.saved, commands.choices)
+
+        status = _outlive(turns.resume, screen) if session.conversation_id else None
+        while status is None:
             try:
                 line = keyboard.message().strip()
             except EOFError:
-                return 0
+                status = 0
             except KeyboardInterrupt:
                 if not keyboard.is_terminal:
                     raise
                 screen.note("Ctrl-D or /quit leaves.")
-                continue
-            try:
+            else:
                 if command := _COMMAND.fullmatch(line):
-                    commands.run(command[1], command[2] or "")
+                    status = _outlive(partial(commands.run, command[1], command[2] or ""), screen)
                 elif line:
-                    say(line)
-            except EOFError:
-                return 0
-            except NobodyToAsk as nobody:
-                print_error(str(nobody))
-                return 3
-            except (AgentFailure, SettingsError, MCPError) as failure:
-                print_error(str(failure))
-            except KeyboardInterrupt:
-                screen.note("Cancelled.")
+                    status = _outlive(partial(turns.say, line), screen)
+        if keyboard.is_terminal and session.conversation_id:
+            screen.note(f"To carry on, add: --resume {session.conversation_id[:SHORT_ID]}")
+        return status
 
 
-def _say(session: Session, screen: Screen, keyboard: Keyboard, text: str) -> None:
-    with screen.busy("Thinking"):
-        answer = session.turn(text, screen.watch, keyboard.decide)
-    if not answer.complete:
-        raise AgentFailure(CUT_SHORT)
+def _outlive(work: Callable[[], None], screen: Screen) -> int | None:
+    """The exit status, if the chat is to end."""
+    try:
+        work()
+    except EOFError:
+        return 0
+    except NobodyToAsk as nobody:
+        print_error(str(nobody))
+        return 3
+    except (AgentFailure, SettingsError, ToolFailure, MCPError) as failure:
+        print_error(str(failure))
+    except KeyboardInterrupt:
+        screen.note("Cancelled.")
+    return None
 
 
 def _greet(session: Session, screen: Screen) -> None:
@@ -77,5 +86,5 @@ def _greet(session: Session, screen: Screen) -> None:
     title = f"Workbench {workbench_mcp.__version__}"
     screen.show(Text.assemble((title, "bold"), "".join(f" · {fact}" for fact in facts)))
     if problem:
-        screen.show(Text(inert(problem), "yellow"))
+        screen.warn(problem)
     screen.note("/help lists the commands. Ctrl-C cancels, Ctrl-D leaves.\n")

@@ -1,19 +1,24 @@
 """Reads what the user says: from a terminal with editing, or else line by line."""
 
 import sys
+from collections.abc import Iterable
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.history import History
 from prompt_toolkit.input import Input
 from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
-from prompt_toolkit.key_binding import KeyPress
+from prompt_toolkit.key_binding import KeyBindings, KeyPress
 from prompt_toolkit.output import create_output
+from rich.console import RenderableType
 from rich.text import Text
 
 from workbench_mcp.agent.events import Decision, Question
 from workbench_mcp.cli.chat import trace
+from workbench_mcp.cli.chat.completion import Choices, CommandCompleter
 from workbench_mcp.cli.chat.screen import Screen
-from workbench_mcp.cli.terminal import inert
+from workbench_mcp.cli.terminal import draft_panel, inert
 from workbench_mcp.errors import SettingsError
+from workbench_mcp.state.conversations import Conversations
 
 INPUT_LIMIT = 1_000_000
 """Bytes of piped text in one message."""
@@ -25,8 +30,20 @@ class NobodyToAsk(Exception):
     def __init__(self, question: Question) -> None:
         wanted = trace.call_text(question.request).plain
         way_on = "Run this in a terminal"
-        way_on += "." if question.diff is None else ", or give --accept-changes."
+        way_on += ", or give --accept-changes." if question.allows_always else "."
         super().__init__(f"Not done, as nobody is here to approve it: {wanted}. {way_on}")
+
+
+class _TypedLines(History):
+    def __init__(self, saved: Conversations) -> None:
+        super().__init__()
+        self._saved = saved
+
+    def load_history_strings(self) -> Iterable[str]:
+        return self._saved.typed_lines()
+
+    def store_string(self, string: str) -> None:
+        self._saved.add_typed_line(string)
 
 
 class Keyboard:
@@ -38,6 +55,18 @@ class Keyboard:
         if self.is_terminal:
             self._editor = PromptSession(output=create_output(sys.stderr))
 
+    def set_up_editing(self, saved: Conversations, choices: Choices) -> None:
+        if self._editor:
+            keys = KeyBindings()
+            keys.add("escape", "enter")(lambda event: event.current_buffer.newline(False))
+            self._editor = PromptSession(
+                output=self._editor.output,
+                history=_TypedLines(saved),
+                completer=CommandCompleter(choices),
+                complete_while_typing=False,
+                key_bindings=keys,
+            )
+
     def message(self) -> str:
         """Raises EOFError at the end of input, and KeyboardInterrupt on Ctrl-C."""
         if not self._editor:
@@ -47,26 +76,39 @@ class Keyboard:
         return self._editor.prompt([(_PROMPT_STYLE, "> ")])
 
     def decide(self, question: Question) -> Decision:
-        more = "" if question.diff is None else ", [a]lways, [s]how all"
+        more = ", [a]lways" if question.allows_always else ""
+        more += "" if question.diff is None else ", [s]how all"
         prompt = f"Allow? [y]es, [n]o and why{more}: "
-        if self._editor:
-            self._set_aside_typed_keys(self._editor.input)
-        self._screen.show(trace.question_view(question))
-        while (line := self._answer(prompt, question)).casefold() in {"s", "show", "show all"}:
-            self._screen.show(trace.whole_call(question.request))
+        self._put(trace.question_view(question))
+        try:
+            while (line := self._answer(prompt)).casefold() in {"s", "show", "show all"}:
+                self._screen.show(trace.whole_call(question.request))
+        except EOFError:
+            raise NobodyToAsk(question) from None
         return read_decision(line)
 
-    def _answer(self, prompt: str, question: Question) -> str:
+    def confirm(self, text: str) -> bool:
+        """For a terminal only. Ctrl-C is a no."""
+        self._put(draft_panel(text))
+        try:
+            return self._answer("Accept? [y]es, [n]o: ", in_loop=True).casefold() in {"y", "yes"}
+        except KeyboardInterrupt:
+            return False
+
+    def _put(self, question: RenderableType) -> None:
+        if self._editor:
+            self._set_aside_typed_keys(self._editor.input)
+        self._screen.show(question)
+
+    def _answer(self, prompt: str, *, in_loop: bool = False) -> str:
         if not self._editor:
-            try:
-                return self._piped_line(prompt).strip()
-            except EOFError:
-                raise NobodyToAsk(question) from None
+            return self._piped_line(prompt).strip()
         # An editor of its own, so that answers stay out of the history of messages.
         editor: PromptSession[str] = PromptSession(
             [(_PROMPT_STYLE, prompt)], output=self._editor.output, eof_exception=KeyboardInterrupt
         )
-        while not (line := editor.prompt().strip()):
+        # It runs an event loop of its own, which needs another thread if ours is running.
+        while not (line := editor.prompt(in_thread=in_loop).strip()):
             pass
         return line
 

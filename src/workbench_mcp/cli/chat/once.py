@@ -12,7 +12,7 @@ from workbench_mcp.cli.chat import trace
 from workbench_mcp.cli.chat.keyboard import INPUT_LIMIT, Keyboard, NobodyToAsk, piped_text
 from workbench_mcp.cli.chat.options import AgentOptions
 from workbench_mcp.cli.chat.screen import CUT_SHORT, Screen
-from workbench_mcp.cli.chat.session import open_session
+from workbench_mcp.cli.chat.session import SHORT_ID, Session, open_session
 from workbench_mcp.cli.terminal import print_error, print_result
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings import Settings
@@ -26,29 +26,34 @@ class _Record:
 
     answer: str = ""
     calls: list[dict[str, Any]] = field(default_factory=list)
-    input_tokens: int = 0
-    output_tokens: int = 0
-    _finished: int = 0
+    usage: events.Usage = field(default_factory=events.Usage)
+    _step: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def watch(self, event: events.Event) -> None:
+        if isinstance(event, events.ReplyFinished | events.SummaryFinished):
+            self.usage += event.usage
         if isinstance(event, events.ReplyFinished):
             self.answer = "" if event.requests else event.text
-            self.input_tokens += event.input_tokens
-            self.output_tokens += event.output_tokens
+            self._step = {}
             for request in event.requests:
-                self.calls.append(
-                    {"name": request.name, "arguments": request.arguments, "ok": False}
-                )
+                self.entry(request)
         elif isinstance(event, events.CallFinished):
-            self.calls[self._finished]["ok"] = not event.result.is_error
-            self._finished += 1
+            self.entry(event.request)["ok"] = not event.result.is_error
+
+    def entry(self, request: events.ToolRequest) -> dict[str, Any]:
+        """A resumed turn has calls that were asked for before we watched."""
+        if request.id not in self._step:
+            self.calls.append({"name": request.name, "arguments": request.arguments, "ok": False})
+            self._step[request.id] = self.calls[-1]
+        return self._step[request.id]
 
     def as_json(self, ok: bool, conversation_id: str | None) -> str:
         usage = {
-            "input_tokens": self.input_tokens,
-            "output_tokens": self.output_tokens,
-            "total_tokens": self.input_tokens + self.output_tokens,
+            "input_tokens": self.usage.input_tokens,
+            "output_tokens": self.usage.output_tokens,
+            "total_tokens": self.usage.input_tokens + self.usage.output_tokens,
         }
+        usage |= {"cached_tokens": self.usage.cached_tokens} if self.usage.cached_tokens else {}
         report = {"ok": ok, "answer": self.answer, "tool_calls": self.calls, "usage": usage}
         return json.dumps(report | {"conversation_id": conversation_id})
 
@@ -63,42 +68,59 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
         screen.watch(event)
 
     def nobody(question: events.Question) -> NoReturn:
+        record.entry(question.request)
         screen.show(trace.question_view(question))
         raise NobodyToAsk(question)
 
-    with open_session(options, settings) as session:
-        question = _with_piped_input(text, screen)
+    decide = keyboard.decide if keyboard.is_terminal else nobody
+    confirm = keyboard.confirm if keyboard.is_terminal else None
+    with open_session(options, settings, confirm) as session:
+        piped = _piped_input(screen)
+        message = "\n\n".join(part for part in (text, piped) if part.strip())
         status = 0
         try:
-            with screen.busy("Starting"):
-                answer = session.turn(
-                    question, watch, keyboard.decide if keyboard.is_terminal else nobody
-                )
-            if not answer.complete:
-                raise AgentFailure(CUT_SHORT)
-        except (AgentFailure, NobodyToAsk) as failure:
+            with screen.turn("Starting"):
+                waiting = _resume(session, screen) if session.conversation_id else None
+                if message:
+                    if waiting:
+                        screen.note(f"Dropped the {waiting.request.name} that awaited approval.")
+                    untrusted = "piped input" if piped.strip() else None
+                    answer = session.turn(message, watch, decide, untrusted=untrusted)
+                elif waiting:
+                    answer = session.finish(waiting, watch, decide)
+                else:
+                    raise SettingsError('There is no question. Give one: workbench ask "TEXT".')
+                if not answer.complete:
+                    raise AgentFailure(CUT_SHORT)
+        except AgentFailure as failure:
             print_error(str(failure))
-            status = 3 if isinstance(failure, NobodyToAsk) else 1
+            status = 1
+        except NobodyToAsk as failure:
+            resume = f"--resume {str(session.conversation_id)[:SHORT_ID]}"
+            print_error(str(failure), f"It still waits. Give {resume} in place of the question.")
+            status = 3
         except KeyboardInterrupt:
             screen.note("Cancelled.")
             status = 130
         if as_json:
-            conversation = session.conversation
-            print_result(record.as_json(status == 0, conversation.id if conversation else None))
+            print_result(record.as_json(status == 0, session.conversation_id))
     return status
 
 
-def _with_piped_input(text: str, screen: Screen) -> str:
-    piped = ""
-    if not sys.stdin.isatty():
-        # A pipe that is left open looks just like a slow program, whose output must not be lost.
-        waiting = "Waiting for piped input to end. If there is none, close stdin."
-        reminder = threading.Timer(_SECONDS_BEFORE_SAYING_SO, screen.note, [waiting])
-        reminder.start()
-        try:
-            piped = piped_text(sys.stdin.buffer.read(INPUT_LIMIT + 1))
-        finally:
-            reminder.cancel()
-    if not (question := "\n\n".join(part for part in (text, piped) if part.strip())):
-        raise SettingsError('There is no question. Give one: workbench ask "TEXT".')
-    return question
+def _resume(session: Session, screen: Screen) -> events.Question | None:
+    for warning in trace.recap_warnings(session.wait(session.conversation().recap())):
+        screen.warn(warning)
+    return session.wait(session.conversation().pending())
+
+
+def _piped_input(screen: Screen) -> str:
+    if sys.stdin.isatty():
+        return ""
+    # A pipe that is left open looks just like a slow program, whose output must not be lost.
+    waiting = "Waiting for piped input to end. If there is none, close stdin."
+    reminder = threading.Timer(_SECONDS_BEFORE_SAYING_SO, screen.note, [waiting])
+    reminder.start()
+    try:
+        return piped_text(sys.stdin.buffer.read(INPUT_LIMIT + 1))
+    finally:
+        reminder.cancel()

@@ -27,10 +27,28 @@ class AgentOptions(ServerOptions):
         str | None,
         typer.Option(metavar="NAME", help="The provider's model.", rich_help_panel=_AGENT),
     ] = None
+    continue_: Annotated[
+        bool,
+        typer.Option(
+            "--continue", help="Carry on the newest conversation.", rich_help_panel=_AGENT
+        ),
+    ] = False
+    resume: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID", help="Carry on one that /history lists.", rich_help_panel=_AGENT
+        ),
+    ] = None
+    prebuilt: Annotated[
+        bool,
+        typer.Option("--prebuilt", help="Run on LangChain's create_agent.", rich_help_panel=_AGENT),
+    ] = False
     accept_changes: Annotated[
         bool,
         typer.Option(
-            "--accept-changes", help="Make undoable changes without asking.", rich_help_panel=_AGENT
+            "--accept-changes",
+            help="Make undoable changes without asking, until untrusted text is read.",
+            rich_help_panel=_AGENT,
         ),
     ] = False
     max_steps: Annotated[

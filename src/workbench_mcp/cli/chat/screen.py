@@ -1,13 +1,14 @@
 """Shows a turn as it happens. Answers go to stdout, and everything else to stderr."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from mcp_types import ImageContent
+from mcp_types import CallToolResult, ImageContent, TextContent
 from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
+from rich.table import Table
 from rich.text import Text
 
 from workbench_mcp.agent import events
@@ -32,14 +33,25 @@ class Screen:
         self._streams = shows_answers and sys.stdout.isatty()
         self._live: Live | None = None
         self._stream: MarkdownStream | None = None
+        self._calls: dict[str, tuple[events.ToolRequest, CallToolResult | None]] = {}
+        """Those under way. Only the first has been shown, so each result follows its own call."""
+        self._usage = events.Usage()
 
     def watch(self, event: events.Event) -> None:
         match event:
+            case events.Note(text):
+                self.warn(text)
+            case events.SummaryStarted():
+                self._spin("Summarising")
+            case events.SummaryFinished(messages, usage):
+                self._usage += usage
+                self.note(f"Summarised {messages:,} earlier messages, to make room.")
             case events.ReplyStarted():
                 self._spin("Thinking")
             case events.ReplyText(text) if self._streams:
                 self._add_text(text)
-            case events.ReplyFinished(text, requests):
+            case events.ReplyFinished(text, requests, usage):
+                self._usage += usage
                 self.settle()
                 if not self._streams and requests and text.strip():
                     self.note(text.strip())
@@ -47,15 +59,15 @@ class Screen:
                     print_result(text)
                     sys.stdout.flush()
             case events.CallStarted(request):
-                self.show(trace.call_line(request))
-                self._spin("Running")
+                self._calls[request.id] = request, None
+                if len(self._calls) == 1:
+                    self._show_running(request)
             case events.CallProgress(message) if self._live:
                 self._live.update(_spinner(message))
-            case events.CallFinished(_, result):
-                self.show(trace.result_summary(result))
-                for block in result.content:
-                    if isinstance(block, ImageContent):
-                        self.note(f"  Image saved: {save_image(block)}")
+            case events.CallFinished(request, result):
+                self._end_call(request, result)
+            case events.CallPaused(request):
+                self._end_call(request, CallToolResult(content=[TextContent(text="It asks you.")]))
             case events.ApprovalLapsed(request):
                 self.note(f"An earlier change altered what {request.name} would do.")
 
@@ -68,12 +80,32 @@ class Screen:
         finally:
             self.settle()
 
+    @contextmanager
+    def turn(self, doing: str) -> Iterator[None]:
+        """Ends with the tokens that the turn took, if it ends well."""
+        self._calls, self._usage = {}, events.Usage()
+        with self.busy(doing):
+            yield
+        if self._usage.input_tokens:
+            self.note(trace.usage_text(self._usage))
+
     def show(self, renderable: RenderableType) -> None:
         self.settle()
         self.err.print(renderable)
 
     def note(self, text: str) -> None:
         self.show(Text(inert(text), "dim"))
+
+    def warn(self, text: str) -> None:
+        self.show(Text(inert(text), "yellow"))
+
+    def rows(self, rows: Iterable[tuple[str, str]]) -> None:
+        table = Table(box=None, pad_edge=False, show_header=False)
+        table.add_column(style="cyan", overflow="fold")
+        table.add_column(overflow="fold")
+        for name, description in rows:
+            table.add_row(inert(name), inert(description))
+        self.out.print(table if table.rows else "There are none.")
 
     def settle(self) -> None:
         """Ends whatever is moving."""
@@ -84,6 +116,21 @@ class Screen:
         if rest:
             self.out.print(rest)
             self.out.print()
+
+    def _show_running(self, request: events.ToolRequest) -> None:
+        self.show(trace.call_line(request))
+        self._spin("Running")
+
+    def _end_call(self, request: events.ToolRequest, result: CallToolResult) -> None:
+        self._calls[request.id] = request, result
+        while self._calls and (first := next(iter(self._calls.values())))[1] is not None:
+            del self._calls[first[0].id]
+            self.show(trace.result_summary(first[1]))
+            for block in first[1].content:
+                if isinstance(block, ImageContent):
+                    self.note(f"  Image saved: {save_image(block)}")
+            if self._calls:
+                self._show_running(next(iter(self._calls.values()))[0])
 
     def _spin(self, doing: str) -> None:
         self._animate(_spinner(doing), self.err)

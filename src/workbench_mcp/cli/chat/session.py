@@ -4,13 +4,19 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from mcp_types import Tool
 
 from workbench_mcp.agent.connection import Command, Connection, Endpoint
 from workbench_mcp.agent.events import Answer, Decision, Question, Watcher
+from workbench_mcp.agent.outside import OutsideTools
 from workbench_mcp.cli.chat.options import AgentOptions
+from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings import Settings
+from workbench_mcp.state.conversations import Conversations
+from workbench_mcp.state.database import StateDatabase
 
 if TYPE_CHECKING:  # These take seconds to import, which is done once a spinner is turning.
     from workbench_mcp.agent.conversation import Conversation
@@ -19,20 +25,51 @@ if TYPE_CHECKING:  # These take seconds to import, which is done once a spinner 
 T = TypeVar("T")
 
 Decider = Callable[[Question], Decision]
+Confirm = Callable[[str], bool]
+
+SHORT_ID = 8
+"""Characters of a conversation's id that are shown. Any that tell it apart will do."""
 
 _SECONDS_TO_SEND_CANCELLATION = 0.1
+
+
+def outside_tools(settings: Settings, confirm: Confirm | None) -> list[OutsideTools]:
+    """Everything that the model may call besides Workbench's own tools."""
+    outside: list[OutsideTools] = []
+    if settings.servers:
+        from workbench_mcp.cli.chat.servers import other_servers
+
+        outside.append(other_servers(settings, confirm))
+    return outside
 
 
 class Session:
     """The commands are plain sequential code. The event loop runs only inside `wait`."""
 
-    def __init__(self, options: AgentOptions, settings: Settings, runner: asyncio.Runner) -> None:
+    def __init__(
+        self,
+        options: AgentOptions,
+        settings: Settings,
+        runner: asyncio.Runner,
+        confirm: Confirm | None,
+    ) -> None:
         self.options = options
+        self.settings = settings
         self.server = Connection(_target(options, settings))
-        self.conversation: Conversation | None = None
-        self._settings = settings
+        self.outside = outside_tools(settings, confirm)
+        self.saved = Conversations(StateDatabase.of(settings))
+        self.saved.expire()
+        self.conversation_id = self._asked_for()
+        """None until a new conversation's first message."""
         self._runner = runner
         self._model: Model | None = None
+        self._conversation: Conversation | None = None
+
+    @property
+    def tools(self) -> dict[str, Tool]:
+        outside = {name: tool for source in self.outside for name, tool in source.tools.items()}
+        named = {name: tool.model_copy(update={"name": name}) for name, tool in outside.items()}
+        return self.server.tools | named
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Ctrl-C cancels the work, and then raises KeyboardInterrupt."""
@@ -47,32 +84,77 @@ class Session:
         """Looks again until there is one, as Ollama may have been started meanwhile."""
         from workbench_mcp.agent.models import choose_model
 
-        self._model = self._model or self.wait(choose_model(self._settings.agent))
+        self._model = self._model or self.wait(choose_model(self.settings.agent))
         return self._model
 
-    def turn(self, text: str, watch: Watcher, decide: Decider) -> Answer:
+    def switch_to(self, conversation_id: str | None) -> None:
+        self.conversation_id, self._conversation = conversation_id, None
+
+    def conversation(self) -> "Conversation":
+        from workbench_mcp.agent.checkpoints import Checkpoints
         from workbench_mcp.agent.conversation import Conversation
 
-        self.conversation = self.conversation or Conversation(
-            self.model(), self.server, self._settings, accept_changes=self.options.accept_changes
+        self._conversation = self._conversation or Conversation(
+            self.model(),
+            self.server,
+            self.settings,
+            Checkpoints(self.saved),
+            id=self.conversation_id,
+            outside=self.outside,
+            accept_changes=self.options.accept_changes,
+            prebuilt=self.options.prebuilt,
         )
-        outcome = self.wait(self.conversation.send(text, watch))
+        return self._conversation
+
+    def turn(
+        self, text: str, watch: Watcher, decide: Decider, *, untrusted: str | None = None
+    ) -> Answer:
+        conversation = self.conversation()
+        if self.conversation_id is None:
+            self.saved.begin_listed(conversation.id, text)
+            self.conversation_id = conversation.id
+        outcome = self.wait(conversation.send(text, watch, untrusted=untrusted))
+        return self.finish(outcome, watch, decide)
+
+    def finish(self, outcome: Answer | Question, watch: Watcher, decide: Decider) -> Answer:
         while isinstance(outcome, Question):
-            outcome = self.wait(self.conversation.decide(decide(outcome), watch))
+            # The question may be from a run that lacked the flag.
+            is_covered = self.options.accept_changes and outcome.allows_always
+            decision = Decision(allow=True) if is_covered else decide(outcome)
+            outcome = self.wait(self.conversation().decide(decision, watch, question_id=outcome.id))
         return outcome
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.server.close)
+            for source in self.outside:
+                stack.push_async_callback(source.close)
+
+    def _asked_for(self) -> str | None:
+        if self.options.resume is not None:
+            if self.options.continue_:
+                raise SettingsError("Give either --continue or --resume.")
+            return self.saved.find(self.options.resume).id
+        if not self.options.continue_:
+            return None
+        if not (newest := self.saved.listed(1)):
+            raise SettingsError("There is no conversation to continue.")
+        return newest[0].id
 
 
 @contextmanager
-def open_session(options: AgentOptions, settings: Settings) -> Iterator[Session]:
+def open_session(
+    options: AgentOptions, settings: Settings, confirm: Confirm | None
+) -> Iterator[Session]:
     # The libraries log, with tracebacks, the very failures that we report in one line.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.captureWarnings(True)
     with asyncio.Runner() as runner:
-        session = Session(options, settings, runner)
+        session = Session(options, settings, runner, confirm)
         try:
             yield session
         finally:
-            runner.run(session.server.close())
+            runner.run(session.close())
 
 
 def _target(options: AgentOptions, settings: Settings) -> Command | Endpoint:

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from workbench_mcp.agent.events import Question, ToolRequest
+from workbench_mcp.agent.events import Question, Recap, ToolRequest, Usage
 from workbench_mcp.agent.results import result_text
 from workbench_mcp.calls import compact_json
 from workbench_mcp.cli.results import rows_table
@@ -41,7 +41,7 @@ def call_text(request: ToolRequest, *, whole: bool = False) -> Text:
 def result_summary(result: CallToolResult) -> RenderableType:
     fields = result.structured_content
     if result.is_error:
-        summary: RenderableType = Text(inert(_error_of(result)), "red")
+        summary: RenderableType = Text(inert(error_of(result)), "red")
     elif not isinstance(fields, Mapping):
         summary = _first_lines(result_text(result))
     else:
@@ -49,7 +49,32 @@ def result_summary(result: CallToolResult) -> RenderableType:
     return Padding(summary, (0, 0, 0, 2), expand=False)
 
 
+def usage_text(usage: Usage) -> str:
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    return f"Tokens: {usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out"
+
+
+def recap_warnings(recap: Recap) -> list[str]:
+    """What someone who comes back to a conversation has to know."""
+    warnings = [
+        f"This call was cut off, and may or may not have taken effect: {call_text(request).plain}. "
+        "It is not sent again."
+        for request in recap.cut_off
+    ]
+    if recap.untrusted:
+        sources = ", ".join(recap.untrusted)
+        warnings.append(f"It has taken in untrusted text (from {sources}), so every change asks.")
+    elif recap.always:
+        warnings.append('You said "always" in it, so changes are made without asking.')
+    return warnings
+
+
 def question_view(question: Question) -> RenderableType:
+    warning = [Text(_one_line(question.warning), "yellow")] if question.warning else []
+    return Group(_wanted(question), *warning)
+
+
+def _wanted(question: Question) -> RenderableType:
     """The server's diff, or for want of one, every argument uncut."""
     if question.message:
         return Group(call_line(question.request, "?"), draft_panel(question.message))
@@ -103,7 +128,7 @@ def _named(value: Any) -> Any:
     return value
 
 
-def _error_of(result: CallToolResult) -> str:
+def error_of(result: CallToolResult) -> str:
     text = result_text(result)
     try:
         return _cut(str(json.loads(text)["error"]), _VALUE_LIMIT)

@@ -1,13 +1,32 @@
-"""The agent's saved conversations."""
+"""The agent's saved conversations, and what was typed in the chat."""
 
 import sqlalchemy as sa
 
 
 def apply(connection: sa.Connection) -> None:
+    tables = sa.MetaData()
     sa.Table(
         "conversations",
-        sa.MetaData(),
+        tables,
         sa.Column("id", sa.Text, primary_key=True),
-        sa.Column("title", sa.Text, nullable=False),
+        sa.Column("title", sa.Text),
         sa.Column("updated", sa.Double, nullable=False, index=True),
-    ).create(connection)
+        sa.Column("version", sa.Text),
+        sa.Column("message_ids", sa.JSON, nullable=False),
+        sa.Column("checkpoint", sa.LargeBinary),
+    )
+    owner = sa.ForeignKey("conversations.id", ondelete="CASCADE")
+    sa.Table(
+        "conversation_messages",
+        tables,
+        sa.Column("conversation", sa.Text, owner, primary_key=True),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("message", sa.LargeBinary, nullable=False),
+    )
+    sa.Table(
+        "typed_lines",
+        tables,
+        sa.Column("time", sa.Double, nullable=False, index=True),
+        sa.Column("line", sa.JSON, nullable=False),
+    )
+    tables.create_all(connection)

@@ -1,0 +1,136 @@
+"""The work of a step, as both graphs do it. Each function returns an update of the state."""
+
+from typing import Any, cast
+
+from langchain_core.messages import AnyMessage, RemoveMessage
+from langgraph.types import interrupt
+from mcp_types import CallToolResult
+
+from workbench_mcp.agent import approval, events, history, summary
+from workbench_mcp.agent.model import Reply, TooLong
+from workbench_mcp.agent.outside import Attempt, FollowUp
+from workbench_mcp.agent.state import Context, Ruling, State
+from workbench_mcp.calls import IDEMPOTENCY_KEY, IF_VERSION_KEY, UNTRUSTED_KEY
+
+
+async def reply(state: State, run: Context) -> State:
+    """One reply from the model, after a summary if the conversation has grown too long."""
+    whole = summary.Memory(state.get("summary", ""), state["messages"])
+    memory = whole
+    if summary.size(whole, state.get("tokens", 0)) > run.summarise_at_tokens:
+        memory = await summary.shorten(whole, run, run.summarise_at_tokens)
+    try:
+        answer = await _ask(memory, run)
+    except TooLong:  # The model's window is smaller than we were told, or guessed.
+        longer, memory = memory, await summary.shorten(memory, run, summary.size(memory) // 2)
+        if memory is longer:
+            raise
+        answer = await _ask(memory, run)
+    usage = answer.usage
+    requests = history.requests_of(answer.message)
+    run.watch(events.ReplyFinished(str(answer.message.text), requests, usage))
+    kept = {message.id for message in memory.messages}
+    dropped = [RemoveMessage(str(old.id)) for old in whole.messages if old.id not in kept]
+    malformed = {key: approval.malformed(why) for key, why in answer.malformed.items()}
+    return {
+        "messages": [*cast("list[AnyMessage]", dropped), answer.message],
+        "summary": memory.summary,
+        "tokens": usage.input_tokens + usage.output_tokens,
+        "step": state.get("step", 0) + 1,
+        "steps_left": state["steps_left"] - 1,
+        "rulings": dict.fromkeys(state.get("rulings", ())) | malformed,
+    }
+
+
+async def review(state: State, run: Context) -> State:
+    return {"rulings": dict.fromkeys(state["rulings"]) | await approval.review(state, run)}
+
+
+def wait_for_user(state: State) -> State:
+    """A resumed node starts over, so the node that calls this must do nothing else."""
+    question = approval.open_question(state)
+    assert question
+    resumed: dict[str, Any] = interrupt(question.id)
+    if resumed["question_id"] != question.id:  # Another process has got further meanwhile.
+        return {}
+    decision = events.Decision(**resumed["decision"])
+    key = question.request.id
+    always = decision.allow and decision.always and question.allows_always
+    return {
+        "rulings": {key: approval.decided(state["rulings"][key], decision)},
+        "always": always or state.get("always", False),
+        "decisions": state.get("decisions", 0) + 1,
+    }
+
+
+async def call(request: events.ToolRequest, state: State, run: Context) -> State:
+    """Runs a call that is due."""
+    ruling: Ruling = state["rulings"][request.id]
+    key = run.key(state, request.id)
+    repeated = key in run.maybe_begun
+    run.maybe_begun.discard(key)
+    if run.before_call:
+        await run.before_call()
+    # A change that was made before a crash would look as if it had lapsed.
+    if not repeated and await approval.has_lapsed(request, ruling, run.server):
+        run.watch(events.ApprovalLapsed(request))
+        return {"rulings": {request.id: None}}
+    run.watch(events.CallStarted(request))
+    attempt = Attempt(
+        key,
+        marked=bool(state.get("untrusted")),
+        on_progress=lambda message: run.watch(events.CallProgress(message)),
+        answered=_answered(ruling),
+        repeated=repeated,
+    )
+    result = await _send(request, ruling, attempt, run)
+    if isinstance(result, FollowUp):
+        run.watch(events.CallPaused(request))
+        asks = Ruling(
+            outside=True, needs_yes=True, question=result.question, follow_up=result.state
+        )
+        return {"rulings": {request.id: asks}}
+    run.watch(events.CallFinished(request, result))
+    update: State = {"messages": [history.result_message(request, result)]}
+    if (result.meta or {}).get(UNTRUSTED_KEY):
+        update["untrusted"] = [request.name]
+    fields = result.structured_content
+    is_own_change = not (ruling.get("outside") or ruling.get("reads_only") or "question" in ruling)
+    if is_own_change and isinstance(fields, dict) and fields.get("change_id"):
+        update["changes"] = {str(fields["change_id"]): request.name}
+    return update
+
+
+async def _ask(memory: summary.Memory, run: Context) -> Reply:
+    run.watch(events.ReplyStarted())
+    return await run.model.reply(
+        run.system_prompt(),
+        [*memory.preface(), *history.with_every_call_answered(memory.messages)],
+        run.tools.values(),
+        on_text=lambda text: run.watch(events.ReplyText(text)),
+    )
+
+
+async def _send(
+    request: events.ToolRequest, ruling: Ruling, attempt: Attempt, run: Context
+) -> CallToolResult | FollowUp:
+    if "result" in ruling:
+        return CallToolResult.model_validate(ruling["result"])
+    if ruling.get("outside"):
+        owner = run.owner(request.name)  # It may have gone while the question waited.
+        return await owner.call(request, attempt) if owner else approval.unknown_tool(request, run)
+    meta = {} if ruling.get("reads_only") else {IDEMPOTENCY_KEY: attempt.key}
+    meta |= {IF_VERSION_KEY: ruling["version"]} if "version" in ruling else {}
+    return await run.server.call(
+        request.name,
+        request.arguments,
+        meta=meta or None,
+        approved=ruling.get("question"),
+        on_progress=attempt.on_progress,
+    )
+
+
+def _answered(ruling: Ruling) -> tuple[FollowUp, events.Decision] | None:
+    if "answer" not in ruling:
+        return None
+    return FollowUp(ruling["question"], ruling["follow_up"]), events.Decision(**ruling["answer"])
