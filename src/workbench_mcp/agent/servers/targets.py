@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,8 +48,10 @@ def secrets_of(server: OtherServer) -> list[str]:
 
 @dataclass(frozen=True)
 class _Program(Command):
-    def open(self, answer: ElicitationFnT | None) -> AbstractAsyncContextManager[Client]:
-        return super().open(None)
+    @asynccontextmanager
+    async def open(self, answer: ElicitationFnT | None) -> AsyncIterator[Client]:
+        async with super().open(None) as client:
+            yield client
 
     def _failure(self, last_words: str) -> Exception:
         # Node ends a crash with its version, and Python with the cause.
@@ -64,8 +66,10 @@ class _Program(Command):
 
 @dataclass(frozen=True)
 class _Service(Endpoint):
-    def open(self, answer: ElicitationFnT | None) -> AbstractAsyncContextManager[Client]:
-        return super().open(None)
+    @asynccontextmanager
+    async def open(self, answer: ElicitationFnT | None) -> AsyncIterator[Client]:
+        async with super().open(None) as client:
+            yield client
 
     @asynccontextmanager
     async def _transport(self, http: httpx2.AsyncClient) -> AsyncIterator[Any]:
