@@ -67,7 +67,8 @@ class Journal:
         self._limits = limits
         self._byte_limit = int(limits.max_megabytes * 2**20)
         self._clock = clock
-        self._marker = unsettled_marker(database.folder)
+        # Another machine would not see the marker, so replicas ask the database.
+        self._marker = None if database.is_shared else unsettled_marker(database.folder)
 
     @contextmanager
     def exclusive(self, call: Call) -> Iterator[None]:
@@ -80,12 +81,13 @@ class Journal:
             try:
                 yield
             finally:
-                if not self.entries.pending():
+                if self._marker and not self.entries.pending():
                     self._marker.unlink(missing_ok=True)
 
     def recover(self, call: Call) -> None:
         """Does not wait for a change that is under way: its process has settled the rest."""
-        if self._marker.exists() and not self._database.is_held("journal"):
+        is_unsettled = self._marker.exists() if self._marker else self.entries.pending()
+        if is_unsettled and not self._database.is_held("journal"):
             with self.exclusive(call):
                 pass
 
@@ -107,7 +109,8 @@ class Journal:
             raise Previewed(draft.diff, draft.version)
         call.check()
         entry = self._entry(call, draft, Status.PENDING)
-        self._marker.touch(0o600)
+        if self._marker:
+            self._marker.touch(0o600)
         self.entries.add(entry, draft.diff, draft.keep)
         try:
             apply(entry)
