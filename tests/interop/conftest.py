@@ -1,0 +1,53 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import http_server, isolate
+
+
+@pytest.fixture(scope="package")
+def url(tmp_path_factory):
+    """One server, on the sample data."""
+    with pytest.MonkeyPatch.context() as patch:
+        isolate(patch, tmp_path_factory.mktemp("home"))
+        with http_server() as address:
+            patch.undo()
+            yield f"{address}/mcp"
+
+
+@pytest.fixture
+def packages():
+    if not (folder := os.environ.get("WORKBENCH_TEST_NODE_MODULES")):
+        pytest.skip("WORKBENCH_TEST_NODE_MODULES is not set; see .ci/node.sh")
+    return Path(folder).resolve() / "@modelcontextprotocol"
+
+
+@pytest.fixture
+def run(home):
+    """Runs another project's client, with no proxy and none of the developer's files."""
+
+    def finish(*command):
+        environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(home),
+            "WORKBENCH_HOME": str(home),
+            "MCP_INSPECTOR_SECRET_STORE": "memory",
+            "MCP_AUTO_OPEN_ENABLED": "false",
+            "NO_COLOR": "1",
+        }
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=home,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=120,
+            check=False,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    return finish
