@@ -7,6 +7,8 @@ from workbench_mcp.cli.doctor.checks import Check, Finding, known, run_checks
 from workbench_mcp.cli.doctor.data import data_checks
 from workbench_mcp.cli.doctor.hosts import host_checks
 from workbench_mcp.cli.doctor.model import model_check
+from workbench_mcp.cli.doctor.others import other_checks
+from workbench_mcp.cli.doctor.state import state_check
 from workbench_mcp.cli.doctor.values import HIDDEN, given_values, secrets_in
 from workbench_mcp.cli.hosts.catalog import Host
 from workbench_mcp.cli.options import ServerOptions
@@ -46,4 +48,6 @@ def _checks(settings: Settings) -> Iterator[Check]:
     detail = f"Read from {file}." if file.exists() else f"There is no {file}, and none is needed."
     yield known("settings", Finding("ok", detail))
     yield from data_checks(settings)
+    yield state_check(settings)
     yield model_check(settings)
+    yield from other_checks(settings)

@@ -37,15 +37,20 @@ async def _check(host: Host, settings: Settings | None) -> Finding:
     if entry.get("enabled") is False or entry.get("disabled") is True:
         return Finding("off", f"The entry in {host.file} is switched off.")
     if entry.keys() & {"url", "httpUrl"}:
-        return Finding("warn", f"The entry in {host.file} names a URL, and was not tried.")
+        detail = f"The entry in {host.file} names a URL, and was not tried."
+        return Finding("warn", detail, "Look at it in the host.")
     words, environment = _command(host, entry)
     if host.placeholder and re.search(host.placeholder, "\n".join([*words, *environment.values()])):
         detail = f"The entry in {host.file} has variables for {host.title} to fill in."
         return Finding("warn", f"{detail} It was not started.", "Look at it in the host.")
-    if not shutil.which(words[0], path=environment.get("PATH")):
+    # Never our working directory, whose code a launcher such as npx would prefer.
+    folder = host.file.parent / str(entry.get("cwd") or "")
+    program = str(folder / words[0]) if os.path.dirname(words[0]) else words[0]
+    if not shutil.which(program, path=environment.get("PATH")):
         raise ToolFailure(f"{words[0]}, the command in {host.file}, is gone or cannot be run.")
 
-    detail = f"It starts, with {counted(await _tools(words, environment), 'tool')}: {host.file}"
+    tools = await _count_tools(Command(words, environment, folder))
+    detail = f"The entry in {host.file} starts, with {counted(tools, 'tool')}."
     if not os.path.isabs(words[0]):
         fix = f"{host.title} may not find {words[0]} without this shell's PATH: {_install(host)}"
         return Finding("warn", detail, fix)
@@ -65,12 +70,12 @@ def _command(host: Host, entry: dict[str, Any]) -> tuple[list[str], dict[str, st
     return texts, passed | {name: str(text) for name, text in variables.items() if text is not None}
 
 
-async def _tools(words: list[str], environment: dict[str, str]) -> int:
-    connection = Connection(Command(words, environment))
+async def _count_tools(command: Command) -> int:
+    connection = Connection(command)
     try:
         await connection.connect()
     except (SettingsError, AgentFailure) as error:
-        secrets = [text for name, text in environment.items() if _SECRET_NAME.search(name)]
+        secrets = [text for name, text in command.environment.items() if _SECRET_NAME.search(name)]
         said = f"{quote(str(error), secrets)}."
         if isinstance(error, AgentFailure):
             raise ToolFailure(said) from None

@@ -18,11 +18,9 @@ _MARGIN = " " * 6
 def show(values: Sequence[Given], findings: Iterable[tuple[str, Finding]]) -> bool:
     """Prints each finding as it comes. Returns whether nothing failed."""
     out = console()
-    for origin in dict.fromkeys(value.origin for value in values):
-        out.print(Text(inert(f"From {origin}"), "bold"), soft_wrap=True)
-        for value in values:
-            if value.origin == origin:
-                out.print(inert(f"  {value.key} = {value.value}"), soft_wrap=True)
+    for given in values:
+        setting = _indented(f"{given.key} = {given.value}")
+        out.print(Text.assemble(setting, (_indented(f"  [{given.origin}]"), "dim")), soft_wrap=True)
     if values:
         out.print()
     counts: Counter[str] = Counter()
