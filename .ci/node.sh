@@ -6,7 +6,7 @@ mkdir -p "$1"
 if ! node -e 'process.exit(parseInt(process.versions.node) >= 23 ? 0 : 1)' 2>/dev/null; then
     command -v micromamba >/dev/null || echo "This needs Node 23 or newer, or micromamba." >&2
     micromamba create --quiet --yes --root-prefix "$1/mamba" --prefix "$1/runtime" \
-        --channel conda-forge 'nodejs>=22.15' >/dev/null
+        --channel conda-forge 'nodejs>=22.19' >/dev/null
     export PATH="$1/runtime/bin:$PATH"
 fi
 # The version matters: `emulate@latest` is an unrelated package.

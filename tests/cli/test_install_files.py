@@ -93,6 +93,18 @@ def test_only_the_entry_is_added_and_removing_it_restores_every_byte(edit, name,
     assert edit(host, after) == before
 
 
+def test_mixed_line_ends_are_restored_too(edit):
+    before = "a = 1\r\nb = 2\n"
+    assert edit("codex", edit("codex", before, ENTRY)) == before
+
+
+def test_an_entry_that_is_switched_off_stays_so_with_a_warning(install, root):
+    assert "switched off" not in install("codex").err
+    (root / "config").write_text("[mcp_servers.workbench]\ncommand = 'old'\nenabled = false\n")
+    assert "switched off" in install("codex").err
+    assert "enabled = false" in (root / "config").read_text("utf-8")
+
+
 @pytest.mark.parametrize("text", ["", " \n", "// nothing", "{}", '{"a": 1}', '{"servers": null}'])
 def test_a_file_without_servers_gains_them(edit, text):
     after = edit("vscode", text, ENTRY)

@@ -17,7 +17,7 @@ function transport() {
 
 const client = new (sdk("index").Client)({ name: "sdk1", version: "1" });
 await client.connect(transport());
-// From here on, the SDK checks each result against its tool's output schema.
+// From here on, the SDK checks each result against its tool's output schema, if it has one.
 const { tools } = await client.listTools();
 const results = [];
 for (const [name, values] of calls) {

@@ -86,7 +86,7 @@ def _failure(check: Check, error: Exception, seconds: float) -> Finding:
         hint = getattr(error, "hint", "")
         is_empty = hint in {"", "Tell the user.", "Try again later."}
         fix = check.fix if is_empty else _TO_A_MODEL.sub(lambda found: found[1].upper(), hint)
-        return Finding("fail", str(error), fix)
+        return Finding("fail", str(error).strip(), fix)
     # The text of an error that nobody foresaw may quote a secret.
     cause = error.strerror if isinstance(error, OSError) else None
     return Finding("fail", f"It failed: {cause or type(error).__name__}.", check.fix)

@@ -34,7 +34,7 @@ async def _check(host: Host, settings: Settings | None) -> Finding:
         raise ToolFailure(" ".join(objections), "Take that out of the file.")
     if not isinstance(entry, dict):
         raise ToolFailure(f"The entry in {host.file} is not a table of fields.")
-    if entry.get("enabled") is False or entry.get("disabled") is True:
+    if config.is_switched_off:
         return Finding("off", f"The entry in {host.file} is switched off.")
     if entry.keys() & {"url", "httpUrl"}:
         detail = f"The entry in {host.file} names a URL, and was not tried."

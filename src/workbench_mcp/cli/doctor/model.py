@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 
 def model_check(settings: Settings) -> Check:
-    fix = f"Correct the model's variables, in this shell or {settings.folders.config / '.env'}."
+    file = settings.folders.config / ".env"
+    fix = f"Mend that, or choose another model with LLM_PROVIDER and LLM_MODEL in {file}."
     return Check("model", partial(_check, settings.agent), fix)
 
 

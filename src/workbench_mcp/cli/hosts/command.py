@@ -57,7 +57,10 @@ def _add(host: Host, options: ServerOptions, write: bool) -> None:
         print_result(_saved(f"{verb} the workbench entry in {host.file}.", config.save()))
     else:
         print_result(f"{host.file} already has this entry. Nothing was changed.")
-    _tell(host.next_step if config.is_changed else "", [*entry.warnings, *config.objections()])
+    warnings = [*entry.warnings, *config.objections()]
+    if config.is_switched_off:
+        warnings.append(f"The entry is switched off, and was left so. Enable it in {host.file}.")
+    _tell(host.next_step if config.is_changed else "", warnings)
 
 
 def _remove(host: Host) -> None:

@@ -41,6 +41,11 @@ class ConfigFile:
     def is_changed(self) -> bool:
         return self._document is not self._before
 
+    @property
+    def is_switched_off(self) -> bool:
+        enabled, disabled = (value_at(self.entry, (key,)) for key in ("enabled", "disabled"))
+        return enabled is False or disabled is True
+
     def objections(self) -> list[str]:
         """What we can read, but the host cannot."""
         found = self._document.liberties.copy()

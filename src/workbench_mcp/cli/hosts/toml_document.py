@@ -25,6 +25,7 @@ from workbench_mcp.cli.hosts.document import (
 )
 
 _MAYBE_HEADER = re.compile(r"^[ \t]*\[.*\n?", re.MULTILINE)
+_LAST_BLANK_LINE = re.compile(r"(?<=\n)\r?\n\Z")
 _PLACE = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)")
 
 
@@ -64,9 +65,7 @@ class TomlDocument:
     def without(self, keys: Keys) -> str:
         for section in self._sections():
             if section.name[: len(keys)] == keys:
-                head = self.text[: section.start]
-                is_spaced = head.endswith(self._newline * 2)
-                head = head.removesuffix(self._newline) if is_spaced else head
+                head = _LAST_BLANK_LINE.sub("", self.text[: section.start])
                 return head + self.text[section.end :]
         section = self._holder(keys)
         parsed = tomlkit.parse(self.text[section.start : section.end])
