@@ -38,6 +38,8 @@ class Attempt:
     answered: tuple[FollowUp, Decision] | None = None
     repeated: bool = False
     """An earlier process may have begun this very attempt, and died before it had a result."""
+    approved: str | None = None
+    """The `Terms.question` that the user said yes to, which may have been long ago."""
 
 
 class OutsideTools(Protocol):

@@ -82,6 +82,7 @@ async def call(request: events.ToolRequest, state: State, run: Context) -> State
         on_progress=lambda message: run.watch(events.CallProgress(message)),
         answered=_answered(ruling),
         repeated=repeated,
+        approved=None if "follow_up" in ruling else ruling.get("question"),
     )
     result = await _send(request, ruling, attempt, run)
     if isinstance(result, FollowUp):

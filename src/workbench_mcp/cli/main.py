@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import workbench_mcp
-from workbench_mcp.cli import approvals, calendar, changes, demo, inspect, serve, tokens, tools
+from workbench_mcp.cli import a2a, approvals, calendar, changes, demo, inspect, serve, tokens, tools
 from workbench_mcp.cli.chat import commands as agent
 from workbench_mcp.cli.doctor.command import doctor
 from workbench_mcp.cli.hosts.command import install
@@ -49,6 +49,7 @@ def _build_app() -> typer.Typer:
         app.command()(command)
     app.add_typer(calendar.build_app(), name="calendar")
     app.add_typer(tokens.build_app(), name="token")
+    app.add_typer(a2a.build_app(), name="a2a")
     return app
 
 

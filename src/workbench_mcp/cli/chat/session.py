@@ -40,6 +40,10 @@ def outside_tools(settings: Settings, confirm: Confirm | None) -> list[OutsideTo
         from workbench_mcp.cli.chat.servers import other_servers
 
         outside.append(other_servers(settings, confirm))
+    if settings.peers:
+        from workbench_mcp.a2a.peers import Delegation
+
+        outside.append(Delegation(settings))
     return outside
 
 

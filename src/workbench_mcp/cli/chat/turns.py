@@ -60,7 +60,9 @@ class Turns:
                 return terms
             answered = None
             while True:
-                attempt = Attempt(request.id, False, lambda _: None, answered)
+                attempt = Attempt(
+                    request.id, False, lambda _: None, answered, approved=terms.question
+                )
                 result = self._session.wait(owner.call(request, attempt))
                 if not isinstance(result, FollowUp):
                     return result

@@ -1,0 +1,252 @@
+"""Takes a task to the first peer that will have it, and the peer's questions to the person."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from a2a.types import AgentCard, Message, Part, Role
+
+from workbench_mcp.a2a.peers import questions
+from workbench_mcp.a2a.peers.cards import Cards, Found, knows_repeats
+from workbench_mcp.a2a.peers.choice import capable, known_skills
+from workbench_mcp.a2a.peers.exchange import Exchange
+from workbench_mcp.a2a.peers.peer import NotTaken, Peer, PeerFailure
+from workbench_mcp.a2a.peers.view import Request, TaskView
+from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, DEPTH_KEY
+from workbench_mcp.agent.events import Decision
+from workbench_mcp.agent.outside import Attempt, FollowUp
+
+TASK_LIMIT = 100_000
+
+_REQUEST_LIMIT = 200_000
+_MAY_HAVE_RUN = "Some of the work may have been done. Check before sending it again, to any agent."
+
+
+@dataclass(frozen=True)
+class Errand:
+    task: str
+    skill: str | None = None
+    agent: str | None = None
+
+    @property
+    def text(self) -> str:
+        """Bytes that could not be decoded arrive as surrogates, which protobuf cannot carry."""
+        return self.task.encode(errors="backslashreplace").decode()
+
+
+@dataclass(frozen=True)
+class Done:
+    peer: Peer
+    task_id: str
+    answer: str
+    untrusted: bool
+
+
+class Undone(Exception):
+    """`untrusted`: the text may hold words of a peer's that set the mark."""
+
+    def __init__(self, message: str, hint: str, *, untrusted: bool = False) -> None:
+        super().__init__(message)
+        self.hint = hint
+        self.untrusted = untrusted
+
+
+class Errands:
+    """`by_hand`: the person wrote the task and chose where it goes, so sending does not ask."""
+
+    def __init__(
+        self, peers: Mapping[str, Peer], cards: Cards, *, depth: int = 0, by_hand: bool = False
+    ) -> None:
+        self._peers = peers
+        self._cards = cards
+        self._depth = depth
+        self._by_hand = by_hand
+
+    async def question(self, errand: Errand, *, marked: bool) -> str | None:
+        """What to ask before it is sent, if anything. Reads cards, and sends nothing."""
+        first = next(iter(_candidates(errand, await self._cards_for(errand))))
+        return self._question(first, errand, marked)
+
+    async def run(self, errand: Errand, attempt: Attempt) -> Done | FollowUp:
+        state: dict[str, Any] = {}
+        approved = attempt.approved
+        if attempt.answered:
+            follow_up, decision = attempt.answered
+            if "task_id" in follow_up.state:
+                return await self._answer(follow_up.state, decision, attempt)
+            state, approved = follow_up.state, follow_up.state["question"]
+            if not decision.allow:
+                said = f" They said: {decision.reason}" if decision.reason else ""
+                raise Undone(
+                    f"The user declined to send the task to {state['peer']}.{said}",
+                    "No agent has taken it. Do not try again unless they ask.",
+                )
+        refusals: dict[str, str] = dict(state.get("refusals", {}))
+        cards = await self._cards_for(errand)
+        # A yes is to one peer. Cards may have changed since, and put another first.
+        allowed = [
+            peer
+            for peer in cards
+            if self._question(peer, errand, attempt.marked) in {None, approved}
+            and peer.name not in refusals
+        ]
+        if attempt.repeated:
+            return await self._repeat(errand, attempt, {peer: cards[peer] for peer in allowed})
+        candidates = _candidates(errand, cards)
+        named = [p for p in candidates if questions.about_sending(p, errand.text) == approved]
+        for peer in dict.fromkeys([*named, *candidates]):
+            if peer.name in refusals:
+                continue
+            if peer not in allowed:
+                question = questions.about_sending(peer, errand.text)
+                return FollowUp(
+                    "\n\n".join([*refusals.values(), question]),
+                    {"peer": peer.name, "question": question, "refusals": refusals},
+                )
+            try:
+                return await self._send(peer, candidates[peer], errand, attempt)
+            except NotTaken as refusal:
+                self._cards.forget(peer)
+                refusals[peer.name] = f"{peer.label} did not take the task. {refusal}"
+                attempt.on_progress(refusals[peer.name])
+        raise Undone(
+            " ".join(refusals.values()),
+            "Nothing was done.",
+            untrusted=any(not p.settings.trusted for p in cards if p.name in refusals),
+        )
+
+    def _question(self, peer: Peer, errand: Errand, marked: bool) -> str | None:
+        is_free = self._by_hand or (peer.settings.trusted and not marked)
+        return None if is_free else questions.about_sending(peer, errand.text)
+
+    async def _cards_for(self, errand: Errand) -> dict[Peer, Found]:
+        if errand.agent is None:
+            return await self._cards.of(self._peers.values())
+        return await self._cards.of([self._peer(errand.agent)])
+
+    def _peer(self, name: str) -> Peer:
+        if name not in self._peers:
+            raise Undone(
+                f"No agent called {name[:200]!r} is configured.",
+                f"The agents are: {', '.join(self._peers)}.",
+            )
+        return self._peers[name]
+
+    async def _repeat(
+        self, errand: Errand, attempt: Attempt, allowed: Mapping[Peer, Found]
+    ) -> Done | FollowUp:
+        """After a crash: only if just one peer can have had it, and that one will know it."""
+        able = capable(allowed, errand.skill)
+        silent = [peer for peer, found in allowed.items() if isinstance(found, PeerFailure)]
+        if len(able) == 1 and not silent and knows_repeats(*able.values()):
+            try:
+                return await self._send(*able.popitem(), errand, attempt)
+            except NotTaken:
+                pass
+        raise Undone(
+            "Workbench stopped while it delegated this task, and has not sent it again.",
+            _MAY_HAVE_RUN,
+        )
+
+    async def _send(
+        self, peer: Peer, card: AgentCard, errand: Errand, attempt: Attempt
+    ) -> Done | FollowUp:
+        exchange = Exchange(peer, card, attempt.on_progress)
+        try:
+            await exchange.begin(self._message(errand.text, attempt.key))
+        except NotTaken:
+            raise
+        except PeerFailure as failure:
+            raise _lost(peer, failure) from None
+        return self._outcome(peer, exchange.task)
+
+    async def _answer(
+        self, state: Mapping[str, Any], decision: Decision, attempt: Attempt
+    ) -> Done | FollowUp:
+        peer, request = self._peer(state["peer"]), Request(**state["request"])
+        if str(peer.url.copy_with(userinfo=b"", query=None)) != state["url"]:
+            raise Undone(f"{peer.name} has another `url` now, so it got no answer.", _MAY_HAVE_RUN)
+        text = questions.answer_text(decision, takes_words=self._takes_words(request))
+        answer = self._message(text, f"{attempt.key}:{request.id}")
+        answer.task_id, answer.context_id = state["task_id"], state["context_id"]
+        if request.approval_id:
+            answer.metadata[APPROVAL_ID_KEY] = request.approval_id
+        only_waits = decision.allow and (request.is_for_operator or request.is_sign_in)
+        try:
+            card = (await self._cards.of([peer]))[peer]
+            if isinstance(card, PeerFailure):
+                raise PeerFailure(f"{card} It did not get the user's answer.")
+            exchange = Exchange(peer, card, attempt.on_progress)
+            exchange.task.read_untrusted = state["untrusted"]
+            if request.is_sign_in and not decision.allow:
+                raise PeerFailure(
+                    f"The user did not sign in. {await exchange.cancel(answer.task_id)}"
+                )
+            await exchange.resume(answer.task_id, request.id, None if only_waits else answer)
+        except PeerFailure as failure:
+            raise _lost(peer, failure) from None
+        return self._outcome(peer, exchange.task)
+
+    def _takes_words(self, request: Request) -> bool:
+        """Deeper down, a reason is from a caller, whose "no: yes" must not become a yes."""
+        return self._depth == 0 and not request.approval_id
+
+    def _message(self, text: str, key: str) -> Message:
+        return Message(
+            message_id=str(uuid.uuid5(uuid.NAMESPACE_URL, key)),
+            role=Role.ROLE_USER,
+            parts=[Part(text=text)],
+            metadata={DEPTH_KEY: self._depth + 1},
+        )
+
+    def _outcome(self, peer: Peer, task: TaskView) -> Done | FollowUp:
+        if request := task.request:
+            if len(request.text) > _REQUEST_LIMIT:
+                why = f"It asks a question of over {_REQUEST_LIMIT:,} characters, left unanswered."
+                raise _lost(peer, PeerFailure(why))
+            return FollowUp(
+                questions.about_request(peer, request, takes_words=self._takes_words(request)),
+                {
+                    "peer": peer.name,
+                    "url": str(peer.url.copy_with(userinfo=b"", query=None)),
+                    "task_id": task.id,
+                    "context_id": task.context_id,
+                    "request": asdict(request),
+                    "untrusted": task.read_untrusted,
+                },
+            )
+        untrusted = task.read_untrusted or not peer.settings.trusted
+        answer = peer.without_token(task.answer)
+        if task.end == "completed":
+            return Done(peer, task.id, answer, untrusted)
+        ended = "failed" if task.end == "failed" else f"was {task.end}"
+        raise Undone(
+            f"The task {ended} at {peer.label}. {answer}".rstrip(),
+            _MAY_HAVE_RUN,
+            untrusted=untrusted,
+        )
+
+
+def _candidates(errand: Errand, cards: Mapping[Peer, Found]) -> dict[Peer, AgentCard]:
+    if errand.skill is None and len(cards) > 1:
+        why = "There are several agents, so a skill or an agent has to be named."
+    elif found := capable(cards, errand.skill):
+        return found
+    elif errand.skill is None:
+        why = "The task was not sent."
+    else:
+        why = f"No available agent has the skill {errand.skill[:200]!r}."
+    raise Undone(
+        f"{why} {known_skills(cards)}",
+        "Nothing was sent.",
+        untrusted=not all(peer.settings.trusted for peer in cards),
+    )
+
+
+def _lost(peer: Peer, failure: PeerFailure) -> Undone:
+    return Undone(
+        f"There is no result from {peer.label}. {failure}",
+        _MAY_HAVE_RUN,
+        untrusted=not peer.settings.trusted,
+    )

@@ -1,0 +1,208 @@
+"""Follows one task at a peer until it ends or asks, through broken streams and restarts."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from contextlib import aclosing, suppress
+from typing import Any, cast
+
+from a2a.client import ClientConfig, ClientFactory
+from a2a.types import (
+    AgentCard,
+    CancelTaskRequest,
+    GetTaskRequest,
+    Message,
+    SendMessageRequest,
+    StreamResponse,
+)
+
+from workbench_mcp.a2a.peers.cards import BINDINGS, knows_repeats
+from workbench_mcp.a2a.peers.failures import Passing, explained
+from workbench_mcp.a2a.peers.peer import NotTaken, Peer, PeerFailure
+from workbench_mcp.a2a.peers.view import TaskView
+from workbench_mcp.a2a.wire import EXTENSION_URI
+
+_MEGABYTES = 20
+_SECONDS_OF_SILENCE = 30
+_SECONDS_OF_OUTAGE = 60  # Twice what a Workbench replica takes, by default, to take a task over.
+_SECONDS_TO_CANCEL = 3
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+
+
+class Exchange:
+    """Good for one `begin` or `resume`. Cancelling either cancels the task at the peer."""
+
+    def __init__(self, peer: Peer, card: AgentCard, on_progress: Callable[[str], None]) -> None:
+        self.task = TaskView(streams=card.capabilities.streaming)
+        self._peer = peer
+        self._card = card
+        self._on_progress = on_progress
+        self._http = peer.http(_MEGABYTES)
+        if knows_repeats(card):
+            self._http.headers["A2A-Extensions"] = EXTENSION_URI
+        config = ClientConfig(
+            httpx_client=self._http, supported_protocol_bindings=BINDINGS, polling=True
+        )
+        try:
+            self._client = ClientFactory(config).create(card)
+        except ValueError:
+            raise NotTaken("Its card offers no version of A2A from 0.3 on.") from None
+        self._answered: str | None = None
+        self._reported = ""
+        self._has_id = asyncio.Event()
+
+    async def begin(self, message: Message) -> None:
+        await self._within_deadline(self._begin(message))
+
+    async def resume(self, task_id: str, request_id: str, answer: Message | None) -> None:
+        """Sends `answer`, unless the task no longer waits for that request."""
+        self.task.id, self._answered = task_id, request_id
+        await self._within_deadline(self._resume(answer))
+
+    async def cancel(self, task_id: str) -> str:
+        """Returns a sentence on how that went."""
+        self.task.id = task_id
+        async with self._http:
+            return await self._cancel()
+
+    async def _begin(self, message: Message) -> None:
+        try:
+            await self._send(message)
+        except Passing as failure:
+            if isinstance(failure, NotTaken) or not knows_repeats(self._card):
+                raise
+            try:
+                await self._patiently(lambda: self._send(message))
+            except NotTaken as later:  # Which says nothing of the first try.
+                raise PeerFailure(f"{failure} {later}") from None
+        if self.task.end == "rejected" and not self.task.has_worked:
+            reason = self._peer.quoted(self.task.answer) or "no reason given"
+            raise NotTaken(f"It rejected the task: {reason}.")
+        await self._poll()
+
+    async def _resume(self, answer: Message | None) -> None:
+        await self._patiently(self._look)
+        if answer and self._answered:
+            try:
+                await self._send(answer)
+            except PeerFailure:  # Its operator may have been quicker, or only the reply is lost.
+                await self._patiently(self._look)
+                if self._answered:
+                    raise
+        await self._poll()
+
+    async def _send(self, message: Message) -> None:
+        """Returns once the task is at rest, or can be polled for."""
+        events = self._client.send_message(SendMessageRequest(message=message))
+        has_heard = False
+        try:
+            async with (
+                asyncio.timeout(None) as silence,
+                aclosing(cast("AsyncGenerator[StreamResponse]", events)),
+            ):
+                while not (has_heard and self._is_at_rest):
+                    with explained(self._peer):
+                        if (event := await anext(events, None)) is None:
+                            break
+                        self.task.take(event)
+                    self._notice()
+                    if has_heard := bool(self.task.id or self.task.end):
+                        silence.reschedule(asyncio.get_running_loop().time() + _SECONDS_OF_SILENCE)
+        except (Passing, TimeoutError):
+            if not has_heard:
+                raise
+        if not has_heard:
+            raise Passing("It ended its reply without naming a task.")
+
+    async def _poll(self) -> None:
+        pause = _FIRST_PAUSE
+        while not self._is_at_rest:
+            await asyncio.sleep(pause)
+            await self._patiently(self._look)
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+    async def _look(self) -> None:
+        request = GetTaskRequest(id=self.task.id, history_length=0)
+        try:
+            async with asyncio.timeout(_SECONDS_OF_SILENCE):
+                with explained(self._peer):
+                    self.task.take_whole(await self._client.get_task(request))
+        except TimeoutError:
+            raise Passing("It has stopped answering.") from None
+        self._notice()
+
+    async def _patiently(self, request: Callable[[], Awaitable[None]]) -> None:
+        pause, limit = _FIRST_PAUSE, time.monotonic() + _SECONDS_OF_OUTAGE
+        while True:
+            try:
+                return await request()
+            except Passing as failure:
+                if time.monotonic() > limit:
+                    raise
+                self._report(f"{failure} Trying again.")
+            await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE))
+
+    @property
+    def _is_at_rest(self) -> bool:
+        return bool(self.task.end or (self.task.request and not self._answered))
+
+    def _notice(self) -> None:
+        request = self.task.request
+        if self.task.id:
+            self._has_id.set()
+        if not request or request.id != self._answered:
+            self._answered = None
+        if self._answered and request and request.is_for_operator:
+            command = f"workbench approve {self._peer.quoted(request.approval_id)}"
+            self._report(f"Waiting for its operator to run `{command}`")
+        elif not self._is_at_rest:
+            self._report(self._peer.quoted(self.task.words))
+
+    def _report(self, words: str) -> None:
+        if words and words != self._reported:
+            self._reported = words
+            self._on_progress(f"{self._peer.name}: {words}")
+
+    async def _within_deadline(self, steps: Coroutine[Any, Any, None]) -> None:
+        seconds = self._peer.settings.timeout_seconds
+        async with self._http:
+            # In a task of its own, so that it can go on to learn the id that a cancel needs.
+            work = asyncio.create_task(steps)
+            try:
+                await asyncio.wait([work], timeout=seconds)
+            except asyncio.CancelledError:
+                if not self.task.id:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._has_id.wait(), 1)
+                await _stopped(work)
+                await self._cancel()
+                raise
+            try:
+                if work.done():
+                    return work.result()
+                await _stopped(work)
+                raise PeerFailure(f"It did not finish within {seconds:g} seconds.")
+            except PeerFailure as failure:
+                was_taken = self.task.id and self.task.end != "rejected"
+                if not was_taken:
+                    raise
+                if self._answered and self.task.request and self.task.request.is_for_operator:
+                    raise PeerFailure(
+                        f"{failure} The task still waits for its operator, and goes on by itself "
+                        "once they approve."
+                    ) from None
+                raise PeerFailure(f"{failure} {await self._cancel()}") from None
+
+    async def _cancel(self) -> str:
+        if self.task.id and not self.task.end:
+            with suppress(PeerFailure, TimeoutError):
+                async with asyncio.timeout(_SECONDS_TO_CANCEL):
+                    with explained(self._peer):
+                        await self._client.cancel_task(CancelTaskRequest(id=self.task.id))
+                return "The task was cancelled."
+        return "The task could not be cancelled, and may have gone on."
+
+
+async def _stopped(work: asyncio.Task[None]) -> None:
+    work.cancel()
+    await asyncio.gather(work, return_exceptions=True)
