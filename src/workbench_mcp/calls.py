@@ -67,6 +67,10 @@ class Call:
     _reported_at: float = field(default_factory=time.monotonic, init=False)
     _reported_count: int = field(default=0, init=False)
 
+    @property
+    def keys(self) -> list[str]:
+        return [self.idempotency_key] if self.idempotency_key else []
+
     def expect_version(self, version: object) -> None:
         if version:
             self.expected_versions.add(str(version))

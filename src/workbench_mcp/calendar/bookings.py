@@ -63,9 +63,8 @@ class Bookings:
             subject = series.find(series.stamp_of(times.start) if rule else None)
             assert subject
             checked = {} if allow_conflict else self._check(subject, [series], None, bool(rule))
-            return (
-                self._store(source, [Write(series.key, None, series.calendar)], subject) | checked
-            )
+            writes = [Write(series.key, None, series.calendar)]
+            return self._store(source, writes, self._told("event", subject) | checked)
 
     def update(
         self,
@@ -99,18 +98,16 @@ class Bookings:
             is_wide = bool(found.slot) and scope != "this"
             if times and not allow_conflict and (is_wide or not _within(subject, found)):
                 checked = self._check(subject, proposed, found.series, is_wide)
-            return self._store(source, _writes(found, edited), subject) | checked
+            return self._store(
+                source, _writes(found, edited), self._told("event", subject) | checked
+            )
 
     def delete(self, event_id: str, scope: Scope) -> Fields:
         with self._exclusive():
             source, found = self._find(event_id)
-            stored = self._store(
-                source, _writes(found, editing.delete(found, scope, self.now)), found
-            )
-            return {
-                "deleted": stored.pop("event"),
-                "scope": scope if found.slot else "this",
-            } | stored
+            writes = _writes(found, editing.delete(found, scope, self.now))
+            reply = self._told("deleted", found) | {"scope": scope if found.slot else "this"}
+            return self._store(source, writes, reply)
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
@@ -146,10 +143,13 @@ class Bookings:
             self.call, self.calendars, self.now, subject, proposed, replaced, whole_series=whole
         )
 
-    def _store(self, source: WritableSource, writes: list[Write], subject: Occurrence) -> Fields:
-        entry = changes.record(self.call, self.journal, self.calendars, source, writes)
+    def _told(self, name: str, subject: Occurrence) -> Fields:
         event = describe(self.call, self.calendars, subject)
-        return {"event": event, "timezone": str(self.calendars.user.zone), "change_id": entry.id}
+        return {name: event, "timezone": str(self.calendars.user.zone)}
+
+    def _store(self, source: WritableSource, writes: list[Write], reply: Fields) -> Fields:
+        entry = changes.record(self.call, self.journal, self.calendars, source, writes, reply=reply)
+        return reply | {"change_id": entry.id}
 
 
 def _writes(found: Occurrence, edited: Edited) -> list[Write]:

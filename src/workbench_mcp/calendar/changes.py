@@ -8,6 +8,7 @@ from typing import Any
 from workbench_mcp.calendar.calendars import Calendars
 from workbench_mcp.calendar.files import fingerprint
 from workbench_mcp.calendar.ical import Component, parse
+from workbench_mcp.calendar.notice import noted
 from workbench_mcp.calendar.series import title_of
 from workbench_mcp.calendar.sources.source import WritableSource, Write
 from workbench_mcp.calls import UNTRUSTED_KEY, Call
@@ -30,7 +31,9 @@ def record(
     calendars: Calendars,
     source: WritableSource,
     writes: Sequence[Write],
+    *,
     undoes: str | None = None,
+    reply: dict[str, Any] | None = None,
 ) -> Entry:
     """Call inside `journal.exclusive`. The journal keeps each item's earlier text, one a line."""
     kept = [
@@ -62,6 +65,7 @@ def record(
         plan=plan,
         keep=kept,
         undoes=undoes,
+        reply=noted(call, reply or {}),
     )
 
     def apply(entry: Entry) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from mcp import MCPError
@@ -19,7 +20,15 @@ from mcp_types import (
 )
 from pydantic import ValidationError
 
-from workbench_mcp.calls import EFFECT_KEY, PREVIEW_KEY, UNTRUSTED_KEY, Effect, Previewed, Proposal
+from workbench_mcp.calls import (
+    EFFECT_KEY,
+    PREVIEW_KEY,
+    UNTRUSTED_KEY,
+    Call,
+    Effect,
+    Previewed,
+    Proposal,
+)
 from workbench_mcp.errors import ToolFailure, no_such_tool
 from workbench_mcp.server import arguments as argument_rules
 from workbench_mcp.server import replies
@@ -49,12 +58,18 @@ class WorkbenchServer(MCPServer[Any]):
             toolsets, writes=tool.effect is not Effect.READ
         )
 
+        def once(call: Call, /, **arguments: Any) -> Any:
+            return self.workspace.journal.once(call, partial(tool.function, call, **arguments))
+
         async def handler(
             sdk: Context[Any, Any], **arguments: Any
         ) -> CallToolResult | InputRequiredResult:
             call = call_for(tool.function.__name__, request_of(sdk))
+            is_keyed_change = call.idempotency_key and tool.effect is Effect.CHANGE
             try:
-                reply = await run_call(tool.function, call, **arguments)
+                reply = await run_call(
+                    once if is_keyed_change else tool.function, call, **arguments
+                )
                 if isinstance(reply, Proposal):
                     name = tool.function.__name__
                     outcome = await self._consent.publish(name, reply, sdk, ask=tool.asks)

@@ -49,14 +49,9 @@ class Consent:
             if not ask:
                 return self._outbox().send_unasked(call, proposal)
             if sdk.request_state is None:
-                return self._outbox().approvals.open(call, proposal)
+                return self._outbox().draft(call, proposal)
             # An answer, or the replay of one. The SDK has sealed the id, so it is ours.
-            asked = self._outbox().approvals.find(sdk.request_state)
-            if asked.proposal != proposal:
-                raise ToolFailure(
-                    "That answer was to another draft. Nothing was posted.", "Call again."
-                )
-            return asked
+            return self._outbox().answered(call, proposal, sdk.request_state)
 
         approval = await run_in_thread(begin, request)
         if isinstance(approval, Mapping):
@@ -88,7 +83,7 @@ class Consent:
             )
         if answer.action == "accept" and (answer.content or {}).get(APPROVE_FIELD) is True:
             approver = current_caller().approver or f"the user, asked by {call.caller}"
-            return self._outbox().release(approval, approver)
+            return self._outbox().release(approval, approver, call)
         self._outbox().approvals.reject(approval.id)
         raise ToolFailure(
             "The user declined, so nothing was posted.", "Do not try again unless they ask."

@@ -63,11 +63,10 @@ class Workspace:
     def outbox(self) -> "Outbox":
         from workbench_mcp.github.drafts import DOMAIN
         from workbench_mcp.github.publisher import GitHubPublisher
-        from workbench_mcp.state.approvals import Approvals
         from workbench_mcp.state.outbox import Outbox
 
         publishers = {DOMAIN: GitHubPublisher(self.settings.github)}
-        return Outbox(Approvals(self.database), self.journal, publishers)
+        return Outbox(self.database, self.journal, publishers)
 
     @cached_property
     def database(self) -> "StateDatabase":

@@ -1,13 +1,14 @@
 """The journal's rows: what each change was, and the bytes kept to take it back."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sa
 
+from workbench_mcp.state import replies
 from workbench_mcp.state.database import StateDatabase
 
 _PART_BYTES = 2**20
@@ -17,11 +18,16 @@ _ROWS_AT_ONCE = 200
 class Status(StrEnum):
     PENDING = "pending"
     """Written down, but not known to have been made."""
+    ABANDONED = "abandoned"
+    """Found not to have been made, by a replica that cannot tell whether its maker is dead."""
     UNDOABLE = "undoable"
     FINAL = "final"
     """Only the record is left."""
     PUBLISHED = "published"
     """Others may have seen it, so it never could be undone."""
+
+
+NOT_MADE = (Status.PENDING, Status.ABANDONED)
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class Entries:
         return self._where(_column.status == Status.PENDING)
 
     def newest_first(self) -> Iterator[Entry]:
-        query = self._select.add_columns(_column.position).where(_column.status != Status.PENDING)
+        query = self._select.add_columns(_column.position).where(_column.status.not_in(NOT_MADE))
         page = query = query.order_by(_column.position.desc()).limit(_ROWS_AT_ONCE)
         while True:
             with self._database.reading() as connection:
@@ -86,7 +92,9 @@ class Entries:
                 return
             yield data
 
-    def add(self, entry: Entry, diff: str, keep: Iterable[bytes]) -> None:
+    def add(
+        self, entry: Entry, diff: str, keep: Iterable[bytes], keys: Sequence[str], **reply: object
+    ) -> None:
         size = len(diff.encode())
         with self._database.writing() as connection:
             connection.execute(_changes.insert(), {**vars(entry), "diff": diff, "kept_bytes": 0})
@@ -95,6 +103,7 @@ class Entries:
                 row = {"change_id": entry.id, "part": part, "data": data}
                 connection.execute(_kept.insert(), row)
             connection.execute(_update(entry.id).values(kept_bytes=size))
+            replies.tie(connection, keys, change_id=entry.id, **reply)
 
     def amend(self, entry: Entry) -> None:
         """Stores what the domain has learnt in making the change."""
@@ -103,13 +112,20 @@ class Entries:
 
     def confirm(self, entry: Entry) -> None:
         with self._database.writing() as connection:
-            connection.execute(_update(entry.id).values(status=Status.UNDOABLE))
+            unconfirmed = _update(entry.id).where(_column.status.in_(NOT_MADE))
+            if not connection.execute(unconfirmed.values(status=Status.UNDOABLE)).rowcount:
+                return
             # Undoing an undo puts the change before it back in force, and so on down.
             earlier, undone = entry.undoes, True
             while earlier:
                 connection.execute(_update(earlier).values(undone=undone))
                 earlier = connection.scalar(sa.select(_column.undoes).where(_column.id == earlier))
                 undone = not undone
+
+    def abandon(self, entry: Entry) -> None:
+        still_pending = _update(entry.id).where(_column.status == Status.PENDING)
+        with self._database.writing() as connection:
+            connection.execute(still_pending.values(status=Status.ABANDONED))
 
     def drop(self, entry: Entry) -> None:
         with self._database.writing() as connection:

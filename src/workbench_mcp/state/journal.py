@@ -5,18 +5,21 @@ that can tell afterwards whether the change happened, and can reverse it.
 """
 
 import secrets
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from workbench_mcp.calls import Call, Previewed
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings.sections import JournalSettings
 from workbench_mcp.state.database import StateDatabase
-from workbench_mcp.state.entries import Entries, Entry, Status
+from workbench_mcp.state.entries import NOT_MADE, Entries, Entry, Status
 from workbench_mcp.state.marker import unsettled_marker
+from workbench_mcp.state.replies import Replies
+from workbench_mcp.state.store import StateUnusable
 
 _SECONDS_A_DAY = 86_400
 
@@ -50,6 +53,13 @@ class Draft:
     plan: dict[str, Any]
     keep: Iterable[bytes] = ()
     undoes: str | None = None
+    reply: Mapping[str, Any] = field(default_factory=dict)
+    """As far as it is known beforehand. A repeat gets this if a crash kept the whole from it."""
+
+
+class _Turn(threading.local):
+    is_taken = False
+    unconfirmed: Entry | None = None
 
 
 class Journal:
@@ -60,6 +70,7 @@ class Journal:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.entries = Entries(database)
+        self.replies = Replies(database)
         self.restorers: dict[str, Restorer] = {}
         self.hidden_domains: set[str] = set()
         """Their changes are settled like any other, but neither listed nor undone."""
@@ -67,22 +78,46 @@ class Journal:
         self._limits = limits
         self._byte_limit = int(limits.max_megabytes * 2**20)
         self._clock = clock
+        self._turn = _Turn()
         # Another machine would not see the marker, so replicas ask the database.
         self._marker = None if database.is_shared else unsettled_marker(database.folder)
 
     @contextmanager
     def exclusive(self, call: Call) -> Iterator[None]:
         """Look, decide and `record` inside this: no other change runs, in any process."""
-        with self._database.lock("journal", call.check):
-            # The lock is ours, so whoever left these has died.
-            for entry in self.entries.pending():
-                with suppress(ToolFailure, OSError):  # Its disk may be away. It stays pending.
-                    self._settle(entry, crashed=True)
-            try:
+        turn = self._turn
+        if turn.is_taken:
+            yield
+            return
+        try:
+            turn.is_taken = True
+            with self._database.lock("journal", call.check), self._settled():
                 yield
-            finally:
-                if self._marker and not self.entries.pending():
-                    self._marker.unlink(missing_ok=True)
+        finally:
+            turn.is_taken, late, turn.unconfirmed = False, turn.unconfirmed, None
+            if late:  # Outside the lock there is a new connection. Failing that, it is settled.
+                with suppress(StateUnusable):
+                    self.entries.confirm(late)
+
+    def once(self, call: Call, change: Callable[[], Any]) -> Any:
+        """Makes the change, unless it has been made under the call's idempotency key."""
+        assert call.idempotency_key
+        with self.exclusive(call):
+            kept = self.replies.find(call.idempotency_key)
+            entry = self.entries.get(kept.change_id) if kept else None
+            if not kept or not entry or entry.status == Status.ABANDONED:
+                reply = change()
+                with suppress(ToolFailure):  # The change stands, and so does its foreseen reply.
+                    self.replies.store(call, call.keys, reply)
+                return reply
+            if entry.status == Status.PENDING:
+                raise ToolFailure(
+                    f"This change to {entry.target} was interrupted, and it cannot yet be told "
+                    "whether it was made. It was not made again.",
+                    hint="Try again once its disk or calendar can be reached.",
+                )
+            call.untrusted |= bool(kept.untrusted)
+            return kept.reply
 
     def recover(self, call: Call) -> None:
         """Does not wait for a change that is under way: its process has settled the rest."""
@@ -111,7 +146,11 @@ class Journal:
         entry = self._entry(call, draft, Status.PENDING)
         if self._marker:
             self._marker.touch(0o600)
-        self.entries.add(entry, draft.diff, draft.keep)
+        foreseen = {"undid": draft.undoes, "target": draft.target} if draft.undoes else draft.reply
+        reply = {**foreseen, "change_id": entry.id}
+        self.entries.add(
+            entry, draft.diff, draft.keep, call.keys, reply=reply, untrusted=call.untrusted
+        )
         try:
             apply(entry)
         except NotBegun:
@@ -120,15 +159,17 @@ class Journal:
         except Exception:
             if not self._settle(entry, crashed=False):
                 raise
-        else:
+        try:
             self.entries.confirm(entry)
-        self.entries.prune(entry, self._oldest_time(), self._byte_limit)
+            self.entries.prune(entry, self._oldest_time(), self._byte_limit)
+        except StateUnusable:
+            self._turn.unconfirmed = entry  # It is made. A failure would invite a second one.
         return entry
 
-    def record_post(self, call: Call, draft: Draft) -> Entry:
+    def record_post(self, call: Call, draft: Draft, keys: Sequence[str]) -> Entry:
         entry = self._entry(call, draft, Status.PUBLISHED)
-        self.entries.add(entry, draft.diff, ())
         self.entries.prune(entry, self._oldest_time(), self._byte_limit)
+        self.entries.add(entry, draft.diff, (), keys)
         return entry
 
     def history(self, call: Call) -> Iterator[Entry]:
@@ -138,7 +179,7 @@ class Journal:
 
     def find(self, call: Call, change_id: str) -> Entry:
         entry = self.entries.get(change_id) if change_id.isascii() else None
-        if not entry or entry.status == Status.PENDING or not self._is_visible(call, entry):
+        if not entry or entry.status in NOT_MADE or not self._is_visible(call, entry):
             raise ToolFailure(
                 f"There is no change {change_id!r} within reach: the id is wrong, its target is "
                 f"outside the roots or toolsets, or it is over "
@@ -172,6 +213,19 @@ class Journal:
                 )
             return self.restorers[entry.domain].undo(call, entry)
 
+    @contextmanager
+    def _settled(self) -> Iterator[None]:
+        # The lock is ours, so whoever left these has died.
+        for entry in self.entries.pending():
+            with suppress(ToolFailure, OSError):  # Its disk may be away. It stays pending.
+                self._settle(entry, crashed=True)
+        try:
+            yield
+        finally:
+            with suppress(StateUnusable):
+                if self._marker and not self.entries.pending():
+                    self._marker.unlink(missing_ok=True)
+
     def _entry(self, call: Call, draft: Draft, status: Status) -> Entry:
         return Entry(
             id=secrets.token_hex(5),
@@ -188,7 +242,13 @@ class Journal:
 
     def _settle(self, entry: Entry, *, crashed: bool) -> bool:
         stands = self.restorers[entry.domain].settle(entry, crashed)
-        (self.entries.confirm if stands else self.entries.drop)(entry)
+        if stands:
+            self.entries.confirm(entry)
+        elif crashed and self._database.is_shared:
+            # Its maker may only have lost its connection, and may yet finish and confirm it.
+            self.entries.abandon(entry)
+        else:
+            self.entries.drop(entry)
         return stands
 
     def _is_visible(self, call: Call, entry: Entry) -> bool:

@@ -24,6 +24,8 @@ class Step:
     journal: Journal
     encodings: Sequence[str]
     undoes: Entry | None = None
+    facts: Callable[[str], dict[str, Any]] = lambda diff: {}
+    """What the reply will say besides the path and the change's id, given the diff."""
 
     def record(
         self,
@@ -48,6 +50,7 @@ class Step:
             plan={**plan, **paths, "roots": roots},
             keep=keep,
             undoes=self.undoes.id if self.undoes else None,
+            reply={"path": shown(target.path), **self.facts(diff)},
         )
         return self.journal.record(self.call, draft, apply)
 

@@ -49,7 +49,7 @@ class Writer:
         _refuse_folder_path(path)
         with self._step(call, path) as step, self._sandbox.locate(path, write=True) as place:
             if place.status:
-                entry, data, codec = self._rewrite(step, place, content, append, given)
+                entry, facts = self._rewrite(step, place, content, append, given)
             else:
                 if place.missing and not create_directories:
                     raise ToolFailure(
@@ -59,14 +59,10 @@ class Writer:
                 codec = given or "utf-8"
                 data = encode(content, codec, shown(place.path))
                 tree = [(Node((), "file", len(data)), [data])]
-                entry = placement.create(step, place, lambda: tree, Survey(1, len(data)))
-            return self._changed(entry) | {
-                "action": "updated" if place.status else "created",
-                "bytes": len(data),
-                "lines": content.count("\n") + (content[-1:] not in {"", "\n"}),
-                "encoding": codec,
-                "version": self._version(entry),
-            }
+                facts = _written("created", content, data, codec)
+                foreseeing = replace(step, facts=lambda _: facts)
+                entry = placement.create(foreseeing, place, lambda: tree, Survey(1, len(data)))
+            return self._changed(entry) | facts | {"version": self._version(entry)}
 
     def edit(
         self, call: Call, path: str, edits: list[Replacement], dry_run: bool, encoding: str | None
@@ -80,7 +76,8 @@ class Writer:
             codec, change, count = self._edited(call, place, file, edits, given)
             facts = {"replacements": count, "encoding": codec}
             try:
-                entry, diff = splice(step, place, file, change)
+                foreseeing = replace(step, facts=lambda diff: facts | {"diff": diff})
+                entry, diff = splice(foreseeing, place, file, change)
             except Previewed as preview:
                 if not dry_run:
                     raise
@@ -143,7 +140,8 @@ class Writer:
 
     def _rewrite(
         self, step: Step, place: Place, content: str, append: bool, given: str | None
-    ) -> tuple[Entry, bytes, str]:
+    ) -> tuple[Entry, Fields]:
+        as_given = content
         with self._open(place) as file:
             size = self._sandbox.require(place).st_size
             head = file.read(SAMPLE_BYTES)
@@ -165,7 +163,8 @@ class Writer:
             data = encode(content, codec, shown(place.path))
             start = size if append else 0
             change = Splice(start, size - start, len(data), lambda: [data])
-            return splice(step, place, file, change)[0], data, codec
+            facts = _written("updated", as_given, data, codec)
+            return splice(replace(step, facts=lambda _: facts), place, file, change)[0], facts
 
     def _edited(
         self, call: Call, place: Place, file: BinaryIO, edits: list[Replacement], given: str | None
@@ -241,6 +240,11 @@ class Writer:
     def _version(self, entry: Entry) -> str:
         with self._sandbox.locate(entry.plan["path"]) as place:
             return version_of(place.status)
+
+
+def _written(action: str, content: str, data: bytes, codec: str) -> Fields:
+    lines = content.count("\n") + (content[-1:] not in {"", "\n"})
+    return {"action": action, "bytes": len(data), "lines": lines, "encoding": codec}
 
 
 def _is_inside(target: Place, source: Place) -> bool:
