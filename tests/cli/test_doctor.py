@@ -35,15 +35,20 @@ class _Pages(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
+    def do_POST(self):
+        self.server.posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.do_GET()
+
     def log_message(self, *_):
         pass
 
 
 @pytest.fixture
 def site():
-    """Answers a GET from `pages`: by path, a status, a body and any headers."""
+    """Answers from `pages`: by path, a status, a body and any headers."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Pages) as server:
         server.pages, server.seen, server.url = {}, [], f"http://127.0.0.1:{server.server_port}"
+        server.posted = []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -100,7 +105,7 @@ def test_with_nothing_set_up_nothing_fails_and_nothing_is_made(tmp_path, model, 
     before = picture(tmp_path)
     run = workbench("doctor", "--timeout=100")
     assert (run.returncode, run.stderr) == (0, "")
-    assert "off   roots: None, so a sample folder is served." in run.stdout
+    assert "off   roots: None here." in run.stdout
     assert run.stdout.endswith("Nothing failed.\n")
     assert (picture(tmp_path), site.seen, model.seen) == (before, [], [])
 
@@ -254,24 +259,30 @@ def test_postgresql_as_state_and_as_a_database(doctor, state_url, monkeypatch):
     assert [report[subject][:4] for subject in ("state", "database shop")] == ["fail", "fail"]
 
 
-def test_a_peers_card_is_fetched_and_its_token_goes_nowhere_else(doctor, site, model):
+def test_a_peers_card_and_token_are_tried_and_no_task_is_started(doctor, site, model):
+    def card(url):
+        interface = {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+        return 200, {"name": "Analyst", "supportedInterfaces": [interface], "skills": [{"id": "q"}]}
+
     path = "/.well-known/agent-card.json"
-    card = {
-        "name": "Analyst",
-        "supportedInterfaces": [
-            {"url": site.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
-        ],
-        "skills": [{"id": "sql"}],
-    }
+    no_task = {"jsonrpc": "2.0", "id": 1, "error": {"code": -32001, "message": "Task not found"}}
     site.pages = {
-        f"/a{path}": (200, card),
-        f"/b{path}": (200, []),
-        f"/c{path}": (302, {}, ("Location", f"{model.url}/elsewhere")),
+        f"/good{path}": card(f"{site.url}/good"),
+        "/good": (200, no_task),
+        f"/locked{path}": card(f"{site.url}/locked"),
+        "/locked": (401, {}),
+        f"/odd{path}": (200, []),
+        f"/moved{path}": (302, {}, ("Location", f"{model.url}/elsewhere")),
+        f"/astray{path}": card(f"{model.url}/elsewhere"),
     }
-    peers = (f'{name} = {{ url = "{site.url}/{name}", token = "{SECRET}" }}' for name in "abcd")
+    broken = ["locked", "odd", "moved", "astray", "gone"]
+    peers = (f'{n} = {{ url = "{site.url}/{n}", token = "{SECRET}" }}' for n in ["good", *broken])
     report = doctor(config="\n".join(["[peers]", *peers]))
-    assert statuses(report, "peer ") == {"a": "ok", "b": "fail", "c": "fail", "d": "fail"}
-    assert "Analyst, with 1 skill: sql." in report["peer a"]
+    assert statuses(report, "peer ") == {"good": "ok"} | dict.fromkeys(broken, "fail")
+    assert "Analyst, with 1 skill: q." in report["peer good"]
+    assert "refuses the token (HTTP 401)" in report["peer locked"]
+    assert ("/good", f"Bearer {SECRET}") in site.seen
+    assert [request["method"] for request in site.posted] == ["GetTask"] * 2
     assert "/elsewhere" not in model.paths
 
 
@@ -330,6 +341,20 @@ def test_host_entries_are_started_without_this_shells_variables(
     assert picture(home) == before
 
 
+@pytest.mark.slow
+def test_the_databases_in_a_hosts_entry_are_opened(doctor, command, root):
+    make(root, {"kept.csv": "a\n1\n", "moved.csv": "a\n1\n"})
+    kept, moved = (f"--db={root / name}.csv" for name in ("kept", "moved"))
+    for host, flags in {"cursor": [kept], "codex": [moved], "gemini": [kept, moved]}.items():
+        command("install", host, *flags, "--write")
+    (root / "moved.csv").unlink()
+    report = doctor()
+    assert report["host cursor"].startswith("ok")
+    for host in ("codex", "gemini"):
+        assert report[f"host {host}"].startswith("fail")
+        assert "moved.csv, which does not exist" in report[f"host {host}"]
+
+
 def server(name, *words, **env):
     program, *arguments = words
     variables = "".join(f"env.{key} = {json.dumps(str(value))}\n" for key, value in env.items())
@@ -353,10 +378,11 @@ def test_other_servers_are_started_and_list_their_tools(doctor, home):
 
 
 @pytest.mark.slow
-def test_silent_parts_wait_together_and_leave_no_process(home):
+def test_silent_parts_wait_together_and_leave_no_process(home, monkeypatch):
+    monkeypatch.setenv("LLM_PROVIDER", "anthropic")  # With no key, no client is loaded meanwhile.
     hang = "import os, time; open(f'{os.getpid()}.pid', 'w'); time.sleep(100)"
     make(home, {"config.toml": "".join(server(n, sys.executable, "-c", hang) for n in "abc")})
-    run = workbench("doctor", "--timeout=6")
+    run = workbench("doctor", "--timeout=10")
     assert (run.returncode, run.stderr) == (1, "")
-    assert all(f"server {name}: No answer within 6 s." in run.stdout for name in "abc")
+    assert all(f"server {name}: No answer within 10 s." in run.stdout for name in "abc")
     assert [psutil.pid_exists(int(file.stem)) for file in home.glob("*.pid")] == [False] * 3

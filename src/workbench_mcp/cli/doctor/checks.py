@@ -16,6 +16,7 @@ from workbench_mcp.errors import SettingsError, ToolFailure
 
 Status = Literal["ok", "off", "warn", "fail"]
 
+_NAMES_SHOWN = 8
 _SECONDS_TO_STOP = 6  # A server that ignores the end of its input is given four by the SDK.
 _TO_A_MODEL = re.compile(
     r"(?:The user (?:should|must|has to|needs to|can)|Try again later, or ask the user to) (\w)"
@@ -48,6 +49,12 @@ def new_call() -> Call:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: list[str], noun: str) -> str:
+    shown = ", ".join(f"{name!s:.64}" for name in names[:_NAMES_SHOWN])
+    ending = ", …" if names[_NAMES_SHOWN:] else "."
+    return f"{counted(len(names), noun)}{f': {shown}' if names else ''}{ending}"
 
 
 def run_checks(checks: Sequence[Check], seconds: float) -> Iterator[tuple[str, Finding]]:

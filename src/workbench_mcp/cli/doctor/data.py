@@ -13,6 +13,7 @@ from workbench_mcp.settings import Settings
 from workbench_mcp.settings.sections import GitHubSettings
 
 _DAYS_AHEAD = 30
+_UNSET = "None here. Unless a host's entry names its own, a sample"
 
 
 def data_checks(settings: Settings) -> Iterator[Check]:
@@ -32,7 +33,7 @@ def _roots(settings: Settings) -> Iterator[Check]:
             yield Check("root", partial(_root, path, writable), fix)
     if not (settings.files.roots or settings.files.read_only_roots):
         fix = f"Name your folders with --root, or under [files] in {settings.config_file}."
-        yield known("roots", Finding("off", "None, so a sample folder is served.", fix))
+        yield known("roots", Finding("off", f"{_UNSET} folder is served.", fix))
 
 
 def _root(path: Path, writable: bool) -> Finding:
@@ -55,7 +56,7 @@ def _root(path: Path, writable: bool) -> Finding:
 def _databases(settings: Settings) -> Iterator[Check]:
     if not settings.databases:
         fix = f"Name yours with --db, or under [databases] in {settings.config_file}."
-        yield known("databases", Finding("off", "None, so a sample database is served.", fix))
+        yield known("databases", Finding("off", f"{_UNSET} database is served.", fix))
         return
     from workbench_mcp.server.workspace import Workspace
     from workbench_mcp.sql.databases import Databases

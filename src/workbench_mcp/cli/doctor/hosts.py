@@ -1,5 +1,6 @@
 """Checks each host's entry by starting it, as the host would."""
 
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from typing import Any
 from workbench_mcp import system
 from workbench_mcp.agent.connection import Command, Connection
 from workbench_mcp.agent.failures import AgentFailure, quote
+from workbench_mcp.agent.results import result_text
 from workbench_mcp.cli.doctor.checks import Check, Finding, counted
 from workbench_mcp.cli.hosts.catalog import Host
 from workbench_mcp.cli.hosts.config_file import ConfigFile
@@ -49,8 +51,10 @@ async def _check(host: Host, settings: Settings | None) -> Finding:
     if not shutil.which(program, path=environment.get("PATH")):
         raise ToolFailure(f"{words[0]}, the command in {host.file}, is gone or cannot be run.")
 
-    tools = await _count_tools(Command(words, environment, folder))
+    tools, faults = await _try_out(Command(words, environment, folder))
     detail = f"The entry in {host.file} starts, with {counted(tools, 'tool')}."
+    if faults:
+        raise ToolFailure(" ".join([detail, *faults]), f"Mend that, or run: {_install(host)}")
     if not os.path.isabs(words[0]):
         fix = f"{host.title} may not find {words[0]} without this shell's PATH: {_install(host)}"
         return Finding("warn", detail, fix)
@@ -70,10 +74,13 @@ def _command(host: Host, entry: dict[str, Any]) -> tuple[list[str], dict[str, st
     return texts, passed | {name: str(text) for name, text in variables.items() if text is not None}
 
 
-async def _count_tools(command: Command) -> int:
+async def _try_out(command: Command) -> tuple[int, list[str]]:
+    """How many tools the server has, and what is wrong with the databases that the entry names."""
     connection = Connection(command)
     try:
         await connection.connect()
+        names_databases = any(word.partition("=")[0] == "--db" for word in command.words)
+        return len(connection.tools), await _database_faults(connection) if names_databases else []
     except (SettingsError, AgentFailure) as error:
         secrets = [text for name, text in command.environment.items() if _SECRET_NAME.search(name)]
         said = f"{quote(str(error), secrets)}."
@@ -86,7 +93,14 @@ async def _count_tools(command: Command) -> int:
         ) from None
     finally:
         await connection.close()
-    return len(connection.tools)
+
+
+async def _database_faults(connection: Connection) -> list[str]:
+    """A server starts without opening them, and this shell's settings do not have them."""
+    if "list_tables" not in connection.tools:
+        return []
+    reply = json.loads(result_text(await connection.call("list_tables", {})))
+    return [part["error"] for part in reply.get("databases", [reply]) if "error" in part]
 
 
 def _install(host: Host) -> str:

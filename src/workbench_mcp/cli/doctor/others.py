@@ -5,11 +5,9 @@ from functools import partial
 
 from workbench_mcp.agent.failures import AgentFailure
 from workbench_mcp.agent.servers.link import Link
-from workbench_mcp.cli.doctor.checks import Check, Finding, counted
+from workbench_mcp.cli.doctor.checks import Check, Finding, listed
 from workbench_mcp.settings import Settings
-from workbench_mcp.settings.sections import AuthSettings, Peer
-
-_NAMES_SHOWN = 8
+from workbench_mcp.settings.sections import AuthSettings
 
 
 def other_checks(settings: Settings) -> Iterator[Check]:
@@ -17,9 +15,11 @@ def other_checks(settings: Settings) -> Iterator[Check]:
     for name in settings.servers:
         fix = f"Check [servers.{name}] in {file}."
         yield Check(f"server {name}", partial(_server, settings, name), fix)
-    for name, peer in settings.peers.items():
+    for name in settings.peers:
+        from workbench_mcp.cli.doctor.peers import check_peer
+
         fix = f"Check that it is running, and [peers.{name}] in {file}."
-        yield Check(f"peer {name}", partial(_peer, peer), fix)
+        yield Check(f"peer {name}", partial(check_peer, settings, name), fix)
     if settings.auth:
         yield Check("auth", partial(_issuer, settings.auth), f"Check [auth] in {file}.")
 
@@ -32,29 +32,7 @@ async def _server(settings: Settings, name: str) -> Finding:
         await link.close()
     if isinstance(tools, AgentFailure):
         raise tools
-    return Finding("ok", _listed(list(tools), "tool"))
-
-
-async def _peer(peer: Peer) -> Finding:
-    import httpx2
-
-    path = "/.well-known/agent-card.json"
-    url = peer.url if peer.url.endswith(".json") else peer.url.rstrip("/") + path
-    headers = {"Authorization": f"Bearer {peer.token.get_secret_value()}"} if peer.token else {}
-    try:
-        # Redirects are not followed, so the token reaches no other origin.
-        async with httpx2.AsyncClient(headers=headers) as client:
-            response = await client.get(url)
-    except httpx2.HTTPError as error:
-        raise AgentFailure(f"It cannot be reached ({type(error).__name__}).") from None
-    if response.status_code != httpx2.codes.OK:
-        raise AgentFailure(f"Asked for its card, it answered HTTP {response.status_code}.")
-    try:
-        card = response.json()
-        name, skills = card["name"], [skill["id"] for skill in card["skills"]]
-    except (ValueError, KeyError, TypeError):
-        raise AgentFailure("What it sent is not an agent card.") from None
-    return Finding("ok", f"{name!s:.100}, with {_listed(skills, 'skill')}")
+    return Finding("ok", listed(list(tools), "tool"))
 
 
 def _issuer(auth: AuthSettings) -> Finding:
@@ -62,9 +40,3 @@ def _issuer(auth: AuthSettings) -> Finding:
 
     Issuer(auth).check()
     return Finding("ok", "The issuer's signing keys can be fetched.")
-
-
-def _listed(names: list[str], noun: str) -> str:
-    shown = ", ".join(f"{name!s:.64}" for name in names[:_NAMES_SHOWN])
-    ending = ", …" if names[_NAMES_SHOWN:] else "."
-    return f"{counted(len(names), noun)}{f': {shown}' if names else ''}{ending}"
