@@ -117,7 +117,7 @@ class TaskView:
 
 def _part_text(part: Part) -> str:
     if part.HasField("data"):
-        return compact_json(MessageToDict(part.data))
+        return compact_json(_with_integers(MessageToDict(part.data)))
     if part.HasField("url"):
         return f"[A link to {part.url}]"
     if not part.HasField("raw"):
@@ -129,3 +129,13 @@ def _part_text(part: Part) -> str:
         pass
     name = " ".join(filter(None, [part.filename, part.media_type]))
     return f"[A file of {len(part.raw):,} bytes, which is not UTF-8 text and was not kept: {name}]"
+
+
+def _with_integers(value: Any) -> Any:
+    """Protobuf makes every number a float. One that it may have rounded stays one."""
+    if isinstance(value, dict):
+        return {key: _with_integers(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_with_integers(each) for each in value]
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value

@@ -17,8 +17,8 @@ def card(
     config: Config = None,
 ) -> None:
     """Show an agent's card: its skills, and how it is reached."""
-    from workbench_mcp.cli.a2a.card import show_card
     from workbench_mcp.cli.a2a.naming import named_peer
+    from workbench_mcp.cli.a2a.showing import show_card
 
     show_card(named_peer(ServerOptions(config=config).settings(), peer), as_json=as_json)
 
@@ -39,7 +39,7 @@ def send(
     if len(peer) > 1 or not (peer or skill):
         raise SettingsError('Give PEER "TEXT", or --skill ID "TEXT", with the text in quotes.')
 
-    from workbench_mcp.cli.a2a.send import send_task
+    from workbench_mcp.cli.a2a.sending import send_task
 
     settings = ServerOptions(config=config).settings()
     raise typer.Exit(send_task(settings, text, peer[0] if peer else None, skill))

@@ -62,6 +62,9 @@ class Screen:
                 self._calls[request.id] = request, None
                 if len(self._calls) == 1:
                     self._show_running(request)
+            case events.CallProgress(message) if self._is_delegating():
+                self.note(f"  {message}")  # A peer's steps stay in the trace, as our own do.
+                self._spin("Waiting")
             case events.CallProgress(message) if self._live:
                 self._live.update(_spinner(message))
             case events.CallFinished(request, result):
@@ -116,6 +119,9 @@ class Screen:
         if rest:
             self.out.print(rest)
             self.out.print()
+
+    def _is_delegating(self) -> bool:
+        return any(request.name == "delegate" for request, _ in self._calls.values())
 
     def _show_running(self, request: events.ToolRequest) -> None:
         self.show(trace.call_line(request))
