@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.github import TOKEN, FakeGitHub, fake_github
 from tests.support.scripted_model import KEY, scripted_model
 from workbench_mcp.agent import models
 from workbench_mcp.cli.main import main
@@ -23,6 +24,7 @@ def dead_url(home, monkeypatch, tmp_path):
         held.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{held.getsockname()[1]}"
         monkeypatch.setenv("OLLAMA_HOST", url)
+        monkeypatch.setenv("GITHUB_API_URL", url)
         monkeypatch.setattr(models, "_ANTHROPIC_URL", url)
         monkeypatch.setattr(models, "_OPENAI_URL", url)
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
@@ -58,18 +60,32 @@ def model(unused_model, wire, monkeypatch):
 class Server:
     url: str
     root: Path
+    github: FakeGitHub
+    feed: Path
+    """A calendar of somebody else's."""
 
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """One real server process for most tests, since each start costs seconds."""
+    with fake_github() as github:
+        yield from _serve(tmp_path_factory, github)
+
+
+def _serve(tmp_path_factory, github):
     root = tmp_path_factory.mktemp("root").resolve()
     home = tmp_path_factory.mktemp("server-home")
     database = tmp_path_factory.mktemp("data") / "shop.sqlite"
     _make_shop(database)
-    (home / "config.toml").write_text(f"[databases]\nshop = {json.dumps(str(database))}\n")
+    (feed := database.with_name("feed.ics")).write_text("BEGIN:VCALENDAR\nEND:VCALENDAR\n")
+    (home / "config.toml").write_text(
+        f"[databases]\nshop = {json.dumps(str(database))}\n"
+        f"[calendar.sources]\nfeed = {{ ics = {json.dumps(str(feed))} }}\n"
+    )
     variables = dict.fromkeys(VARIABLES, "")
     variables |= {"WORKBENCH_HOME": str(home), "MCP_ALLOWED_DIRS": str(root)}
+    variables |= {"GITHUB_API_URL": github.url, "GITHUB_TOKEN": TOKEN}
+    variables |= {"GITHUB_DEFAULT_REPO": "acme/app"}
     with subprocess.Popen(
         [sys.executable, "-P", Path(__file__).with_name("server_program.py")],
         env=os.environ | variables,
@@ -80,7 +96,7 @@ def server(tmp_path_factory):
         try:
             url = process.stdout.readline().strip()
             assert url, "the server did not start"
-            yield Server(url, root)
+            yield Server(url, root, github, feed)
         finally:
             process.terminate()
 
@@ -100,6 +116,14 @@ def folder(server):
     return Path(tempfile.mkdtemp(dir=server.root))
 
 
+@pytest.fixture
+def issue(server):
+    """The one issue of a GitHub that has seen no request."""
+    server.github.seen.clear()
+    server.github.issues["acme/app"].clear()
+    return server.github.add_issue()
+
+
 @dataclass
 class Run:
     status: int
@@ -109,6 +133,10 @@ class Run:
     @property
     def report(self):
         return json.loads(self.out)
+
+    @property
+    def questions(self):
+        return self.err.count("Allow? ")
 
     @property
     def errors(self):

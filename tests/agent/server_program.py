@@ -54,6 +54,20 @@ async def endless(log: str) -> str:
         note(log, "cancelled")
 
 
+_meetings: dict[str, anyio.Event] = {}
+
+
+@server.tool(meta=READ)
+async def meet(place: str, name: str) -> str:
+    """Ends only if two calls are under way at once, and the first to come is the last to go."""
+    if first_may_go := _meetings.pop(place, None):
+        first_may_go.set()
+    else:
+        with anyio.fail_after(30):
+            await _meetings.setdefault(place, anyio.Event()).wait()
+    return name
+
+
 if __name__ == "__main__":
     listener = http.listen("127.0.0.1", 0)
     app = http.create_app(server, "127.0.0.1")

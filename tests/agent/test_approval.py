@@ -2,22 +2,11 @@ import json
 
 import pytest
 
-from tests.agent.marks import every_graph_and_wire
+from tests.agent.calls import edit, write
+from tests.agent.marks import both_graphs, every_wire
 from tests.support.wire import Call
 
-pytestmark = every_graph_and_wire
-
-
-def write(file, content="new\n"):
-    return Call("write_file", {"path": str(file), "content": content})
-
-
-def edit(file, old, new):
-    return Call("edit_file", {"path": str(file), "edits": [{"old_text": old, "new_text": new}]})
-
-
-def questions(done):
-    return done.err.count("Allow? ")
+pytestmark = [both_graphs, every_wire]
 
 
 def outcomes(seen):
@@ -62,7 +51,7 @@ def test_always_lasts_for_the_conversation_and_no_longer(model, chat, folder):
     model.will([write(folder / "a"), write(folder / "b")], "1", write(folder / "c"), "2")
     model.will(write(folder / "d"), "3")
     done = chat("one", "always", "two", "/new", "three", "no")
-    assert questions(done) == 2
+    assert done.questions == 2
     assert sorted(file.name for file in folder.iterdir()) == ["a", "b", "c"]
 
 
@@ -97,7 +86,7 @@ def test_two_edits_to_one_file_are_each_asked_once(model, chat, folder):
     (file := folder / "a.txt").write_text("one\ntwo\n")
     model.will([edit(file, "one", "1"), edit(file, "two", "2"), edit(file, "2", "II")], outcomes)
     done = chat("Edit", "y", "y", "y")
-    assert (done.out, questions(done)) == ("True True True\n", 3)
+    assert (done.out, done.questions) == ("True True True\n", 3)
     assert file.read_text() == "1\nII\n"
 
 
@@ -111,7 +100,7 @@ def test_a_move_of_a_file_yet_to_be_written_waits_its_turn(
     move = Call("move_file", {"source": f"{folder}/./a", "destination": str(folder / "b")})
     model.will([write(folder / "a"), move], outcomes)
     done = chat("Both", *replies)
-    assert (done.out, questions(done)) == (f"{results}\n", len(replies))
+    assert (done.out, done.questions) == (f"{results}\n", len(replies))
     assert [file.name for file in folder.iterdir()] == left
 
 
@@ -127,14 +116,14 @@ def test_a_yes_lapses_if_an_earlier_change_alters_what_was_shown(model, chat, fo
 def test_a_change_that_would_fail_is_not_asked_about(model, chat, folder):
     model.will(edit(folder / "absent.txt", "a", "b"), outcomes)
     done = chat("Edit")
-    assert (done.status, done.out, questions(done)) == (0, "False\n", 0)
+    assert (done.status, done.out, done.questions) == (0, "False\n", 0)
 
 
 def test_a_tool_that_declares_no_effect_always_asks_and_gets_no_preview(model, chat, tmp_path):
     call = Call("undeclared", {"log": str(tmp_path / "log")})
     model.will(call, call, "Done.")
     done = chat("Twice", "always", "no", flags=["--accept-changes"])
-    assert questions(done) == 2
+    assert done.questions == 2
     assert (tmp_path / "log").read_text() == "ran\n"
 
 

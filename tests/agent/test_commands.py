@@ -49,7 +49,7 @@ def test_wrong_usage_is_refused_before_the_model_is_asked(model, ask, arguments,
     assert words in done.errors[0]
 
 
-def test_a_model_that_only_calls_tools_gives_no_answer_and_exit_1(model, ask):
+def test_the_step_limit_is_25_by_default(model, ask):
     model.will(*[Call("list_tables")] * 30)
     done = ask("Go")
     assert (done.status, done.out, len(model.seen)) == (1, "", 25)

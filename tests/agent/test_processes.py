@@ -1,19 +1,19 @@
 """The commands as real processes, where signals, terminals and the server's life matter."""
 
-import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import psutil
 import pytest
 
+from tests.agent.calls import ISSUE, append, write
 from tests.agent.marks import both_graphs
-from tests.support.processes import WORKBENCH, workbench
+from tests.support.processes import WORKBENCH, until, workbench
 from tests.support.wire import Call, Reply
 
+pytestmark = pytest.mark.slow
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and terminals")
 
 MOST_OPEN = """SELECT name, count(*) AS open FROM tickets JOIN customers c ON c.id = customer_id
@@ -24,7 +24,10 @@ WHERE status = 'open' GROUP BY c.id ORDER BY open DESC LIMIT 1"""
 def piped_chat(*flags):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [*WORKBENCH, "chat", *map(str, flags)]
+    # Tests that a shell runs in the background ignore Ctrl-C, and a child would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, encoding="utf-8", bufsize=1, **pipes) as process:
+        signal.signal(signal.SIGINT, before)
         try:
             yield process
         finally:
@@ -38,13 +41,6 @@ def read_until(stream, words):
         assert line, f"{words!r} never came in {text!r}"
         text += line
     return text
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize("wire", ["anthropic"])
@@ -117,14 +113,14 @@ def test_ctrl_c_cancels_a_call_or_a_stream_and_keeps_the_history(
     log = tmp_path / "log"
     log.touch()
     query = Call("run_query", {"sql": "SELECT 6 * 7 AS n"})
-    write = Call("write_file", {"path": str(folder / "a"), "content": ""})
-    model.will(query, [Call("endless", {"log": str(log)}), write], Reply("Half", ending="hang"))
+    endless = Call("endless", {"log": str(log)})
+    model.will(query, [endless, write(folder / "a")], Reply("Half", ending="hang"))
     model.will("Still here.")
     with piped_chat(*agent_flags, "--accept-changes") as chat:
         chat.stdin.write("first\n")
-        eventually(lambda: "started" in log.read_text())
+        until(lambda: "started" in log.read_text())
         chat.send_signal(signal.SIGINT)
-        eventually(lambda: "cancelled" in log.read_text())
+        until(lambda: "cancelled" in log.read_text())
         read_until(chat.stderr, "Cancelled.")
         chat.stdin.write("second\n")
         assert model.hanging.wait(60)
@@ -139,45 +135,36 @@ def test_ctrl_c_cancels_a_call_or_a_stream_and_keeps_the_history(
     assert "stopped before" in never_started
 
 
-@posix_only
-def test_on_a_terminal_a_yes_covers_only_the_version_that_was_shown(model, server, folder):
-    import pty
-    import select
+@both_graphs
+def test_a_question_and_the_mark_outlive_a_kill(
+    either_state, model, chat, agent_flags, folder, issue, tmp_path
+):
+    (file := folder / "a").write_text("old\n")
+    read = Call("counted_read", {"log": str(tmp_path / "log")})
+    model.will(ISSUE, [read, append(file, "new\n")], "Added.")
+    with piped_chat(*agent_flags, "--accept-changes") as first:
+        first.stdin.write("Add it\n")
+        read_until(first.stderr, "has lapsed")
+        first.kill()
+    assert file.read_text() == "old\n"
+    done = chat("yes", flags=["--continue", "--accept-changes"])
+    assert (done.out, done.questions) == ("Added.\n", 1)
+    assert all(words in done.err for words in ("+new", "has lapsed", "get_issue"))
+    assert file.read_text() == "old\nnew\n"
+    assert (tmp_path / "log").read_text().count("\n") == 1
 
-    (file := folder / "a.txt").write_text("old\n")
-    write = Call("write_file", {"path": str(file), "content": "new\n"})
-    model.will(write, write, lambda seen: f"Written: **{seen.result['ok']}** \x1b]0;title\x07")
-    ours, theirs = pty.openpty()
-    screen = bytearray()
 
-    def shows(words):
-        start = len(screen)
-        while words.encode() not in screen[start:]:
-            assert select.select([ours], [], [], 60)[0], bytes(screen)
-            screen.extend(os.read(ours, 65536))
-
-    with subprocess.Popen(
-        [*WORKBENCH, "chat", "--url", server.url],
-        env=os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"},
-        **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
-    ) as chat:
-        try:
-            shows(">")
-            os.write(ours, b"Change it\ryes\r")  # Typed ahead, this is the next message.
-            shows("Allow?")
-            os.write(ours, b"\x03")
-            shows("+new")
-            file.write_text("edited meanwhile\n")
-            os.write(ours, b"y\r")
-            shows("title")
-            os.write(ours, b"/quit\r")
-            eventually(lambda: shows("") or chat.poll() is not None)
-        finally:
-            chat.kill()
-            os.close(ours)
-            os.close(theirs)
-    assert chat.returncode == 0
-    assert file.read_text() == "edited meanwhile\n"
-    assert model.seen[-1].texts("user") == ["Change it", "yes"]
-    assert b"\x1b[1mFalse" in screen
-    assert b"\x1b]0;" not in screen
+@both_graphs
+def test_a_kill_during_a_call_keeps_the_steps_before_it(
+    either_state, model, chat, agent_flags, folder, tmp_path
+):
+    (log := tmp_path / "log").touch()
+    model.will([write(folder / "a"), Call("endless", {"log": str(log)})], "Still here.")
+    with piped_chat(*agent_flags, "--accept-changes") as first:
+        first.stdin.write("first\n")
+        until(lambda: "started" in log.read_text())
+        first.kill()
+    assert chat("second", flags=["--continue"]).out == "Still here.\n"
+    written, cut_off = model.seen[-1].texts("tool")
+    assert ("created" in written, "stopped before" in cut_off) == (True, True)
+    assert log.read_text().count("started") == 1

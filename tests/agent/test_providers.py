@@ -4,22 +4,20 @@ import json
 
 import pytest
 
-from tests.agent.marks import WITH_KEYS, every_wire
+from tests.agent.marks import WIRES, both_graphs, every_wire, wires_with_keys
 from tests.support.scripted_model import KEY
 from tests.support.wire import Call, Rejected, Reply
 
 TOTAL = Call("run_query", {"sql": "SELECT sum(price) AS total FROM orders"})
 
-pytestmark = pytest.mark.parametrize(
-    "graph", ["own", pytest.param("prebuilt", marks=pytest.mark.slow)]
-)
+pytestmark = both_graphs
 
 
 def total(seen):
     return f"The total is {seen.result['rows'][0]['total']}."
 
 
-@every_wire
+@pytest.mark.parametrize("wire", WIRES)
 def test_the_answer_comes_from_the_real_result_and_is_all_that_stdout_gets(model, ask):
     model.will(Reply("Let me look.", [TOTAL]), total)
     done = ask("What is the total?")
@@ -64,7 +62,7 @@ def test_the_model_is_told_of_unknown_tools_and_wrong_arguments(model, ask):
     assert "sequel" in misspelt["error"]
 
 
-@pytest.mark.parametrize("wire", WITH_KEYS)
+@wires_with_keys
 def test_arguments_that_are_cut_off_or_malformed_never_run(model, ask, folder):
     whole = json.dumps({"path": str(folder / "a.txt"), "content": "first half, second half"})
     texts = ["not json", '{"sql": NaN}', '{"sql": "\\ud800"}', whole[:-14]]
@@ -81,16 +79,6 @@ def test_text_that_looks_like_json_is_written_as_it_was_sent(model, ask, folder)
     model.will(Call("write_file", {"path": str(folder / "a.json"), "content": content}), "Done.")
     assert ask("Write it", "--accept-changes").status == 0
     assert (folder / "a.json").read_text(encoding="utf-8") == content
-
-
-@every_wire
-def test_an_image_is_saved_for_the_user_and_named_to_the_model(model, ask, tmp_path):
-    model.will(Call("picture"), lambda seen: seen.texts("tool")[0])
-    done = ask("Draw")
-    assert "image/png" in done.out
-    (saved,) = tmp_path.glob("*.png")
-    assert saved.read_bytes().startswith(b"\x89PNG")
-    assert saved.name in done.err
 
 
 @every_wire
@@ -137,7 +125,7 @@ def test_a_rate_limit_is_one_line_and_the_conversation_is_kept(model, chat):
     assert done.out == "Noted.\nYou said teal.\n"
 
 
-@pytest.mark.parametrize("wire", WITH_KEYS)
+@wires_with_keys
 def test_a_wrong_key_is_named_but_never_shown(model, ask, wire, monkeypatch):
     variable = "ANTHROPIC_API_KEY" if wire == "anthropic" else "OPENAI_API_KEY"
     monkeypatch.setenv(variable, "sk-wrong-key")
@@ -145,9 +133,12 @@ def test_a_wrong_key_is_named_but_never_shown(model, ask, wire, monkeypatch):
     assert (done.status, done.out) == (1, "")
     assert done.err.endswith(f"rejected the key. Check {variable}.\n")
     assert done.err.count("\n") == 1
+    monkeypatch.setenv(variable, KEY)
+    model.will(lambda seen: seen.texts("user")[0])
+    assert ask("Again", "--continue").out == "Hello\n"
 
 
-@pytest.mark.parametrize("wire", WITH_KEYS)
+@wires_with_keys
 def test_a_key_that_the_provider_echoes_is_hidden(model, ask):
     model.will(Rejected(f"No credit left on {KEY}", 400))
     assert ask("Hello").errors[0].endswith("answered HTTP 400: No credit left on [hidden].")
@@ -177,3 +168,58 @@ def test_calls_without_ids_of_their_own_each_get_a_result(model, ask):
 def test_json_that_no_tool_could_take_is_explained_to_the_model(model, ask, arguments, words):
     model.will(Call("run_query", arguments), lambda seen: seen.result["error"])
     assert words in ask("Count").out
+
+
+@every_wire
+def test_a_failing_tool_is_told_to_the_model_and_is_never_the_answer(model, ask):
+    model.will(Call("run_query", {"sql": "SELECT * FROM absent"}), TOTAL, total)
+    done = ask("Total?")
+    assert (done.status, done.out) == (0, "The total is 42.\n")
+    assert "absent" in model.seen[1].result["error"]
+
+
+@every_wire
+def test_a_model_that_only_calls_tools_gives_no_answer_and_exit_1(model, ask):
+    model.will(TOTAL, TOTAL, total)
+    done = ask("Go", "--max-steps=2")
+    assert (done.status, done.out, len(model.seen)) == (1, "", 2)
+    assert "step limit (2)" in done.errors[0]
+    assert ask("Go on", "--continue").out == "The total is 42.\n"
+
+
+@pytest.mark.parametrize("wire", ["anthropic"])
+def test_anthropic_is_asked_to_cache_and_the_saving_is_shown(model, ask):
+    model.will(TOTAL, Reply("Done.", cached_tokens=1_000))
+    assert "Tokens: 1,200 in (1,000 cached), 14 out" in ask("Total?").err
+    for seen in model.seen:
+        assert seen.body["system"][-1]["cache_control"] == {"type": "ephemeral"}
+        newest = seen.body["messages"][-1]["content"][-1]
+        assert "cache_control" in seen.body or "cache_control" in newest
+    first, second = (seen.body for seen in model.seen)
+    assert (first["system"], first["tools"]) == (second["system"], second["tools"])
+
+
+@pytest.mark.parametrize("wire", ["ollama"])
+def test_a_model_without_tools_is_one_line_and_another_takes_the_conversation_over(model, ask):
+    model.installed["plain"] = ["completion"]
+    model.will("Here.")
+    done = ask("first", "--provider=ollama", "--model=plain")
+    assert (done.status, done.err.count("\n")) == (1, 1)
+    assert "plain cannot call tools" in done.errors[0]
+    assert ask("second", "--continue").out == "Here.\n"
+    assert model.seen[-1].texts("user") == ["first", "second"]
+
+
+@pytest.mark.parametrize("wire", ["ollama"])
+def test_ollama_not_running_is_one_line_and_the_conversation_is_kept(
+    model, ask, dead_url, monkeypatch
+):
+    model.will("One.", "Two.")
+    ask("first")
+    with monkeypatch.context() as stopped:
+        stopped.setenv("OLLAMA_HOST", dead_url)
+        done = ask("lost", "--continue", "--provider=ollama")
+    assert (done.status, done.err.count("\n")) == (1, 1)
+    assert "ollama serve" in done.errors[0]
+    assert ask("second", "--continue").out == "Two.\n"
+    assert model.seen[-1].texts("user") == ["first", "second"]

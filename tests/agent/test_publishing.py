@@ -6,6 +6,8 @@ from tests.support.github import TOKEN, fake_github
 from tests.support.processes import WORKBENCH, free_port, wait_until_listening
 from tests.support.wire import Call
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def github(monkeypatch):

@@ -1,28 +1,11 @@
 import json
-import os
 import stat
-import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from tests.support.processes import WORKBENCH, workbench
-
-
-def on_terminal(*arguments, columns=80):
-    pty = pytest.importorskip("pty")
-    screen, line = pty.openpty()
-    environment = os.environ | {"COLUMNS": str(columns), "TERM": "xterm", "NO_COLOR": "1"}
-    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": environment}
-    with subprocess.Popen([*WORKBENCH, *arguments], stdout=line, **options):
-        os.close(line)
-        shown = b""
-        with suppress(OSError):
-            while data := os.read(screen, 4096):
-                shown += data
-    os.close(screen)
-    return shown.decode()
+from tests.support.processes import workbench
+from tests.support.terminal import on_terminal
 
 
 def test_rows_show_as_an_inert_table_on_a_terminal():

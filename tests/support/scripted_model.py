@@ -29,6 +29,8 @@ class ScriptedModel(ThreadingHTTPServer):
         self.paths = []
         self.installed = {"scripted": ["completion", "tools"]}
         """Ollama's models, with their capabilities."""
+        self.context_length = 131_072
+        """What Ollama says that they were trained for."""
         self.hanging = threading.Event()
         self.closing = threading.Event()
 
@@ -95,7 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
         path = self.path.partition("?")[0]
         if path == "/api/show":
             capabilities = self.server.installed[json.loads(data)["model"]]
-            return self._send(200, {"model_info": {}, "capabilities": capabilities})
+            facts = {"general.architecture": "x", "x.context_length": self.server.context_length}
+            return self._send(200, {"model_info": facts, "capabilities": capabilities})
         if not (form := _FORMATS.get(path)):
             return self._send(404, {"error": "not found"})
         try:

@@ -6,8 +6,8 @@ and space. They also let two processes carry on from one checkpoint, and so make
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from contextlib import asynccontextmanager, closing
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig
@@ -23,12 +23,20 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from workbench_mcp.agent.failures import AgentFailure
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings import Settings
-from workbench_mcp.state.conversations import Conversations, Overtaken, Saved
+from workbench_mcp.state.conversations import Conversations, Overtaken, Update
 from workbench_mcp.state.database import StateDatabase
 
 T = TypeVar("T")
 
 _CONVERSATIONS_IN_MEMORY = 16
+
+
+class _Messages(NamedTuple):
+    version: str | None
+    messages: list[AnyMessage]
+
+
+_NONE = _Messages(None, [])
 
 
 class Checkpoints(BaseCheckpointSaver[int]):
@@ -38,19 +46,18 @@ class Checkpoints(BaseCheckpointSaver[int]):
         # With no modules allowed, loading a checkpoint cannot run code.
         super().__init__(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
         self._conversations = conversations
-        # By conversation and id. A message never changes, so these cannot go stale.
-        self._decoded: dict[str, dict[str, AnyMessage]] = {}
+        self._decoded: dict[str, _Messages] = {}
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         key = config["configurable"]["thread_id"]
-        if (saved := await _in_thread(self._conversations.load, key)) is None:
+        known = self._decoded.get(key, _NONE)
+        if (saved := await _in_thread(self._conversations.load, key, known.version)) is None:
             return None
-        messages = self._decoded.get(key, {})
-        if not all(each in messages for each in saved.message_ids):
-            messages = await _in_thread(self._read_messages, key, saved.message_ids)
-            self._remember(key, messages)
+        if saved.messages is not None:
+            decoded = await _in_thread(self._decode_all, saved.messages)
+            self._remember(key, known := _Messages(saved.version, decoded))
         checkpoint, metadata = self._decode(saved.checkpoint)
-        checkpoint["channel_values"]["messages"] = [messages[each] for each in saved.message_ids]
+        checkpoint["channel_values"]["messages"] = list(known.messages)
         return CheckpointTuple(_address(key, saved.version), checkpoint, metadata, None, [])
 
     async def aput(
@@ -62,16 +69,19 @@ class Checkpoints(BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         key = config["configurable"]["thread_id"]
         values = dict(checkpoint["channel_values"])
-        messages = {message.id: message for message in values.pop("messages", ())}
-        rest = self._encode([{**checkpoint, "channel_values": values}, metadata])
-        await _in_thread(
-            self._conversations.save,
-            key,
-            Saved(checkpoint["id"], rest, list(messages)),
-            self._parent(config, metadata),
-            lambda each: self._encode(messages[each]),
+        messages = list(values.pop("messages", ()))
+        # A new conversation starts from an empty checkpoint, which is never saved.
+        parent = _NONE if metadata["step"] == -1 else await self._messages_at(config)
+        added, dropped = _difference(parent.messages, messages)
+        update = Update(
+            parent.version,
+            checkpoint["id"],
+            self._encode([{**checkpoint, "channel_values": values}, metadata]),
+            {str(message.id): self._encode(message) for message in added},
+            dropped,
         )
-        self._remember(key, messages)
+        await _in_thread(self._conversations.save, key, update)
+        self._remember(key, _Messages(checkpoint["id"], messages))
         return _address(key, checkpoint["id"])
 
     async def aput_writes(
@@ -87,17 +97,17 @@ class Checkpoints(BaseCheckpointSaver[int]):
         self._decoded.pop(thread_id, None)
         await _in_thread(self._conversations.delete, thread_id)
 
-    def _parent(self, config: RunnableConfig, metadata: CheckpointMetadata) -> str | None:
-        # A new conversation starts from an empty checkpoint, which is never saved.
-        return None if metadata["step"] == -1 else config["configurable"]["checkpoint_id"]
+    async def _messages_at(self, config: RunnableConfig) -> _Messages:
+        version = config["configurable"]["checkpoint_id"]
+        known = self._decoded.get(config["configurable"]["thread_id"], _NONE)
+        if known.version == version:
+            return known
+        saved = await self.aget_tuple(config)
+        if saved is None or saved.checkpoint["id"] != version:
+            raise AgentFailure(str(Overtaken()))
+        return _Messages(version, saved.checkpoint["channel_values"]["messages"])
 
-    def _read_messages(self, key: str, ids: Sequence[str]) -> dict[str, AnyMessage]:
-        stored = self._conversations.messages(key)
-        if not all(each in stored for each in ids):
-            raise Overtaken
-        return {each: self._decode(stored[each]) for each in ids}
-
-    def _remember(self, key: str, messages: dict[str, AnyMessage]) -> None:
+    def _remember(self, key: str, messages: _Messages) -> None:
         self._decoded.pop(key, None)
         self._decoded[key] = messages
         if len(self._decoded) > _CONVERSATIONS_IN_MEMORY:
@@ -106,6 +116,9 @@ class Checkpoints(BaseCheckpointSaver[int]):
     def _encode(self, value: object) -> bytes:
         return self.serde.dumps_typed(value)[1]
 
+    def _decode_all(self, stored: Sequence[bytes]) -> list[AnyMessage]:
+        return [self._decode(each) for each in stored]
+
     def _decode(self, data: bytes) -> Any:
         return self.serde.loads_typed(("msgpack", data))
 
@@ -113,7 +126,16 @@ class Checkpoints(BaseCheckpointSaver[int]):
 @asynccontextmanager
 async def open_checkpoints(settings: Settings) -> AsyncIterator[Checkpoints]:
     """One store for all the conversations of a process, in the state database."""
-    yield Checkpoints(Conversations(StateDatabase.of(settings)))
+    with closing(StateDatabase.of(settings)) as database:
+        yield Checkpoints(Conversations(database))
+
+
+def _difference(old: list[AnyMessage], new: list[AnyMessage]) -> tuple[list[AnyMessage], list[str]]:
+    """The messages added, and the ids dropped. A message never changes, or changes its place."""
+    if new[: len(old)] == old:  # Quick, as they are the same objects.
+        return new[len(old) :], []
+    before, now = ({str(message.id) for message in each} for each in (old, new))
+    return [message for message in new if message.id not in before], list(before - now)
 
 
 def _address(key: str, version: str) -> RunnableConfig:

@@ -41,20 +41,23 @@ def with_every_call_answered(messages: Sequence[AnyMessage]) -> list[AnyMessage]
     mended: list[AnyMessage] = []
     results: dict[str, AnyMessage] = {}
     for message in reversed(messages):
-        if isinstance(message, ToolMessage):
+        if message.type == "tool":  # Much quicker than `isinstance`, and this is done at each step.
             results[message.tool_call_id] = message
             continue
-        # In the order of the calls, which is all that Ollama has to match them by.
-        for call in reversed(requests_of(message) if isinstance(message, AIMessage) else []):
-            mended.append(results.get(call.id) or result_message(call, _cut_short()))
+        if message.type == "ai":
+            # In the order of the calls, which is all that Ollama has to match them by.
+            for call in reversed(message.tool_calls):
+                key = str(call["id"])
+                mended.append(results[key] if key in results else _cut_short(key))
         mended.append(message)
-        results = {}
+        results.clear()
     return mended[::-1]
 
 
-def _cut_short() -> CallToolResult:
-    return failed(
+def _cut_short(call_id: str) -> ToolMessage:
+    result = failed(
         "The turn was stopped before this call had a result.",
         hint="Repeat it only if it is still wanted. If it is a change, first check whether it "
         "was made.",
     )
+    return ToolMessage(result_text(result), tool_call_id=call_id, status="error")

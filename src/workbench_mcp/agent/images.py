@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AnyMessage, HumanMessage
 from mcp_types import CallToolResult, ImageContent
 
 Place = Literal["result", "message"]
@@ -31,7 +31,7 @@ def with_images(messages: Sequence[AnyMessage], place: Place) -> list[AnyMessage
     room = _IMAGES_SENT
     end_of_results = len(messages)
     for index, message in reversed(list(enumerate(messages))):
-        if not isinstance(message, ToolMessage):
+        if message.type != "tool":
             end_of_results = index
         elif images := (message.artifact or [])[:room]:
             room -= len(images)

@@ -64,10 +64,13 @@ class Model:
     cache_control: Mapping[str, str] | None = None
     """For a provider that caches a prompt only when asked to."""
     image_place: Place | None = None
+    served_window: int | None = None
+    """For a provider that says how much it will read."""
 
     @property
     def window(self) -> int:
-        return (self.client.profile or {}).get("max_input_tokens") or SMALL_WINDOW
+        known = self.served_window or (self.client.profile or {}).get("max_input_tokens")
+        return known or SMALL_WINDOW
 
     async def reply(
         self,
@@ -77,7 +80,7 @@ class Model:
         on_text: Callable[[str], None],
     ) -> Reply:
         functions = [_function(tool) for tool in tools]
-        messages = [self._system_message(system), *map(self._readable, messages)]
+        messages = [self._system_message(system), *_readable_by(self._author, messages)]
         if self.image_place and (illustrated := with_images(messages, self.image_place)):
             # A compatible server does not say if it takes images, and any image may be corrupt.
             with suppress(Refused):
@@ -93,12 +96,6 @@ class Model:
             return SystemMessage(text)
         # The tools and this are then cached apart, and outlast a summary or a new conversation.
         return SystemMessage([{"type": "text", "text": text, "cache_control": self.cache_control}])
-
-    def _readable(self, message: AnyMessage) -> AnyMessage:
-        """A resumed conversation may hold another model's replies, in blocks only it can read."""
-        if isinstance(message, AIMessage) and message.response_metadata[_AUTHOR] != self._author:
-            return AIMessage(str(message.text), tool_calls=message.tool_calls)
-        return message
 
     async def _stream(
         self,
@@ -164,6 +161,16 @@ def was_cut(message: AIMessage) -> bool:
     """Whether something other than the model itself ended the reply."""
     ending = message.response_metadata.get("normalized_finish_reason")
     return ending in {"length", "context_exceeded", "refusal", "content_filter", "error"}
+
+
+def _readable_by(author: str, messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """A resumed conversation may hold another model's replies, in blocks only it can read."""
+    return [
+        AIMessage(str(message.text), tool_calls=message.tool_calls)
+        if message.type == "ai" and message.response_metadata[_AUTHOR] != author
+        else message
+        for message in messages
+    ]
 
 
 def _function(tool: Tool) -> dict[str, Any]:

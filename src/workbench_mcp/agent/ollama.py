@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import replace
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.exceptions import IncompleteStreamError
@@ -17,13 +17,23 @@ from workbench_mcp.errors import SettingsError
 _SECONDS_TO_LIST = 10
 
 
+@dataclass(frozen=True)
+class _Details:
+    capabilities: Sequence[str] = ()
+    window: int = SMALL_WINDOW
+    """Ollama serves no more than the model was trained for, whatever it is asked."""
+
+
 class _Ollama(ChatOllama):
     async def installed(self) -> list[str]:
         """Newest first."""
         return [entry.model for entry in (await self._async_client.list()).models if entry.model]
 
-    async def capabilities(self, name: str) -> list[str]:
-        return list((await self._async_client.show(name)).capabilities or ())
+    async def details(self, name: str) -> _Details:
+        shown = await self._async_client.show(name)
+        facts = shown.modelinfo or {}
+        trained = facts.get(f"{facts.get('general.architecture')}.context_length")
+        return _Details(shown.capabilities or (), min(trained or SMALL_WINDOW, SMALL_WINDOW))
 
     async def _acreate_chat_stream(
         self, *values: Any, **named: Any
@@ -53,7 +63,7 @@ async def ollama_model(name: str | None, host: str | None, timeout: float) -> Mo
             installed = await client.installed()
             name = name or await _first_with_tools(client, installed)
             is_there = name in installed or f"{name}:latest" in installed
-            sees = is_there and "vision" in await client.capabilities(str(name))
+            details = await client.details(str(name)) if is_there else _Details()
     except Exception as error:
         raise _model(client, url).explain(error) from None
     if not name:
@@ -61,13 +71,18 @@ async def ollama_model(name: str | None, host: str | None, timeout: float) -> Mo
             "Ollama has no model that can call tools. Get one, as with `ollama pull qwen3`."
         )
     client.model = name
-    return replace(_model(client, url), image_place="message" if sees else None)
+    return replace(
+        _model(client, url),
+        image_place="message" if "vision" in details.capabilities else None,
+        served_window=details.window,
+    )
 
 
 async def _first_with_tools(client: _Ollama, names: list[str]) -> str | None:
     for name in names:
         # A cloud model would send the user's files away, so it has to be asked for by name.
-        if not name.endswith((":cloud", "-cloud")) and "tools" in await client.capabilities(name):
+        is_local = not name.endswith((":cloud", "-cloud"))
+        if is_local and "tools" in (await client.details(name)).capabilities:
             return name
     return None
 

@@ -60,7 +60,7 @@ class State(TypedDict, total=False):
     """Model replies so far, in the whole conversation."""
     decisions: int
     tokens: int
-    """The provider's count of the newest request and its reply."""
+    """The size of the newest request and its reply."""
 
     message_id: str | None
     """The caller's name for the message that began the newest turn."""

@@ -17,7 +17,8 @@ async def reply(state: State, run: Context) -> State:
     """One reply from the model, after a summary if the conversation has grown too long."""
     whole = summary.Memory(state.get("summary", ""), state["messages"])
     memory = whole
-    if summary.size(whole, state.get("tokens", 0)) > run.summarise_at_tokens:
+    tokens = summary.size(whole, state.get("tokens", 0))
+    if tokens > run.summarise_at_tokens:
         memory = await summary.shorten(whole, run, run.summarise_at_tokens)
     try:
         answer = await _ask(memory, run)
@@ -29,13 +30,18 @@ async def reply(state: State, run: Context) -> State:
     usage = answer.usage
     requests = history.requests_of(answer.message)
     run.watch(events.ReplyFinished(str(answer.message.text), requests, usage))
-    kept = {message.id for message in memory.messages}
-    dropped = [RemoveMessage(str(old.id)) for old in whole.messages if old.id not in kept]
+    dropped = []
+    if memory is not whole:
+        tokens = summary.size(memory)
+        kept = {message.id for message in memory.messages}
+        dropped = [RemoveMessage(str(old.id)) for old in whole.messages if old.id not in kept]
+    tokens += summary.size(summary.Memory("", [answer.message]))
     malformed = {key: approval.malformed(why) for key, why in answer.malformed.items()}
     return {
         "messages": [*cast("list[AnyMessage]", dropped), answer.message],
         "summary": memory.summary,
-        "tokens": usage.input_tokens + usage.output_tokens,
+        # Some providers count nothing, or only what they had not cached.
+        "tokens": max(tokens, usage.input_tokens + usage.output_tokens),
         "step": state.get("step", 0) + 1,
         "steps_left": state["steps_left"] - 1,
         "rulings": dict.fromkeys(state.get("rulings", ())) | malformed,

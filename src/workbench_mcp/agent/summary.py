@@ -33,14 +33,14 @@ class Memory:
 
 
 def size(memory: Memory, counted: int = 0) -> int:
-    """In tokens. `counted` is the provider's own figure, up to the end of its newest reply."""
+    """In tokens. `counted` is the size up to the end of the newest reply, if that is known."""
     if not counted:
         return len(memory.summary) // _CHARACTERS_A_TOKEN + sum(map(_tokens, memory.messages))
     for message in reversed(memory.messages):
         if isinstance(message, AIMessage):
             break
         counted += _tokens(message)
-    return max(counted, size(memory))
+    return counted
 
 
 async def shorten(memory: Memory, run: Context, limit: int) -> Memory:

@@ -1,7 +1,7 @@
 """Saved conversations: the newest checkpoint of each, and its messages, each written once."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -17,17 +17,27 @@ _TITLE_LIMIT = 80
 _conversations = sa.table(
     "conversations",
     *(sa.column(name) for name in ("id", "title", "updated", "version")),
-    sa.column("message_ids", sa.JSON),
     sa.column("checkpoint", sa.LargeBinary),
 )
 _messages = sa.table(
     "conversation_messages",
-    sa.column("conversation"),
-    sa.column("id"),
+    *(sa.column(name) for name in ("conversation", "position", "id")),
     sa.column("message", sa.LargeBinary),
 )
 _lines = sa.table("typed_lines", sa.column("time"), sa.column("line", sa.JSON))
 _column = _conversations.c
+
+# These run several times a step, and take longer to build than to run.
+_this = _column.id == sa.bindparam("key")
+_of_this = _messages.c.conversation == sa.bindparam("key")
+_LOAD = sa.select(_column.version, _column.checkpoint).where(_this)
+_LOAD_MESSAGES = sa.select(_messages.c.message).where(_of_this).order_by(_messages.c.position)
+_LAST_POSITION = sa.select(sa.func.max(_messages.c.position)).where(_of_this)
+_REPLACE = _conversations.update().where(
+    _this, _column.version.is_not_distinct_from(sa.bindparam("replaces"))
+)
+_ADD = _messages.insert()
+_DROP = _messages.delete().where(_of_this, _messages.c.id == sa.bindparam("old"))
 
 
 class Overtaken(ToolFailure):
@@ -39,7 +49,18 @@ class Overtaken(ToolFailure):
 class Saved:
     version: str
     checkpoint: bytes
-    message_ids: Sequence[str]
+    messages: Sequence[bytes] | None
+    """Oldest first. None if the caller has this version already."""
+
+
+@dataclass(frozen=True)
+class Update:
+    replaces: str | None
+    version: str
+    checkpoint: bytes
+    added: Mapping[str, bytes]
+    """Messages by their ids, oldest first."""
+    dropped: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -54,39 +75,37 @@ class Conversations:
         self._database = database
         self._clock = clock
 
-    def load(self, key: str) -> Saved | None:
-        query = sa.select(_column.version, _column.checkpoint, _column.message_ids)
+    def load(self, key: str, known_version: str | None = None) -> Saved | None:
         with self._database.reading() as connection:
-            row = connection.execute(query.where(_column.id == key)).first()
-        return Saved(*row) if row and row.version else None
+            row = connection.execute(_LOAD, {"key": key}).first()
+            while row and row.version:
+                if row.version == known_version:
+                    return Saved(row.version, row.checkpoint, None)
+                messages = connection.scalars(_LOAD_MESSAGES, {"key": key}).all()
+                # Another process may have saved between the two queries.
+                before, row = row, connection.execute(_LOAD, {"key": key}).first()
+                if row == before:
+                    return Saved(before.version, before.checkpoint, messages)
+        return None
 
-    def messages(self, key: str) -> dict[str, bytes]:
-        query = sa.select(_messages.c.id, _messages.c.message)
-        with self._database.reading() as connection:
-            rows = connection.execute(query.where(_messages.c.conversation == key))
-            return {row.id: row.message for row in rows}
-
-    def save(
-        self, key: str, saved: Saved, replaces: str | None, message: Callable[[str], bytes]
-    ) -> None:
+    def save(self, key: str, update: Update) -> None:
         """Of two processes that go on from one checkpoint, only the first gets past this."""
-        values = {**vars(saved), "updated": self._clock()}
-        query = sa.select(_column.version, _column.message_ids).where(_column.id == key)
+        row = {"version": update.version, "checkpoint": update.checkpoint, "updated": self._clock()}
         with self._database.writing() as connection:
-            row = connection.execute(query.with_for_update()).first()
-            if (row.version if row else None) != replaces:
-                raise Overtaken
-            if row:
-                connection.execute(_conversations.update().where(_column.id == key), values)
-            else:
-                connection.execute(_conversations.insert(), {"id": key, **values})
-            before, now = set(row.message_ids if row else ()), set(saved.message_ids)
-            if added := now - before:
-                rows = [{"conversation": key, "id": new, "message": message(new)} for new in added]
-                connection.execute(_messages.insert(), rows)
-            if dropped := before - now:
-                one = (_messages.c.conversation == key) & (_messages.c.id == sa.bindparam("old"))
-                connection.execute(_messages.delete().where(one), [{"old": old} for old in dropped])
+            replacing = {"key": key, "replaces": update.replaces, **row}
+            if not connection.execute(_REPLACE, replacing).rowcount:
+                if update.replaces or connection.execute(_LOAD, {"key": key}).first():
+                    raise Overtaken
+                connection.execute(_conversations.insert(), {"id": key, **row})
+            if update.dropped:
+                connection.execute(_DROP, [{"key": key, "old": old} for old in update.dropped])
+            if update.added:
+                last = connection.scalar(_LAST_POSITION, {"key": key}) or 0
+                rows = [
+                    {"conversation": key, "position": position, "id": new, "message": message}
+                    for position, (new, message) in enumerate(update.added.items(), last + 1)
+                ]
+                connection.execute(_ADD, rows)
 
     def delete(self, key: str) -> None:
         with self._database.writing() as connection:
@@ -96,7 +115,7 @@ class Conversations:
         """Only a conversation that begins here is listed, and expires. Others are their maker's."""
         line = " ".join(first_words[: _TITLE_LIMIT * 10].split())[:_TITLE_LIMIT]
         title = "".join(character if character.isprintable() else "?" for character in line)
-        values = {"id": key, "title": title, "updated": self._clock(), "message_ids": []}
+        values = {"id": key, "title": title, "updated": self._clock()}
         with self._database.writing() as connection:
             connection.execute(_conversations.insert(), values)
 

@@ -12,6 +12,7 @@ from mcp_types import Tool
 from workbench_mcp.agent.connection import Command, Connection, Endpoint
 from workbench_mcp.agent.events import Answer, Decision, Question, Watcher
 from workbench_mcp.agent.outside import OutsideTools
+from workbench_mcp.cli.chat.loop import background_loop, wait_for
 from workbench_mcp.cli.chat.options import AgentOptions
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings import Settings
@@ -30,8 +31,6 @@ Confirm = Callable[[str], bool]
 SHORT_ID = 8
 """Characters of a conversation's id that are shown. Any that tell it apart will do."""
 
-_SECONDS_TO_SEND_CANCELLATION = 0.1
-
 
 def outside_tools(settings: Settings, confirm: Confirm | None) -> list[OutsideTools]:
     """Everything that the model may call besides Workbench's own tools."""
@@ -48,24 +47,25 @@ def outside_tools(settings: Settings, confirm: Confirm | None) -> list[OutsideTo
 
 
 class Session:
-    """The commands are plain sequential code. The event loop runs only inside `wait`."""
+    """The commands are plain sequential code. They hand work to the event loop with `wait`."""
 
     def __init__(
         self,
         options: AgentOptions,
         settings: Settings,
-        runner: asyncio.Runner,
+        loop: asyncio.AbstractEventLoop,
         confirm: Confirm | None,
     ) -> None:
         self.options = options
         self.settings = settings
         self.server = Connection(_target(options, settings))
         self.outside = outside_tools(settings, confirm)
-        self.saved = Conversations(StateDatabase.of(settings))
+        self._database = StateDatabase.of(settings)
+        self.saved = Conversations(self._database)
         self.saved.expire()
         self.conversation_id = self._asked_for()
         """None until a new conversation's first message."""
-        self._runner = runner
+        self._loop = loop
         self._model: Model | None = None
         self._conversation: Conversation | None = None
 
@@ -77,12 +77,7 @@ class Session:
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Ctrl-C cancels the work, and then raises KeyboardInterrupt."""
-        try:
-            return self._runner.run(work)
-        except KeyboardInterrupt:
-            # Other tasks carry the news to the server, and they need the loop to do it.
-            self._runner.run(asyncio.sleep(_SECONDS_TO_SEND_CANCELLATION))
-            raise
+        return wait_for(work, self._loop)
 
     def model(self) -> "Model":
         """Looks again until there is one, as Ollama may have been started meanwhile."""
@@ -130,6 +125,7 @@ class Session:
 
     async def close(self) -> None:
         async with AsyncExitStack() as stack:
+            stack.callback(self._database.close)
             stack.push_async_callback(self.server.close)
             for source in self.outside:
                 stack.push_async_callback(source.close)
@@ -153,12 +149,12 @@ def open_session(
     # The libraries log, with tracebacks, the very failures that we report in one line.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.captureWarnings(True)
-    with asyncio.Runner() as runner:
-        session = Session(options, settings, runner, confirm)
+    with background_loop() as loop:
+        session = Session(options, settings, loop, confirm)
         try:
             yield session
         finally:
-            runner.run(session.close())
+            session.wait(session.close())
 
 
 def _target(options: AgentOptions, settings: Settings) -> Command | Endpoint:

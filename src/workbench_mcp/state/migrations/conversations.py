@@ -12,7 +12,6 @@ def apply(connection: sa.Connection) -> None:
         sa.Column("title", sa.Text),
         sa.Column("updated", sa.Double, nullable=False, index=True),
         sa.Column("version", sa.Text),
-        sa.Column("message_ids", sa.JSON, nullable=False),
         sa.Column("checkpoint", sa.LargeBinary),
     )
     owner = sa.ForeignKey("conversations.id", ondelete="CASCADE")
@@ -20,8 +19,10 @@ def apply(connection: sa.Connection) -> None:
         "conversation_messages",
         tables,
         sa.Column("conversation", sa.Text, owner, primary_key=True),
-        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("position", sa.Integer, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False),
         sa.Column("message", sa.LargeBinary, nullable=False),
+        sa.UniqueConstraint("conversation", "id"),
     )
     sa.Table(
         "typed_lines",

@@ -1,0 +1,71 @@
+"""Workbench on a pseudo-terminal."""
+
+import os
+import select
+import subprocess
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from tests.support.processes import WORKBENCH
+
+
+def on_terminal(*arguments, columns=80):
+    pty = pytest.importorskip("pty")
+    screen, line = pty.openpty()
+    environment = os.environ | {"COLUMNS": str(columns), "TERM": "xterm", "NO_COLOR": "1"}
+    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": environment}
+    with subprocess.Popen([*WORKBENCH, *arguments], stdout=line, **options):
+        os.close(line)
+        shown = b""
+        with suppress(OSError):
+            while data := os.read(screen, 4096):
+                shown += data
+    os.close(screen)
+    return shown.decode()
+
+
+class Terminal:
+    def __init__(self, process, line):
+        self.process = process
+        self.screen = b""
+        self._line = line
+        self._looked_at = 0
+
+    def type(self, keys):
+        os.write(self._line, keys.encode())
+
+    def shows(self, words):
+        """Waits for these words, further on than the last that were waited for."""
+        while (start := self.screen.find(words.encode(), self._looked_at)) < 0:
+            assert self._read(90), (words, self.screen)
+        self._looked_at = start + len(words.encode())
+
+    def exit_status(self):
+        while self.process.poll() is None and self._read(90):
+            pass
+        return self.process.wait(60)
+
+    def _read(self, seconds):
+        with suppress(OSError):  # Linux's way of saying that the other side has closed.
+            if select.select([self._line], [], [], seconds)[0]:
+                self.screen += (data := os.read(self._line, 65536))
+                return bool(data)
+        return False
+
+
+@contextmanager
+def at_terminal(*arguments):
+    """A command to type at. It is killed if it is still running at the end."""
+    ours, theirs = pytest.importorskip("pty").openpty()
+    with subprocess.Popen(
+        [*WORKBENCH, *map(str, arguments)],
+        env=os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"},
+        **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
+    ) as process:
+        os.close(theirs)
+        try:
+            yield Terminal(process, ours)
+        finally:
+            process.kill()
+            os.close(ours)
