@@ -48,7 +48,7 @@ def listening(*arguments, **options):
         try:
             announcement = process.stderr.readline()
             found = re.search(r"http://127\.0\.0\.1:\d+", announcement)
-            assert found, announcement
+            assert found, announcement + process.stderr.read()
             process.url, process.log = found[0], []
             drain = threading.Thread(target=process.log.extend, args=[process.stderr], daemon=True)
             drain.start()

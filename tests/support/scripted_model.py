@@ -68,9 +68,13 @@ class ScriptedModel(ThreadingHTTPServer):
         return replace(reply, calls=calls)
 
 
-@contextmanager
 def scripted_model():
-    with ScriptedModel() as model:
+    return serving(ScriptedModel())
+
+
+@contextmanager
+def serving(model):
+    with model:
         threading.Thread(target=model.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield model

@@ -5,10 +5,8 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
-    AbstractContextManager,
     AsyncExitStack,
     asynccontextmanager,
-    nullcontext,
 )
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -56,17 +54,12 @@ class Target(Protocol):
 
 @dataclass(frozen=True)
 class InProcess:
-    """A server in this process. It is made, and serves, inside `with enter():`."""
+    """A server in this process. It serves each request in the context of whoever sent it."""
 
-    server: MCPServer[Any] | Callable[[], MCPServer[Any]]
-    enter: Callable[[], AbstractContextManager[object]] = nullcontext
+    server: MCPServer[Any]
 
-    @asynccontextmanager
-    async def open(self, answer: ElicitationFnT) -> AsyncIterator[Client]:
-        with self.enter():
-            server = self.server if isinstance(self.server, MCPServer) else self.server()
-            async with _client(server, answer) as client:
-                yield client
+    def open(self, answer: ElicitationFnT) -> AbstractAsyncContextManager[Client]:
+        return _client(self.server, answer)
 
     def lost(self) -> str:
         return "The server stopped. It is started again when it is next needed."

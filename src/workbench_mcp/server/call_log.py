@@ -61,6 +61,9 @@ class CallLog:
             seconds * 1000,
         )
 
+    def task(self, task_id: str, caller: str, outcome: str) -> None:
+        self._logger.info("task=%s caller=%s outcome=%s", task_id, _one_line(caller), outcome)
+
     def crash(self, error: BaseException) -> None:
         """Where it happened. The exception's own text is left out, as it may quote values."""
         lines = [*traceback.format_tb(error.__traceback__), *getattr(error, "__notes__", ())]

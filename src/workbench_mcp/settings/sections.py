@@ -158,6 +158,10 @@ class A2ASettings(Section):
     public_url: Url | None = None
     takeover_seconds: Seconds = 30
     max_depth: Count = 3
+    max_running: Count = 16
+    max_run_seconds: Seconds = 3600
+    keep_days: Annotated[float, Field(gt=0, strict=True, le=36_500)] = 7
+    webhook_hosts: list[Annotated[str, AfterValidator(_host_name)]] = []
 
 
 class HttpSettings(Section):

@@ -1,7 +1,7 @@
 """Saved conversations: the newest checkpoint of each, and its messages, each written once."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -109,7 +109,7 @@ class Conversations:
 
     def delete(self, key: str) -> None:
         with self._database.writing() as connection:
-            connection.execute(_conversations.delete().where(_column.id == key))
+            delete_conversations(connection, [key])
 
     def begin_listed(self, key: str, first_words: str) -> None:
         """Only a conversation that begins here is listed, and expires. Others are their maker's."""
@@ -154,3 +154,7 @@ class Conversations:
     def add_typed_line(self, line: str) -> None:
         with self._database.writing() as connection:
             connection.execute(_lines.insert(), {"time": self._clock(), "line": line})
+
+
+def delete_conversations(connection: sa.Connection, keys: Collection[str]) -> None:
+    connection.execute(_conversations.delete().where(_column.id.in_(keys)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from a2a.types import Artifact, Message, Part, StreamResponse, Task, TaskState, TaskStatus
-from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
+from google.protobuf.json_format import MessageToDict
 
 from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, MAY_APPROVE_KEY, UNTRUSTED_KEY
 from workbench_mcp.calls import compact_json

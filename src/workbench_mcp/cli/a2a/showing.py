@@ -4,7 +4,7 @@ import asyncio
 import json
 
 from a2a.types import AgentCard
-from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
+from google.protobuf.json_format import MessageToDict
 from rich.text import Text
 
 from workbench_mcp.a2a.peers.cards import fetch_card, usable

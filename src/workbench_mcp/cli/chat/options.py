@@ -1,4 +1,4 @@
-"""The options that `chat` and `ask` share."""
+"""The options of `chat` and `ask`. `a2a serve` shares those of the graph."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -18,7 +18,7 @@ _SERVER = "A server that is already running"
 
 
 @dataclass(frozen=True)
-class AgentOptions(ServerOptions):
+class GraphOptions(ServerOptions):
     provider: Annotated[
         Literal["anthropic", "openai", "ollama"] | None,
         typer.Option(help="By default, the first that is set up.", rich_help_panel=_AGENT),
@@ -26,18 +26,6 @@ class AgentOptions(ServerOptions):
     model: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The provider's model.", rich_help_panel=_AGENT),
-    ] = None
-    continue_: Annotated[
-        bool,
-        typer.Option(
-            "--continue", help="Carry on the newest conversation.", rich_help_panel=_AGENT
-        ),
-    ] = False
-    resume: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ID", help="Carry on one that /history lists.", rich_help_panel=_AGENT
-        ),
     ] = None
     prebuilt: Annotated[
         bool,
@@ -57,6 +45,27 @@ class AgentOptions(ServerOptions):
             min=1, metavar="N", help="Model replies allowed for a question.", rich_help_panel=_AGENT
         ),
     ] = None
+
+    def agent_settings(self) -> "Settings":
+        flags = {"provider": self.provider, "model": self.model, "max_steps": self.max_steps}
+        given = {name: value for name, value in flags.items() if value is not None}
+        return self.settings(agent=given) if given else self.settings()
+
+
+@dataclass(frozen=True)
+class AgentOptions(GraphOptions):
+    continue_: Annotated[
+        bool,
+        typer.Option(
+            "--continue", help="Carry on the newest conversation.", rich_help_panel=_AGENT
+        ),
+    ] = False
+    resume: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID", help="Carry on one that /history lists.", rich_help_panel=_AGENT
+        ),
+    ] = None
     transport: Annotated[
         Literal["stdio", "http"] | None,
         typer.Option(help="stdio starts a server; http joins one.", rich_help_panel=_SERVER),
@@ -70,11 +79,6 @@ class AgentOptions(ServerOptions):
             rich_help_panel=_SERVER,
         ),
     ] = None
-
-    def agent_settings(self) -> "Settings":
-        flags = {"provider": self.provider, "model": self.model, "max_steps": self.max_steps}
-        given = {name: value for name, value in flags.items() if value is not None}
-        return self.settings(agent=given) if given else self.settings()
 
     def server_url(self) -> str | None:
         """Where the running server is, or None if one is to be started."""

@@ -1,0 +1,1 @@
+"""Workbench as an A2A agent."""

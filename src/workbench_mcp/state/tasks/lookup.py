@@ -1,0 +1,84 @@
+"""Reads tasks."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from workbench_mcp.state.database import StateDatabase
+from workbench_mcp.state.tasks.records import Event, State, Task, events, tasks, whole_tasks
+
+
+class TaskLookup:
+    def __init__(self, database: StateDatabase) -> None:
+        self._database = database
+
+    def get(self, task_id: str) -> Task | None:
+        return next(iter(self._tasks(whole_tasks.where(tasks.c.id == task_id))), None)
+
+    def of_message(self, key: str) -> Task | None:
+        with self._database.reading() as connection:
+            return task_of_message(connection, key)
+
+    def waiting(self, approval_id: str | None = None) -> list[Task]:
+        query = whole_tasks.where(tasks.c.state == State.INPUT_REQUIRED.value)
+        if approval_id is not None:
+            query = query.where(tasks.c.approval_id == ascii(approval_id)[1:-1])
+        return self._tasks(query.order_by(tasks.c.updated))
+
+    def page(
+        self,
+        owner: str,
+        size: int,
+        *,
+        context: str | None,
+        state: str | None,
+        since: int | None,
+        after: tuple[int, str] | None,
+    ) -> tuple[list[Task], int]:
+        """The latest to change first, and the number on all pages."""
+        wanted = [tasks.c.owner == owner]
+        wanted += [tasks.c.context == context] if context else []
+        wanted += [tasks.c.state == state] if state else []
+        wanted += [tasks.c.updated >= since] if since else []
+        query = whole_tasks.where(*wanted).order_by(tasks.c.updated.desc(), tasks.c.id.desc())
+        if after:
+            query = query.where(sa.tuple_(tasks.c.updated, tasks.c.id) < after)
+        with self._database.reading() as connection:
+            total = connection.execute(sa.select(sa.func.count()).where(*wanted)).scalar_one()
+        return self._tasks(query.limit(size)), total
+
+    def events(self, task_id: str, after: int, limit: int | None = None) -> list[Event]:
+        query = events.select().where(events.c.task == task_id, events.c.number > after)
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(events.c.number).limit(limit))
+            return [*map(Event.of, rows)]
+
+    def exchanges(self, task_ids: Collection[str]) -> dict[str, list[Event]]:
+        """For each task, the events that hold a message from its caller or a question for it."""
+        spoken = events.c.message.is_not(None) | (events.c.state == State.INPUT_REQUIRED.value)
+        query = events.select().where(events.c.task.in_(task_ids), spoken)
+        found = defaultdict(list)
+        with self._database.reading() as connection:
+            for row in connection.execute(query.order_by(events.c.number)):
+                found[row.task].append(Event.of(row))
+        return found
+
+    def last_events(self, task_ids: Collection[str]) -> dict[str, int]:
+        query = sa.select(tasks.c.id, tasks.c.last_event).where(tasks.c.id.in_(task_ids))
+        with self._database.reading() as connection:
+            return {row.id: row.last_event for row in connection.execute(query)}
+
+    def _tasks(self, query: sa.Select[*tuple[object, ...]]) -> list[Task]:
+        with self._database.reading() as connection:
+            return [*map(Task.of, connection.execute(query))]
+
+
+def find_task(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Task | None:
+    row = connection.execute(whole_tasks.where(*conditions)).first()
+    return Task.of(row) if row else None
+
+
+def task_of_message(connection: sa.Connection, key: str) -> Task | None:
+    task_id = connection.scalar(sa.select(events.c.task).where(events.c.message_key == key))
+    return find_task(connection, tasks.c.id == task_id) if task_id else None
