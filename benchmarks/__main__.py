@@ -5,7 +5,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
-SUITES = ("files", "sql", "calendar", "agent")
+SUITES = ("files", "sql", "calendar", "http", "agent")
 
 
 def main() -> None:

@@ -48,7 +48,7 @@ def state_url():
         cluster.execute(f"DROP ROLE {name}")
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def either_state(request, home, monkeypatch):
     """Runs a test on both databases. List it before any fixture that starts a server."""
     if request.param == "postgres":

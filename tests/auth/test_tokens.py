@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx2
@@ -12,7 +13,9 @@ from tests.support.github import TOKEN, fake_github
 from tests.support.processes import http_server, isolate, workbench
 from tests.support.shared_server import bearer, connect_with, new_token
 from workbench_mcp import Settings, create_server
+from workbench_mcp.auth.callers import Caller, acting_for
 from workbench_mcp.errors import SettingsError
+from workbench_mcp.rights import Rights
 from workbench_mcp.server.http import create_app
 
 ACCEPT = {"Accept": "application/json, text/event-stream"}
@@ -86,6 +89,8 @@ def test_a_scoped_token_sees_and_uses_only_its_part(team, way):
         assert "files:write" in client.failure("delete_file", path="notes.txt")
         assert "sql:read" in client.failure("run_query", sql="SELECT 1")
         assert "run_query" not in client.failure("run_quer")
+        assert "Files:" in client.sdk.instructions
+        assert "Calendar:" not in client.sdk.instructions
         assert client.request("list_prompts").prompts == []
         assert {each.uri[:5] for each in client.request("list_resources").resources} == {"file:"}
         with pytest.raises(MCPError, match="sql:read"):
@@ -105,6 +110,8 @@ def test_files_and_their_changes_are_hidden_from_a_token_without_them(team):
         planner.fields("create_event", title="Review", start="2040-01-02T10:00")
         changes = planner.fields("list_changes")["changes"]
         assert [(each["tool"], each["caller"]) for each in changes] == [("create_event", "planner")]
+        assert "files:read" in planner.failure("list_changes", path="..")
+        assert str(team.folder) not in planner.sdk.instructions
         assert "no change" in planner.failure("undo_change", change_id=change)
         assert [each.uri for each in planner.request("list_resources").resources] == [
             "calendar://today"
@@ -114,6 +121,14 @@ def test_files_and_their_changes_are_hidden_from_a_token_without_them(team):
         with pytest.raises(MCPError, match="files:read"):
             planner.request("read_resource", (team.folder / "root/notes.txt").as_uri())
     assert (team.folder / "root/plan.txt").exists()
+    assert 'caller="planner"' in (team.folder / "home/state/server.log").read_text()
+
+
+def test_requests_that_arrive_together_are_each_judged_by_their_own_token(team):
+    tokens = [team.lead, "wrong", team.reader, "wb_other"] * 8
+    with ThreadPoolExecutor(16) as threads:
+        statuses = threads.map(lambda token: hello(team.url, bearer(token)).status_code, tokens)
+    assert list(statuses) == [200, 401] * 16
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -155,7 +170,9 @@ def test_tokens_come_and_go_without_a_restart_and_the_door_stays_shut(either_sta
         assert [hello(url, each).status_code for each in ({}, bearer(token))] == [401, 401]
 
 
-@pytest.mark.parametrize("flags", [["a\x1b[2J"], [""], ["a", "--toolsets", "file"]])
+@pytest.mark.parametrize(
+    "flags", [["a\x1b[2J"], [""], ["a", "--toolsets", "file"], ["a", "--toolsets", ""]]
+)
 def test_a_bad_name_or_toolset_makes_no_token(flags):
     refused = workbench("token", "create", *flags)
     assert (refused.returncode, refused.stdout) == (2, "")
@@ -186,3 +203,16 @@ async def test_an_exposed_server_answers_to_its_own_names_only(headers, status):
     async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
         assert (await http.post("/mcp", headers=headers)).status_code == status
         assert (await http.get("/healthz", headers=headers)).status_code == 200
+
+
+def test_what_a_scope_reaches_beyond_its_name(connect, root):
+    (root / "sales.csv").write_text("amount\n7\n")
+    rights = Rights(frozenset({"sql:read", "github:write"}))
+    with fake_github() as github, acting_for(Caller("token:bot", "bot", rights)):
+        client = connect(github=github.settings | {"writes": "allow"})
+        assert "files:read" in client.failure("read_file", path="sales.csv")
+        assert client.fields("run_query", sql="FROM sales", database="sales.csv")["rows"] == [
+            {"amount": 7}
+        ]
+        client.fields("create_issue", title="Unasked")
+        assert client.fields("list_issues")["issues"][0]["title"] == "Unasked"

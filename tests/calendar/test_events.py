@@ -8,6 +8,8 @@ from mcp_types import ResourceTemplateReference
 from tests.support.calendars import berlin, brief, events, ics, load, vevent
 from tests.support.client import connect_to_process
 
+pytestmark = pytest.mark.usefixtures("either_state")
+
 
 def create(client, start, title="A", **more):
     return client.fields("create_event", title=title, start=start, **more)

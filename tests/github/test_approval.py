@@ -8,6 +8,7 @@ import pytest
 from mcp import MCPError
 from mcp_types import ElicitResult
 
+from tests.state.support import execute
 from tests.support.client import connect_to, connect_to_process
 from tests.support.processes import WORKBENCH, http_server, workbench
 from workbench_mcp import Settings, create_server
@@ -336,15 +337,14 @@ def test_a_label_with_an_invisible_character_is_removed_and_added_as_it_is_seen(
 )
 @pytest.mark.slow
 def test_a_yes_is_void_if_the_draft_was_settled_or_expired_while_it_was_asked(
-    github, home, mode, meanwhile, cause, posts
+    either_state, github, mode, meanwhile, cause, posts
 ):
     async def slow_yes(context, params):
-        with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
-            ((approval,),) = database.execute("SELECT id FROM approvals")
-            if meanwhile:
-                assert workbench(*meanwhile, approval).returncode == 0
-            else:
-                database.execute("UPDATE approvals SET time = time - 25 * 3600")
+        ((approval,),) = execute("SELECT id FROM approvals")
+        if meanwhile:
+            assert workbench(*meanwhile, approval).returncode == 0
+        else:
+            execute("UPDATE approvals SET time = time - 25 * 3600")
         return YES
 
     with connect_to(create_server(Settings()), mode=mode, elicitation_callback=slow_yes) as client:

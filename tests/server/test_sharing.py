@@ -4,10 +4,13 @@ import itertools
 import json
 import os
 import signal
+from functools import partial
 
 import httpx2
 import psutil
+import psycopg
 import pytest
+from mcp import MCPError
 from mcp.client.sse import sse_client
 from mcp_types import ElicitResult
 
@@ -36,12 +39,16 @@ def test_a_caller_past_a_limit_is_refused_and_others_are_served(home):
     with (
         serving() as server,
         connect_to(sse_client(f"{server.url}/sse", headers=bearer(greedy)), mode="legacy") as one,
+        connect_with(greedy, server.url) as same,
         connect_with(other, server.url) as two,
         httpx2.Client(base_url=server.url, headers=bearer(greedy), trust_env=False) as http,
     ):
         running = one.start("run_query", sql=ENDLESS)
         wait_for_query(server)
         assert "Too many calls" in one.failure("list_directory")
+        assert "Too many calls" in same.failure("list_directory")
+        with pytest.raises(MCPError, match="Too many calls"):
+            same.request("list_resources")
         assert two.text("list_directory")
         running.cancel()
         until(lambda: not one.call("list_directory").is_error)
@@ -120,7 +127,47 @@ def test_spans_reach_a_collector_without_any_value(monkeypatch):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", url)
         with http_server() as server, connect_to(f"{server}/mcp") as client:
             client.failure("read_file", path="private-name.txt")
+            with pytest.raises(MCPError, match="private-name"):
+                client.request("read_resource", "calendar://day/private-name")
+            with pytest.raises(MCPError, match="private-name"):
+                client.request("read_resource", "other://private-name")
     assert {path for path, _ in received} == {"/v1/traces"}
     spans = b"".join(body for _, body in received)
     assert b"tools/call read_file" in spans
+    assert b"resources/read" in spans
     assert b"private-name" not in spans
+
+
+@pytest.mark.slow
+def test_a_sticky_replica_asks_older_clients_and_outlives_its_database(
+    state_url, home, monkeypatch
+):
+    async def accept(context, params):
+        return ElicitResult(action="accept", content={"approve": True})
+
+    def allow_connections(allowed):
+        name = state_url.rpartition("/")[2]
+        with psycopg.connect(os.environ["WORKBENCH_TEST_POSTGRES_URL"], autocommit=True) as cluster:
+            cluster.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS {allowed}")
+            cluster.execute(
+                "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = %s",
+                [name],
+            )
+
+    (home / "config.toml").write_text("[http]\nsticky_sessions = true")
+    monkeypatch.setenv("WORKBENCH_STATE_URL", state_url)
+    token = new_token("lead", "--may-approve")
+    with fake_github() as github:
+        monkeypatch.setenv("GITHUB_API_URL", github.url)
+        monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
+        monkeypatch.setenv("GITHUB_DEFAULT_REPO", "acme/app")
+        with serving() as server:
+            post = partial(httpx2.post, f"{server.url}/mcp", headers=bearer(token), trust_env=False)
+            allow_connections(False)
+            assert post().status_code == 503
+            allow_connections(True)
+            until(lambda: post().status_code != 503)
+            options = {"mode": "legacy", "elicitation_callback": accept}
+            with connect_with(token, server.url, **options) as client:
+                client.fields("create_issue", title="A")
+        assert len(github.writes) == 1

@@ -1,4 +1,4 @@
-"""Kills a change with SIGKILL at each of its writes in turn, and checks what is left.
+"""Kills a change with SIGKILL at each of its writes in turn, checks what is left, and repeats it.
 
 A program of its own, because it forks for every point and pytest has threads running.
 """
@@ -15,14 +15,20 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+from mcp import Client
 
+from tests.state.support import state
 from tests.support.trees import make, picture
 from workbench_mcp import Settings, create_server
+from workbench_mcp.calls import IDEMPOTENCY_KEY
 
-WRITES = {"commit", "fsync", "mkdir", "replace", "rmdir", "truncate", "unlink", "writelines"}
+UNFORESEEABLE = {"version", "change_id", "undid", "event"}  # Or different in each run.
+WRITES = {"fsync", "mkdir", "replace", "rmdir", "truncate", "unlink", "writelines"}
 
 
-def is_write(function):
+def is_write(frame, event, function):
+    if event != "c_call":
+        return event == "call" and frame.f_code.co_name == "do_commit"
     on_text = isinstance(getattr(function, "__self__", None), str | bytes)
     return function.__name__ in WRITES and not on_text
 
@@ -41,57 +47,89 @@ def in_child(work):
     return status != 0
 
 
-def call(server, tool, arguments):
-    result = anyio.run(server.call_tool, tool, arguments)
+def call(server, tool, arguments, key=None):
+    async def request():
+        async with Client(server) as client:
+            return await client.call_tool(tool, arguments, meta={IDEMPOTENCY_KEY: key})
+
+    result = anyio.run(request)
     assert not result.is_error, result.content[0].text
     return result.structured_content
 
 
+def foreseeable(reply):
+    return {name: value for name, value in reply.items() if name not in UNFORESEEABLE}
+
+
 def main(home, roots, tool, arguments):
+    """`undo_change` is given the arguments of a `delete_file` that it is to take back."""
+
     def start():
-        return create_server(Settings(home=home, files={"roots": roots}, toolsets=["files"]))
+        toolsets = ["calendar" if tool.endswith("event") else "files"]
+        return create_server(Settings(files={"roots": roots}, toolsets=toolsets))
 
     def reset():
-        for folder in (home, *roots):
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
+        for root in roots:
+            shutil.rmtree(root)
+            root.mkdir()
         make(roots[0], {"a": "old\n" * 9_000, "hard": "old\n" * 9_000, "d/x": "x", "d/e/y": "y"})
+        (home / "second-name").unlink(missing_ok=True)
         os.link(roots[0] / "hard", home / "second-name")
-        shutil.copytree(empty_state, home / "state")
+        with state() as database, database.writing() as connection:
+            for table in ("changes", "calendar_items"):
+                connection.exec_driver_sql(f"DELETE FROM {table}")
 
-    def pictures():
-        return [picture(root) for root in roots]
+    def prepare(server):
+        if tool != "undo_change":
+            return arguments
+        return {"change_id": call(server, "delete_file", arguments, "before")["change_id"]}
+
+    def pictures(server):
+        with server.workspace.database.reading() as connection:
+            events = connection.exec_driver_sql("SELECT count(*) FROM calendar_items").scalar()
+        return [*map(picture, roots), events]
+
+    def listed(server):
+        return [
+            each for each in call(server, "list_changes", {})["changes"] if each["tool"] == tool
+        ]
 
     def change(killed_at):
         server, writes = start(), iter(range(1000))
+        given = prepare(server)
 
         def watch(frame, event, function):
-            if event == "c_call" and is_write(function) and next(writes) == killed_at:
+            if is_write(frame, event, function) and next(writes) == killed_at:
                 os.kill(os.getpid(), signal.SIGKILL)
 
         threading.setprofile(watch)
-        call(server, tool, arguments)
+        call(server, tool, given, "key")
 
     def check_restart():
+        with state() as database, database.lock("journal"):
+            pass  # PostgreSQL takes a moment to see that a holder has died.
         server = start()
-        found = pictures()
-        changes = call(server, "list_changes", {})["changes"]
+        found, changes = pictures(server), listed(server)
         assert len(changes) <= 1
         assert found == (new if changes else old)
-        if changes:
-            call(server, "undo_change", {"change_id": changes[0]["id"]})
-            assert pictures() == old
+        repeat = call(server, tool, prepare(server), "key")
+        assert foreseeable(repeat) == foreseeable(first)
+        assert repeat.keys() | {"version"} == first.keys() | {"version"}
+        assert [each["id"] for each in listed(server)] == [repeat["change_id"]]
+        assert pictures(server) == new
+        call(server, "undo_change", {"change_id": repeat["change_id"]})
+        assert pictures(server) == old
 
-    empty_state = home.with_name("empty-state")
-    call(start(), "list_changes", {})
-    gc.collect()  # Closes the database.
-    (home / "state").rename(empty_state)
     reset()
-    old = pictures()
-    call(start(), tool, arguments)  # In this process, so that no fork has to import anything.
+    server = start()  # In this process, so that no fork has to import anything.
+    given = prepare(server)
+    old = pictures(server)
+    first = call(server, tool, given, "key")
+    new = pictures(server)
+    listed(server)
+    server.workspace.database.close()
     gc.collect()
     gc.freeze()
-    new = pictures()
     torn = 0
     for point in range(1000):
         reset()
@@ -100,7 +138,7 @@ def main(home, roots, tool, arguments):
             return
         torn += any(
             found.get(name) not in (before.get(name), after.get(name))
-            for found, before, after in zip(pictures(), old, new, strict=True)
+            for found, before, after in zip(map(picture, roots), old, new, strict=False)
             for name in before | after
         )
         in_child(check_restart)

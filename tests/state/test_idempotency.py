@@ -8,7 +8,8 @@ from mcp_types import ElicitResult
 
 from tests.state.support import execute
 from tests.support.client import connect_to
-from tests.support.github import fake_github
+from tests.support.github import TOKEN, fake_github
+from tests.support.processes import listening, until
 from tests.support.trees import make, picture
 from workbench_mcp import Settings, create_server
 from workbench_mcp.auth.callers import Caller, acting_for
@@ -132,3 +133,25 @@ def test_a_post_is_sent_again_only_if_it_surely_failed(connect, github):
     assert not lost["ok"]
     assert "not known whether it was posted. It was not sent again" in repeat["error"]
     assert len(github.writes) == 2
+
+
+@pytest.mark.slow
+def test_a_post_whose_server_was_killed_while_sending_is_not_sent_again(
+    connect, github, home, monkeypatch
+):
+    (home / "config.toml").write_text('[github]\nwrites = "allow"\ndefault_repo = "acme/app"')
+    monkeypatch.setenv("GITHUB_API_URL", github.url)
+    monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
+    github.canned.append("stall")
+    with listening("serve", "--transport=http", "--port=0") as server, ThreadPoolExecutor() as pool:
+
+        def send():
+            with connect_to(f"{server.url}/mcp") as client:
+                keyed(client, "create_issue", {"title": "A"})
+
+        sending = pool.submit(send)
+        until(lambda: github.writes)
+        server.kill()
+        assert sending.exception()
+    assert "not sent again" in keyed(connect(), "create_issue", {"title": "A"})["error"]
+    assert len(github.writes) == 1

@@ -1,17 +1,16 @@
 import json
 import os
-import sqlite3
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from tests.state.support import leave_unconfirmed
 from tests.support.trees import make, posix_only
 
-pytestmark = posix_only
+pytestmark = [posix_only, pytest.mark.usefixtures("either_state")]
 
 
 def kill_everywhere(home, roots, tool, arguments):
@@ -29,6 +28,7 @@ def kill_everywhere(home, roots, tool, arguments):
     return outcome["torn"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tool", "arguments"),
     [
@@ -38,12 +38,16 @@ def kill_everywhere(home, roots, tool, arguments):
         ("move_file", {"source": "d", "destination": "n/d"}),
         ("copy_file", {"source": "d", "destination": "copy"}),
         ("delete_file", {"path": "d", "recursive": True}),
+        ("edit_file", {"path": "d/x", "edits": [{"old_text": "x", "new_text": "xx"}]}),
+        ("undo_change", {"path": "d", "recursive": True}),
+        ("create_event", {"title": "A", "start": "2040-01-02T10:00"}),
     ],
 )
 def test_after_kill_9_files_are_whole_and_the_journal_agrees(home, root, tool, arguments):
     assert kill_everywhere(home, [root], tool, arguments) == 0
 
 
+@pytest.mark.slow
 def test_a_move_to_another_disk_survives_kill_9(home, root):
     if not os.path.isdir("/dev/shm") or os.stat("/dev/shm").st_dev == root.stat().st_dev:
         pytest.skip("needs a second file system at /dev/shm")
@@ -52,6 +56,7 @@ def test_a_move_to_another_disk_survives_kill_9(home, root):
         assert kill_everywhere(home, [root, other], "move_file", arguments) == 0
 
 
+@pytest.mark.slow
 def test_the_next_start_repairs_a_hard_linked_file_that_was_torn(home, root):
     arguments = {"path": "hard", "content": "new\n" * 5_000}
     assert kill_everywhere(home, [root], "write_file", arguments) > 0
@@ -61,10 +66,7 @@ def test_repair_leaves_a_file_that_the_user_has_worked_on_since(connect, root, h
     make(root, {"a": "old text"})
     os.link(root / "a", root / "b")
     connect().fields("write_file", path="a", content="new text")
-    # The state that a kill just before the last commit leaves.
-    with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
-        database.execute("UPDATE changes SET status = 'pending'")
-    (home / "state/unsettled").touch()
+    leave_unconfirmed(home)
     make(root, {"a": "new work by the user"})
     assert len(connect().fields("list_changes")["changes"]) == 1
     assert (root / "a").read_text() == "new work by the user"

@@ -1,12 +1,13 @@
 """Finds the caller behind a bearer token, and knows whether one is needed."""
 
+import asyncio
 import hmac
 
 import anyio
 
 from workbench_mcp.auth.callers import BadToken, Caller
 from workbench_mcp.auth.jwts import Issuer
-from workbench_mcp.auth.tokens import Tokens
+from workbench_mcp.auth.tokens import Token, Tokens
 from workbench_mcp.rights import Rights
 from workbench_mcp.settings import Settings
 from workbench_mcp.state.database import StateDatabase
@@ -24,6 +25,8 @@ class Authenticator:
         self._issuer = Issuer(settings.auth) if settings.auth else None
         self._tokens = Tokens(database)
         self._required = bool(self._shared or self._issuer)
+        self._presented: set[str] = set()
+        self._next_look: asyncio.Task[dict[str, Token]] | None = None
         # Apart, so that neither slow tools nor a slow issuer keep other callers waiting.
         self._state_threads = anyio.CapacityLimiter(_THREADS)
         self._issuer_threads = anyio.CapacityLimiter(_THREADS)
@@ -47,12 +50,19 @@ class Authenticator:
             return await anyio.to_thread.run_sync(
                 self._issuer.caller, token, limiter=self._issuer_threads
             )
-        stored = await anyio.to_thread.run_sync(
-            self._tokens.matching, token, limiter=self._state_threads
-        )
-        if not stored:
+        self._presented.add(token)
+        self._next_look = self._next_look or asyncio.create_task(self._look_up())
+        if not (stored := (await asyncio.shield(self._next_look)).get(token)):
             raise BadToken("The token is wrong, or has been revoked.")
         return Caller(_STORED + stored.name, stored.name, stored.rights)
+
+    async def _look_up(self) -> dict[str, Token]:
+        """Requests that arrive together share a query, but never one that began before them."""
+        async with self._state_threads:
+            presented, self._presented, self._next_look = self._presented, set(), None
+            return await anyio.to_thread.run_sync(
+                self._tokens.matching, presented, limiter=anyio.CapacityLimiter(1)
+            )
 
     async def is_revoked(self, caller: Caller) -> bool:
         """For work that outlasts its request. A successor must have at least the same rights."""

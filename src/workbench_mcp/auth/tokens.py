@@ -4,7 +4,9 @@ import hashlib
 import re
 import secrets
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -19,7 +21,9 @@ _column = _tokens.c
 _IN_FORCE = sa.select(_column.name, _column.scopes, _column.created).where(
     _column.revoked.is_(None)
 )
-_BY_DIGEST = _IN_FORCE.where(_column.digest == sa.bindparam("digest"))
+_BY_DIGESTS = _IN_FORCE.add_columns(_column.digest).where(
+    _column.digest.in_(sa.bindparam("digests", expanding=True))
+)
 _ANY = sa.select(_column.name).limit(1)
 
 
@@ -65,20 +69,24 @@ class Tokens:
             connection.execute(_tokens.update().where(wanted).values(revoked=time.time()))
 
     def in_force(self) -> list[Token]:
-        return self._find(_IN_FORCE.order_by(_column.created))
+        with self._database.reading() as connection:
+            return list(map(_token, connection.execute(_IN_FORCE.order_by(_column.created))))
 
-    def matching(self, secret: str) -> Token | None:
-        return next(iter(self._find(_BY_DIGEST, digest=_digest(secret))), None)
+    def matching(self, presented: Iterable[str]) -> dict[str, Token]:
+        """Those in force, by their secrets."""
+        by_digest = {_digest(secret): secret for secret in presented}
+        with self._database.reading() as connection:
+            rows = connection.execute(_BY_DIGESTS, {"digests": [*by_digest]})
+            return {by_digest[row.digest]: _token(row) for row in rows}
 
     def any_ever(self) -> bool:
         """Revoked ones count, or revoking the last token would open the server to everyone."""
         with self._database.reading() as connection:
             return connection.execute(_ANY).first() is not None
 
-    def _find(self, query: sa.Executable, **values: str) -> list[Token]:
-        with self._database.reading() as connection:
-            rows = connection.execute(query, values)
-            return [Token(name, Rights(frozenset(scopes.split())), at) for name, scopes, at in rows]
+
+def _token(row: sa.Row[*tuple[Any, ...]]) -> Token:
+    return Token(row.name, Rights(frozenset(row.scopes.split())), row.created)
 
 
 def _digest(secret: str) -> str:

@@ -17,10 +17,11 @@ def exporting_traces() -> Iterator[None]:
         return
     try:
         from opentelemetry import trace
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        from workbench_mcp.cli.spans import ExporterWithoutMessages
     except ImportError:
         # Not an error: the variable is often set for everything on a machine.
         print("No traces are sent, as the `otel` extra is not installed.", file=sys.stderr)
@@ -31,7 +32,7 @@ def exporting_traces() -> Iterator[None]:
         "service.version": workbench_mcp.__version__,
     }
     provider = TracerProvider(resource=Resource.create(service))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    provider.add_span_processor(BatchSpanProcessor(ExporterWithoutMessages()))
     trace.set_tracer_provider(provider)
     try:
         yield

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from workbench_mcp.cli.options import ServerOptions
+from workbench_mcp.errors import SettingsError
 from workbench_mcp.rights import TOOLSETS, Rights
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ def create(
     config: Config = None,
 ) -> None:
     """Make a token and print it, this once. From then on, HTTP needs a token."""
+    if toolsets is not None and not toolsets.strip(", "):  # As from an unset shell variable.
+        raise SettingsError("--toolsets names none. Leave it out to grant them all.")
     settings = ServerOptions(toolsets=toolsets, config=config).settings()
     granted = settings.toolsets if toolsets is not None and settings.toolsets else TOOLSETS
     rights = Rights.to(granted, write=not read_only, approve=may_approve)

@@ -1,14 +1,16 @@
 """One line a call, on stderr and in a rotating file. Never an argument's value."""
 
-import io
 import json
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
+
+from workbench_mcp.auth.callers import current_caller
 
 _FILE_BYTES = 2**20
 _OLD_FILES = 3
@@ -18,21 +20,28 @@ _NAMES_LIMIT = 500
 class _SharedFileHandler(RotatingFileHandler):
     """Holds the file open only while writing, because each host runs its own server."""
 
-    def _open(self) -> io.TextIOWrapper:
-        def private(path: str, flags: int) -> int:
-            return os.open(path, flags, 0o600)
-
-        Path(self.baseFilename).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return open(self.baseFilename, "a", encoding="utf-8", opener=private)
-
     def emit(self, record: logging.LogRecord) -> None:
-        super().emit(record)
-        if self.stream:
-            self.stream.close()
-            self.stream = None
+        """In few system calls, as at each the event loop has to win the interpreter back."""
+        line = f"{self.format(record)}\n".encode(errors="backslashreplace")
+        # A full or read-only disk must not fail calls; the line is on stderr too.
+        with suppress(OSError):
+            if not self._append(line):
+                self.doRollover()
+                self._append(line)
 
-    def handleError(self, record: logging.LogRecord) -> None:
-        """A full or read-only disk must not fail calls; the line is on stderr too."""
+    def _append(self, line: bytes) -> bool:
+        """Unless the file is full."""
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        try:
+            descriptor = os.open(self.baseFilename, flags, 0o600)
+        except FileNotFoundError:
+            Path(self.baseFilename).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            descriptor = os.open(self.baseFilename, flags, 0o600)
+        try:
+            has_room = os.lseek(descriptor, 0, os.SEEK_END) < self.maxBytes
+            return has_room and bool(os.write(descriptor, line))
+        finally:
+            os.close(descriptor)
 
 
 class CallLog:
@@ -53,12 +62,14 @@ class CallLog:
         self._stderr.setLevel(logging.WARNING)
 
     def call(self, tool: str, argument_names: Iterable[str], outcome: str, seconds: float) -> None:
+        caller = current_caller().name
         self._logger.info(
-            "tool=%s arguments=%s outcome=%s ms=%.1f",
+            "tool=%s arguments=%s outcome=%s ms=%.1f%s",
             _one_line(tool),
             _one_line(",".join(argument_names)),
             outcome,
             seconds * 1000,
+            f' caller="{_one_line(caller)}"' if caller else "",
         )
 
     def task(self, task_id: str, caller: str, outcome: str) -> None:

@@ -32,7 +32,8 @@ def create_app(server: WorkbenchServer, host: str) -> Gate:
     authenticator = Authenticator(settings, server.workspace.database)
     check_exposure(host, authenticator)
     admission = Admission(settings.http.max_calls)
-    server.middleware.append(admission)
+    # Just inside the SDK's tracing, since later middleware does work too, such as listing files.
+    server.middleware.insert(1, admission)
     return Gate(
         _app(server, settings),
         settings,

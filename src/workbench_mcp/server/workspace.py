@@ -1,8 +1,9 @@
 """What toolsets and commands share. Each part is made when first used, so start-up is quick."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from workbench_mcp.calls import Call
 from workbench_mcp.files.roots import Root, configured_roots
@@ -18,6 +19,19 @@ if TYPE_CHECKING:
     from workbench_mcp.state.outbox import Outbox
 
 
+T = TypeVar("T")
+
+
+def _made_once(make: Callable[["Workspace"], T]) -> "cached_property[T]":
+    """Threads that race for a part all get the first, since parts hold locks and pools."""
+
+    def first_made(workspace: "Workspace") -> T:
+        part: T = vars(workspace).setdefault(make.__name__, make(workspace))
+        return part
+
+    return cached_property(first_made)
+
+
 class Workspace:
     """A server sees the journal of its own roots and toolsets. A user `at_terminal` sees all."""
 
@@ -29,19 +43,19 @@ class Workspace:
     def now(self) -> datetime:
         return datetime.now(UTC)
 
-    @cached_property
+    @_made_once
     def sandbox(self) -> "Sandbox":
         from workbench_mcp.files.sandbox import Sandbox
 
         return Sandbox.create(self.roots, self.settings)
 
-    @cached_property
+    @_made_once
     def calendars(self) -> "Calendars":
         from workbench_mcp.calendar.calendars import Calendars
 
         return Calendars(self.settings, self.database)
 
-    @cached_property
+    @_made_once
     def journal(self) -> "Journal":
         from workbench_mcp.calendar import changes as events
         from workbench_mcp.files.changes import restorer as files
@@ -59,7 +73,7 @@ class Workspace:
             }
         return journal
 
-    @cached_property
+    @_made_once
     def outbox(self) -> "Outbox":
         from workbench_mcp.github.drafts import DOMAIN
         from workbench_mcp.github.publisher import GitHubPublisher
@@ -68,7 +82,7 @@ class Workspace:
         publishers = {DOMAIN: GitHubPublisher(self.settings.github)}
         return Outbox(self.database, self.journal, publishers)
 
-    @cached_property
+    @_made_once
     def database(self) -> "StateDatabase":
         from workbench_mcp.state.database import StateDatabase
 

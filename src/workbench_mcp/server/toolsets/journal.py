@@ -4,6 +4,7 @@ from itertools import islice, tee
 from typing import Any
 
 from workbench_mcp.calls import UNTRUSTED_KEY, Call
+from workbench_mcp.server.guards import Guard
 from workbench_mcp.server.toolset import Offset, Positive, Toolset
 from workbench_mcp.server.workspace import Workspace
 
@@ -24,6 +25,8 @@ def build(workspace: Workspace) -> Toolset:
 
         entries = workspace.journal.history(call)
         if path:
+            if not (guard := Guard(["files"])).admits():  # Its errors would tell of the files.
+                raise guard.refusal("path")
             with workspace.sandbox.locate(path) as place:
                 entries = (entry for entry in entries if concerns(entry, place.path))
         entries, again = tee(entries)
