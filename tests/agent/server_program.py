@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio
 from mcp import MCPError
 from mcp.server.mcpserver import Context, Image
-from mcp_types import INVALID_PARAMS
+from mcp_types import INVALID_PARAMS, ImageContent
 
 from workbench_mcp import Settings, create_server
 from workbench_mcp.calls import EFFECT_KEY
@@ -38,6 +38,11 @@ def undeclared(log: str) -> str:
 @server.tool(meta=READ, structured_output=False)
 def picture() -> Image:
     return Image(data=b"\x89PNG\r\n\x1a\n", format="png")
+
+
+@server.tool(meta=READ, structured_output=False)
+def torn_picture() -> ImageContent:
+    return ImageContent(data="abcde", mime_type="image/png")
 
 
 @server.tool(meta=READ)

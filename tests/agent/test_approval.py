@@ -109,7 +109,7 @@ def test_a_yes_lapses_if_an_earlier_change_alters_what_was_shown(model, chat, fo
     model.will([write(file, "first\n"), write(f"{folder}/./a.txt", "second\n")], outcomes)
     done = chat("Both", "y", "y", "n")
     assert done.out == "True False\n"
-    assert "-first" in done.err.partition("An earlier change altered")[2]
+    assert "-first" in done.err.partition("has changed since it was shown")[2]
     assert file.read_text() == "first\n"
 
 
@@ -131,3 +131,12 @@ def test_always_said_of_another_kind_of_call_does_not_cover_changes(model, chat,
     model.will(Call("undeclared", {"log": str(tmp_path / "log")}), write(folder / "a"))
     assert chat("Both", "always").status == 3
     assert list(folder.iterdir()) == []
+
+
+def test_a_change_to_the_calendar_and_its_undoing_each_ask_once(model, chat):
+    def undo(seen):
+        return Call("undo_change", {"change_id": seen.result["change_id"]})
+
+    model.will(Call("create_event", {"title": "Tea", "start": "2031-05-05T16:00"}), undo, outcomes)
+    done = chat("Book it", "y", "y")
+    assert (done.out, done.questions) == ("True True\n", 2)

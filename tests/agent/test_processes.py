@@ -168,3 +168,12 @@ def test_a_kill_during_a_call_keeps_the_steps_before_it(
     written, cut_off = model.seen[-1].texts("tool")
     assert ("created" in written, "stopped before" in cut_off) == (True, True)
     assert log.read_text().count("started") == 1
+
+
+def test_a_yes_after_resuming_in_another_folder_does_not_write_there(model, run, root, folder):
+    model.will(write("a.txt"), "Not written.")
+    assert run("ask", "Write it", "--root", root).status == 3
+    done = run("chat", "--continue", "--root", folder, input="yes\nno\n")
+    shown, shown_again, _ = done.err.split("Allow? ")
+    assert (str(root) in shown, str(folder) in shown_again) == (True, True)
+    assert [*root.iterdir(), *folder.iterdir()] == []

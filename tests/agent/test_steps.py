@@ -78,3 +78,9 @@ def test_only_the_newest_images_are_sent(model, ask):
     model.will([Call("picture")] * 7, "Squares.")
     assert ask("Draw").status == 0
     assert len(model.seen[1].images) == 5
+
+
+def test_an_image_that_cannot_be_saved_does_not_end_the_turn(model, ask):
+    model.will(Call("torn_picture"), "Done.")
+    done = ask("Draw")
+    assert (done.out, "could not be saved" in done.err) == ("Done.\n", True)

@@ -105,11 +105,15 @@ def unknown_tool(request: ToolRequest, run: Context) -> CallToolResult:
 
 
 async def has_lapsed(request: ToolRequest, ruling: Ruling, server: Connection) -> bool:
-    """Whether the step's earlier changes reached this one's target in a way we did not foresee."""
-    if not ruling.get("follows_change"):
+    """Whether the change is no longer the one that was shown, and has to be shown again."""
+    if "diff" not in ruling:
         return False
     fields = (await _preview(request, server)).structured_content or {}
-    return fields.get("version") != ruling["version"]
+    if fields.get("version") != ruling["version"]:
+        # Unless the step's own changes did this, the server refuses, and the model reads anew.
+        return ruling["follows_change"]
+    # All absent files have one version, and a resumed conversation may have another first root.
+    return bool(fields["diff"] != ruling["diff"])
 
 
 async def _rule_on(

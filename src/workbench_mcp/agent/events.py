@@ -95,7 +95,7 @@ class CallFinished:
 
 @dataclass(frozen=True)
 class ApprovalLapsed:
-    """An earlier call of the step altered what this one was approved for."""
+    """The change would now do something other than what was approved."""
 
     request: ToolRequest
 

@@ -72,7 +72,7 @@ class Screen:
             case events.CallPaused(request):
                 self._end_call(request, CallToolResult(content=[TextContent(text="It asks you.")]))
             case events.ApprovalLapsed(request):
-                self.note(f"An earlier change altered what {request.name} would do.")
+                self.note(f"What {request.name} would do has changed since it was shown.")
 
     @contextmanager
     def busy(self, doing: str) -> Iterator[None]:
@@ -134,9 +134,15 @@ class Screen:
             self.show(trace.result_summary(first[1]))
             for block in first[1].content:
                 if isinstance(block, ImageContent):
-                    self.note(f"  Image saved: {save_image(block)}")
+                    self._save(block)
             if self._calls:
                 self._show_running(next(iter(self._calls.values()))[0])
+
+    def _save(self, image: ImageContent) -> None:
+        try:
+            self.note(f"  Image saved: {save_image(image)}")
+        except (ValueError, OSError) as error:  # It is not base64, or the disk is full.
+            self.warn(f"  An image could not be saved: {error}")
 
     def _spin(self, doing: str) -> None:
         self._animate(_spinner(doing), self.err)

@@ -1,4 +1,4 @@
-"""The chat's own commands. None of them needs a model."""
+"""The chat's own commands. They never ask the model, except to send it a prompt."""
 
 import shlex
 from collections.abc import Awaitable, Callable, Iterable, Sequence
