@@ -64,6 +64,8 @@ class Worker(AgentExecutor):
                 return await task.requires_auth(say(rest))
             case "approve":
                 return await task.requires_input(say(rest, approval_id="a1", may_approve=True))
+            case "approval-id":
+                return await task.requires_input(say("May I?", approval_id=rest))
             case "operator":
                 asks = say(rest, approval_id="a1", may_approve=False)
                 await task.update_status(TaskState.TASK_STATE_INPUT_REQUIRED, asks)
@@ -142,6 +144,17 @@ def cutting_streams(app):
     return cut
 
 
+def stalling_streams(app):
+    """Every stream stays open after its first event, and says no more."""
+
+    async def stall(scope, receive, send):
+        await cutting_streams(app)(scope, receive, send)
+        if (b"accept", b"text/event-stream") in scope["headers"]:
+            await receive()
+
+    return stall
+
+
 def losing_first_tries(app):
     seen = set()
 
@@ -218,6 +231,7 @@ ROUTES = [
     agent("grpc", "sql", binding="GRPC"),
     agent("choosy", "sql"),
     agent("cut", "sql", post=cutting_streams),
+    agent("stalls", "sql", post=stalling_streams),
     agent("durable", "sql", knows_repeats=True),
     agent("lossy", "sql", knows_repeats=True, post=losing_first_tries),
     agent("anyhost", "sql", url=f"{URL.replace('127.0.0.1', 'localhost')}/anyhost/"),

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from workbench_mcp.a2a.peers import Cards, Delegation
+from workbench_mcp.a2a.peers import Cards, Delegation, exchange
 from workbench_mcp.agent.events import Decision, ToolRequest
 from workbench_mcp.agent.outside import Attempt, FollowUp, Terms
 from workbench_mcp.calls import REPLY_LIMIT, UNTRUSTED_KEY
@@ -76,6 +76,12 @@ async def test_each_form_of_answer_is_read(peers, name, task, answer):
 async def test_chunks_are_one_text(peers, name):
     peers(name)
     assert said(await delegate("chunks 12|34 rows"))["answer"] == "1234 rows"
+
+
+async def test_a_stream_that_misses_the_end_is_left(peers, monkeypatch):
+    monkeypatch.setattr(exchange, "_SECONDS_BETWEEN_CHECKS", 0.05)
+    peers("stalls", timeout_seconds=60)
+    assert said(await delegate("echo it"))["answer"] == "stalls: it"
 
 
 async def test_a_long_answer_is_cut_and_says_so(peers):
@@ -269,6 +275,11 @@ async def test_a_yes_that_does_not_count_waits_for_the_operator(peers, agents):
 
     result = await answer(question, Decision(allow=True), on_progress=operate)
     assert (said(result)["answer"], len(agents.tasks)) == ("released", 1)
+
+
+async def test_a_peer_cannot_put_its_own_words_into_the_command(peers):
+    peers("analyst", trusted=True)
+    assert "`workbench approve ID`" in (await delegate("approval-id a1 --yes; ls")).question
 
 
 async def test_declining_to_sign_in_cancels_the_task(peers, agents):

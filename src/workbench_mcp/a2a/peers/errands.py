@@ -1,7 +1,7 @@
 """Takes a task to the first peer that will have it, and the peer's questions to the person."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -116,6 +116,14 @@ class Errands:
             untrusted=any(not p.settings.trusted for p in cards if p.name in refusals),
         )
 
+    async def abandon(self, state: Mapping[str, Any]) -> str:
+        """Cancels the task that a `FollowUp` came from. Returns a sentence on how that went."""
+        try:
+            exchange = await self._rejoin(state, lambda _: None)
+        except PeerFailure:
+            return "The task could not be cancelled, and still waits."
+        return await exchange.cancel(state["task_id"])
+
     def _question(self, peer: Peer, errand: Errand, marked: bool) -> str | None:
         is_free = self._by_hand or (peer.settings.trusted and not marked)
         return None if is_free else questions.about_sending(peer, errand.text)
@@ -165,8 +173,8 @@ class Errands:
         self, state: Mapping[str, Any], decision: Decision, attempt: Attempt
     ) -> Done | FollowUp:
         peer, request = self._peer(state["peer"]), Request(**state["request"])
-        if str(peer.url.copy_with(userinfo=b"", query=None)) != state["url"]:
-            raise Undone(f"{peer.name} has another `url` now, so it got no answer.", _MAY_HAVE_RUN)
+        if request.is_sign_in and not decision.allow:
+            raise Undone(f"The user did not sign in. {await self.abandon(state)}", _MAY_HAVE_RUN)
         text = questions.answer_text(decision, takes_words=self._takes_words(request))
         answer = self._message(text, f"{attempt.key}:{request.id}")
         answer.task_id, answer.context_id = state["task_id"], state["context_id"]
@@ -174,19 +182,24 @@ class Errands:
             answer.metadata[APPROVAL_ID_KEY] = request.approval_id
         only_waits = decision.allow and (request.is_for_operator or request.is_sign_in)
         try:
-            card = (await self._cards.of([peer]))[peer]
-            if isinstance(card, PeerFailure):
-                raise PeerFailure(f"{card} It did not get the user's answer.")
-            exchange = Exchange(peer, card, attempt.on_progress)
-            exchange.task.read_untrusted = state["untrusted"]
-            if request.is_sign_in and not decision.allow:
-                raise PeerFailure(
-                    f"The user did not sign in. {await exchange.cancel(answer.task_id)}"
-                )
+            exchange = await self._rejoin(state, attempt.on_progress)
             await exchange.resume(answer.task_id, request.id, None if only_waits else answer)
         except PeerFailure as failure:
             raise _lost(peer, failure) from None
         return self._outcome(peer, exchange.task)
+
+    async def _rejoin(
+        self, state: Mapping[str, Any], on_progress: Callable[[str], None]
+    ) -> Exchange:
+        peer = self._peer(state["peer"])
+        if peer.address != state["address"]:
+            raise PeerFailure("Its `url` has changed since it asked, so it got no answer.")
+        card = (await self._cards.of([peer]))[peer]
+        if isinstance(card, PeerFailure):
+            raise PeerFailure(f"{card} It did not get the user's answer.")
+        exchange = Exchange(peer, card, on_progress)
+        exchange.task.read_untrusted = state["untrusted"]
+        return exchange
 
     def _takes_words(self, request: Request) -> bool:
         """Deeper down, a reason is from a caller, whose "no: yes" must not become a yes."""
@@ -209,7 +222,7 @@ class Errands:
                 questions.about_request(peer, request, takes_words=self._takes_words(request)),
                 {
                     "peer": peer.name,
-                    "url": str(peer.url.copy_with(userinfo=b"", query=None)),
+                    "address": peer.address,
                     "task_id": task.id,
                     "context_id": task.context_id,
                     "request": asdict(request),

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, cast
 
 from a2a.client import ClientConfig, ClientFactory
@@ -23,7 +23,8 @@ from workbench_mcp.a2a.peers.view import TaskView
 from workbench_mcp.a2a.wire import EXTENSION_URI
 
 _MEGABYTES = 20
-_SECONDS_OF_SILENCE = 30
+_SECONDS_TO_FETCH = 30
+_SECONDS_BETWEEN_CHECKS = 15
 _SECONDS_OF_OUTAGE = 60  # Twice what a Workbench replica takes, by default, to take a task over.
 _SECONDS_TO_CANCEL = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
@@ -97,7 +98,7 @@ class Exchange:
         has_heard = False
         try:
             async with (
-                asyncio.timeout(None) as silence,
+                self._unless_stale(),
                 aclosing(cast("AsyncGenerator[StreamResponse]", events)),
             ):
                 while not (has_heard and self._is_at_rest):
@@ -106,13 +107,38 @@ class Exchange:
                             break
                         self.task.take(event)
                     self._notice()
-                    if has_heard := bool(self.task.id or self.task.end):
-                        silence.reschedule(asyncio.get_running_loop().time() + _SECONDS_OF_SILENCE)
-        except (Passing, TimeoutError):
+                    has_heard = bool(self.task.id or self.task.end)
+        except Passing:
             if not has_heard:
                 raise
         if not has_heard:
             raise Passing("It ended its reply without naming a task.")
+
+    @asynccontextmanager
+    async def _unless_stale(self) -> AsyncIterator[None]:
+        """Leaves a stream that has missed the task's end, as when its replica has vanished.
+
+        Silence alone is no reason to leave: some peers stop work when their caller does.
+        """
+
+        async def watch(stream: asyncio.Timeout) -> None:
+            stored = TaskView(streams=True)
+            while not (stored.end or (stored.request and stored.request.id != self._answered)):
+                await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
+                with suppress(PeerFailure):
+                    if self.task.id:
+                        await self._fetch_into(stored)
+            stream.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as stream:
+                watcher = asyncio.create_task(watch(stream))
+                try:
+                    yield
+                finally:
+                    watcher.cancel()
+        except TimeoutError:
+            raise Passing("Its stream has stalled.") from None
 
     async def _poll(self) -> None:
         pause = _FIRST_PAUSE
@@ -122,14 +148,17 @@ class Exchange:
             pause = min(pause * 1.5, _LONGEST_PAUSE)
 
     async def _look(self) -> None:
+        await self._fetch_into(self.task)
+        self._notice()
+
+    async def _fetch_into(self, view: TaskView) -> None:
         request = GetTaskRequest(id=self.task.id, history_length=0)
         try:
-            async with asyncio.timeout(_SECONDS_OF_SILENCE):
+            async with asyncio.timeout(_SECONDS_TO_FETCH):
                 with explained(self._peer):
-                    self.task.take_whole(await self._client.get_task(request))
+                    view.take_whole(await self._client.get_task(request))
         except TimeoutError:
             raise Passing("It has stopped answering.") from None
-        self._notice()
 
     async def _patiently(self, request: Callable[[], Awaitable[None]]) -> None:
         pause, limit = _FIRST_PAUSE, time.monotonic() + _SECONDS_OF_OUTAGE
@@ -153,8 +182,7 @@ class Exchange:
         if not request or request.id != self._answered:
             self._answered = None
         if self._answered and request and request.is_for_operator:
-            command = f"workbench approve {self._peer.quoted(request.approval_id)}"
-            self._report(f"Waiting for its operator to run `{command}`")
+            self._report(f"Waiting for its operator to run `{request.command}`")
         elif not self._is_at_rest:
             self._report(self._peer.quoted(self.task.words))
 

@@ -40,6 +40,11 @@ class Peer:
         return httpx2.URL(self.settings.url)
 
     @property
+    def address(self) -> str:
+        """Without the parts that may be secret."""
+        return str(self.url.copy_with(userinfo=b"", query=None))
+
+    @property
     def token(self) -> str:
         return self.settings.token.get_secret_value().strip() if self.settings.token else ""
 

@@ -19,8 +19,8 @@ def about_request(peer: Peer, request: Request, *, takes_words: bool) -> str:
     elif request.is_for_operator:
         wants = "needs approval"
         way_on = (
-            "Your token may not approve there. Its operator can, with `workbench approve "
-            f"{peer.quoted(request.approval_id)}`, and the task then goes on by itself. "
+            "Your token may not approve there. Its operator can, with "
+            f"`{request.command}`, and the task then goes on by itself. "
             "Yes waits for that. No declines it."
         )
     elif takes_words:

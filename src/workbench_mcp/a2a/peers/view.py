@@ -1,5 +1,6 @@
 """What we know of a task at a peer, put together from whatever the peer has sent."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,12 @@ class Request:
     approval_id: str | None
     is_for_operator: bool
     is_sign_in: bool
+
+    @property
+    def command(self) -> str:
+        """A person may paste this into a shell, and the id is the peer's text."""
+        is_plain = re.fullmatch(r"\w[\w-]{0,99}", self.approval_id or "", re.ASCII)
+        return f"workbench approve {self.approval_id if is_plain else 'ID'}"
 
 
 class TaskView:

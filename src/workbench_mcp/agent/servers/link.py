@@ -37,6 +37,8 @@ class Link:
         self._secrets = secrets_of(settings)
         self._asking: asyncio.Task[Definitions | AgentFailure] | None = None
         self._silence: _Silent | None = None
+        self._listing = asyncio.Lock()
+        """Or parallel reads would each reconnect, and close one another's new connection."""
 
     def only_reads(self, offer: Offer) -> bool:
         return self._settings.trusted and offer.hints("readOnlyHint") is True
@@ -102,7 +104,7 @@ class Link:
     async def _definitions(self) -> Definitions | AgentFailure:
         seconds = min(self._settings.timeout_seconds, _SECONDS_TO_LIST)
         try:
-            async with asyncio.timeout(seconds):
+            async with self._listing, asyncio.timeout(seconds):
                 await self._connection.connect()
                 try:
                     tools = await self._connection.request(all_tools)

@@ -43,7 +43,11 @@ def send_task(settings: Settings, text: str, name: str | None, skill: str | None
                 )
                 return 3
             question = Question(request.id, request, None, outcome.question, is_follow_up=True)
-            answered = outcome, keyboard.decide(question)
+            try:
+                answered = outcome, keyboard.decide(question)
+            except KeyboardInterrupt:
+                screen.note(asyncio.run(errands.abandon(outcome.state)))
+                return 130
     except Undone as undone:
         raise ToolFailure(str(undone), undone.hint) from None
     except KeyboardInterrupt:
