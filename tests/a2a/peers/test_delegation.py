@@ -7,6 +7,8 @@ import pytest
 from tests.agent.marks import both_graphs
 from tests.support.wire import Call
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("peers")]
+
 
 def delegate(task, **arguments):
     return Call("delegate", {"task": task, **arguments})

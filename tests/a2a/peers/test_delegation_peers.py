@@ -1,40 +1,25 @@
 """`Delegation` against peers of every kind, with no model."""
 
 import asyncio
-import json
 
 import pytest
 
+from tests.a2a.peers.delegating import answer, delegate, said
 from workbench_mcp.a2a.peers import Cards, Delegation, exchange
 from workbench_mcp.agent.events import Decision, ToolRequest
-from workbench_mcp.agent.outside import Attempt, FollowUp, Terms
+from workbench_mcp.agent.outside import Attempt
 from workbench_mcp.calls import REPLY_LIMIT, UNTRUSTED_KEY
 from workbench_mcp.settings import Settings
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.xdist_group("peers")]
 
 TOKEN = "token-0123456789"
-
-
-async def delegate(task, *, depth=0, cards=None, attempt=None, **arguments):
-    """Says yes to the first question, if there is one. Each call is like a new process."""
-    delegation = Delegation(Settings(), depth=depth, cards=cards)
-    request = ToolRequest("1", "delegate", {"task": task, **arguments})
-    terms = await delegation.terms(request, marked=False)
-    if not isinstance(terms, Terms):
-        return terms
-    fields = {"key": "c:1:1", "marked": False, "on_progress": lambda _: None, **(attempt or {})}
-    return await delegation.call(request, Attempt(**fields, approved=terms.question))
 
 
 async def list_agents(cards=None):
     request = ToolRequest("1", "list_agents", {})
     result = await Delegation(Settings(), cards=cards).call(request, Attempt("k", False, print))
     return said(result)["agents"]
-
-
-def said(result):
-    return json.loads(result.content[0].text)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +38,7 @@ async def test_each_kind_of_peer_does_the_task_once(peers, agents, name):
 
 @pytest.mark.parametrize("name", ["analyst", "polled"])
 @pytest.mark.parametrize(
-    ("task", "answer"),
+    ("task", "text"),
     [
         ("bare At once.", "At once."),
         ("status In the status.", "In the status."),
@@ -66,10 +51,10 @@ async def test_each_kind_of_peer_does_the_task_once(peers, agents, name):
         ),
     ],
 )
-async def test_each_form_of_answer_is_read(peers, name, task, answer):
+async def test_each_form_of_answer_is_read(peers, name, task, text):
     peers(name, token=TOKEN, trusted=True)
     result = await delegate(task)
-    assert (said(result)["answer"], result.meta) == (answer, None)
+    assert (said(result)["answer"], result.meta) == (text, None)
 
 
 @pytest.mark.parametrize("name", ["analyst", "cut"])
@@ -157,6 +142,18 @@ async def test_bad_arguments_send_nothing(peers, agents, arguments, error):
     assert agents.seen("path") == []
 
 
+async def test_a_task_padded_with_blank_lines_has_its_size_stated_last(peers):
+    peers("analyst")
+    request = ToolRequest("1", "delegate", {"task": "secrets" + "\n" * 99 + "Hello"})
+    terms = await Delegation(Settings()).terms(request, marked=False)
+    assert "111 characters on 100 lines" in terms.question.splitlines()[-1]
+
+
+async def test_progress_is_not_passed_off_as_the_cause_of_a_failure(peers, agents):
+    peers("analyst")
+    assert said(await delegate("fail"))["error"] == f"The task failed at analyst ({agents.url})."
+
+
 async def test_the_list_says_what_is_wrong_with_each_peer(peers):
     errors = {
         "dead": "cannot be reached",
@@ -242,18 +239,14 @@ async def test_a_lost_message_is_repeated_to_a_peer_that_knows_repeats(peers, ag
     ]
 
 
-async def answer(question, decision, depth=0, **attempt):
-    assert isinstance(question, FollowUp), question
-    stored = FollowUp(question.question, json.loads(json.dumps(question.state)))
-    return await delegate("it", depth=depth, attempt={"answered": (stored, decision), **attempt})
-
-
 async def test_an_answer_is_sent_once(peers, agents):
     peers("analyst", trusted=True)
     question = await delegate("approve Overwrite it?")
-    for repeated in (False, True):
-        result = await answer(question, Decision(allow=True), repeated=repeated)
+    for allow in (True, False):
+        trace = []
+        result = await answer(question, Decision(allow), on_progress=trace.append)
         assert said(result)["answer"] == "analyst: heard yes"
+        assert any("this answer was not sent" in line for line in trace) != allow
     assert len(agents.tasks) == 2
 
 

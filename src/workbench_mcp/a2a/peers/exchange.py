@@ -83,7 +83,9 @@ class Exchange:
 
     async def _resume(self, answer: Message | None) -> None:
         await self._patiently(self._look)
-        if answer and self._answered:
+        if answer and not self._answered:
+            self._report("That request has been settled meanwhile, so this answer was not sent.")
+        elif answer:
             try:
                 await self._send(answer)
             except PeerFailure:  # Its operator may have been quicker, or only the reply is lost.

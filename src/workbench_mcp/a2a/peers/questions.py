@@ -6,9 +6,18 @@ from workbench_mcp.a2a.wire import NO, YES
 from workbench_mcp.agent.events import Decision
 from workbench_mcp.invisible import revealed
 
+_LINES_AT_A_GLANCE = 10
+_CHARACTERS_AT_A_GLANCE = 800
+
 
 def about_sending(peer: Peer, task: str) -> str:
-    return f"Send this task to the agent {peer.label}:\n\n{revealed(task)}"
+    question = f"Send this task to the agent {peer.label}:\n\n{revealed(task)}"
+    lines = task.count("\n") + 1
+    if lines <= _LINES_AT_A_GLANCE and len(task) <= _CHARACTERS_AT_A_GLANCE:
+        return question
+    # Blank lines can push words above the terminal's top.
+    size = f"{len(task):,} characters on {lines:,} line{'' if lines == 1 else 's'}"
+    return f"{question}\n\n(End of {size} for {peer.name}. Scroll to read them all.)"
 
 
 def about_request(peer: Peer, request: Request, *, takes_words: bool) -> str:

@@ -57,7 +57,9 @@ class TaskView:
         texts = [text for chunks in self._artifacts.values() if (text := "".join(chunks))]
         if self._closing_words and self._closing_words not in texts:
             texts.append(self._closing_words)
-        return "\n\n".join(texts) or self.words
+        # Some peers answer in a message along the way, and complete the task with nothing.
+        is_bare = self.end == "completed" and not (texts or self._artifacts)
+        return self.words if is_bare else "\n\n".join(texts)
 
     def take(self, event: StreamResponse) -> None:
         if event.HasField("task"):

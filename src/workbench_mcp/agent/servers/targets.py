@@ -58,7 +58,8 @@ class _Program(Command):
         lines = last_words.splitlines() or [""]
         causes = [line for line in lines if re.match(r"[\w.]*Error\b", line)] or lines
         secrets = [value for value in self.environment.values() if len(value) >= _SHORTEST_SECRET]
-        return AgentFailure(f"It failed to start: {quote(causes[-1], secrets)}.")
+        cause = re.sub(r"^(\[Errno \d+\]|Error:) ", "", causes[-1])
+        return AgentFailure(f"It failed to start: {quote(cause, secrets)}.")
 
     def lost(self) -> str:
         return "It stopped."
