@@ -89,3 +89,10 @@ def test_data():
     if not (folder := os.environ.get("WORKBENCH_TEST_DATA")):
         pytest.skip("WORKBENCH_TEST_DATA does not name the folder of public test files")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def node_modules():
+    if not (folder := os.environ.get("WORKBENCH_TEST_NODE_MODULES")):
+        pytest.skip("WORKBENCH_TEST_NODE_MODULES is not set; see .ci/node.sh")
+    return Path(folder).resolve()

@@ -1,21 +1,11 @@
 """Holds our fake to GitHub's own description, and the client to a stand-in that others wrote."""
 
 import json
-import os
 import subprocess
-from pathlib import Path
 
 import jsonschema
-import pytest
 
 from tests.support.processes import free_port, wait_until_listening, workbench
-
-
-@pytest.fixture
-def node_modules():
-    if not (folder := os.environ.get("WORKBENCH_TEST_NODE_MODULES")):
-        pytest.skip("WORKBENCH_TEST_NODE_MODULES is not set; see .ci/node.sh")
-    return Path(folder)
 
 
 def with_nulls(schema):

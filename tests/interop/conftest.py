@@ -1,6 +1,5 @@
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -18,10 +17,8 @@ def url(tmp_path_factory):
 
 
 @pytest.fixture
-def packages():
-    if not (folder := os.environ.get("WORKBENCH_TEST_NODE_MODULES")):
-        pytest.skip("WORKBENCH_TEST_NODE_MODULES is not set; see .ci/node.sh")
-    return Path(folder).resolve() / "@modelcontextprotocol"
+def packages(node_modules):
+    return node_modules / "@modelcontextprotocol"
 
 
 @pytest.fixture

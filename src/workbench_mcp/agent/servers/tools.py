@@ -34,11 +34,12 @@ class OtherServers:
     async def open(self) -> list[str]:
         surveys = await asyncio.gather(*(link.survey() for link in self._servers))
         notes = []
-        self._offers = {}
+        offers: dict[str, tuple[Link, Offer]] = {}
         for (link, catalogue), found in zip(self._servers.items(), surveys, strict=True):
             notes += await catalogue.update(found)
             for offer in catalogue.offers.values():
-                self._offers.setdefault(offer.shown.name, (link, offer))
+                offers.setdefault(offer.shown.name, (link, offer))
+        self._offers = offers  # At once, as other conversations may be using them.
         return notes
 
     async def close(self) -> None:

@@ -1,0 +1,115 @@
+"""One Workbench delegates to another."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.a2a_server import Caller, Site, answer, approval_id, state, status_text
+from tests.support.github import TOKEN, fake_github
+from tests.support.planned_model import call, plan, planned_model, say
+from tests.support.processes import free_port, until
+
+pytestmark = pytest.mark.slow
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "delegation" / "run.py"
+APPEND = call("write_file", path="log.txt", content="x", append=True)
+
+
+@pytest.fixture
+def model():
+    with planned_model() as model:
+        yield model
+
+
+def delegate(*steps):
+    return call("delegate", task=plan(*steps))
+
+
+def test_the_example_has_one_agent_report_on_its_database_and_the_other_note_it(tmp_path):
+    command = [sys.executable, EXAMPLE, tmp_path / "kept"]
+
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, check=False)
+
+    assert done.returncode == 0, done.stderr
+    [report], [notes] = (
+        [*(tmp_path / "kept" / name / "files").iterdir()] for name in ("analyst", "assistant")
+    )
+    assert report.read_text() == "# Sales by region\n\n- North: 1650\n- West: 975\n- South: 925\n"
+    assert (notes.name, notes.read_text().splitlines()[1]) == ("notes.md", "- North: 1650")
+    assert "analyst: Calling run_query" in done.stderr
+
+
+def test_a_cycle_ends_and_a_narrow_token_cannot_delegate(tmp_path, model):
+    port, site = free_port(), Site(tmp_path, model)
+    full, narrow = site.token("full"), site.token("narrow", "--read-only")
+    itself = {"url": f"http://127.0.0.1:{port}", "token": full, "trusted": True}
+    site.configure(a2a={"max_depth": 2}, peers={"itself": itself})
+    deepest = delegate(delegate(delegate(say("too deep", hold="third")), say()), say())
+
+    with site.serve(port=port) as server:
+        caller = Caller(server.url, full)
+        ended = caller.send(plan(deepest, say()))
+        tasks = caller.rpc("ListTasks")["totalSize"]
+        refused = Caller(server.url, narrow).send(plan(deepest, say()))
+
+    assert "max_depth" in answer(ended)
+    assert tasks == 3
+    assert not model.has_reached("third")
+    assert "no tool 'delegate'" in answer(refused)
+
+
+def test_a_peers_question_and_its_mark_travel_back_to_the_first_caller(tmp_path, model):
+    with fake_github() as github:
+        variables = {"GITHUB_API_URL": github.url, "GITHUB_TOKEN": TOKEN}
+        far = Site(tmp_path / "far", model, variables | {"GITHUB_DEFAULT_REPO": "acme/app"})
+        near = Site(tmp_path / "near", model)
+        token = far.token("near", "--may-approve")
+        with far.serve() as peer:
+            near.configure(peers={"far": {"url": peer.url, "token": token, "trusted": True}})
+            with near.serve("--accept-changes") as server:
+                caller = Caller(server.url)
+                task = caller.send(plan(delegate(APPEND, say("written")), say()))
+                assert "+x" in status_text(task)
+                assert not (far.root / "log.txt").exists()
+                near.run("approve", approval_id(task), "--yes")
+                done = caller.settled(task)
+                marked = caller.send(plan(delegate(call("list_issues"), say()), APPEND, say()))
+
+    assert json.loads(answer(done))["answer"] == "written"
+    assert done["artifacts"][0]["metadata"] == {"workbench/untrusted": False}
+    assert (far.root / "log.txt").read_text() == "x"
+    assert state(marked) == "input_required"
+    assert not (near.root / "log.txt").exists()
+
+
+def test_a_delegation_is_not_sent_twice_when_its_sender_is_killed(tmp_path, model):
+    far, near = Site(tmp_path / "far", model), Site(tmp_path / "near", model)
+    with far.serve("--accept-changes") as peer:
+        near.configure(peers={"far": {"url": peer.url, "trusted": True}})
+        with near.serve() as server:
+            task = Caller(server.url).start(plan(delegate(APPEND, say("once", hold="far")), say()))
+            model.wait_at("far")
+            server.kill()
+        model.release("far")
+        with near.serve() as server:
+            done = Caller(server.url).settled(task)
+        assert Caller(peer.url).rpc("ListTasks")["totalSize"] == 1
+
+    assert json.loads(answer(done))["answer"] == "once"
+    assert (far.root / "log.txt").read_text() == "x"
+
+
+def test_cancelling_a_task_cancels_what_it_delegated(tmp_path, model):
+    port, site = free_port(), Site(tmp_path, model)
+    site.configure(peers={"itself": {"url": f"http://127.0.0.1:{port}", "trusted": True}})
+    with site.serve(port=port) as server:
+        caller = Caller(server.url)
+        task = caller.start(plan(delegate(say(hold="inner")), say()))
+        model.wait_at("inner")
+
+        caller.rpc("CancelTask", id=task["id"])
+
+        until(lambda: caller.rpc("ListTasks", status="TASK_STATE_CANCELED")["totalSize"] == 2)
