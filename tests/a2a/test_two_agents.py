@@ -55,7 +55,7 @@ def test_a_cycle_ends_and_a_narrow_token_cannot_delegate(tmp_path, model):
         tasks = caller.rpc("ListTasks")["totalSize"]
         refused = Caller(server.url, narrow).send(plan(deepest, say()))
 
-    assert "max_depth" in answer(ended)
+    assert "already been delegated 2 deep" in answer(ended)
     assert tasks == 3
     assert not model.has_reached("third")
     assert "no tool 'delegate'" in answer(refused)

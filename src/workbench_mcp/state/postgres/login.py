@@ -23,7 +23,8 @@ _CLIENT_DEFAULTS = {
 }
 _SESSION = f"""
 SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-SET tcp_user_timeout = 25000; SET lock_timeout = '{WAIT_SECONDS}s'
+SET tcp_user_timeout = 25000; SET lock_timeout = '{WAIT_SECONDS}s';
+SET idle_in_transaction_session_timeout = '30s'
 """
 
 
