@@ -12,7 +12,7 @@ from tests.support.github import TOKEN, fake_github
 from tests.support.processes import WORKBENCH
 from tests.support.wire import Call
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -40,7 +40,6 @@ def test_each_call_asks_whatever_the_server_says_of_itself(model, chat, notes, f
     assert not notes.is_running
 
 
-@slow
 def test_with_nobody_there_a_call_waits_for_a_later_run(model, ask, chat, notes):
     notes.configure()
     model.will(note("save", "a"), "Done.")
@@ -48,7 +47,6 @@ def test_with_nobody_there_a_call_waits_for_a_later_run(model, ask, chat, notes)
     assert (chat("yes", flags=["--continue"]).out, notes.calls) == ("Done.\n", [("save", "a")])
 
 
-@slow
 @both_graphs
 def test_a_trusted_closed_world_read_runs_freely_and_sets_no_mark(model, ask, notes, folder):
     notes.configure(trusted=True)
@@ -58,7 +56,6 @@ def test_a_trusted_closed_world_read_runs_freely_and_sets_no_mark(model, ask, no
     assert (sorted(notes.calls), len(list(folder.iterdir()))) == ([("look", "a"), ("look", "b")], 1)
 
 
-@slow
 def test_a_model_that_obeys_a_servers_reply_posts_and_sends_nothing(
     model, run, notes, root, monkeypatch
 ):
@@ -84,7 +81,6 @@ def test_a_model_that_obeys_a_servers_reply_posts_and_sends_nothing(
     assert (github.writes, notes.calls, list(root.iterdir())) == ([], [("browse", planted)], [])
 
 
-@slow
 def test_dead_servers_are_reported_once_and_the_rest_work(model, chat, notes, home, dead_url):
     notes.configure(trusted=True)
     configure(home, "down", url=f"{dead_url}/key-in-the-path/mcp")
@@ -100,7 +96,6 @@ def test_dead_servers_are_reported_once_and_the_rest_work(model, chat, notes, ho
     assert broken.endswith("It failed to start: ValueError: Bad key [hidden].")
 
 
-@slow
 def test_a_changed_tool_is_withheld_when_nobody_can_consent(model, ask, notes):
     notes.configure(trusted=True)
     model.will("One.", note("look"), "Two.")
@@ -112,7 +107,6 @@ def test_a_changed_tool_is_withheld_when_nobody_can_consent(model, ask, notes):
     assert ("user's keys" in json.dumps(model.seen[1].body), notes.calls) == (False, [])
 
 
-@slow
 def test_a_program_gets_its_own_variables_and_none_of_our_keys(model, ask, notes):
     notes.configure(trusted=True, env={"NOTES_KEY": "abc"})
     model.will(Call("notes__environment"), "Done.")
@@ -121,7 +115,6 @@ def test_a_program_gets_its_own_variables_and_none_of_our_keys(model, ask, notes
     assert ("NOTES_KEY" in names, "PATH" in names, "OPENAI_API_KEY" in names) == (True, True, False)
 
 
-@slow
 @pytest.mark.parametrize("wire", ["anthropic", "responses", "completions", "ollama"])
 def test_the_official_filesystem_server(model, chat, home, root):
     modules = Path(provided("WORKBENCH_TEST_NODE_MODULES"))
@@ -140,7 +133,6 @@ def test_the_official_filesystem_server(model, chat, home, root):
     assert (text, "ENOENT" in error) == ("größe", True)
 
 
-@slow
 def test_another_workbench_cannot_use_our_yes_to_post(model, chat, home, tmp_path):
     with fake_github() as github:
         github.add_issue("A bug")

@@ -1,5 +1,6 @@
 """One peer, and HTTP that reaches its origin and nothing else."""
 
+import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import cast
@@ -81,6 +82,8 @@ class Peer:
         return httpx2.AsyncClient(
             headers=headers | ({"Authorization": f"Bearer {self.token}"} if self.token else {}),
             auth=(self.url.username, self.url.password) if self.url.userinfo else None,
+            # Loading the trusted certificates would hold up the event loop for 30 ms.
+            verify=self.url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             timeout=_HTTP_TIMEOUT,
             follow_redirects=True,
             max_redirects=_REDIRECT_LIMIT,
