@@ -40,13 +40,19 @@ class Settings(sections.Section):
     """
 
     timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    """An IANA name. By default this machine's zone."""
     toolsets: list[ToolsetName] | None = Field(default=None, min_length=1)
+    """By default all."""
     read_only: bool = False
+    """Offer no tool that writes."""
     token: SecretStr | None = None
+    """One bearer token with every right but approving. `chat --url` sends it."""
     state_url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
+    """Keep the state on PostgreSQL, as replicas must. By default it is in SQLite."""
     files: sections.FileSettings = Field(default_factory=sections.FileSettings)
     journal: sections.JournalSettings = Field(default_factory=sections.JournalSettings)
     databases: dict[str, str] = Field(default={}, repr=False)
+    """`NAME = PATH_OR_URL`. With none, a sample database is offered."""
     sql: sections.SqlSettings = Field(default_factory=sections.SqlSettings)
     agent: sections.AgentSettings = Field(default_factory=sections.AgentSettings)
     calendar: sections.CalendarSettings = Field(default_factory=sections.CalendarSettings)

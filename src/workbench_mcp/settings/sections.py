@@ -1,4 +1,4 @@
-"""The tables of `config.toml`."""
+"""The tables of `config.toml`. The manual takes its text from the fields' docstrings."""
 
 import codecs
 import re
@@ -51,43 +51,67 @@ class Section(BaseModel):
 
 class FileSettings(Section):
     roots: list[Path] = []
+    """Folders that the file tools may read and change. With none, a sample folder is offered."""
     read_only_roots: list[Path] = []
+    """Folders that they may only read."""
     deny: list[str] = []
+    """Patterns added to the built-in deny list."""
     allow: list[str] = []
+    """Exceptions to the deny list."""
     encodings: list[Annotated[str, AfterValidator(_known_encoding)]] = Field(
         default=["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp932"], min_length=1
     )
+    """What detection chooses among. Each added code page makes short texts easier to mistake."""
     timeout_seconds: Seconds = 30
+    """For a listing, a search or a document."""
 
 
 class JournalSettings(Section):
     max_age_days: Annotated[float, Field(gt=0, strict=True)] = 30
+    """How long a change can be undone."""
     max_megabytes: Annotated[float, Field(gt=0, strict=True)] = 1024
+    """The oldest entries go when the journal outgrows this. A larger change is refused."""
 
 
 class SqlSettings(Section):
     timeout_seconds: Seconds = 10
+    """For a query."""
     memory_megabytes: Count = 2048
+    """For each query's worker process."""
     allow_privileged_login: list[str] = []
+    """Databases whose PostgreSQL login may have more rights than reading needs."""
 
 
 class AgentSettings(Section):
     max_steps: Count = 25
+    """Model replies allowed for a question."""
     summarise_at_tokens: Count | None = None
+    """By default 70% of the model's window, and at most 150,000."""
     provider: Provider | None = None
+    """By default the first that is set up."""
     model: str | None = None
+    """The provider's name for it."""
     anthropic_api_key: SecretStr | None = None
+    """Anthropic's key."""
     anthropic_base_url: Url | None = None
+    """In place of Anthropic's own address."""
     openai_api_key: SecretStr | None = None
+    """OpenAI's key, or a compatible server's."""
     openai_base_url: Url | None = None
+    """A compatible server, which is spoken to in Chat Completions."""
     ollama_host: str | None = None
+    """By default this machine's Ollama."""
 
 
 class CalendarSource(Section):
     ics: SecretStr | None = None
+    """The path or URL of a calendar to read."""
     caldav: Url | None = None
+    """Or the URL of a CalDAV server, to read and write."""
     username: str | None = None
+    """For CalDAV."""
     password: SecretStr | None = None
+    """For CalDAV."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -100,12 +124,18 @@ class CalendarSettings(Section):
     working_hours: Annotated[
         str, Field(pattern=r"^\d\d:[0-5]\d-\d\d:[0-5]\d$"), AfterValidator(_working_hours)
     ] = "09:00-17:00"
+    """When free slots may be."""
     working_days: list[Weekday] = ["mon", "tue", "wed", "thu", "fri"]
+    """The days on which they may be."""
     email: str | None = None
+    """To recognise invitations that you have declined."""
     default: str = "local"
+    """Where new events go."""
     sources: dict[str, CalendarSource] = {}
     timeout_seconds: Seconds = 15
+    """For a feed or a CalDAV server."""
     cache_seconds: Annotated[float, Field(ge=0, strict=True)] = 300
+    """How long a fetched feed is reused."""
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -120,21 +150,34 @@ class CalendarSettings(Section):
 
 class GitHubSettings(Section):
     repos: list[str] = []
+    """If set, the only ones read. Posts go only to these or the default."""
     writes: Literal["ask", "allow", "off"] = "ask"
+    """`allow` leaves the asking to the host, and `off` unlists the tools that post."""
     token: SecretStr | None = None
+    """With neither a token nor a repository, the tools read samples."""
     default_repo: str | None = None
+    """As OWNER/NAME."""
     api_url: Annotated[str, Field(pattern=r"^https?://[^\s@?#]+$")] = "https://api.github.com"
+    """For GitHub Enterprise, `https://HOST/api/v3`."""
     timeout_seconds: Seconds = 15
+    """For a request."""
 
 
 class OtherServer(Section):
     command: str | None = None
+    """A program that speaks MCP on stdio."""
     args: list[str] = []
+    """Its arguments."""
     env: dict[str, SecretStr] = {}
+    """Its variables."""
     url: Url | None = None
+    """Or the address of a running server."""
     token: SecretStr | None = None
+    """A bearer token for that address."""
     trusted: bool = False
+    """Believe its annotations."""
     timeout_seconds: Seconds = 300
+    """For a call."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -147,29 +190,47 @@ class OtherServer(Section):
 
 class Peer(Section):
     url: Url
+    """Its card is at `/.well-known/agent-card.json` under this, unless this ends in `.json`."""
     token: SecretStr | None = None
+    """A bearer token, sent to that origin only."""
     trusted: bool = False
+    """Delegate without asking, until untrusted text is read."""
     timeout_seconds: Seconds = 600
+    """For a task. It starts again after each of your answers."""
 
 
 class A2ASettings(Section):
     name: str = "Workbench"
+    """On the card."""
     description: str | None = None
+    """On the card."""
     public_url: Url | None = None
+    """The address that callers use, if a proxy stands in between."""
     takeover_seconds: Seconds = 30
+    """Within this, a silent replica's tasks go to another."""
     max_depth: Count = 3
+    """How often one task may be handed on."""
     max_running: Count = 16
+    """Tasks at once, on each replica."""
     max_run_seconds: Seconds = 3600
+    """Work between two questions, after which a task fails."""
     keep_days: Annotated[float, Field(gt=0, strict=True, le=36_500)] = 7
+    """How long ended tasks are kept."""
     webhook_hosts: list[Annotated[str, AfterValidator(_host_name)]] = []
+    """Hosts that may get push notifications, though their addresses are not public."""
 
 
 class HttpSettings(Section):
     allowed_hosts: list[Annotated[str, AfterValidator(_host_name)]] = []
+    """Further names under which the server is reached, without a port."""
     max_calls: Count = 100
+    """Calls in flight for each caller, on each replica."""
     max_request_megabytes: Count = 32
+    """The size of a request."""
     drain_seconds: Seconds = 25
+    """How long running work gets after SIGTERM."""
     sticky_sessions: bool = False
+    """Say so if the load balancer keeps each client on one replica."""
 
     @property
     def max_request_bytes(self) -> int:
@@ -178,6 +239,10 @@ class HttpSettings(Section):
 
 class AuthSettings(Section):
     issuer: Annotated[Url, AfterValidator(_not_in_the_clear)]
+    """The identity provider, exactly as its tokens name it."""
     audience: Annotated[str, Field(min_length=1)]
+    """What its tokens must be meant for."""
     jwks_url: Annotated[Url, AfterValidator(_not_in_the_clear)] | None = None
+    """Its keys, if it has no discovery document."""
     resource: Url | None = None
+    """This server's public URL, if the audience is not that."""
