@@ -5,7 +5,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
-SUITES = ("files", "sql", "calendar", "http", "agent")
+SUITES = ("overhead", "files", "sql", "calendar", "agent", "http", "a2a")
 
 
 def main() -> None:

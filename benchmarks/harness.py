@@ -15,6 +15,8 @@ from typing import Any
 
 import psutil
 
+from workbench_mcp.settings.layers import VARIABLES
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -106,19 +108,25 @@ def started(command: Sequence[object], **environment: str) -> Iterator[Server]:
 
 
 @contextmanager
-def workbench(*flags: object) -> Iterator[Server]:
+def workbench(*flags: object, **environment: str) -> Iterator[Server]:
     command = [sys.executable, "-m", "workbench_mcp", "serve", *flags]
-    with tempfile.TemporaryDirectory() as home, started(command, WORKBENCH_HOME=home) as server:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        started(
+            command, **dict.fromkeys(VARIABLES, "") | environment, WORKBENCH_HOME=home
+        ) as server,
+    ):
         yield server
 
 
-def seconds(work: Callable[[], object]) -> float:
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    for _ in range(repeats):
+        work()
+    return (time.perf_counter() - start) / repeats
 
 
-def side_by_side(*works: Callable[[], object], runs: int = 7) -> list[float]:
+def side_by_side(*works: Callable[[], object], runs: int = 7, repeats: int = 1) -> list[float]:
     """Median seconds of each. They take turns after a warm-up, so noise falls on all alike."""
-    rounds = [[seconds(work) for work in works] for _ in range(runs + 1)]
+    rounds = [[seconds(work, repeats) for work in works] for _ in range(runs + 1)]
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]

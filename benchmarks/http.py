@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 from benchmarks.harness import Figure
+from benchmarks.peers import BARE_SDK
 
 CLIENTS, CALLS = 64, 10_000
 
@@ -24,20 +25,9 @@ _TOKENS = 8
 _ROUNDS, _CALLS_A_ROUND = 7, 1_000
 _PROTOCOL = "2026-07-28"
 _COMMAND = [sys.executable, "-m", "workbench_mcp"]
-_BARE = """
-from mcp.server import MCPServer
+_BARE = f"""{BARE_SDK}
 from workbench_mcp.web.addresses import listen, url_of
 import sys, uvicorn
-
-server = MCPServer(log_level="WARNING")
-
-@server.tool(structured_output=False)
-def empty() -> str:
-    return ""
-
-@server.tool(structured_output=False)
-async def empty_async() -> str:
-    return ""
 
 listener = listen("127.0.0.1", 0)
 print(url_of("127.0.0.1", listener), file=sys.stderr, flush=True)

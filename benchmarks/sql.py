@@ -8,16 +8,15 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
 import duckdb
 
-from benchmarks.harness import Figure, Server, seconds, side_by_side, started, workbench
+from benchmarks.harness import Figure, Server, seconds, side_by_side, workbench
+from benchmarks.peers import NodePeers
 
-DBHUB = "@bytebase/dbhub@2.1.0"
-NODE_NEEDED = (22, 5)
 ROWS = 1_000_000
 GROUP_BY = "SELECT region, count(*), sum(amount) FROM {} GROUP BY region ORDER BY region"
 _ROUNDS = 7
@@ -26,17 +25,17 @@ _ROUNDS = 7
 def measure(scratch: Path) -> Iterator[Figure]:
     if not (data := os.environ.get("WORKBENCH_TEST_DATA")):
         sys.exit("This suite needs WORKBENCH_TEST_DATA, a folder with chinook/chinook.sqlite.")
-    dbhub = _install_dbhub(scratch)
+    peers = NodePeers(scratch)
     # A copy, because dbhub opens it for writing.
     chinook = Path(shutil.copyfile(Path(data, "chinook", "chinook.sqlite"), scratch / "chinook.db"))
-    yield from _reply_sizes(chinook, dbhub)
-    yield from _large_table(scratch, dbhub)
+    yield from _reply_sizes(chinook, peers)
+    yield from _large_table(scratch, peers)
     yield from _large_csv(scratch)
 
 
-def _reply_sizes(chinook: Path, dbhub: list[str]) -> Iterator[Figure]:
+def _reply_sizes(chinook: Path, peers: NodePeers) -> Iterator[Figure]:
     tracks = "SELECT * FROM Track LIMIT 100"
-    with workbench("--db", chinook) as ours, _serving(dbhub, chinook) as theirs:
+    with workbench("--db", chinook) as ours, peers.dbhub(chinook) as theirs:
         schema = _size(ours.call("describe_schema"))
         tables = _size(theirs.call("search_objects", object_type="table", detail_level="full"))
         yield Figure("Chinook's schema, with foreign keys", schema, 4_000, "limit", "bytes", 1)
@@ -47,16 +46,9 @@ def _reply_sizes(chinook: Path, dbhub: list[str]) -> Iterator[Figure]:
             if len(json.loads(reply)["rows"]) != 100:
                 raise AssertionError("run_query left rows out")
             yield Figure(f"100 tracks{label}", _size(reply), reference, "dbhub", "bytes", target)
-        small = "SELECT Name FROM Artist WHERE ArtistId = 1"
-        own, peer = side_by_side(
-            lambda: ours.call("run_query", sql=small),
-            lambda: theirs.call("execute_sql", sql=small),
-            runs=300,
-        )
-        yield Figure("A one-row query", own * 1000, peer * 1000, "dbhub", "ms")
 
 
-def _large_table(scratch: Path, dbhub: list[str]) -> Iterator[Figure]:
+def _large_table(scratch: Path, peers: NodePeers) -> Iterator[Figure]:
     file = scratch / "large.db"
     with closing(sqlite3.connect(file)) as connection:
         connection.execute(
@@ -65,7 +57,7 @@ def _large_table(scratch: Path, dbhub: list[str]) -> Iterator[Figure]:
             SELECT i AS id, 'region ' || (i % 7) AS region, i % 100000 / 100.0 AS amount FROM n"""
         )
     everything, label = "SELECT * FROM sales", f"SELECT * on {ROWS:,} rows"
-    with workbench("--db", file) as ours, _serving(dbhub, file) as theirs:
+    with workbench("--db", file) as ours, peers.dbhub(file) as theirs:
         whole, some = side_by_side(
             lambda: ours.call("run_query", sql=everything),
             lambda: ours.call("run_query", sql=f"{everything} LIMIT 200"),
@@ -125,28 +117,3 @@ def _large_csv(scratch: Path) -> Iterator[Figure]:
 
 def _size(reply: str) -> int:
     return len(reply.encode())
-
-
-def _serving(dbhub: list[str], file: Path) -> AbstractContextManager[Server]:
-    return started([*dbhub, "--transport=stdio", f"--dsn=sqlite://{file.resolve().as_posix()}"])
-
-
-def _install_dbhub(scratch: Path) -> list[str]:
-    """Returns the command that starts it."""
-    node = shutil.which("node")
-    version = subprocess.check_output([node, "--version"], text=True) if node else "v0.0"
-    if not node or tuple(map(int, version[1:].split(".")[:2])) < NODE_NEEDED:
-        wanted = "nodejs>={}.{}".format(*NODE_NEEDED)
-        if not shutil.which("micromamba"):
-            sys.exit(f"This suite needs {wanted} on the PATH, or micromamba to install it.")
-        create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(scratch / "node")]
-        subprocess.run([*create, wanted], check=True, stdout=sys.stderr)
-        node = str(scratch / "node" / "bin" / "node")
-    path = os.pathsep.join([os.path.dirname(node), os.environ["PATH"]])
-    flags = ["--omit=optional", "--ignore-scripts", "--no-audit", "--no-fund", "--silent"]
-    subprocess.run(
-        [shutil.which("npm", path=path) or "npm", "install", f"--prefix={scratch}", *flags, DBHUB],
-        check=True,
-        env=os.environ | {"PATH": path},
-    )
-    return [node, str(scratch / "node_modules" / "@bytebase" / "dbhub" / "dist" / "index.js")]
