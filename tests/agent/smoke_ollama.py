@@ -4,6 +4,7 @@ WORKBENCH_TEST_OLLAMA_HOST=127.0.0.1:11434 pytest -n0 tests/agent/smoke_ollama.p
 """
 
 import os
+import re
 
 import apsw
 
@@ -26,4 +27,4 @@ def test_a_real_model_answers_from_a_tool_and_the_conversation_goes_on(run, monk
     second = run("ask", *flags, "--continue", "Now run this SQL: SELECT min(price) FROM orders")
     assert second.status == 0, second.err
     assert second.report["conversation_id"] == first.report["conversation_id"]
-    assert "319" in second.report["answer"]
+    assert "319" in re.findall(r"\d+", second.report["answer"].replace(",", ""))
