@@ -1,5 +1,6 @@
 """`workbench serve`."""
 
+import gc
 import signal
 import sys
 from dataclasses import replace
@@ -23,12 +24,15 @@ def serve(
     port: Port = 8765,
 ) -> None:
     """Run the MCP server."""
+    gc.disable()  # Start-up makes little garbage, and looking for it takes a tenth of the time.
     settings = replace(options, root=[*(folders or ()), *(options.root or ())]).settings()
 
     from workbench_mcp.cli.telemetry import exporting_traces
     from workbench_mcp.server.app import create_server
 
     server = create_server(settings)
+    gc.freeze()
+    gc.enable()
     with exporting_traces():
         if transport == "stdio":
             # The SDK cannot be interrupted while it reads stdin, and changes survive being killed.
