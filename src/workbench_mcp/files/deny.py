@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -102,8 +103,9 @@ class DenyList:
         self._suspects = Globs([*SECRETS, *_user_patterns(rules.deny), *by_path])
         code_by_path = map(os.path.basename, [*self._installation, *self._linked_code])
         self._code_suspects = Globs([*RUNS_CODE, *code_by_path])
+        self.hides = lru_cache(maxsize=256)(self._hides)  # It goes by the path alone.
 
-    def hides(self, path: str) -> bool:
+    def _hides(self, path: str) -> bool:
         key = folded(path)
         if _any_holds(self._own_data, key) and not is_within(key, self._samples):
             return True

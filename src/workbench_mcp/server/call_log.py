@@ -1,9 +1,10 @@
 """One line a call, on stderr and in a rotating file. Never an argument's value."""
 
 import json
-import logging
 import os
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,12 +18,11 @@ _OLD_FILES = 3
 _NAMES_LIMIT = 500
 
 
-class _SharedFileHandler(RotatingFileHandler):
+class _SharedFile(RotatingFileHandler):
     """Holds the file open only while writing, because each host runs its own server."""
 
-    def emit(self, record: logging.LogRecord) -> None:
+    def write(self, line: bytes) -> None:
         """In few system calls, as at each the event loop has to win the interpreter back."""
-        line = f"{self.format(record)}\n".encode(errors="backslashreplace")
         # A full or read-only disk must not fail calls; the line is on stderr too.
         with suppress(OSError):
             if not self._append(line):
@@ -45,43 +45,46 @@ class _SharedFileHandler(RotatingFileHandler):
 
 
 class CallLog:
+    """Not through a `Logger`, whose records would cost a small call a twentieth of its time."""
+
     def __init__(self, file: Path) -> None:
         self.file = file
-        # Not from `getLogger`: two servers in one program must not share handlers.
-        self._logger = logging.Logger("workbench")
-        formatter = logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z")
-        self._stderr = logging.StreamHandler(sys.stderr)
-        for handler in (
-            self._stderr,
-            _SharedFileHandler(file, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, delay=True),
-        ):
-            handler.setFormatter(formatter)
-            self._logger.addHandler(handler)
+        self._file = _SharedFile(file, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, delay=True)
+        self._stderr = sys.stderr
+        self._shows_calls = True
+        self._lock = threading.Lock()
 
     def keep_calls_off_stderr(self) -> None:
-        self._stderr.setLevel(logging.WARNING)
+        self._shows_calls = False
 
     def call(self, tool: str, argument_names: Iterable[str], outcome: str, seconds: float) -> None:
         caller = current_caller().name
-        self._logger.info(
-            "tool=%s arguments=%s outcome=%s ms=%.1f%s",
-            _one_line(tool),
-            _one_line(",".join(argument_names)),
-            outcome,
-            seconds * 1000,
-            f' caller="{_one_line(caller)}"' if caller else "",
+        self._write(
+            f"tool={_one_line(tool)} arguments={_one_line(','.join(argument_names))} "
+            f"outcome={outcome} ms={seconds * 1000:.1f}"
+            + (f' caller="{_one_line(caller)}"' if caller else ""),
+            show=self._shows_calls,
         )
 
     def task(self, task_id: str, caller: str, outcome: str) -> None:
-        self._logger.info("task=%s caller=%s outcome=%s", task_id, _one_line(caller), outcome)
+        self._write(f"task={task_id} caller={_one_line(caller)} outcome={outcome}")
 
     def crash(self, error: BaseException) -> None:
         """Where it happened. The exception's own text is left out, as it may quote values."""
         lines = [*traceback.format_tb(error.__traceback__), *getattr(error, "__notes__", ())]
-        self._logger.error("unexpected %s\n%s", type(error).__name__, "".join(lines).rstrip())
+        self._write(f"unexpected {type(error).__name__}\n{''.join(lines).rstrip()}")
 
     def warn(self, message: str) -> None:
-        self._logger.warning("%s", message)
+        self._write(message)
+
+    def _write(self, text: str, *, show: bool = True) -> None:
+        line = f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {text}\n"
+        with self._lock:
+            self._file.write(line.encode(errors="backslashreplace"))
+            if show and self._stderr:
+                with suppress(OSError, ValueError):  # A host may have closed it.
+                    self._stderr.write(line)
+                    self._stderr.flush()
 
 
 def _one_line(text: str) -> str:
