@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -387,3 +388,18 @@ def test_a_copy_keeps_modes_but_not_the_right_to_run_as_another(client, root):
     (root / "a").chmod(0o4750)
     client.fields("copy_file", source="a", destination="b")
     assert stat.S_IMODE((root / "b").stat().st_mode) == 0o750
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_tidying_undone_in_any_order_leaves_no_new_folder(client, root, order):
+    make(root, {"a": "1", "b": "2"})
+    (root / "mine").mkdir()
+    before = picture(root)
+    changes = [
+        client.fields("move_file", source="a", destination="mine/docs/old/a"),
+        client.fields("copy_file", source="b", destination="mine/docs/new/b"),
+        client.fields("move_file", source="b", destination="mine/docs/old/b"),
+    ]
+    for index in order:
+        client.fields("undo_change", change_id=changes[index]["change_id"])
+    assert picture(root) == before

@@ -1,4 +1,5 @@
 import base64
+import gzip
 import os
 import re
 import zipfile
@@ -270,3 +271,29 @@ def test_a_spreadsheet_is_pointed_at_run_query(client, root):
     with zipfile.ZipFile(root / "book.xlsx", "w") as archive:
         archive.writestr("xl/workbook.xml", "<workbook/>")
     assert "run_query" in client.failure("read_file", path="book.xlsx")
+
+
+def test_a_rotated_log_is_read_through_gzip(client, root):
+    text = "".join(f"{number} Grüße\n" for number in range(1, 50_001))
+    packed = gzip.compress(text.encode())
+    make(root, {"a.log.gz": packed, "cut.gz": packed[:-99], "b.gz": gzip.compress(png())})
+    reply = client.text("read_file", path="a.log.gz", start_line=40_000, end_line=40_000)
+    assert "of 50000 | utf-8 in gzip" in header(reply)
+    assert body(reply) == "40000 Grüße\n"
+    assert body(client.text("read_file", path="a.log.gz", tail=1)) == "50000 Grüße\n"
+    assert "cut short" in client.failure("read_file", path="cut.gz")
+    assert "holds image/png" in client.failure("read_file", path="b.gz")
+    assert "would ruin" in client.failure("write_file", path="a.log.gz", content="x")
+
+
+def test_inflating_stops_at_the_deadline(connect, root):
+    make(root, {"a.gz": gzip.compress(b"line\n" * 200_000)})
+    client = connect(files={"roots": [root], "timeout_seconds": 1e-6})
+    assert "took over" in client.failure("read_file", path="a.gz", tail=1)
+
+
+def test_an_archive_and_a_wildcard_get_advice_that_fits(client, root):
+    with zipfile.ZipFile(root / "a.zip", "w") as archive:
+        archive.writestr("a.txt", "x")
+    assert "unpack" in client.failure("read_file", path="a.zip")
+    assert "no wildcards" in client.failure("move_file", source="*.zip", destination="b")

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import re
@@ -305,3 +306,38 @@ def test_a_search_reports_progress_and_can_be_cancelled(client, root, home):
     make(root, {"a": "quick"})
     assert "1: quick" in client.text("search_files", content_query="quick", base_path="a")
     assert "outcome=cancelled" in (home / "state/server.log").read_text()
+
+
+def test_an_ignored_folder_that_is_named_shows_what_it_holds(client, root):
+    make(root, {".gitignore": "logs/\n*.log\n", "logs/old/a.log": "boom", "src/b.log": "boom"})
+    assert names(client, name_pattern="*.log") == []
+    assert names(client, name_pattern="*.log", base_path="src") == []
+    for base in ("logs", "logs/old"):
+        assert names(client, name_pattern="*.log", base_path=base) == ["logs/old/a.log"]
+
+
+def test_count_totals_the_matching_lines_of_all_files_whatever_the_page(client, root):
+    make(root, {"a": "x x\ny\n" * 3_000, "b": "y", "c": "X\nx"})
+    reply = client.text("search_files", content_query="x", count=True, max_results=1)
+    assert reply.splitlines() == [
+        *(f"Lines found in {root}: 3002", "a: 3000"),
+        "[Cut: there are more. Continue with offset=1.]",
+    ]
+    assert results(client.text("search_files", content_query="x", count=True, offset=1)) == ["c: 2"]
+    assert "content_query" in client.failure("search_files", name_pattern="a", count=True)
+
+
+def test_gzip_is_searched_when_asked_for(client, root):
+    log = gzip.compress(b"one\nboom\n")
+    make(root, {"a.log.gz": log, "cut.gz": log[:-12], "b.tar.gz": gzip.compress(b"boom\0")})
+    assert 'compressed (name_pattern="*.gz"' in client.text("search_files", content_query="boom")
+    reply = client.text("search_files", content_query="boom", name_pattern="*.gz", context=1)
+    assert results(reply) == ["a.log.gz", "  1- one", "  2: boom"]
+    assert re.search(r"1 binary.*b\.tar\.gz.*\n.*1 unreadable.*cut\.gz", reply)
+
+
+@pytest.mark.parametrize("pattern", ["müller$", "^mü+l", r"m[üx]ller|\Qa[\E|ü"])
+def test_a_regex_finds_accents_that_are_stored_apart(client, root, pattern):
+    make(root, {"a": unicodedata.normalize("NFD", "Müller\nMuller\n")})
+    reply = client.text("search_files", content_query=pattern, regex=True, count=True)
+    assert results(reply) == ["a: 1"]

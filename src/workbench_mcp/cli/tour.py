@@ -24,9 +24,9 @@ _MOST_OPEN_TICKETS = (
     "GROUP BY c.id ORDER BY open_tickets DESC, c.name LIMIT 3"
 )
 _NEXT_STEPS = """\
-workbench tools                  list the tools
-workbench serve ~/notes          offer a folder to an MCP host
-workbench chat --root ~/notes    talk to the agent (needs a model)"""
+workbench tools                            list the tools
+workbench install claude-desktop ~/notes   add it to a host (--help names them)
+workbench chat --root ~/notes              talk to the agent (needs a model)"""
 
 
 class _Tour:

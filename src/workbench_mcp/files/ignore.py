@@ -49,13 +49,17 @@ class IgnoreRules:
 
 
 def inherited_rules(root: str, way: list[str]) -> IgnoreRules:
-    """What the folders above pass on to the one that `way` leads to."""
+    """What the folders above pass on to the one that `way` leads to.
+
+    Whoever names an ignored folder wants what is in it, so the rules above it end there.
+    """
     rules = IgnoreRules()
     folder = Folder.open(root)
     for name in way:
         with folder:
             present = [own for own in (".git", ".gitignore") if folder.status(own)]
-            rules = rules.with_own(folder, present).below(name)
+            rules = rules.with_own(folder, present)
+            rules = IgnoreRules() if rules.ignores(name, is_folder=True) else rules.below(name)
             folder = folder.child(name)
     folder.close()
     return rules

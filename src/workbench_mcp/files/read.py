@@ -2,12 +2,14 @@
 
 import io
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 from workbench_mcp.calls import Call, Picture
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files import documents
+from workbench_mcp.files.compressed import GZIP_MARK, Damaged, inflated
 from workbench_mcp.files.encoding import SAMPLE_BYTES, detect, named_encoding
 from workbench_mcp.files.names import shown, size_text
 from workbench_mcp.files.pages import Page, Selection, page_of
@@ -20,7 +22,9 @@ IMAGE_BYTES = 15 * 2**18  # 3.75 MB is 5 MB in base64, the most that Anthropic's
 _IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
 _TABLE_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 _TABLE_TYPES = ("spreadsheetml.sheet", "x-sqlite3", "parquet")
+_ARCHIVE_TYPES = ("zip", "tar", "compressed", "xz", "bzip2", "rar", "zstd")
 _DOCUMENT_MEGABYTES = 1024
+_USUAL_INFLATION = 10
 
 
 class Reader:
@@ -40,9 +44,13 @@ class Reader:
             version, size = version_of(status), status.st_size
             head = file.read(SAMPLE_BYTES)
             found = detect(self._encodings, head)
-            if encoding or found.encoding:
-                given = named_encoding(encoding) if encoding else None
-                page, label = self._text(call, file, head, size, selection, given, found.encoding)
+            given = named_encoding(encoding) if encoding else None
+            if head.startswith(GZIP_MARK):
+                page, label = self._gzip(call, real, inflated(file), size, selection, given)
+            elif given or found.encoding:
+                page, label = self._text(
+                    call.check, file, head, size, selection, given, found.encoding
+                )
             elif found.mime_type in _IMAGE_TYPES:
                 facts = f"{shown(real)} | {found.mime_type} | {size_text(size)} | version={version}"
                 return Picture(_image(real, file, size), found.mime_type, facts)
@@ -69,12 +77,45 @@ class Reader:
                     hint="The read_file tool also reads documents and images.",
                 )
             size = os.fstat(file.fileno()).st_size
-            page, _ = self._text(call, file, head, size, Selection(), None, found.encoding)
+            page, _ = self._text(call.check, file, head, size, Selection(), None, found.encoding)
         return f"{page.text}\n[{page.cut}, using read_file]" if page.cut else page.text
+
+    def _gzip(
+        self,
+        call: Call,
+        path: str,
+        file: BinaryIO,
+        size: int,
+        selection: Selection,
+        given: str | None,
+    ) -> tuple[Page, str]:
+        deadline = time.monotonic() + self._seconds
+        hint = "Ask the user to unpack it."
+
+        def check() -> None:
+            call.check()
+            if time.monotonic() > deadline:
+                raise ToolFailure(f"Inflating {shown(path)} took over {self._seconds:g} s.", hint)
+
+        try:
+            head = file.read(SAMPLE_BYTES)
+            found = detect(self._encodings, head)
+            if not (given or found.encoding):
+                raise ToolFailure(
+                    f"{shown(path)} is gzip, and holds {found.mime_type}, not text.", hint
+                )
+            size *= _USUAL_INFLATION
+            page, label = self._text(check, file, head, size, selection, given, found.encoding)
+        except Damaged:
+            raise ToolFailure(
+                f"The gzip file {shown(path)} is damaged or cut short.",
+                "Ask the user for another copy.",
+            ) from None
+        return page, f"{label} in gzip"
 
     def _text(
         self,
-        call: Call,
+        check: Callable[[], None],
         file: BinaryIO,
         head: bytes,
         size: int,
@@ -83,7 +124,7 @@ class Reader:
         detected: str | None,
     ) -> tuple[Page, str]:
         encoding = given or detected or "utf-8"
-        blocks = TextBlocks(file, head, encoding, call.check)
+        blocks = TextBlocks(file, head, encoding, check)
 
         def codec_for(window: bytes) -> str:
             nonlocal encoding
@@ -119,7 +160,7 @@ class Reader:
 
 def is_read_as_text(mime_type: str) -> bool:
     """Whether the tools show such a file as text or rows, which tempts a model to write it back."""
-    return bool(documents.kind_of("", mime_type)) or mime_type.endswith(_TABLE_TYPES)
+    return bool(documents.kind_of("", mime_type)) or mime_type.endswith((*_TABLE_TYPES, "gzip"))
 
 
 def not_text(path: str, mime_type: str) -> ToolFailure:
@@ -127,6 +168,8 @@ def not_text(path: str, mime_type: str) -> ToolFailure:
         hint = "It holds tables: give its path as `database` to list_tables or run_query."
     elif path.lower().endswith(".numbers"):
         hint = "Ask the user to save it as XLSX or CSV, which run_query takes as `database`."
+    elif mime_type.endswith(_ARCHIVE_TYPES):
+        hint = "It is an archive. Ask the user to unpack it; it can be moved or copied as it is."
     else:
         hint = "If it is text after all, name its `encoding`, such as utf-8 or utf-16-le."
     return ToolFailure(f"{shown(path)} is a binary file ({mime_type}), not text.", hint)

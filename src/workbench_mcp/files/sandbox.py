@@ -230,6 +230,11 @@ class Sandbox:
         )
 
     def _missing(self, place: Place) -> ToolFailure:
+        if "*" in place.name:
+            return ToolFailure(
+                f"{shown(place.path)} does not exist, and a path takes no wildcards.",
+                hint="search_files takes them in name_pattern. Then name one path a call.",
+            )
         folder = place.folder
         names = folder.names()[:_NAMES_TO_SUGGEST_FROM]
         visible = (name for name in names if not self.deny.hides_entry(folder.path, name))

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 import re2
 
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.compressed import GZIP_MARK, inflated
 from workbench_mcp.files.encoding import PDF_MARK, SAMPLE_BYTES, detect, is_utf8
 from workbench_mcp.files.folder import Folder
 from workbench_mcp.files.sandbox import Sandbox
@@ -29,6 +30,8 @@ _BINARY_SIGN_BYTES = 1024
 """As with grep, a NUL byte this early makes a file binary."""
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
+_REGEX_PIECE = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]])*\]|[^\0-\x7f]")
+"""Quoted text, an escape, a class, or outside those a character that may have an accent."""
 
 Batch = list[tuple[str, list[str]]]
 """Folders, each with the names of files in it."""
@@ -40,6 +43,9 @@ class Query:
     is_regex: bool
     case_sensitive: bool
     encodings: tuple[str, ...]
+    only_counts: bool = False
+    """Each file gives one hit, whose `line` is the number of lines that match."""
+    opens_gzip: bool = False
 
 
 class Hit(NamedTuple):
@@ -85,9 +91,7 @@ def compile_query(query: Query) -> Any:
     options.never_nl = options.never_capture = True
     options.log_errors = False
     if query.is_regex:
-        # The text that RE2 sees is a block of lines, whose own edges mean nothing to the user.
-        edges = {r"\A": "^", r"\z": "$"}
-        pattern = "(?m)" + re.sub(r"\\.", lambda mark: edges.get(mark[0], mark[0]), query.text)
+        pattern = "(?m)" + _REGEX_PIECE.sub(lambda piece: _adapted(piece[0]), query.text)
     else:
         spellings = {query.text, *(unicodedata.normalize(form, query.text) for form in _FORMS)}
         pattern = "|".join(map(re2.escape, sorted(spellings)))
@@ -104,6 +108,13 @@ def compile_query(query: Query) -> Any:
             hint="The syntax is RE2's, which has no look-around or back-references. "
             "For plain text, set regex=false.",
         ) from None
+
+
+def _adapted(piece: str) -> str:
+    if len(piece) == 1 and (apart := unicodedata.normalize("NFD", piece)) != piece:
+        return f"(?:{piece}|{apart})"
+    # The text that RE2 sees is a block of lines, whose own edges mean nothing to the user.
+    return {r"\A": "^", r"\z": "$"}.get(piece, piece)
 
 
 def scan_batch(sandbox: Sandbox, query: Query, batch: Batch, limit: int, seconds: float) -> Scanned:
@@ -126,7 +137,8 @@ def scan_batch(sandbox: Sandbox, query: Query, batch: Batch, limit: int, seconds
             for name in names:
                 try:
                     check()
-                    for line, text in scanner.hits(folder, name):
+                    hits = scanner.hits(folder, name)
+                    for line, text in _counted(hits) if query.only_counts else hits:
                         scanned.hits.append(Hit(folder.path_of(name), line, text))
                         if len(scanned.hits) >= limit:
                             return scanned
@@ -140,11 +152,19 @@ def scan_batch(sandbox: Sandbox, query: Query, batch: Batch, limit: int, seconds
     return scanned
 
 
+def _counted(hits: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    if count := sum(1 for _ in hits):
+        yield count, ""
+
+
 def lines_at(
     file: BinaryIO, numbers: set[int], encodings: Sequence[str], check: Callable[[], None]
 ) -> dict[int, str]:
     """The lines that give hits their context."""
     head = file.read(SAMPLE_BYTES)
+    if head.startswith(GZIP_MARK):
+        file = inflated(file)
+        head = file.read(SAMPLE_BYTES)
     found: dict[int, str] = {}
     last = max(numbers)
     with suppress(_NotText):
@@ -165,6 +185,7 @@ class _Scanner:
         self._encodings = query.encodings
         self._code_pages = [name for name in query.encodings if not name.startswith("utf")]
         self._check = check
+        self._opens_gzip = query.opens_gzip
         self._search = compile_query(query).search
         self._is_plain = query.text.isascii() and not query.is_regex
 
@@ -172,13 +193,16 @@ class _Scanner:
         descriptor = folder.open_descriptor(name)
         try:
             head = os.read(descriptor, SAMPLE_BYTES)
-            if not head.startswith(_WIDE_MARKS):
-                if head.find(0, 0, _BINARY_SIGN_BYTES) >= 0 or head.startswith(PDF_MARK):
-                    raise _NotText
+            is_gzip = self._opens_gzip and head.startswith(GZIP_MARK)
+            if not is_gzip and not head.startswith(_WIDE_MARKS):
+                _require_text(head)
                 is_whole = len(head) < SAMPLE_BYTES and not os.read(descriptor, 1)
                 if is_whole and self._needs_no_tidying(head) and self._rules_out(head):
                     return
-            with open(descriptor, "rb", buffering=0, closefd=False) as file:
+            with open(descriptor, "rb", buffering=0, closefd=False) as raw:
+                file = inflated(raw) if is_gzip else raw
+                if is_gzip and not (head := file.read(SAMPLE_BYTES)).startswith(_WIDE_MARKS):
+                    _require_text(head)
                 yield from self._hits_in(_blocks(file, head, self._check), head)
         finally:
             os.close(descriptor)
@@ -222,6 +246,11 @@ class _Scanner:
             line, counted = line + data.count(b"\n", counted, start), start
             yield line, _excerpt(data[start:end], match.start() - start)
             position = end + 1
+
+
+def _require_text(head: bytes) -> None:
+    if head.find(0, 0, _BINARY_SIGN_BYTES) >= 0 or head.startswith((PDF_MARK, GZIP_MARK)):
+        raise _NotText
 
 
 def _pieces(blocks: TextBlocks) -> Iterator[_Piece]:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from workbench_mcp.calls import Call
@@ -21,6 +21,7 @@ from workbench_mcp.workers.pool import Crashed, OutOfMemory, TimedOut, WorkerPoo
 CONTENT_OFFSET_LIMIT = 50_000
 
 _BINARY = "binary (read_file opens PDF and DOCX)"
+_COMPRESSED = 'compressed (name_pattern="*.gz" searches them)'
 _NOT_FILES = "links or special files"
 _WORKER_MEGABYTES = 512
 _FIRST_BATCH, _LARGEST_BATCH = 32, 512
@@ -43,6 +44,13 @@ class Search:
         if not self.name_pattern:
             return None
         return Globs([self.name_pattern], case_sensitive=self.case_sensitive)
+
+    @property
+    def names_gzip(self) -> bool:
+        """Inflating is slow, so it has to be asked for."""
+        return any(
+            (name or "").lower().endswith(".gz") for name in (self.base_path, self.name_pattern)
+        )
 
 
 class Searcher:
@@ -80,7 +88,9 @@ class Searcher:
                 f"A content search pages up to offset={CONTENT_OFFSET_LIMIT}.",
                 hint="Narrow it with base_path, name_pattern or a more exact content_query.",
             )
-        bases = _bases(walker, search)
+        bases, query = _bases(walker, search), replace(query, opens_gzip=search.names_gzip)
+        if query.only_counts:
+            return self._counts(walker, search, query, bases)
         limit = search.offset + search.max_results + 1
         hits = self._hits(walker, query, _batches(walker, bases, search.globs), limit)
         # Context is fetched for this page only, so room is kept for it at its longest.
@@ -96,10 +106,24 @@ class Searcher:
             for path, in_file in groupby(results.items, key=lambda hit: hit.path)
             for line in _file_lines(walker, path, list(in_file), query, context)
         ]
-        if_none = "No line matches." + (
-            " A match cannot span lines." if query.is_regex else " The query was taken literally."
-        )
-        return results.report(walker, _heading(walker, bases, "Lines"), lines, if_none)
+        return results.report(walker, _heading(walker, bases, "Lines"), lines, _no_line(query))
+
+    def _counts(self, walker: Walker, search: Search, query: Query, bases: list[str]) -> str:
+        """The total covers all files, though only a page of them is named."""
+        batches = _batches(walker, bases, search.globs)
+        counts: list[Hit] = []
+        is_late = False
+        try:
+            for hit in self._hits(walker, query, batches, _LARGEST_BATCH):
+                counts.append(hit)
+        except TimedOut:
+            is_late = True
+        lines = (f"{walker.sandbox.short(hit.path)}: {hit.line}" for hit in counts)
+        results = collect(lines, search.offset, search.max_results, len)
+        results.timed_out = is_late
+        total = f"{'at least ' if is_late else ''}{sum(hit.line for hit in counts)}"
+        heading = f"{_heading(walker, bases, 'Lines')}: {total}"
+        return results.report(walker, heading, results.items, _no_line(query))
 
     def _hits(
         self, walker: Walker, query: Query, batches: Iterator[Batch], limit: int
@@ -119,16 +143,22 @@ class Searcher:
                 for batch in batches:
                     running.append(threads.submit(run, batch))
                     while running and (running[0].done() or len(running) > 4 * self._cores):
-                        yield from _take_first(walker, running)
+                        yield from _take_first(walker, running, query)
                 while running:
-                    yield from _take_first(walker, running)
+                    yield from _take_first(walker, running, query)
             finally:
                 started = [future for future in running if not future.cancel()]
                 wait(started, _SECONDS_TO_SPARE_A_WORKER)
                 work.cancelled.set()
 
 
-def _take_first(walker: Walker, running: deque[Future[Scanned]]) -> Iterator[Hit]:
+def _no_line(query: Query) -> str:
+    if query.is_regex:
+        return "No line matches. A match cannot span lines."
+    return "No line matches. The query was taken literally; regex=true makes it a pattern."
+
+
+def _take_first(walker: Walker, running: deque[Future[Scanned]], query: Query) -> Iterator[Hit]:
     while not wait([running[0]], 0.05).done:
         walker.report_progress()
     try:
@@ -139,7 +169,8 @@ def _take_first(walker: Walker, running: deque[Future[Scanned]]) -> Iterator[Hit
             hint="Try a simpler content_query or a smaller base_path.",
         ) from None
     for path in scanned.binary:
-        walker.skipped.add(_BINARY, path)
+        is_shut = path.lower().endswith(".gz") and not query.opens_gzip
+        walker.skipped.add(_COMPRESSED if is_shut else _BINARY, path)
     for path in scanned.unreadable:
         walker.skipped.add(UNREADABLE, path)
     yield from scanned.hits

@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
+from workbench_mcp.files.compressed import is_inflated
+
 BLOCK_BYTES = 256 * 1024
 
 STATEFUL_ENCODINGS = ("iso2022", "utf-7", "hz")
@@ -71,7 +73,7 @@ class TextBlocks:
         return window, True
 
     def last(self, size: int) -> bytes:
-        if not self.transcoded:
+        if not self.transcoded and not is_inflated(self._file):
             self._file.seek(max(self._start, self._file.seek(0, os.SEEK_END) - size))
             return self._file.read(size)
         window = b""

@@ -4,11 +4,13 @@ import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
+from pathlib import PurePath
 
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import diff
 from workbench_mcp.files.changes.splice import as_text
-from workbench_mcp.files.changes.step import Step, staging_name
+from workbench_mcp.files.changes.step import DOMAIN, Step, staging_name
 from workbench_mcp.files.changes.streams import BlockReader
 from workbench_mcp.files.changes.survey import Survey, check_arrival, signature_of, survey
 from workbench_mcp.files.changes.tree import (
@@ -135,7 +137,7 @@ def undo_create(step: Step, entry: Entry) -> Entry:
     with step.locate_exactly(entry.plan["path"]) as target:
         if not target.status:
             raise step.changed(target.path)
-        return remove(step, target, entry.plan["digest"], entry.plan["made"])
+        return remove(step, target, entry.plan["digest"], _folders_made(step, entry))
 
 
 def undo_remove(step: Step, entry: Entry) -> Entry:
@@ -159,7 +161,21 @@ def undo_move(step: Step, entry: Entry) -> Entry:
             raise step.changed(now.path)
         if home.status and not is_respelling(now, home):
             raise step.changed(home.path)
-        return move(step, now, home, plan["digest"], plan["made"])
+        return move(step, now, home, plan["digest"], _folders_made(step, entry))
+
+
+def _folders_made(step: Step, entry: Entry) -> int:
+    """How many folders above its path were made for it, or for changes since undone.
+
+    Of several files put in a new folder only the first made it, but the last to leave removes it.
+    """
+    owed: set[PurePath] = set()
+    for later in takewhile(lambda each: each.id != entry.id, step.journal.entries.newest_first()):
+        if later.domain == DOMAIN and (count := later.plan.get("prune")):
+            owed.update(PurePath(later.plan.get("source") or later.plan["path"]).parents[:count])
+    made = int(entry.plan["made"])
+    above = PurePath(entry.plan["path"]).parents[made:]
+    return made + len(list(takewhile(owed.__contains__, above)))
 
 
 def settle_create(step: Step, entry: Entry, crashed: bool) -> bool:

@@ -128,12 +128,14 @@ def _declare_reads(toolset: Toolset, workspace: Workspace) -> None:
         regex: bool = False,
         case_sensitive: bool = False,
         context: Annotated[int, Field(ge=0, le=50)] = 0,
+        count: bool = False,
         include_ignored: bool = False,
         max_results: Positive = 20,
         offset: Offset = 0,
     ) -> str:
         """Find files by name (a glob, at any depth), lines by content (literal, or RE2 with
-        regex), or both. Searches all roots unless base_path is given."""
+        regex), or both. Searches all roots unless base_path is given. count: only how many
+        lines match."""
         from workbench_mcp.files.scan import Query
         from workbench_mcp.files.search import Search
 
@@ -142,10 +144,12 @@ def _declare_reads(toolset: Toolset, workspace: Workspace) -> None:
                 "A search needs name_pattern, content_query, or both.",
                 hint='For example name_pattern="*.md". To see everything, use list_files.',
             )
+        if count and not content_query:
+            raise ToolFailure("count counts lines.", "Give a content_query, or leave count out.")
         search = Search(base_path, name_pattern, case_sensitive, max_results, offset)
         if not content_query:
             return searcher().by_name(walker(call, include_ignored), search)
-        query = Query(content_query, regex, case_sensitive, tuple(limits.encodings))
+        query = Query(content_query, regex, case_sensitive, tuple(limits.encodings), count)
         return searcher().by_content(walker(call, include_ignored), search, query, context)
 
     def complete_path(call: Call, typed: str) -> list[str]:
