@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import sqlite3
 import sys
 from contextlib import ExitStack, closing
@@ -9,7 +10,8 @@ from contextlib import ExitStack, closing
 import psutil
 import pytest
 
-from tests.support.a2a_server import Caller, Site, answer, approval_id, state, status_text
+from tests.agent.other_servers import Notes
+from tests.support.a2a_server import Caller, Refusal, Site, answer, approval_id, state, status_text
 from tests.support.github import TOKEN, fake_github
 from tests.support.planned_model import call, plan, planned_model, say
 from tests.support.processes import free_port, until
@@ -84,6 +86,7 @@ def test_a_restart_finishes_a_killed_task_and_repeats_no_change(either, start, m
     assert answer(second.caller.settled(task)) == "done"
     assert answer(second.caller.settled(queued)) == "also"
     assert (either.root / "log.txt").read_text() == "abc"
+    until(lambda: len([*either.home.glob("state/replica-*.lock")]) <= 1)
 
 
 def test_a_change_whose_result_was_never_saved_is_not_made_again(site, start, model):
@@ -235,6 +238,102 @@ def test_a_server_with_other_folders_is_no_replica(site, start, model, tmp_path)
     assert answer(start(site, ACCEPT).caller.settled(task)) == "done"
     assert (site.root / "log.txt").read_text() == "a"
     assert not [*(tmp_path / "other").iterdir()]
+
+
+def test_servers_that_are_no_replicas_share_no_task_message_or_context(site, start):
+    one = start(site).caller
+    site.environment["GITHUB_DEFAULT_REPO"] = "acme/other"
+    other = start(site).caller
+    same = {"messageId": "1", "contextId": "thread"}
+
+    waiting = one.send(plan(append("a secret"), say()), **same)
+    elsewhere = other.send(plan(say("HEARD")), **same)
+
+    assert "a secret" not in answer(elsewhere)
+    assert other.rpc("ListTasks")["totalSize"] == 1
+    with pytest.raises(Refusal, match="not found"):
+        other.get(waiting)
+    assert state(one.get(waiting)) == "input_required"
+
+
+def test_a_server_at_the_same_address_on_another_machine_is_no_successor(site, start, tmp_path):
+    port = free_port()
+    with site.serve(port=port) as first:
+        Caller(first.url).send(plan(append("a"), say()))
+    (tmp_path / "sitecustomize.py").write_text("import socket\nsocket.gethostname = lambda: 'far'")
+    site.environment["PYTHONPATH"] = str(tmp_path)
+
+    caller = start(site, ACCEPT, port=port).caller
+
+    assert answer(caller.send(plan(say("own")))) == "own"
+    assert caller.rpc("ListTasks")["totalSize"] == 1
+
+
+def test_another_server_is_shared_by_tasks_and_never_sent_a_call_twice(site, start, tmp_path):
+    with Notes(site.home, tmp_path / "notes", "mcp2-stdio") as notes:
+        notes.configure(trusted=True)
+        full, narrow = site.token("full", "--may-approve"), site.token("narrow", "--read-only")
+        first, look = start(site), plan(call("notes__look", text="a"), say())
+        caller = Caller(first.url, full)
+        assert "no tool" in answer(Caller(first.url, narrow).send(look))
+        task = caller.send(plan(call("notes__save", text="hang"), say()))
+        caller.start("yes", taskId=task["id"])
+        until(lambda: notes.calls)
+        for each in [caller.start(look) for _ in range(3)]:
+            assert "Found a" in answer(caller.settled(each))
+
+        kill(first)
+        second = start(site)
+
+        assert "has not sent it again" in answer(Caller(second.url, full).settled(task))
+        assert notes.calls.count(("save", "hang")) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")
+def test_traces_name_the_tools_and_hold_nothing_that_was_said(site):
+    pytest.importorskip("opentelemetry.sdk", reason="The otel extra is not installed")
+    received = []
+    with loopback(lambda request: (200, received.append(request.body))) as url:
+        site.environment["OTEL_EXPORTER_OTLP_ENDPOINT"] = url
+        with site.serve() as server:
+            caller = Caller(server.url)
+            reading = call("read_file", path="private.txt")
+            task = caller.send(plan(reading, append("private"), say("private")))
+            assert answer(caller.reply(task, "no: private")) == "private"
+            caller.send(plan({"refuse": "private"}), contextId="private")
+            with pytest.raises(Refusal):
+                caller.send("private", role=["private"])
+            assert caller.http("GET", "/tasks/private").status_code == 404
+
+    spans = b"".join(received)
+    assert b"tools/call read_file" in spans
+    assert b"private" not in spans
+
+
+def test_a_failure_of_the_state_is_explained_to_the_operator_and_not_the_caller(site, start):
+    server = start(site)
+    with closing(sqlite3.connect(site.home / "state" / "workbench.sqlite", 30)) as state_file:
+        state_file.execute(
+            "CREATE TRIGGER lose BEFORE INSERT ON tasks BEGIN SELECT RAISE(ABORT, 'disk gone'); END"
+        )
+
+    with pytest.raises(Refusal, match=r"^The agent cannot use its state\. Try again soon\.$"):
+        server.caller.send(plan(say()))
+
+    until(lambda: any("disk gone" in line for line in server.log))
+
+
+def test_it_will_not_start_without_its_database(site):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        site.environment |= {
+            "WORKBENCH_STATE_URL": f"postgresql://me@127.0.0.1:{closed.getsockname()[1]}/state",
+            "WORKBENCH_TOKEN": "any",  # So that no token is looked for first.
+        }
+
+        refused = site.run("a2a", "serve", "--port=0", status=1)
+
+    assert "cannot use its state on PostgreSQL" in refused.stderr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")

@@ -1,5 +1,9 @@
 """The screen alone, which connects to nothing. Addresses need no look-up."""
 
+import asyncio
+import socket
+import threading
+
 import pytest
 from a2a.types import TaskPushNotificationConfig
 from a2a.utils.errors import InvalidParamsError
@@ -36,6 +40,25 @@ async def test_an_address_that_is_not_public_is_refused(host):
 async def test_only_a_plain_web_url_is_taken(url):
     with pytest.raises(InvalidParamsError, match="http or https"):
         await Screen(["127.0.0.1"]).addresses(url)
+
+
+@pytest.mark.parametrize("port", [0, 65_536, -1])
+async def test_a_port_that_cannot_be_is_refused(port):
+    with pytest.raises(InvalidParamsError, match="port"):
+        await Screen(["127.0.0.1"]).addresses(f"http://127.0.0.1:{port}/")
+
+
+async def test_names_that_are_slow_to_resolve_hold_up_no_other_work(monkeypatch):
+    screen, resolved = Screen([]), threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: resolved.wait(30) and [])
+    lookups = [asyncio.create_task(screen.addresses("http://slow.test/")) for _ in range(64)]
+    await asyncio.sleep(0)
+
+    await asyncio.to_thread(int)
+
+    assert not any(lookup.done() for lookup in lookups)
+    resolved.set()
+    await asyncio.gather(*lookups, return_exceptions=True)
 
 
 async def test_a_public_or_listed_address_passes():

@@ -1,6 +1,7 @@
 """One server, with tokens, as its callers and its operator see it."""
 
 import json
+import threading
 import uuid
 from base64 import b64encode
 from contextlib import contextmanager
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.xdist_group("a2a")
 
 COUNT = call("run_query", sql="SELECT 6 * 7 AS n")
 NOT_FOUND, NOT_CANCELABLE, UNSUPPORTED, BAD_CONTENT = -32001, -32002, -32004, -32005
-BAD_VERSION, BAD_PARAMS = -32009, -32602
+BAD_VERSION, BAD_REQUEST, BAD_PARAMS = -32009, -32600, -32602
 
 
 @pytest.fixture(scope="module")
@@ -187,6 +188,8 @@ def test_tasks_are_listed_newest_first_in_pages(caller):
     assert caller.rpc("ListTasks", contextId=context, status="TASK_STATE_FAILED")["tasks"] == []
     with refused(BAD_PARAMS, "page token"):
         caller.rpc("ListTasks", pageToken="nonsense")
+    with refused(BAD_PARAMS, "not a task state"):
+        caller.rpc("ListTasks", status=99)
 
 
 def test_a_repeated_message_is_the_same_task(agent, caller):
@@ -255,6 +258,14 @@ def test_a_message_that_cannot_be_taken_is_refused_with_the_cause(caller, fields
         caller.send("text", **fields)
 
 
+def test_a_number_that_json_does_not_have_is_refused(caller):
+    body = json.dumps({"message": message("", parts=[{"data": [float("nan")]}])})
+
+    refusal = caller.http("POST", "/message:send", content=body)
+
+    assert (refusal.status_code, "NaN" in refusal.text) == (400, True)
+
+
 def test_data_and_text_files_reach_the_model_exactly(agent, caller):
     file = {"raw": b64encode("é;1".encode()).decode(), "mediaType": "text/csv", "filename": "a.csv"}
     first = caller.send("", parts=[{"data": [say("ok"), {"id": 7, "share": 0.5}]}])
@@ -290,7 +301,7 @@ def test_only_the_operator_releases_a_task_whose_caller_may_not_approve(agent, c
         *_, last = stream
     assert state(last["statusUpdate"]) == "completed"
     assert file.read_text() == "new\n"
-    agent.site.run("approve", waiting, "--yes", status=1)
+    assert "No task waits" in agent.site.run("approve", waiting, "--yes", status=1).stderr
 
 
 def test_the_operator_can_decline(agent, caller, file):
@@ -324,6 +335,19 @@ def test_a_yes_counts_once_and_only_if_it_is_plain(agent, file):
     assert file.read_text() == "x"
     assert answer(caller.reply(task, "yes")) == "done"
     assert file.read_text() == "xx"
+
+
+@pytest.mark.slow
+def test_a_late_yes_to_what_the_operator_answered_does_not_allow_the_next_call(agent, file):
+    append = call("write_file", path=file.name, content="x", append=True)
+    caller = agent.approver
+    task = caller.send(plan(append, append, say("done")))
+    agent.site.run("approve", approval_id(task), "--yes")
+    caller.settled(task)
+
+    assert "operator answered" in status_text(caller.reply(task, "yes"))
+    assert file.read_text() == "x"
+    assert answer(caller.reply(task, "yes")) == "done"
 
 
 def test_a_new_task_in_the_context_withdraws_an_open_question(agent, caller, file):
@@ -379,6 +403,65 @@ def test_a_task_has_only_its_tokens_tools_and_stops_when_that_is_revoked(agent, 
     log = agent.site.home / "state" / "server.log"
     until(lambda: "caller=narrow outcome=failed" in log.read_text())
     assert not agent.model.has_reached("went on")
+
+
+@pytest.mark.slow
+def test_a_revoked_token_hears_no_more_by_stream_or_webhook(agent, file):
+    leaver, heard = Caller(agent.url, agent.site.token("leaver")), []
+    waiting = leaver.send(writing(file))
+
+    with (
+        loopback(lambda request: (200, heard.append(request.body))) as url,
+        leaver.stream("SubscribeToTask", id=waiting["id"]) as stream,
+    ):
+        next(stream)
+        pushed = {"returnImmediately": True, "taskPushNotificationConfig": {"url": url}}
+        leaver.send(plan(say("a secret", hold="leaving")), pushed)
+        agent.model.wait_at("leaving")
+        agent.site.run("token", "revoke", "leaver")
+        agent.model.release("leaving")
+
+        with refused(BAD_REQUEST, "revoked"):
+            next(stream)
+        until(lambda: heard and b"TASK_STATE_FAILED" in heard[-1])
+
+    assert b"a secret" not in b"".join(heard)
+
+
+def test_webhooks_without_ids_are_told_apart_by_their_urls(caller):
+    task = caller.send(plan(say("ended")))
+
+    with loopback(lambda request: (200, {})) as url:
+        for path in "aba":
+            caller.rpc("CreateTaskPushNotificationConfig", taskId=task["id"], url=f"{url}/{path}")
+        configs = caller.rpc("ListTaskPushNotificationConfigs", taskId=task["id"])["configs"]
+        for config in configs:
+            caller.rpc("DeleteTaskPushNotificationConfig", taskId=task["id"], id=config["id"])
+
+    assert sorted(config["url"] for config in configs) == [f"{url}/a", f"{url}/b"]
+
+
+@pytest.mark.slow
+def test_a_webhook_that_is_deleted_is_not_sent_what_it_had_missed(caller):
+    received, turns = [], threading.Semaphore(0)
+
+    def hook(request):
+        received.append(request.path)
+        if request.path == "/deleted":
+            turns.acquire(timeout=5)
+        return (503 if len(received) == 1 else 200), {}
+
+    with loopback(hook) as url:
+        config = {"id": "first", "url": f"{url}/deleted"}
+        task = caller.send(plan(say("ended")), {"taskPushNotificationConfig": config})
+        turns.release()
+        until(lambda: len(received) == 2)  # The second try has every event in hand.
+        caller.rpc("DeleteTaskPushNotificationConfig", taskId=task["id"], id="first")
+        turns.release(3)
+        caller.send(plan(say("later")), {"taskPushNotificationConfig": {"url": f"{url}/kept"}})
+        until(lambda: received.count("/kept") == 4)
+
+    assert received.count("/deleted") == 2
 
 
 def test_a_webhook_gets_every_event_in_order_even_after_a_failure(caller):

@@ -64,6 +64,11 @@ class Authenticator:
                 self._tokens.matching, presented, limiter=anyio.CapacityLimiter(1)
             )
 
+    async def check_again(self, caller: Caller, token: str) -> None:
+        """For a request that stays open. Raises as `caller` does, but lets a JWT run out."""
+        if caller.id.startswith(_STORED):
+            await self.caller(token)
+
     async def is_revoked(self, caller: Caller) -> bool:
         """For work that outlasts its request. A successor must have at least the same rights."""
         if not caller.id.startswith(_STORED):

@@ -108,9 +108,18 @@ def _confirm(text: str, question: str, if_not: str, hint: str, *, yes: bool) -> 
 
 
 def _waiting_task(workspace: "Workspace", approval_id: str) -> "Task | None":
+    """None if the id is not a task's."""
     from workbench_mcp.state.tasks.lookup import TaskLookup
+    from workbench_mcp.state.tasks.records import APPROVAL_PREFIX
 
-    return next(iter(TaskLookup(workspace.database).waiting(approval_id)), None)
+    if not approval_id.startswith(APPROVAL_PREFIX):
+        return None
+    if found := TaskLookup(workspace.database).waiting(approval_id):
+        return found[0]
+    raise ToolFailure(
+        f"No task waits for {approval_id!r}. It may have been answered, or its task has ended.",
+        hint="`workbench approvals` shows what waits.",
+    )
 
 
 def _decide(workspace: "Workspace", task: "Task", approval_id: str, *, allow: bool) -> None:

@@ -68,8 +68,9 @@ class StateDatabase:
         with _turn(queue, keep_waiting), self._store.lock(name, keep_waiting):
             yield
 
-    def is_held(self, name: str) -> bool:
-        return self._store.is_held(name)
+    def is_held(self, name: str, *, forget: bool = False) -> bool:
+        """With `forget`, a free lock leaves no file behind."""
+        return self._store.is_held(name, forget=forget)
 
     def close(self) -> None:
         """Ends the idle connections. Further use opens new ones."""

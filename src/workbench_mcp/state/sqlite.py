@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,9 +50,12 @@ class SqliteStore:
         finally:
             lock.release()
 
-    def is_held(self, name: str) -> bool:
+    def is_held(self, name: str, *, forget: bool) -> bool:
         lock = self._lock_file(name)
         if is_free := self._acquire(lock):
+            if forget:
+                with suppress(OSError):  # On Windows, the release deletes it.
+                    os.unlink(lock.lock_file)
             lock.release()
         return not is_free
 

@@ -56,13 +56,15 @@ async def serve(
     database = agent.server.workspace.database
     threads = ThreadPoolExecutor(settings.a2a.max_running + _SPARE_THREADS)
     asyncio.get_running_loop().set_default_executor(threads)
-    profile, url = _profile(agent), settings.a2a.public_url or url_of(host, listener)
+    # Unrelated servers on other machines also listen at 127.0.0.1:8766, or 0.0.0.0:8766.
+    url = settings.a2a.public_url or f"{url_of(host, listener)} on {socket.gethostname()}"
+    profile = _profile(agent)
 
     lookup, lifecycle, webhooks = TaskLookup(database), TaskLifecycle(database), Webhooks(database)
     bell, screen = Bell(log), Screen(settings.a2a.webhook_hosts)
     watch = Watch(lookup, bell)
     intake = Intake(lookup, lifecycle, agent=profile, url=url, max_depth=settings.a2a.max_depth)
-    handler = Handler(lookup, lifecycle, webhooks, intake, screen, watch, bell)
+    handler = Handler(lookup, lifecycle, webhooks, intake, screen, watch, bell, authenticator, log)
     runner = Runner(agent, lookup, lifecycle, authenticator, watch, bell, log)
     slots: Slots = Slots(runner.run, lambda: gate.is_draining)
     gate = Gate(
@@ -119,6 +121,7 @@ def _profile(agent: Agent) -> str:
         [str(folder.expanduser().absolute()) for folder in settings.files.roots],
         [str(folder.expanduser().absolute()) for folder in settings.files.read_only_roots],
         sorted(settings.databases.items()),
+        settings.github.default_repo,
         sorted({*(settings.toolsets or TOOLSETS)}),
         sorted(settings.peers),
         sorted(settings.servers),

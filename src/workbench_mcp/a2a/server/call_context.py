@@ -18,13 +18,18 @@ class ContextBuilder(ServerCallContextBuilder):
         version = ".".join((named or OLDER_VERSION).split(".")[:2])
         if version not in VERSIONS:  # The SDK compares only the major number.
             raise VersionNotSupportedError(f"This agent speaks A2A {' and '.join(VERSIONS)}.")
-        state = {"headers": {VERSION_HEADER: version}, "caller": current_caller()}
+        token = request.headers.get("authorization", "").partition(" ")[2].strip()
+        state = {"headers": {VERSION_HEADER: version}, "caller": current_caller(), "token": token}
         return ServerCallContext(state=state)
 
 
 def caller_of(context: ServerCallContext) -> Caller:
     caller: Caller = context.state["caller"]
     return caller
+
+
+def token_of(context: ServerCallContext) -> str:
+    return str(context.state["token"])
 
 
 def version_of(context: ServerCallContext) -> str:

@@ -5,7 +5,9 @@ that a durable queue must be free not to do.
 """
 
 import asyncio
+import uuid
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 from a2a import types as a2a
@@ -17,10 +19,14 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from workbench_mcp.a2a.server import shapes
 from workbench_mcp.a2a.server.bell import Bell
-from workbench_mcp.a2a.server.call_context import caller_of, version_of
+from workbench_mcp.a2a.server.call_context import OLDER_VERSION, caller_of, token_of, version_of
 from workbench_mcp.a2a.server.intake import Intake
 from workbench_mcp.a2a.server.screening import Screen
 from workbench_mcp.a2a.server.watch import Watch
+from workbench_mcp.auth.authenticator import Authenticator
+from workbench_mcp.auth.callers import BadToken
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.state.tasks.lifecycle import Refused, TaskLifecycle
 from workbench_mcp.state.tasks.lookup import TaskLookup
 from workbench_mcp.state.tasks.records import ACTIVE, UNFINISHED, State, Status, Task
@@ -33,6 +39,7 @@ Stream = AsyncGenerator[a2a.Task | shapes.Update]
 PushConfig = a2a.TaskPushNotificationConfig
 
 _PAGE_SIZE = 50
+_SECONDS_BETWEEN_TOKEN_CHECKS = 5
 
 
 class Handler(RequestHandler):
@@ -45,6 +52,8 @@ class Handler(RequestHandler):
         screen: Screen,
         watch: Watch,
         bell: Bell,
+        authenticator: Authenticator,
+        log: CallLog,
     ) -> None:
         self._lookup = lookup
         self._lifecycle = lifecycle
@@ -53,6 +62,8 @@ class Handler(RequestHandler):
         self._screen = screen
         self._watch = watch
         self._bell = bell
+        self._authenticator = authenticator
+        self._log = log
 
     @validate_request_params
     async def on_message_send(
@@ -60,7 +71,7 @@ class Handler(RequestHandler):
     ) -> a2a.Task:
         task = await self._take(params, context)
         while task.state in ACTIVE and not params.configuration.return_immediately:
-            await self._watch.beyond(task.id, task.last.number)
+            await self._moves_on(task.id, task.last.number, context)
             task = await self._own(task.id, context)
         return await self._shown(task, params.configuration)
 
@@ -71,7 +82,7 @@ class Handler(RequestHandler):
         task = await self._take(params, context)
         yield await self._shown(task, params.configuration)
         if task.state in ACTIVE:
-            async for update in self._follow(task):
+            async for update in self._follow(task, context):
                 yield update
 
     @validate_request_params
@@ -82,7 +93,7 @@ class Handler(RequestHandler):
         if task.state not in UNFINISHED:
             raise errors.UnsupportedOperationError(f"Task {task.id} is {task.state}. Get it.")
         yield await self._shown(task, None)
-        async for update in self._follow(task):
+        async for update in self._follow(task, context):
             yield update
 
     @validate_request_params
@@ -97,9 +108,9 @@ class Handler(RequestHandler):
         paging.validate_history_length(params)
         size = params.page_size if params.HasField("page_size") else _PAGE_SIZE
         paging.validate_page_size(size)
-        found, total = await asyncio.to_thread(
+        found, total = await self._read(
             self._lookup.page,
-            caller_of(context).id,
+            self._intake.account(caller_of(context)),
             size + 1,
             context=params.context_id,
             state=shapes.state_name(params.status) if params.status else None,
@@ -107,7 +118,7 @@ class Handler(RequestHandler):
             after=_position(params.page_token) if params.page_token else None,
         )
         page = found[:size]
-        exchanges = await asyncio.to_thread(self._lookup.exchanges, [task.id for task in page])
+        exchanges = await self._read(self._lookup.exchanges, [task.id for task in page])
         shown = (
             shapes.whole_task(task, exchanges[task.id], with_answer=params.include_artifacts)
             for task in page
@@ -181,38 +192,71 @@ class Handler(RequestHandler):
         self, task: Task, config: PushConfig, context: ServerCallContext
     ) -> PushConfig:
         """From the present status on, so that a task that has just ended is still reported."""
-        config.task_id, config.id = task.id, config.id or task.id
-        fields = MessageToDict(config)
-        webhook = Webhook(task.id, config.id, fields, version_of(context), task.last.number - 1)
+        version = version_of(context)
+        # Without an id, one replaces another in 0.3. In 1.0, only if it has the same URL.
+        by_url = str(uuid.uuid5(uuid.NAMESPACE_URL, config.url))
+        config.id = config.id or (task.id if version == OLDER_VERSION else by_url)
+        config.task_id = task.id
+        webhook = Webhook(task.id, config.id, MessageToDict(config), version, task.last.number - 1)
         await self._write(self._webhooks.put, webhook)
         return config
 
-    async def _follow(self, task: Task) -> AsyncGenerator[shapes.Update]:
+    async def _follow(
+        self, task: Task, context: ServerCallContext
+    ) -> AsyncGenerator[shapes.Update]:
         """Until it ends, or next asks something."""
         seen = task.last.number
-        while await self._watch.beyond(task.id, seen):
-            for event in await asyncio.to_thread(self._lookup.events, task.id, seen):
+        while await self._moves_on(task.id, seen, context):
+            for event in await self._read(self._lookup.events, task.id, seen):
                 seen = event.number
                 for update in shapes.updates(task, event):
                     yield update
                 if event.status.state not in ACTIVE:
                     return
 
+    async def _moves_on(self, task_id: str, seen: int, context: ServerCallContext) -> bool:
+        """Waits for a later event, while the caller's token holds. False if the task is gone."""
+        news = asyncio.create_task(self._watch.beyond(task_id, seen))
+        try:
+            while True:
+                done, _ = await asyncio.wait([news], timeout=_SECONDS_BETWEEN_TOKEN_CHECKS)
+                with suppress(ToolFailure):  # A stream outlasts a restart of the database.
+                    await self._authenticator.check_again(caller_of(context), token_of(context))
+                if done:
+                    return news.result() is not None
+        except BadToken as error:
+            raise errors.InvalidRequestError(str(error)) from None
+        finally:
+            news.cancel()
+
     async def _own(self, task_id: str, context: ServerCallContext) -> Task:
-        return await asyncio.to_thread(self._intake.own_task, task_id, caller_of(context))
+        return await self._read(self._intake.own_task, task_id, caller_of(context))
 
     async def _own_webhooks(self, task_id: str, context: ServerCallContext) -> list[Webhook]:
-        return await asyncio.to_thread(self._webhooks.of, (await self._own(task_id, context)).id)
+        return await self._read(self._webhooks.of, (await self._own(task_id, context)).id)
 
     async def _shown(self, task: Task, length: paging.HistoryLengthConfig | None) -> a2a.Task:
-        exchanges = await asyncio.to_thread(self._lookup.exchanges, [task.id])
+        exchanges = await self._read(self._lookup.exchanges, [task.id])
         return paging.apply_history_length(shapes.whole_task(task, exchanges[task.id]), length)
+
+    async def _read(self, work: Callable[P, T], *values: P.args, **named: P.kwargs) -> T:
+        """The SDK would send any other error's text to the caller, and not to the operator."""
+        try:
+            return await asyncio.to_thread(work, *values, **named)
+        except errors.A2AError:
+            raise
+        except Refused as refusal:
+            raise errors.UnsupportedOperationError(str(refusal)) from None
+        except ToolFailure as failure:
+            self._log.warn(str(failure))
+            raise errors.InternalError("The agent cannot use its state. Try again soon.") from None
+        except Exception as error:
+            self._log.crash(error)
+            raise errors.InternalError("The agent failed unexpectedly.") from None
 
     async def _write(self, work: Callable[P, T], *values: P.args, **named: P.kwargs) -> T:
         try:
-            return await asyncio.to_thread(work, *values, **named)
-        except Refused as refusal:
-            raise errors.UnsupportedOperationError(str(refusal)) from None
+            return await self._read(work, *values, **named)
         finally:
             self._bell.ring()
 

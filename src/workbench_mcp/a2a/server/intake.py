@@ -10,7 +10,7 @@ from workbench_mcp.a2a.server import messages, questions
 from workbench_mcp.auth.callers import Caller
 from workbench_mcp.state.tasks.lifecycle import Received, Refused, TaskLifecycle
 from workbench_mcp.state.tasks.lookup import TaskLookup
-from workbench_mcp.state.tasks.records import Order, State, Status, Task
+from workbench_mcp.state.tasks.records import Account, Order, State, Status, Task
 
 _HISTORY_LIMIT = 200
 _NAMELESS = "workbench-a2a"
@@ -26,10 +26,12 @@ class Intake:
         self._url = url
         self._max_depth = max_depth
 
+    def account(self, caller: Caller) -> Account:
+        return Account(caller.id, self._agent, self._url)
+
     def own_task(self, task_id: str, caller: Caller) -> Task:
         """Another caller's task is as absent as one that never was."""
-        task = self._lookup.get(task_id)
-        if task is None or task.order.owner != caller.id:
+        if (task := self._lookup.get(task_id, self.account(caller))) is None:
             raise TaskNotFoundError
         return task
 
@@ -37,15 +39,15 @@ class Intake:
         messages.check(message)
         order = Order(
             caller.id,
+            self._agent,
+            self._url,
             caller.name or _NAMELESS,
             sorted(caller.rights.scopes),
             message.context_id or str(uuid.uuid4()),
             messages.depth_of(message),
-            self._agent,
-            self._url,
         )
-        received = Received(caller.id, message.message_id, MessageToDict(message))
-        if earlier := self._lookup.of_message(received.key):
+        received = Received(order, message.message_id, MessageToDict(message))
+        if earlier := self._lookup.of_message(order, received.key):
             return earlier
         if message.task_id:
             return self._answer(self.own_task(message.task_id, caller), message, received, order)
@@ -59,11 +61,19 @@ class Intake:
             raise InvalidParamsError(f"Task {task.id} belongs to another context.")
         if task.question is None:
             raise Refused(f"Task {task.id} is {task.state}, and waits for no answer.")
-        approval_id = messages.approval_named(message) or task.question.approval_id
+        named = messages.approval_named(message)
+        approval_id = named or task.question.approval_id
         verdict = messages.verdict_of(message, f"{order.caller}, over A2A")
-        if verdict and (not verdict.allow or questions.may_approve(order)):
+        exchanges = self._lookup.exchanges([task.id])[task.id]
+        if verdict is None:
+            why = questions.NOT_PLAIN
+        elif verdict.allow and not questions.may_approve(order):
+            why = questions.DOES_NOT_COUNT
+        elif verdict.allow and not named and questions.was_overtaken(exchanges):
+            why = questions.OVERTAKEN
+        else:
             return self._lifecycle.answer(task.id, approval_id, verdict, received)
-        if len(self._lookup.exchanges([task.id])[task.id]) >= _HISTORY_LIMIT:
+        if len(exchanges) >= _HISTORY_LIMIT:
             raise Refused(f"A task's history may hold {_HISTORY_LIMIT} exchanges.")
-        again = questions.asking_again(task.question, order, got_yes=verdict is not None)
+        again = questions.asking(task.question, order, why)
         return self._lifecycle.answer(task.id, approval_id, again, received)

@@ -4,7 +4,7 @@ import re
 
 from a2a.types import Message, Part, Role
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import Error, MessageToDict
 
 from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, DEPTH_KEY
 from workbench_mcp.calls import compact_json
@@ -24,6 +24,10 @@ def check(message: Message) -> None:
         raise InvalidParamsError(f"An id may have {ID_LIMIT} characters.")
     if message.role != Role.ROLE_USER:
         raise InvalidParamsError("A message to this agent must have the user's role.")
+    try:
+        MessageToDict(message)
+    except (Error, ValueError):
+        raise InvalidParamsError("A message must be JSON, with no NaN or Infinity.") from None
     if not text_of(message).strip():
         raise InvalidParamsError("The message has no text.")
 

@@ -62,6 +62,9 @@ class Push:
         stop = clock() + _SECONDS_AN_EVENT
         try:
             for event in await asyncio.to_thread(self._lookup.events, task.id, webhook.delivered):
+                in_force = await asyncio.to_thread(self._webhooks.of, task.id)
+                if all(each.config != webhook.config for each in in_force):
+                    break  # It has been deleted or replaced.
                 async with asyncio.timeout(_SECONDS_AN_EVENT):
                     for body in _bodies(task, event, webhook.protocol):
                         await self._post(config, body)

@@ -1,9 +1,15 @@
 """How a task asks for an approval, and whose answer counts."""
 
+from collections.abc import Sequence
+
 from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, MAY_APPROVE_KEY, NO, UNTRUSTED_KEY, YES
 from workbench_mcp.auth.callers import LOCAL_USER
 from workbench_mcp.rights import APPROVE
-from workbench_mcp.state.tasks.records import Asked, Order, State, Status
+from workbench_mcp.state.tasks.records import Asked, Event, Order, State, Status
+
+NOT_PLAIN = f'That was not a plain "{YES}" or "{NO}". '
+DOES_NOT_COUNT = "Your yes does not count. "
+OVERTAKEN = "The operator answered the question before this one, which your yes may have meant. "
 
 
 def may_approve(order: Order) -> bool:
@@ -27,6 +33,7 @@ def asking(question: Asked, order: Order, opening: str = "") -> Status:
     return Status(State.INPUT_REQUIRED, text, metadata)
 
 
-def asking_again(question: Asked, order: Order, *, got_yes: bool) -> Status:
-    why = "Your yes does not count." if got_yes else f'That was not a plain "{YES}" or "{NO}".'
-    return asking(question, order, f"{why} ")
+def was_overtaken(exchanges: Sequence[Event]) -> bool:
+    """Whether one question has followed another, with no word from the caller since the first."""
+    before, newest = exchanges[-2:]
+    return before.status.state is State.INPUT_REQUIRED and newest.message is None

@@ -21,7 +21,7 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.state.tasks.lifecycle import TaskLifecycle
 from workbench_mcp.state.tasks.lookup import TaskLookup
-from workbench_mcp.state.tasks.records import Asked, State, Status, Task
+from workbench_mcp.state.tasks.records import APPROVAL_PREFIX, Asked, State, Status, Task
 
 MOST_STARTS = 10
 """So that a task that brings its replica down cannot do so for ever."""
@@ -99,6 +99,7 @@ class Runner:
             ):
                 await self._admit(task)
                 outcome = await self._converse(task, conversation, watch)
+                await self._admit(task)  # Or the outcome would go to a revoked token's webhooks.
                 untrusted = bool(await conversation.untrusted_sources())
         except AgentFailure as failure:
             if isinstance(failure.__cause__, ToolFailure):  # The state's fault, not the task's.
@@ -112,7 +113,9 @@ class Runner:
             self._log.crash(error)
             return Status(State.FAILED, f"The agent failed unexpectedly ({type(error).__name__}).")
         if isinstance(outcome, Question):
-            return Asked(outcome.id, secrets.token_hex(5), outcome.text, untrusted)
+            return Asked(
+                outcome.id, APPROVAL_PREFIX + secrets.token_hex(5), outcome.text, untrusted
+            )
         text = outcome.text + ("" if outcome.complete else _CUT_SHORT)
         return Status(State.COMPLETED, text, {UNTRUSTED_KEY: untrusted})
 

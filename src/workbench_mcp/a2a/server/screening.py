@@ -5,6 +5,7 @@ import ipaddress
 import re
 import socket
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 from a2a.types import TaskPushNotificationConfig
@@ -13,12 +14,15 @@ from a2a.utils.errors import InvalidParamsError
 from workbench_mcp.a2a.server.messages import ID_LIMIT
 
 _CONFIG_BYTES = 16_384
+_LOOKUPS_AT_ONCE = 16
 _HEADER_VALUE = re.compile(r"([!-~]+( +[!-~]+)*)?")
 
 
 class Screen:
     def __init__(self, allowed_hosts: Iterable[str]) -> None:
         self._allowed_hosts = {host.lower() for host in allowed_hosts}
+        # Its own, so that names which are slow to resolve keep no task from the database.
+        self._threads = ThreadPoolExecutor(_LOOKUPS_AT_ONCE)
 
     async def check(self, config: TaskPushNotificationConfig) -> None:
         if config.ByteSize() > _CONFIG_BYTES or len(config.id) > ID_LIMIT:
@@ -39,9 +43,11 @@ class Screen:
             url = httpx2.URL()
         if url.scheme not in {"http", "https"} or not url.host or url.userinfo:
             raise InvalidParamsError("A webhook needs an http or https URL, with no login in it.")
+        if url.port is not None and not 0 < url.port < 2**16:
+            raise InvalidParamsError("A webhook's port must be from 1 to 65535.")
         try:
-            found = await asyncio.get_running_loop().getaddrinfo(
-                url.raw_host, None, type=socket.SOCK_STREAM
+            found = await asyncio.wrap_future(
+                self._threads.submit(socket.getaddrinfo, url.raw_host, None, 0, socket.SOCK_STREAM)
             )
         except (OSError, UnicodeError):
             found = []

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from a2a import types as a2a
+from a2a.utils.errors import InvalidParamsError
 from google.protobuf.json_format import ParseDict
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -48,6 +49,8 @@ def updates(task: Task, event: Event) -> list[Update]:
 
 def state_name(state: int) -> str:
     """The inverse of how a stored state is sent."""
+    if state not in a2a.TaskState.values():
+        raise InvalidParamsError(f"{state} is not a task state.")
     return str(a2a.TaskState.Name(state)).removeprefix(_STATE_PREFIX).lower()
 
 

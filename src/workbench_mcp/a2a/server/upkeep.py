@@ -38,9 +38,12 @@ class Upkeep:
         self._replicas = replicas
         self._queue = queue
         self._next_tidying = 0.0
+        self._replica_count = 1
 
     def dispatch(self) -> None:
-        due = self._backlog.due()
+        # The queue picks at random. A caller gets enough of it to fill every slot twice, and no
+        # more, so that another's one task does not have to be drawn from among its thousand.
+        due = self._backlog.due(share=2 * self._settings.max_running * self._replica_count)
         self._queue.add(due)
         self._backlog.mark_queued(due)
 
@@ -48,6 +51,7 @@ class Upkeep:
         # In this order, nothing that begins meanwhile can look lost or dead.
         lost, running = self._queue.survey(self._backlog.queued())
         alive = self._replicas.alive()
+        self._replica_count = [*alive.values()].count(alive[self._replicas.id])
         if dead := running - alive.keys():
             self._queue.take_back(dead)
         self._backlog.requeue(lost)

@@ -40,7 +40,7 @@ def apply(connection: sa.Connection) -> None:
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("text", sa.Text, nullable=False),
         sa.Column("metadata", sa.JSON, nullable=False),
-        sa.Column("message_key", sa.Text, unique=True),
+        sa.Column("message_key", sa.Text, index=True),
         sa.Column("message", sa.JSON),
     )
     sa.Table(

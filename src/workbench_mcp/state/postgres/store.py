@@ -74,7 +74,7 @@ class PostgresStore:
                 held.remove(connection)
                 _release(connection)
 
-    def is_held(self, name: str) -> bool:
+    def is_held(self, name: str, *, forget: bool) -> bool:
         attempt = f"SELECT pg_try_advisory_xact_lock({self._key(name)})"
         with self._explained(), self._engine.connect() as connection:
             return not connection.exec_driver_sql(attempt).scalar()

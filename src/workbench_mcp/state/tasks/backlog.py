@@ -29,16 +29,23 @@ class Backlog:
         self._agent = agent
         self._runs = _runs.where(tasks.c.agent == agent).order_by(tasks.c.number)
 
-    def due(self) -> list[Run]:
-        """Not queued yet, and first in their context."""
+    def due(self, share: int) -> list[Run]:
+        """Not queued yet, first in their context, and within their caller's share of the queue."""
         other = tasks.alias()
         ahead = sa.exists().where(
             other.c.conversation == tasks.c.conversation,
             other.c.number < tasks.c.number,
             other.c.state.in_(UNFINISHED),
         )
+        in_turn = (tasks.c.queued.desc(), tasks.c.number)
+        place = sa.func.row_number().over(partition_by=tasks.c.owner, order_by=in_turn)
+        line = self._runs.add_columns(tasks.c.queued, place.label("place"))
+        ready = line.where(tasks.c.queued | ~ahead).order_by(None).subquery().c
+        due = sa.select(ready.id, ready.run, ready.conversation).order_by(ready.place)
         with self._database.reading() as connection:
-            rows = connection.execute(self._runs.where(~tasks.c.queued, ~ahead).limit(_AT_ONCE))
+            rows = connection.execute(
+                due.where(~ready.queued, ready.place <= share).limit(_AT_ONCE)
+            )
             return [Run(*row) for row in rows]
 
     def queued(self) -> list[Run]:

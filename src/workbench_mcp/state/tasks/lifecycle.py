@@ -16,6 +16,7 @@ from workbench_mcp.state.tasks.lookup import find_task, task_of_message
 from workbench_mcp.state.tasks.records import (
     ACTIVE,
     UNFINISHED,
+    Account,
     Asked,
     Order,
     State,
@@ -40,13 +41,13 @@ class Refused(ToolFailure):
 class Received:
     """A caller's message."""
 
-    owner: str
+    account: Account
     id: str
     content: dict[str, Any]
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(json.dumps([self.owner, self.id]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([self.account.owner, self.id]).encode()).hexdigest()
 
 
 class TaskLifecycle:
@@ -57,9 +58,9 @@ class TaskLifecycle:
     def submit(self, order: Order, message: Received, status: Status) -> Task:
         """A message that has been here before gets its task again."""
         with self._database.writing() as connection:
-            if earlier := task_of_message(connection, message.key):
+            if earlier := task_of_message(connection, order, message.key):
                 return earlier
-            owned = tasks.c.owner == order.owner
+            owned = order.its_tasks
             unfinished = sa.select(sa.func.count()).where(owned, tasks.c.state.in_(UNFINISHED))
             if connection.execute(unfinished).scalar_one() >= UNFINISHED_LIMIT:
                 raise Refused(f"A caller may have {UNFINISHED_LIMIT:,} unfinished tasks.")
@@ -92,7 +93,7 @@ class TaskLifecycle:
     ) -> Task:
         """A verdict sends the task back to work. A status leaves its question open."""
         with self._database.writing() as connection:
-            if message and (earlier := task_of_message(connection, message.key)):
+            if message and (earlier := task_of_message(connection, message.account, message.key)):
                 return earlier
             task = find_task(connection, tasks.c.id == task_id)
             if task is None or task.state is not State.INPUT_REQUIRED:

@@ -6,19 +6,29 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from workbench_mcp.state.database import StateDatabase
-from workbench_mcp.state.tasks.records import Event, State, Task, events, tasks, whole_tasks
+from workbench_mcp.state.tasks.records import (
+    Account,
+    Event,
+    State,
+    Task,
+    events,
+    tasks,
+    whole_tasks,
+)
 
 
 class TaskLookup:
     def __init__(self, database: StateDatabase) -> None:
         self._database = database
 
-    def get(self, task_id: str) -> Task | None:
-        return next(iter(self._tasks(whole_tasks.where(tasks.c.id == task_id))), None)
-
-    def of_message(self, key: str) -> Task | None:
+    def get(self, task_id: str, account: Account | None = None) -> Task | None:
         with self._database.reading() as connection:
-            return task_of_message(connection, key)
+            whose = account.its_tasks if account else sa.true()
+            return find_task(connection, tasks.c.id == task_id, whose)
+
+    def of_message(self, account: Account, key: str) -> Task | None:
+        with self._database.reading() as connection:
+            return task_of_message(connection, account, key)
 
     def waiting(self, approval_id: str | None = None) -> list[Task]:
         query = whole_tasks.where(tasks.c.state == State.INPUT_REQUIRED.value)
@@ -28,7 +38,7 @@ class TaskLookup:
 
     def page(
         self,
-        owner: str,
+        account: Account,
         size: int,
         *,
         context: str | None,
@@ -37,7 +47,7 @@ class TaskLookup:
         after: tuple[int, str] | None,
     ) -> tuple[list[Task], int]:
         """The latest to change first, and the number on all pages."""
-        wanted = [tasks.c.owner == owner]
+        wanted = [account.its_tasks]
         wanted += [tasks.c.context == context] if context else []
         wanted += [tasks.c.state == state] if state else []
         wanted += [tasks.c.updated >= since] if since else []
@@ -79,6 +89,6 @@ def find_task(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) ->
     return Task.of(row) if row else None
 
 
-def task_of_message(connection: sa.Connection, key: str) -> Task | None:
-    task_id = connection.scalar(sa.select(events.c.task).where(events.c.message_key == key))
-    return find_task(connection, tasks.c.id == task_id) if task_id else None
+def task_of_message(connection: sa.Connection, account: Account, key: str) -> Task | None:
+    found = [*connection.scalars(sa.select(events.c.task).where(events.c.message_key == key))]
+    return find_task(connection, tasks.c.id.in_(found), account.its_tasks) if found else None

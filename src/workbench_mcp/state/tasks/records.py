@@ -20,6 +20,9 @@ class State(StrEnum):
 ACTIVE = (State.SUBMITTED, State.WORKING)
 UNFINISHED = (*ACTIVE, State.INPUT_REQUIRED)
 
+APPROVAL_PREFIX = "task-"
+"""Tells the id of a task's question from a draft's."""
+
 
 @dataclass(frozen=True)
 class Status:
@@ -45,18 +48,30 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Order:
-    """Who wants a task, and of whom."""
+class Account:
+    """One caller at one server. Other servers may use the same state."""
 
     owner: str
+    agent: str
+    """Stands for the server's folders, databases and permissions. No other may run the task."""
+    url: str
+    """By this, a server that comes back with other settings knows its tasks."""
+
+    @property
+    def its_tasks(self) -> sa.ColumnElement[bool]:
+        here = (tasks.c.agent == self.agent) | (tasks.c.url == self.url)
+        return (tasks.c.owner == self.owner) & here
+
+
+@dataclass(frozen=True)
+class Order(Account):
+    """Who wants a task, and of whom."""
+
     caller: str
     """The owner's name, for people."""
     scopes: list[str]
     context: str
     depth: int
-    agent: str
-    """Stands for the server's folders, databases and permissions. No other may run the task."""
-    url: str
 
 
 @dataclass(frozen=True)

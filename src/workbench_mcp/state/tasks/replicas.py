@@ -8,11 +8,11 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from workbench_mcp.errors import ToolFailure
 from workbench_mcp.state.database import StateDatabase
 
 _replicas = sa.table("replicas", *map(sa.column, ("id", "agent", "beats")))
@@ -30,11 +30,12 @@ class Replicas:
 
     @contextmanager
     def joined(self) -> Iterator[None]:
-        has_joined, leaving = threading.Event(), threading.Event()
-        heart = threading.Thread(target=self._live, args=(has_joined, leaving), daemon=True)
+        joining: Future[None] = Future()
+        leaving = threading.Event()
+        heart = threading.Thread(target=self._live, args=(joining, leaving), daemon=True)
         heart.start()
         try:
-            has_joined.wait()
+            joining.result()
             yield
         finally:
             leaving.set()
@@ -52,23 +53,26 @@ class Replicas:
             self._heard[row.id] = (row.beats, since if beats == row.beats else now)
             if row.id == self.id:
                 continue
-            if not self._database.is_held(_lock(row.id)):
+            if not self._database.is_held(_lock(row.id), forget=True):
                 with self._database.writing() as connection:
                     connection.execute(_replicas.delete().where(_replicas.c.id == row.id))
             elif now - self._heard[row.id][1] < self._seconds_of_silence:
                 alive[row.id] = row.agent
         return alive
 
-    def _live(self, has_joined: threading.Event, leaving: threading.Event) -> None:
+    def _live(self, joining: Future[None], leaving: threading.Event) -> None:
         while not leaving.is_set():
             try:
                 with self._database.lock(_lock(self.id)):
                     self._beat()
-                    has_joined.set()
+                    if not joining.done():
+                        joining.set_result(None)
                     while not leaving.wait(self._seconds_a_beat):
                         self._beat()
-            except ToolFailure:  # The database is away. It rejoins when that is back.
-                leaving.wait(self.seconds_between_looks)
+            except Exception as error:
+                if not joining.done():
+                    joining.set_exception(error)
+                leaving.wait(self.seconds_between_looks)  # It rejoins when the database is back.
 
     def _beat(self) -> None:
         beat = _replicas.update().where(_replicas.c.id == self.id)
