@@ -27,6 +27,13 @@ def test_the_schemas_are_as_released(client):
     assert tools == external_file("tool_schemas.json")
 
 
+def test_the_definitions_of_all_tools_stay_small(client):
+    fields = {"name", "description", "input_schema"}
+    tools = [tool.model_dump(by_alias=True, include=fields) for tool in listed(client).values()]
+    assert {"create_issue", "run_query", "create_event", "edit_file"} < listed(client).keys()
+    assert len(json.dumps(tools, separators=(",", ":")).encode()) <= 10_500
+
+
 def test_schemas_are_flat(client):
     for tool in listed(client).values():
         text = json.dumps(tool.input_schema)

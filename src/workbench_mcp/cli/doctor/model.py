@@ -45,7 +45,7 @@ async def _check(agent: AgentSettings) -> Finding:
 async def _ask_about(model: "Model") -> Finding:
     client: Any = model.client
     if model.provider == "Ollama":
-        if "tools" not in await client.capabilities(model.name):
+        if "tools" not in (await client.details(model.name)).capabilities:
             fix = "Set LLM_MODEL to one that can, or unset it."
             return Finding("fail", f"{model.name} cannot call tools.", fix)
     elif model.provider == "Anthropic":
