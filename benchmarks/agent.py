@@ -22,10 +22,11 @@ from langchain_core.outputs import ChatGenerationChunk
 from benchmarks.harness import Figure, side_by_side
 from workbench_mcp import Settings
 from workbench_mcp.agent.checkpoints import open_checkpoints
-from workbench_mcp.agent.connection import Command, Connection
+from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.conversation import Conversation
 from workbench_mcp.agent.events import Answer
 from workbench_mcp.agent.model import Model
+from workbench_mcp.agent.targets import Command
 from workbench_mcp.settings.layers import VARIABLES
 
 TURNS = 200

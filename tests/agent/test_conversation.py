@@ -9,10 +9,11 @@ from tests.agent.marks import both_graphs
 from workbench_mcp import Settings
 from workbench_mcp.agent import events
 from workbench_mcp.agent.checkpoints import open_checkpoints
-from workbench_mcp.agent.connection import Connection, Endpoint
+from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.conversation import Conversation
 from workbench_mcp.agent.failures import AgentFailure
 from workbench_mcp.agent.models import choose_model
+from workbench_mcp.agent.targets import Endpoint
 
 pytestmark = [pytest.mark.anyio, both_graphs]
 

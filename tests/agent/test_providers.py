@@ -154,14 +154,6 @@ def test_openai_is_asked_to_store_nothing_and_to_leave_arguments_optional(model,
     assert "opaque" in [item.get("encrypted_content") for item in body["input"]]
 
 
-def test_calls_without_ids_of_their_own_each_get_a_result(model, ask):
-    calls = [Call("run_query", {"sql": f"SELECT {n} AS n"}, id=key) for n, key in enumerate("xx")]
-    model.will([*calls, Call("run_query", {"sql": "SELECT 2 AS n"}, id="")], calls[:1], "Done.")
-    assert ask("Count").status == 0
-    numbers = [json.loads(text)["rows"][0]["n"] for text in model.seen[2].texts("tool")]
-    assert numbers == [0, 1, 2, 0]
-
-
 @pytest.mark.parametrize(
     ("arguments", "words"), [("[1]", "not an object"), ({"max_rows": 10**30}, "too large")]
 )

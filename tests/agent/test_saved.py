@@ -130,6 +130,19 @@ def test_undo_takes_back_the_last_turn_only_and_tells_the_model(model, chat, fol
     assert "I have undone" in model.seen[-1].texts("user")[-2]
 
 
+@both_graphs
+def test_resume_and_undo_need_no_model(model, ask, chat, folder, monkeypatch):
+    model.will(write(folder / "a"), "Written.", said)
+    key = ask("Write", "--accept-changes", "--json").report["conversation_id"]
+    with monkeypatch.context() as without:
+        without.delenv("OPENAI_BASE_URL")
+        without.delenv("OPENAI_API_KEY")
+        done = chat(f"/resume {key}", "/undo")
+    assert ("no model" in done.err, "was: Written." in done.err, done.errors) == (True, True, [])
+    assert list(folder.iterdir()) == []
+    assert "I have undone" in ask("And?", "--continue").out
+
+
 def test_undo_leaves_a_file_that_was_edited_since(model, chat, folder):
     model.will([write(folder / "a"), write(folder / "b")], "Done.")
     chat("Write", flags=["--accept-changes"])

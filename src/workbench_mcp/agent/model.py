@@ -1,7 +1,5 @@
 """Gets one reply from a model, whichever provider is behind it."""
 
-import json
-import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,21 +7,20 @@ from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, SystemMessage, ToolCall
-from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, SystemMessage
 from mcp_types import Tool
+from pydantic import ValidationError
 
-from workbench_mcp.agent.events import Usage
+from workbench_mcp.agent.assembly import Reply, assemble, ending_of, readable_by
 from workbench_mcp.agent.failures import AgentFailure, quote
 from workbench_mcp.agent.images import Place, with_images
-from workbench_mcp.calls import compact_json
 
 # The clients use two HTTP libraries, whose errors share these names but no base class.
 _NOT_CONNECTED = {"ConnectError", "ConnectTimeout", "ConnectionError", "ModelConnectionError"}
 _BROKEN = {"IncompleteStreamError", "TransportError", "ModelConnectionError"}
 _SILENT = {"TimeoutException", "TimeoutError", "ModelTimeoutError"}
-
-_AUTHOR = "workbench_author"
+_MISSHAPEN = {"ValidationError", "JSONDecodeError", "AttributeError", "KeyError"}
+_NO_EVENTS = "No generation chunks were returned"  # LangChain's words, in a plain ValueError.
 
 SMALL_WINDOW = 32_768
 """Tokens. What Ollama is asked for, and what is assumed of a model that we know nothing of."""
@@ -35,20 +32,6 @@ class TooLong(AgentFailure):
 
 class Refused(AgentFailure):
     """The provider would not take the request, for a reason that we cannot tell."""
-
-
-@dataclass(frozen=True)
-class Reply:
-    message: AIMessage
-    malformed: dict[str, str]
-    """Why a call's arguments could not be read, by its id. Such a call must not run."""
-
-    @property
-    def usage(self) -> Usage:
-        if not (used := self.message.usage_metadata):
-            return Usage()
-        cached = used.get("input_token_details", {}).get("cache_read") or 0
-        return Usage(used["input_tokens"], used["output_tokens"], cached)
 
 
 @dataclass(frozen=True)
@@ -80,7 +63,7 @@ class Model:
         on_text: Callable[[str], None],
     ) -> Reply:
         functions = [_function(tool) for tool in tools]
-        messages = [self._system_message(system), *_readable_by(self._author, messages)]
+        messages = [self._system_message(system), *readable_by(self._author, messages)]
         if self.image_place and (illustrated := with_images(messages, self.image_place)):
             # A compatible server does not say if it takes images, and any image may be corrupt.
             with suppress(Refused):
@@ -120,13 +103,19 @@ class Model:
             chunks.append(chunk)
             if chunk.text:
                 on_text(str(chunk.text))
-        reply = _assemble(add_ai_message_chunks(*chunks), self._author)
-        if not reply.message.tool_calls and not reply.message.text.strip():
-            ending = reply.message.response_metadata.get("normalized_finish_reason")
+        reply = assemble(chunks, self._author)
+        if not reply.message.tool_calls:
+            self._require_an_answer(reply.message)
+        return reply
+
+    def _require_an_answer(self, message: AIMessage) -> None:
+        ending = ending_of(message)
+        if ending == "tool_call" or "function_call" in message.additional_kwargs:
+            raise AgentFailure(f"{self.provider} announced a tool call, but sent none. Try again.")
+        if not message.text.strip():
             declined = ending in {"refusal", "content_filter"}
             what = "declined to answer" if declined else "gave an empty reply"
             raise AgentFailure(f"{self.name} {what}. Try other words.")
-        return reply
 
     def explain(self, error: Exception, *, mid_reply: bool = False) -> AgentFailure:
         status = getattr(error, "status_code", None)
@@ -152,25 +141,16 @@ class Model:
             text = f"{self.provider} did not answer in time. Try again."
         elif kinds & _BROKEN:
             text = f"{self.provider} broke off before the reply was complete. Try again."
+        elif said == _NO_EVENTS:
+            text = (
+                f"{self.provider} did not answer with a stream of events. "
+                "Check its address, and that it supports streaming."
+            )
+        elif kinds & _MISSHAPEN:
+            text = f"{self.provider} sent a reply that does not follow its API ({said})."
         else:
             text = f"{self.provider} failed: {said or type(error).__name__}."
         return AgentFailure(text)
-
-
-def was_cut(message: AIMessage) -> bool:
-    """Whether something other than the model itself ended the reply."""
-    ending = message.response_metadata.get("normalized_finish_reason")
-    return ending in {"length", "context_exceeded", "refusal", "content_filter", "error"}
-
-
-def _readable_by(author: str, messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """A resumed conversation may hold another model's replies, in blocks only it can read."""
-    return [
-        AIMessage(str(message.text), tool_calls=message.tool_calls)
-        if message.type == "ai" and message.response_metadata[_AUTHOR] != author
-        else message
-        for message in messages
-    ]
 
 
 def _function(tool: Tool) -> dict[str, Any]:
@@ -178,47 +158,11 @@ def _function(tool: Tool) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description or "", "parameters": schema}
 
 
-def _assemble(whole: AIMessageChunk, author: str) -> Reply:
-    """Parses arguments anew: LangChain closes cut-off JSON, and so would write half a file."""
-    calls: dict[str, ToolCall] = {}
-    malformed = {}
-    for part in whole.tool_call_chunks:
-        # Some compatible servers send no ids, or one for all.
-        key = part["id"] if part["id"] and part["id"] not in calls else f"call_{uuid.uuid4().hex}"
-        try:
-            arguments = _arguments(part["args"] or "{}")
-        except (ValueError, RecursionError) as error:
-            arguments, malformed[key] = {}, str(error)
-        calls[key] = ToolCall(id=key, name=part["name"] or "unnamed", args=arguments)
-    message = AIMessage(
-        # Ours, as a provider that repeats an id would make this reply replace an earlier one.
-        id=f"lc_{uuid.uuid4()}",
-        content=whole.content,
-        tool_calls=list(calls.values()),
-        additional_kwargs=whole.additional_kwargs,
-        response_metadata={**whole.response_metadata, _AUTHOR: author},
-        usage_metadata=whole.usage_metadata,
-    )
-    return Reply(message, malformed)
-
-
-def _arguments(text: str) -> dict[str, Any]:
-    """Only what can be sent to a server, and kept in a checkpoint."""
-
-    def whole_number(digits: str) -> int:
-        if abs(number := int(digits)) >= 2**63:
-            raise ValueError("a number is too large")
-        return number
-
-    arguments = json.loads(text, parse_int=whole_number)
-    if not isinstance(arguments, dict):
-        raise ValueError("they are not an object")
-    compact_json(arguments).encode()  # Refuses NaN and lone surrogates.
-    return arguments
-
-
 def _own_words(error: Exception) -> str:
     """The provider's message, without the JSON that the client prints round it."""
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
     body = getattr(error, "body", None) or getattr(error, "error", None) or str(error)
     while isinstance(body, Mapping) and (inner := body.get("message") or body.get("error")):
         body = inner

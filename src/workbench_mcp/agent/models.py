@@ -52,10 +52,10 @@ async def choose_model(settings: AgentSettings) -> Model:
 
 
 def _anthropic_model(name: str | None, key: SecretStr, url: str) -> Model:
-    from langchain_anthropic import ChatAnthropic
+    from workbench_mcp.agent.anthropic import Anthropic
 
     name = name or _ANTHROPIC_MODEL
-    client = ChatAnthropic(
+    client = Anthropic(
         model_name=name,
         api_key=key,
         base_url=url,

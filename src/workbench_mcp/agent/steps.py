@@ -7,7 +7,8 @@ from langgraph.types import interrupt
 from mcp_types import CallToolResult
 
 from workbench_mcp.agent import approval, events, history, summary
-from workbench_mcp.agent.model import Reply, TooLong
+from workbench_mcp.agent.assembly import Reply
+from workbench_mcp.agent.model import TooLong
 from workbench_mcp.agent.outside import Attempt, FollowUp
 from workbench_mcp.agent.state import Context, Ruling, State
 from workbench_mcp.calls import IDEMPOTENCY_KEY, IF_VERSION_KEY, UNTRUSTED_KEY

@@ -9,8 +9,9 @@ from mcp_types import CallToolResult
 from rich.padding import Padding
 from rich.text import Text
 
-from workbench_mcp.agent.connection import Command, Connection
+from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.failures import AgentFailure
+from workbench_mcp.agent.targets import Command
 from workbench_mcp.calls import compact_json
 from workbench_mcp.cli.options import ServerOptions
 from workbench_mcp.cli.results import rows_table, text_of

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from workbench_mcp.a2a.peers import Cards, Delegation
 from workbench_mcp.agent.checkpoints import Checkpoints
-from workbench_mcp.agent.connection import Connection, InProcess
+from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.conversation import Conversation
 from workbench_mcp.agent.model import Model
 from workbench_mcp.agent.models import choose_model
 from workbench_mcp.agent.outside import OutsideTools
 from workbench_mcp.agent.servers import OtherServers
+from workbench_mcp.agent.targets import InProcess
 from workbench_mcp.auth.callers import Caller, acting_for
 from workbench_mcp.rights import APPROVE, TOOLSETS, Rights
 from workbench_mcp.server.call_path import WorkbenchServer

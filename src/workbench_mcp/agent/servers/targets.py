@@ -13,8 +13,8 @@ from mcp import Client
 from mcp.client.session import ElicitationFnT
 from mcp.client.sse import sse_client
 
-from workbench_mcp.agent.connection import Command, Endpoint, Target
 from workbench_mcp.agent.failures import AgentFailure, quote
+from workbench_mcp.agent.targets import Command, Endpoint, Target
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings.sections import OtherServer
 

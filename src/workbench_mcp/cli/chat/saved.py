@@ -50,7 +50,7 @@ class SavedCommands:
 
     def undo(self, change_id: str) -> None:
         session = self._session
-        conversation = session.conversation() if session.conversation_id else None
+        conversation = session.saved_conversation() if session.conversation_id else None
         made = session.wait(conversation.recap()).changes if conversation else {}
         if not (wanted := [change_id] if change_id else list(reversed(made))):
             raise SettingsError(

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcp_types import Tool
 
-from workbench_mcp.agent.connection import Command, Connection, Endpoint
+from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.events import Answer, Decision, Question, Watcher
 from workbench_mcp.agent.outside import OutsideTools
+from workbench_mcp.agent.targets import Command, Endpoint
 from workbench_mcp.cli.chat.loop import background_loop, wait_for
 from workbench_mcp.cli.chat.options import AgentOptions
 from workbench_mcp.errors import SettingsError
@@ -22,6 +23,7 @@ from workbench_mcp.state.database import StateDatabase
 if TYPE_CHECKING:  # These take seconds to import, which is done once a spinner is turning.
     from workbench_mcp.agent.conversation import Conversation
     from workbench_mcp.agent.model import Model
+    from workbench_mcp.agent.saved import SavedConversation
 
 T = TypeVar("T")
 
@@ -36,9 +38,9 @@ def outside_tools(settings: Settings, confirm: Confirm | None) -> list[OutsideTo
     """Everything that the model may call besides Workbench's own tools."""
     outside: list[OutsideTools] = []
     if settings.servers:
-        from workbench_mcp.cli.chat.servers import other_servers
+        from workbench_mcp.agent.servers import OtherServers
 
-        outside.append(other_servers(settings, confirm))
+        outside.append(OtherServers(settings, confirm))
     if settings.peers:
         from workbench_mcp.a2a.peers import Delegation
 
@@ -89,6 +91,18 @@ class Session:
     def switch_to(self, conversation_id: str | None) -> None:
         self.conversation_id, self._conversation = conversation_id, None
 
+    def saved_conversation(self) -> "SavedConversation":
+        """The one that has been begun or resumed. This needs no model."""
+        from workbench_mcp.agent.checkpoints import Checkpoints
+        from workbench_mcp.agent.saved import SavedConversation
+
+        return self._conversation or SavedConversation(
+            Checkpoints(self.saved),
+            str(self.conversation_id),
+            accept_changes=self.options.accept_changes,
+            prebuilt=self.options.prebuilt,
+        )
+
     def conversation(self) -> "Conversation":
         from workbench_mcp.agent.checkpoints import Checkpoints
         from workbench_mcp.agent.conversation import Conversation
@@ -116,11 +130,12 @@ class Session:
         return self.finish(outcome, watch, decide)
 
     def finish(self, outcome: Answer | Question, watch: Watcher, decide: Decider) -> Answer:
+        conversation = self.conversation()  # Without a model, the answer would be asked in vain.
         while isinstance(outcome, Question):
             # The question may be from a run that lacked the flag.
             is_covered = self.options.accept_changes and outcome.allows_always
             decision = Decision(allow=True) if is_covered else decide(outcome)
-            outcome = self.wait(self.conversation().decide(decision, watch, question_id=outcome.id))
+            outcome = self.wait(conversation.decide(decision, watch, question_id=outcome.id))
         return outcome
 
     async def close(self) -> None:

@@ -32,13 +32,14 @@ class Turns:
         session = self._session
         found = session.saved.find(str(session.conversation_id))
         self._screen.note(f"Carrying on {found.id[:SHORT_ID]}: {found.title}")
-        recap = session.wait(session.conversation().recap())
+        saved = session.saved_conversation()
+        recap = session.wait(saved.recap())
         if answer := recap.answer:
             more = "…" if answer[_RECAP_LIMIT:] else ""
             self._screen.note(f"The last answer was: {answer[:_RECAP_LIMIT]}{more}")
         for warning in trace.recap_warnings(recap):
             self._screen.warn(warning)
-        if question := session.wait(session.conversation().pending()):
+        if question := session.wait(saved.pending()):
             with self._screen.turn("Thinking"):
                 _require_whole(session.finish(question, self._screen.watch, self._keyboard.decide))
 

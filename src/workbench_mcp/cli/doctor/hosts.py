@@ -9,9 +9,10 @@ from functools import partial
 from typing import Any
 
 from workbench_mcp import system
-from workbench_mcp.agent.connection import Command, Connection
+from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.failures import AgentFailure, quote
 from workbench_mcp.agent.results import result_text
+from workbench_mcp.agent.targets import Command
 from workbench_mcp.cli.doctor.checks import Check, Finding, counted
 from workbench_mcp.cli.hosts.catalog import Host
 from workbench_mcp.cli.hosts.config_file import ConfigFile
