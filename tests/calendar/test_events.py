@@ -287,3 +287,22 @@ def test_changes_are_previewed_journalled_and_undone_unless_changed_since(client
         alone.fields("undo_change", change_id=change["change_id"])
     assert events(client) == []
     assert "no event" in client.failure("delete_event", event_id=created["event"]["id"])
+
+
+def test_a_plain_date_does_not_turn_an_appointment_into_a_whole_day(client):
+    event_id = client.fields("create_event", title="A", start="2027-03-02T14:30")["event"]["id"]
+    moved = {"event_id": event_id, "start": "2027-03-03"}
+    assert "2027-03-03T14:30" in client.failure("update_event", **moved)
+    assert client.fields("update_event", **moved, end="2027-03-03")["event"]["all_day"]
+
+
+def test_an_empty_calendar_is_not_taken_for_a_free_week(client):
+    assert "calendar import" in client.fields("list_events")["note"]
+    assert "calendar import" in client.failure("list_events", calendar="work.ics")
+    client.fields("create_event", title="A", start="2028-03-02")
+    assert "note" not in client.fields("list_events")
+
+
+def test_a_query_ignores_accents(client):
+    client.fields("create_event", title="Café with Müller", start="2027-03-02")
+    assert len(client.fields("list_events", query="muller CAFE")["events"]) == 1

@@ -67,3 +67,13 @@ def test_the_finder_agrees_with_a_minute_by_minute_search(
         "slots"
     ]
     assert [datetime.fromisoformat(slot["start"]) for slot in slots] == expected
+
+
+def test_a_slot_says_how_long_its_gap_is_and_evenings_can_be_searched(client):
+    client.fields("create_event", title="A", start="2027-03-06T19:00")
+    evening = {"duration_minutes": 45, "after": "2027-03-06T18:00", "before": "2027-03-06T22:00"}
+    assert "any_time=true" in client.fields("find_free_slot", **evening)["note"]
+    slots = client.fields("find_free_slot", **evening, any_time=True)["slots"]
+    assert [[slot[key][11:16] for key in ("start", "end", "free_until")] for slot in slots] == [
+        *(["18:00", "18:45", "19:00"], ["20:00", "20:45", "22:00"])
+    ]

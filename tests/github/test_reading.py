@@ -24,7 +24,7 @@ def test_issues_are_trimmed_marked_untrusted_and_asked_for_as_github_wants(clien
         "",
         None,
         ["bug"],
-        10,
+        11,
     )
     assert (newest["title"], newest["body"][:15], newest["body_truncated"]) == (
         "Vec<String> & [b]",

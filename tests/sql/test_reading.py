@@ -35,6 +35,8 @@ LAYOUTS = {
     "empty rows": HEADER + "\n" + FIRST + ",,\n  \n" + SECOND + ",,\n",
     "repeated header": HEADER + FIRST + HEADER + SECOND,
     "footnote": CLEAN + "\nSource: our shop\n",
+    "a footnote among the rows": HEADER + FIRST + "\n* Provisional from here\n\n" + SECOND,
+    "a padded note among the rows": HEADER + FIRST + "Note: prices rose,,\n" + SECOND,
     "a link as footnote": CLEAN + "\nhttps://example.com/sales\n",
     "pasted from a chat": f"```csv\n{CLEAN}```\n",
 }
@@ -179,7 +181,7 @@ def test_an_open_decimal_mark_is_settled_by_the_file_and_noted(desk):
     values, notes = column(desk, "1,234")
     assert values == [1234]
     assert "assumed" in notes
-    assert desk.read('a,b\n1.234,"2,5"\n')["rows"] == [["1.234", 2.5]]
+    assert desk.read('a,b\n1.234,"7,5"\n')["rows"] == [["1.234", 7.5]]
     assert column(desk, "1.234") == ([1.234], "")
 
 
@@ -265,3 +267,57 @@ def test_what_a_spreadsheet_writes_is_read_back(desk, rows, separator, marks, ti
     csv.writer(text, delimiter=separator).writerows([*title, ("a", "b", "c"), *cells])
     reply = desk.read(text.getvalue().encode("utf-8-sig"))
     assert reply["rows"] == [[label, float(amount), str(day)] for label, amount, day in rows]
+
+
+@pytest.mark.parametrize("remark", ["\n* Provisional from here\n\n", "Note: prices rose,\n"])
+def test_a_remark_deep_in_a_large_file_is_not_a_row(desk, remark):
+    half = "Rome,1\n" * 25_000
+    reply = desk.read(f"city,n\n{half}{remark}{half}", sql="SELECT count(*) FROM t")
+    assert reply["rows"] == [[50_000]]
+    assert "Remarks among the rows, left out: 1" in reply["notes"]
+
+
+def test_a_lone_cell_that_may_be_a_value_is_kept(desk):
+    reply = desk.read("name,n\na,1\n#42,\n\nJan van Berg,\nb,2\n", sql="SELECT name FROM t")
+    assert reply["rows"] == [["a"], ["#42"], ["Jan van Berg"], ["b"]]
+    assert "only a heading or remark in them, kept as data: 1, first at row 5" in reply["notes"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ('"1,2",x\n"3,14",y\n5,z', ["1,2", "3,14", "5"]),
+        ('"7,2",0.5\n"3,1",2.25', ["7,2", "3,1"]),
+        ('"1,2",x\n"7,5",y', [1.2, 7.5]),
+        ('"1,2","0,05"\n"3,4",2', [1.2, 3.4]),
+    ],
+)
+def test_what_may_be_a_list_of_numbers_is_not_read_as_a_decimal(desk, rows, expected):
+    reply = desk.read(f"v,w\n{rows}\n", sql="SELECT v FROM t")
+    assert [value for (value,) in reply["rows"]] == expected
+    assert ("may be a list" in reply["notes"]) == isinstance(expected[0], str)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Dept,Q1,,Q2,\n,Plan,Actual,Plan,Actual",
+        "Budget\n\n,Q1,,Q2,\nDept,Plan,Actual,Plan,Actual",
+        "Dept,Q1,Q1,Q2,Q2\nDept,Plan,Actual,Plan,Actual",
+    ],
+)
+def test_groups_above_the_header_tell_columns_of_one_name_apart(desk, header):
+    reply = desk.read(f"{header}\nHR,1,2,3,4\nIT,5,6,7,8\n")
+    assert reply["columns"] == ["Dept", "Q1 Plan", "Q1 Actual", "Q2 Plan", "Q2 Actual"]
+    assert reply["rows"] == [["HR", 1, 2, 3, 4], ["IT", 5, 6, 7, 8]]
+
+
+def test_a_folder_says_a_shared_note_once_and_names_its_subfolders(desk):
+    for name in ("a.csv", "b.csv"):
+        desk.write(name, "share\n5%\n")
+    for name in ("2025", ".ssh"):
+        (desk.folder / name).mkdir()
+    assert desk.schema()["notes"] == [
+        "Subfolders are left out; each can be a database: 2025.",
+        "a, b: Column share is read as fractions: 5% is 0.05.",
+    ]

@@ -65,3 +65,9 @@ def test_the_health_check_names_the_customer_and_completes_names(desk):
     assert complete("lu") == ["Lumen Retail"]
     assert len(complete("")) == 8
     assert complete("') OR ('1'='1") == complete("%") == []
+
+
+def test_a_query_meant_for_the_users_data_learns_that_it_met_the_sample(client):
+    assert (
+        "set database to" in client.call("run_query", sql="SELECT * FROM Invoice").content[0].text
+    )

@@ -126,7 +126,7 @@ def test_a_broken_view_leaves_the_rest_described(desk):
     )
     reply = desk.schema(file)
     assert reply["tables"][0]["columns"] == ["a"]
-    assert "v cannot be read" in reply["notes"][0]
+    assert "v: It cannot be read" in reply["notes"][0]
 
 
 @pytest.mark.parametrize("name", ["a#b.db", "a?mode=rwc", "100% 数据.sqlite3", ":memory:"])

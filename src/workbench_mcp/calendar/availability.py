@@ -43,10 +43,10 @@ def gaps(spans: Iterable[Span], busy: Iterable[Span]) -> Iterator[Span]:
             yield start, end
 
 
-def earliest_slots(free: Iterable[Span], length: timedelta) -> Iterator[Span]:
-    """One for each gap that has room, starting on a whole minute."""
+def with_room(free: Iterable[Span], length: timedelta) -> Iterator[Span]:
+    """The gaps that have room, each from its first whole minute."""
     for begin, end in free:
         start = begin.replace(second=0, microsecond=0)
         start += _MINUTE * (start < begin)
         if start + length <= end:
-            yield start, start + length
+            yield start, end

@@ -194,9 +194,16 @@ def _changed_times(found: Occurrence, when: When) -> Times:
         if when.start
         else Typed(found.start, old.start.is_date)
     )
+    if start.is_date and not old.start.is_date and not when.end:
+        clock = found.start.astimezone(zone)
+        raise ToolFailure(
+            f"start {when.start!r} has no time, but the event is not all-day. Nothing was changed.",
+            hint=f"To keep its time, give {start.instant.astimezone(zone).date()}T{clock:%H:%M}. "
+            "To make it all-day, give a plain date as end too.",
+        )
     length = old.length if start.is_date else found.end - found.start
-    if start.is_date != old.start.is_date:
-        length = _DAY if start.is_date else _USUAL_LENGTH
+    if old.start.is_date and not start.is_date:
+        length = _USUAL_LENGTH
     times = _times(start, when.end, length, zone)
     if start.is_date or old.start.is_date:
         return times

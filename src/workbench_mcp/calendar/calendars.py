@@ -19,6 +19,10 @@ from workbench_mcp.settings import Settings
 from workbench_mcp.state.database import StateDatabase
 
 OCCURRENCE_LIMIT = 100_000
+HOW_TO_ADD = (
+    "The user can bring in an ICS file with `workbench calendar import FILE`, or add a feed or "
+    "account under [calendar.sources]."
+)
 
 _ID = re.compile(r"(.+):([0-9a-f]{16})(?::(\d{8}(?:T\d{6}Z?)?))?", re.DOTALL)
 
@@ -95,6 +99,9 @@ class Calendars:
             reading.require_all("")
         return reading
 
+    def is_set_up(self) -> bool:
+        return bool(self.settings.calendar.sources) or not self.local.is_empty()
+
     def writable(self, call: Call, name: str | None, place: str | None = None) -> WritableSource:
         """`place` finds a calendar that has been renamed since it was called `name`."""
         name = name or self.settings.calendar.default
@@ -138,9 +145,10 @@ class Calendars:
         for account in names:
             if name == account or name.startswith(f"{account}/"):
                 return account
+        meant = nearest(name, names, cutoff=0.6)
         raise ToolFailure(
-            f"There is no calendar {name!r}. Did you mean {nearest(name, names)!r}?",
-            hint=f"The calendars are: {', '.join(names)}.",
+            f"There is no calendar {name!r}.{f' Did you mean {meant!r}?' if meant else ''}",
+            hint=f"The calendars are: {', '.join(names)}.{'' if meant else f' {HOW_TO_ADD}'}",
         )
 
     def _among(self, sources: Sequence[Source], name: str) -> list[Source]:

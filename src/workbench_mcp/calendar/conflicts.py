@@ -13,7 +13,7 @@ from workbench_mcp.calendar.queries import (
     DAYS_FOR_SLOTS,
     describe,
     describe_span,
-    free_slots,
+    free_gaps,
     skipped,
 )
 from workbench_mcp.calendar.series import Occurrence, Series
@@ -114,8 +114,8 @@ def _refusal(
     with suppress(ToolFailure):  # A period too crowded to search must not hide the clash.
         if claim.event.start.is_date:
             slot = _free_days(zone, busy, window, claim.event.length)
-        else:
-            slot = next(free_slots(calendars, busy, window, claim.end - claim.start), None)
+        elif gap := next(free_gaps(calendars, busy, window, claim.end - claim.start), None):
+            slot = gap[0], gap[0] + (claim.end - claim.start)
     way_on = "No free slot of that length was found soon after; try find_free_slot."
     if slot:
         way_on = f"The next free slot starts {weekday(slot[0], zone)} {shown(slot[0], zone)}."

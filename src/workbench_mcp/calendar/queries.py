@@ -1,5 +1,7 @@
 """`list_events` and `find_free_slot`."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import islice
@@ -7,7 +9,7 @@ from typing import Any
 
 from workbench_mcp.calendar import availability
 from workbench_mcp.calendar.availability import Span
-from workbench_mcp.calendar.calendars import Calendars, Reading, id_of
+from workbench_mcp.calendar.calendars import HOW_TO_ADD, Calendars, Reading, id_of
 from workbench_mcp.calendar.event import Event
 from workbench_mcp.calendar.series import Occurrence
 from workbench_mcp.calendar.typed import read_time, require_order, shown, weekday
@@ -45,11 +47,11 @@ def list_events(
     days = DAYS_SEARCHED if query else DAYS_LISTED
     low, high = _window(start, end, days, zone, ("start", "end"))
     reading = calendars.read(call, low, high, calendar)
-    words = folded(stripped(query or "")).split()
+    words = _searchable(query or "").split()
 
     def matches(event: Event) -> bool:
         texts = map(event.component.text, _TEXT_LIMITS)
-        text = folded(stripped(" ".join(texts))) if words else ""
+        text = _searchable(" ".join(texts)) if words else ""
         return all(word in text for word in words)
 
     events: list[Fields] = []
@@ -72,6 +74,11 @@ def list_events(
         "truncated": bool(more),
         **more,
         "skipped": skipped(reading),
+        **(
+            {}
+            if events or calendars.is_set_up()
+            else {"note": f"No calendar is set up. {HOW_TO_ADD}"}
+        ),
     }
 
 
@@ -83,6 +90,7 @@ def find_free_slot(
     after: str | None,
     before: str | None,
     max_slots: int,
+    any_time: bool,
 ) -> Fields:
     zone, settings = calendars.user.zone, calendars.settings.calendar
     low = max(now, read_time("after", after, zone, exact=False).instant) if after else now
@@ -91,25 +99,38 @@ def find_free_slot(
     reading = calendars.read(call, low, high)
     reading.require_all("So no time can be called free.")
     busy = ((found.start, found.end) for found in reading.busy())
-    free = free_slots(calendars, busy, (max(low, now), high), timedelta(minutes=minutes))
-    slots = list(islice(free, min(max_slots, SLOT_LIMIT)))
-    none = {"note": f"No {minutes} minutes are free within working hours in this period."}
+    length = timedelta(minutes=minutes)
+    gaps = free_gaps(calendars, busy, (max(low, now), high), length, any_time=any_time)
+    slots = [
+        describe_span((start, start + length), zone) | {"free_until": shown(end, zone)}
+        for start, end in islice(gaps, min(max_slots, SLOT_LIMIT))
+    ]
+    hours = {"working_hours": f"{settings.working_hours} {','.join(settings.working_days)}"}
+    within = "" if any_time else " within working hours. any_time=true looks outside them too"
+    none = {"note": f"In this period, no {minutes} minutes are free{within}."}
     return {
         "now": shown(now, zone),
         "timezone": str(zone),
-        "working_hours": f"{settings.working_hours} {','.join(settings.working_days)}",
+        **({} if any_time else hours),
         "before": shown(high, zone),
-        "slots": [describe_span(slot, zone) for slot in slots],
+        "slots": slots,
         **({} if slots else none),
         "skipped": skipped(reading),
     }
 
 
-def free_slots(
-    calendars: Calendars, busy: Iterable[Span], window: Span, length: timedelta
+def free_gaps(
+    calendars: Calendars,
+    busy: Iterable[Span],
+    window: Span,
+    length: timedelta,
+    *,
+    any_time: bool = False,
 ) -> Iterator[Span]:
     working = availability.working_spans(calendars.settings.calendar, calendars.user.zone, window)
-    return availability.earliest_slots(availability.gaps(working, busy), length)
+    return availability.with_room(
+        availability.gaps([window] if any_time else working, busy), length
+    )
 
 
 def describe(call: Call, calendars: Calendars, found: Occurrence) -> Fields:
@@ -170,6 +191,11 @@ def skipped(reading: Reading) -> list[str]:
     notes += (each.note(reading.call, reading.authorship) for each in named)
     more = len(reading.skipped) - _SKIPPED_NAMED
     return notes + ([f"{more} more events were skipped."] if more > 0 else [])
+
+
+def _searchable(text: str) -> str:
+    """Muller finds Müller."""
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", folded(stripped(text))))
 
 
 def _window(start: str, end: str | None, days: int, zone: tzinfo, names: tuple[str, str]) -> Span:

@@ -37,7 +37,7 @@ _CAUSES = {
     401: ("the token is wrong or has expired", "The user should renew GITHUB_TOKEN."),
     403: ("this is not permitted", "The token needs Issues read and write on the repository."),
     404: (
-        "it was not found: it does not exist, or the token cannot see it",
+        "it does not exist, or the token cannot see it",
         "Check the repository and number.",
     ),
     410: ("it is gone: deleted, or the repository has issues switched off", "Tell the user."),
@@ -47,7 +47,7 @@ _CAUSES = {
 _CAUSES_WITHOUT_TOKEN = {
     **dict.fromkeys((401, 403), ("this needs a token", "The user has to set GITHUB_TOKEN.")),
     404: (
-        "it was not found: it does not exist, or it is private and no GITHUB_TOKEN is set",
+        "it does not exist, or it is private and no GITHUB_TOKEN is set",
         "Check the repository and number.",
     ),
 }

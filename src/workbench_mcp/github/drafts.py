@@ -52,7 +52,7 @@ class Drafts:
             for line in _listed(key.replace("_", " ").capitalize(), names)
         )
         if not lines:
-            raise _refusal("there is nothing to change")
+            raise _refusal("there is nothing to change", f"Give one of: state, {', '.join(lists)}.")
         if {*map(str.lower, fields["add_labels"])} & {*map(str.lower, fields["remove_labels"])}:
             raise _refusal("a label is both added and removed")
         changes = {"number": number, "state": state, **fields}
@@ -114,5 +114,5 @@ def _listed(label: str, names: Any) -> list[str]:
     return [f"{label}: {json.dumps(names, ensure_ascii=False)[1:-1]}"] if names else []
 
 
-def _refusal(cause: str) -> ToolFailure:
-    return ToolFailure(f"Nothing was posted: {cause}.", "Mend that, and call again.")
+def _refusal(cause: str, hint: str = "Mend that, and call again.") -> ToolFailure:
+    return ToolFailure(f"Nothing was posted: {cause}.", hint)

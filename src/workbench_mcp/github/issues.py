@@ -65,7 +65,7 @@ class Issues:
             following = self._comments(Walk(call, api, place), api, comments, room)
         kind = {"is_pull_request": True} if shapes.is_pull_request(raw) else {}
         return self._heading(api, name, [raw]) | {
-            "issue": issue | {"created_at": raw.get("created_at")} | kind,
+            "issue": issue | kind,
             "comments": comments,
             "next_cursor": following.cursor() if following else None,
         }

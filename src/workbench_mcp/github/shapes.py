@@ -42,6 +42,7 @@ def issue(raw: Raw, body_limit: int = LISTED_BODY, start: int = 0) -> Fields:
         "labels": list(map(stripped, label_names(raw))),
         "assignees": [person["login"] for person in raw.get("assignees") or () if person],
         "comment_count": raw.get("comments", 0),
+        "created_at": raw.get("created_at"),
         "updated_at": raw.get("updated_at"),
         "url": raw.get("html_url"),
         **_body(raw, body_limit, start),

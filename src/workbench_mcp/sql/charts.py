@@ -69,10 +69,12 @@ def _place(name: str, result: Rows) -> int:
     for spell in (str, str.lower):
         if spell(name) in (names := [spell(column) for column in result.columns]):
             return names.index(spell(name))
+    advice = f"Did you mean {nearest(name, result.columns)!r}?"
+    if "," in name:
+        advice = "Name one column. To draw several, stack them with UNION ALL, and set series."
     raise ToolFailure(
         f"The query's result has no column {name!r}.",
-        hint=f"Did you mean {nearest(name, result.columns)!r}? "
-        f"It has: {', '.join(result.columns)}.",
+        hint=f"{advice} It has: {', '.join(result.columns)}.",
     )
 
 

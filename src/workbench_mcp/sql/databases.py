@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 SAMPLE = "sample"
 SQL_LIMIT = 100_000
 
+_SAMPLE_LABEL = (
+    "Made-up sample data, not the user's. For theirs, set database to a data file or folder."
+)
+
 
 @dataclass(frozen=True)
 class Database:
@@ -41,7 +45,7 @@ class Database:
     @property
     def label(self) -> dict[str, Any]:
         """For every reply, so that made-up figures are never taken for the user's."""
-        return {"sample": "Made-up sample data, not the user's."} if self.is_sample else {}
+        return {"sample": _SAMPLE_LABEL} if self.is_sample else {}
 
     def query(self, call: Call, query: Query) -> Rows:
         _check(query.sql)
@@ -51,6 +55,7 @@ class Database:
             with suppress(ToolFailure):
                 catalog = self.engine.catalog(call, query.sql)
                 failure.hint = hints.repaired(failure, query.sql, catalog)
+            failure.fields |= self.label
             raise
 
 

@@ -26,7 +26,7 @@ def table_hint(name: str, catalog: Catalog) -> str:
     meant = nearest(name, spellings, _ALIKE)
     parts = [f"Did you mean {spellings[meant]}?"] if meant else []
     names = [table.sql_name for table in catalog.tables]
-    parts.append(f"Tables: {_listed(names)}." if names else "This database has no tables.")
+    parts.append(f"Tables: {listed(names)}." if names else "This database has no tables.")
     return " ".join([*parts, *catalog.notes[:_TABLES_SHOWN]])
 
 
@@ -47,12 +47,12 @@ def _column_hint(name: str, sql: str, tables: Sequence[Table]) -> str:
     elif not meant and f'"{bare}"' in sql:
         parts.append("Text goes in single quotes; double quotes name a column.")
     parts += (
-        f"{table.sql_name} has: {_listed([column.sql_name for column in table.columns])}."
+        f"{table.sql_name} has: {listed([column.sql_name for column in table.columns])}."
         for table in used[:_TABLES_SHOWN]
     )
     return " ".join(parts) or "describe_schema shows the columns."
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -10,7 +10,7 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.sql import hints
 from workbench_mcp.sql.databases import Database, Databases
 from workbench_mcp.sql.engine import Catalog, Column, Count, Table
-from workbench_mcp.sql.notes import NOTES_ROOM, within_room
+from workbench_mcp.sql.notes import NOTES_ROOM, by_table, within_room
 
 Fields = dict[str, Any]
 
@@ -108,7 +108,7 @@ def _page(call: Call, parts: list[_Part], offset: int, render: Callable[[Table],
         if room < 0 and page:
             break
         page.append((part, table, entry))
-        notes += table.notes
+    notes += by_table((table.name, table.notes) for _, table, _ in page)
     entries: list[Fields] = []
     for part in parts:
         own = [(table, entry) for owner, table, entry in page if owner is part]
@@ -135,7 +135,7 @@ def _one_table(call: Call, part: _Part, offset: int) -> Fields:
             break
         entry["columns"].append(column)
     reply: Fields = {"tables": [entry]}
-    notes = list(table.notes)
+    notes = by_table([(table.name, table.notes)])
     if (end := offset + len(entry["columns"])) < len(columns):
         reply |= {"truncated": True, "next_offset": end}
         notes.insert(

@@ -74,6 +74,10 @@ class LocalSource:
                 if rows := [self._row(write.key, write.after) for write in batch if write.after]:
                     connection.execute(_items.insert(), rows)
 
+    def is_empty(self) -> bool:
+        with self._database.reading() as connection:
+            return connection.scalar(sa.select(_column.key).limit(1)) is None
+
     def everything(self) -> Iterator[Component]:
         with self._database.reading() as connection:
             rows = connection.execute(sa.select(_column.starts, _column.key, _column.ical)).all()

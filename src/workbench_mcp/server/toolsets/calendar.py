@@ -75,13 +75,15 @@ def _declare_reads(toolset: Toolset, workspace: Workspace) -> None:
         after: str | None = None,
         before: str | None = None,
         max_slots: Positive = 5,
+        any_time: bool = False,
     ) -> Reply:
-        """Find the earliest slot of each free gap in working hours, across all calendars."""
+        """Find the earliest slot of each free gap, across all calendars. Only in working hours,
+        unless any_time."""
         from workbench_mcp.calendar import queries
 
         calendars, now = workspace.calendars, workspace.now()
         fields = queries.find_free_slot(
-            call, calendars, now, duration_minutes, after, before, max_slots
+            call, calendars, now, duration_minutes, after, before, max_slots, any_time
         )
         return noted(call, fields)
 

@@ -47,9 +47,9 @@ def read(connection: Connection) -> Catalog:
     for oid, kind, sql_name, comment, name, readable, filtered in connection.execute(_TABLES):
         table = tables[oid] = Table(name, sql_name, _KINDS[kind], comment)
         if not readable:
-            table.notes.append(f"This login may not read {name}.")
+            table.notes.append("This login may not read it.")
         elif filtered:
-            table.notes.append(f"Row security may hide rows of {name} from this login.")
+            table.notes.append("Row security may hide rows from this login.")
     columns: dict[tuple[int, int], Column] = {}
     for oid, number, *described in connection.execute(_COLUMNS, [list(tables)]):
         columns[oid, number] = Column(*described)

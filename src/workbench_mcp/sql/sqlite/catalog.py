@@ -36,7 +36,7 @@ def read(source: Source, seconds: float) -> Catalog:
             try:
                 _describe(connection, table, keywords)
             except apsw.SQLError as error:  # A view of a dropped table, or a missing extension.
-                table.notes.append(f"{table.name} cannot be read: {error}.")
+                table.notes.append(f"It cannot be read: {error}.")
         return Catalog(tables)
 
 

@@ -22,6 +22,7 @@ _MISFIT = "workbench: a value does not fit"
 _DATE_NAME = re.compile(r"(?i)dat(e|um)|\bday\b|time|_(at|on)$")
 _CODE_NAME = re.compile(r"(?i:version|release|code|sku|(\b|_)id)$|[a-z]I[dD]$")
 _DOTTED = re.compile(r"[0-9]+\.[0-9]*[1-9][0-9]*")
+_PAIR = re.compile(r"[1-9][0-9]*(,[1-9][0-9]*)?")
 _SERIAL_DAY = re.compile(r"[345][0-9]{4}([.,][0-9]+)?")
 _MISSING = frozenset(
     {
@@ -150,12 +151,32 @@ def _judge_all(columns: Sequence[TextColumn], habit: Habit) -> list[Verdict]:
         for column in columns
         if not column.fixed
     }
+    lists: dict[str, Verdict] = {}
     if not habit.is_certain:
-        shown = {numbers.settled_mark(values) for values in filled.values()} - {None}
-        if shown:
+        marks = {name: numbers.settled_mark(values) for name, values in filled.items()}
+        lists = _possible_lists(filled, marks) if habit.is_likely else {}
+        if shown := set(marks.values()) - {None}:
             shown |= {habit.mark} if habit.is_likely else set()
             habit = Habit(shown.pop(), is_likely=True) if len(shown) == 1 else Habit(None)
-    return [column.fixed or _judge(column, filled[column.name], habit) for column in columns]
+    return [c.fixed or lists.get(c.name) or _judge(c, filled[c.name], habit) for c in columns]
+
+
+def _possible_lists(
+    filled: Mapping[str, list[str]], marks: Mapping[str, str | None]
+) -> dict[str, Verdict]:
+    """Where commas separate the cells, "1,2" is as likely two numbers as one."""
+    with_commas = [name for name, mark in marks.items() if mark == ","]
+    has_points = "." in marks.values()
+    lists = {}
+    for name in with_commas:
+        if all(map(_PAIR.fullmatch, filled[name])):
+            pairs = [value.split(",") for value in filled[name] if "," in value]
+            if has_points or all(int(first) < int(second) for first, second in pairs):
+                lists[name] = text(
+                    f"stays text: {excerpt(','.join(pairs[0]))} may be a list, or have a decimal "
+                    "comma. Ask the user which, then use string_split(), or replace() and CAST."
+                )
+    return lists if has_points or len(lists) == len(with_commas) else {}
 
 
 def _judge(column: TextColumn, values: list[str], habit: Habit) -> Verdict:

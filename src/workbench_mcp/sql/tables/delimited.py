@@ -15,7 +15,7 @@ import duckdb
 from workbench_mcp.sql.engine import literal
 from workbench_mcp.sql.tables import tidy, totals
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS, Habit, alarm, create_typed
-from workbench_mcp.sql.tables.layout import Row
+from workbench_mcp.sql.tables.layout import REMARK, Row
 from workbench_mcp.sql.tables.loading import LINE_LIMIT, Loading, Part, Unreadable
 from workbench_mcp.sql.tables.numbers import is_number
 
@@ -97,6 +97,9 @@ def _load_if_tidy(loading: Loading, separator: str, habit: Habit) -> Part | None
         column.untidy_edges = sorted(edges)
     is_empty = " AND ".join(f"{column.cell} IS NULL" for column in columns)
     untidy = f"({is_empty}) OR c0 = {literal(tidied.layout.header[0])}"
+    if len(columns) > 1:
+        is_lone = " AND ".join(f"{column.cell} IS NULL" for column in columns[1:])
+        untidy += f" OR ({is_lone} AND regexp_matches(c0, {literal('^' + REMARK)}))"
     source = tidy.read_csv(loading, separator, len(columns), "strict_mode = true")
     part = create_typed(loading, f"(FROM {source} WHERE {alarm(untidy, 'untidy')})", columns, habit)
     part.notes[:0] = totals.warnings(loading.connection, part.table)

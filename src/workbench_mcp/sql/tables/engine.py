@@ -89,10 +89,10 @@ class Tables:
         with explained(spool):
             os.mkdir(spool, 0o700)
         try:
-            for done, file in enumerate(wanted):
+            for number, file in enumerate(wanted, 1):
                 if file not in named and time.monotonic() > enough:
                     break
-                call.progress(done, "files loaded")
+                call.progress(number, f"of {len(wanted):,}: loading {file.name}")
                 self._load_file(call, worker, file, file in named, deadline)
         finally:
             if not worker.reusable:

@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
+from itertools import pairwise, zip_longest
 
 from workbench_mcp.sql.tables.columns import is_missing
 from workbench_mcp.sql.tables.dates import is_date
@@ -17,6 +17,9 @@ _ROWS_ABOVE = 40
 _CELLS_JUDGED = 60
 _UNIT = re.compile(r"\w{1,5}|(?=.*[^\w ]).{1,12}")
 _ADDRESS = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+|https?://\S+|[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}")
+REMARK = r"(?i)(?:\*+|#|†|‡|notes?:|sources?:|n\.b\.) ?\S+ \S"
+"""How a cell begins that is surely no value, if it is alone in its row. RE2 reads it too."""
+
 _YEAR = re.compile("(19|20)[0-9][0-9]")
 
 
@@ -26,6 +29,17 @@ class Layout:
     """Blank where a column has no name."""
     first_data_row: int
     notes: list[str]
+    groups: Row = field(default_factory=list)
+    """The row above the header, if it tells columns of one name apart."""
+
+    @property
+    def names(self) -> Row:
+        names, group, uses = [], "", Counter(self.header)
+        for name, above in zip_longest(self.header, self.groups[: len(self.header)], fillvalue=""):
+            group = above or group
+            is_repeated = uses[name] > 1 and name != group
+            names.append(f"{group} {name}".strip() if name and is_repeated else name or above)
+        return names
 
 
 def extent(row: Row) -> int:
@@ -53,11 +67,18 @@ def find(head: Sequence[Row]) -> Layout:
     if not is_wordy(rows[start]) and extents[margin + 1] > len(rows) / 2:
         start = 0  # No header follows, so what looked like a title heads a column by itself.
     notes = []
-    if start:
-        titles = ", ".join(excerpt(" ".join(filter(None, row))) for row in rows[: min(start, 3)])
-        more = f" and {start - 3} more" if start > 3 else ""
-        notes.append(f"Row {used[start] + 1} starts the table. Left out above it: {titles}{more}.")
-    if _is_data(rows[start], rows[start + 1 : start + 6]):
+    is_data = _is_data(rows[start], rows[start + 1 : start + 6])
+    is_grouped = (
+        bool(start) and not (is_data or gaps[start]) and _groups(*rows[start - 1 : start + 1])
+    )
+    groups = head[used[start - 1]] if is_grouped else []
+    if above := start - is_grouped:
+        titles = ", ".join(excerpt(" ".join(filter(None, row))) for row in rows[: min(above, 3)])
+        more = f" and {above - 3} more" if above > 3 else ""
+        notes.append(f"Row {used[above] + 1} starts the table. Left out above it: {titles}{more}.")
+    if is_grouped:
+        notes.append(f"Rows {used[above] + 1} and {used[start] + 1} together name the columns.")
+    if is_data:
         notes.append("The first row looks like data, so it is kept, and the columns are numbered.")
         return Layout([""] * width, used[start], notes)
     if not is_wordy(rows[start]) or any(map(_YEAR.fullmatch, rows[start])):
@@ -75,7 +96,24 @@ def find(head: Sequence[Row]) -> Layout:
         units = ", ".join(f"{name} in {unit}" for name, unit in pairs if _kind(unit) == "word")
         notes.append(f"Row {used[start + 1] + 1} is left out, as it gives units: {units}.")
         start += 1
-    return Layout(header[: max(width, extent(header))], used[start] + 1, notes)
+    return Layout(header[: max(width, extent(header))], used[start] + 1, notes, groups)
+
+
+def _groups(above: Row, header: Row) -> bool:
+    """As Q1 and Q2 stand above Plan, Actual, Plan, Actual."""
+    names = list(filter(None, header))
+    return (
+        len(set(names)) < len(names)
+        and _filled(above[1:]) > 0
+        and _filled(above) > 1
+        and not above[0].endswith(":")
+    )
+
+
+def _repeats_groups(row: Row, below: Row) -> bool:
+    """As Q1, Q1, Q2, Q2 do: neither row names the columns, but the two together do."""
+    pairs = set(zip(row, below, strict=False))
+    return len(set(row)) < len(row) == len(pairs) and _groups(row, below)
 
 
 def _filled(row: Row) -> int:
@@ -111,7 +149,7 @@ def _is_title(rows: Sequence[Row], gaps: Sequence[bool], index: int, width: int)
     is_label = row[0].endswith(":") or not is_wordy(row)
     if extent(row) >= width and _filled(row) * 2 > width and not is_label:
         # A fit header, unless it stands apart from a fitter one, or only names groups of it.
-        is_lesser = gaps[index + 1] or not all(row[1:width])
+        is_lesser = gaps[index + 1] or not all(row[1:width]) or _repeats_groups(row, below)
         return is_lesser and _heads_values(rows, index + 1, width)
     for later in range(index + 1, min(len(rows), index + _ROWS_ABOVE)):
         if _filled(rows[later]) < width - 1 or extent(rows[later]) < width:

@@ -43,6 +43,7 @@ class Listing:
     files: list[DataFile]
     is_folder: bool = False
     notes: list[str] = field(default_factory=list)
+    subfolders: list[str] = field(default_factory=list)
 
 
 def format_of(name: str) -> Format:
@@ -59,13 +60,19 @@ def of_folder(sandbox: "Sandbox", path: str) -> Listing:
     sources: dict[str, Source] = {}
     notes = []
     with sandbox.open_folder(path) as folder, explained(path):
-        names = [
+        is_folder = {
+            entry.name: entry.is_dir(follow_symlinks=False)
+            for entry in folder.entries()
+            if not entry.name.startswith((".", "~$"))  # macOS's and Excel's own bookkeeping.
+        }
+        seen = sorted(
             name
-            for name in sorted(folder.names())
-            if os.path.splitext(name)[1].lower() in _FORMATS
-            and not name.startswith((".", "~$"))  # macOS's and Excel's own bookkeeping.
+            for name in is_folder
+            if (is_folder[name] or os.path.splitext(name)[1].lower() in _FORMATS)
             and not sandbox.deny.hides_entry(folder.path, name)
-        ]
+        )
+        names = [name for name in seen if not is_folder[name]]
+        subfolders = [shown(name) for name in seen if is_folder[name]]
         if len(names) > FILE_LIMIT:
             raise ToolFailure(
                 f"{shown(path)} has {len(names):,} data files; the limit is {FILE_LIMIT:,}.",
@@ -99,7 +106,7 @@ def of_folder(sandbox: "Sandbox", path: str) -> Listing:
         for file, name in zip(files, sources, strict=True)
         if file.stem != _stem(name)
     )
-    return Listing(path, files, is_folder=True, notes=notes)
+    return Listing(path, files, is_folder=True, notes=notes, subfolders=subfolders)
 
 
 def _with_log(source: Source) -> Source:

@@ -14,6 +14,7 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.sql import failures
 from workbench_mcp.sql.engine import Query, Rows, quoted
 from workbench_mcp.sql.hints import mentions
+from workbench_mcp.sql.notes import by_table
 from workbench_mcp.sql.rows import collect
 from workbench_mcp.sql.tables.store import Store
 from workbench_mcp.sql.values import exact, iso_timestamp
@@ -34,6 +35,7 @@ def run(store: Store, seconds: float, query: Query) -> Rows:
         for name, notes in loaded.notes_by_table.items()
         if mentions(query.sql, name)
     }
+    notes = by_table((name, own) for (_, name), own in used.items())
     # Spreadsheets have just numbers. Decimals are our way of adding them up exactly.
     plain_decimals = bool(used) and all(format != "parquet" for format, _ in used)
     # A connection of its own takes along whatever the statement sets or leaves.
@@ -48,11 +50,11 @@ def run(store: Store, seconds: float, query: Query) -> Rows:
             raise failures.too_large(store.megabytes) from None
         except duckdb.Error as error:
             store.is_sound = not isinstance(error, duckdb.FatalException | duckdb.InternalException)
-            raise _explained(error, [note for notes in used.values() for note in notes]) from None
+            raise _explained(error, notes) from None
         finally:
             alarm.cancel()
             alarm.join()
-    rows.notes += (note for notes in used.values() for note in notes)
+    rows.notes += notes
     rows.notes += store.notes(with_waiting=not used)
     return rows
 

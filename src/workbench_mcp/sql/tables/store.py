@@ -24,6 +24,7 @@ from workbench_mcp.sql.engine import (
     quoted,
     quoted_if_needed,
 )
+from workbench_mcp.sql.hints import listed
 from workbench_mcp.sql.tables import delimited, typed, workbook
 from workbench_mcp.sql.tables.jobs import Options
 from workbench_mcp.sql.tables.listing import DataFile, Listing
@@ -143,7 +144,10 @@ class Store:
         sizes = self.connection.execute("SELECT table_name, estimated_size FROM duckdb_tables()")
         counts = {name: Count(rows) for name, rows in sizes.fetchall()}
         ordered = [tables[name] for name in sorted(tables, key=str.lower)]
-        return Catalog(ordered, list(self.notes(with_waiting=True))), counts
+        notes = list(self.notes(with_waiting=True))
+        if below := self._listing.subfolders:
+            notes.append(f"Subfolders are left out; each can be a database: {listed(below)}.")
+        return Catalog(ordered, notes), counts
 
     def _named(self, file: DataFile, parts: list[Part]) -> Loaded:
         taken = [name for other in self.loaded.values() for name in other.notes_by_table]
@@ -153,5 +157,5 @@ class Store:
         loaded = Loaded()
         for name, part in zip(names, parts, strict=True):
             self.connection.execute(f"ALTER TABLE {part.table} RENAME TO {quoted(name)}")
-            loaded.notes_by_table[name] = [f"{name}: {note}" for note in part.notes]
+            loaded.notes_by_table[name] = part.notes
         return loaded

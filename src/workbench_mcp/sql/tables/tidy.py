@@ -51,7 +51,8 @@ class Tidied:
     def __iter__(self) -> Iterator[Row]:
         header = self.layout.header
         named, title = extent(header) or len(header), header[: extent(header)]
-        held: list[Row] = []  # Lone cells after a gap are footnotes, unless more rows follow.
+        # Lone cells after a gap are footnotes, unless more rows follow.
+        held: list[tuple[int, Row]] = []
         gap = 0
         previous: Row = []
         for number, row in enumerate(self._rows, self.layout.first_data_row + 1):
@@ -69,11 +70,15 @@ class Tidied:
                 gap = 0
             previous = row
             if is_lone and len(held) < _FOOTNOTE_ROWS and layout.is_prose(max(row)):
-                held.append(row)
+                held.append((number, row))
                 continue
-            if held:
-                yield from map(self._padded, held)
-                held = []
+            for held_number, lone in held:
+                if not self._leaves_out(lone, held_number):
+                    self._count("lone", held_number)
+                    yield self._padded(lone)
+            held = []
+            if named > 1 and not any(row[1:]) and self._leaves_out(row, number):
+                continue
             if len(title) > 1 and row[0] == title[0] and row[: extent(row)] == title:
                 self._count("repeated", number)
             elif len(row) == named:
@@ -85,12 +90,14 @@ class Tidied:
                     self._count("long", number)
                     self.width = max(self.width, extent(row))
                 yield self._padded(row)
-        self._footnotes = [max(row) for row in held]
+        self._footnotes = [max(row) for _, row in held]
 
     @property
     def notes(self) -> list[str]:
         wordings = {
             "heading": "Rows that may be the header of another table, kept as data: {}.",
+            "lone": "Rows with only a heading or remark in them, kept as data: {}.",
+            "remark": "Remarks among the rows, left out: {}.",
             "long": "Rows with more cells than the header: {}. The extra cells are in numbered "
             "columns; if a separator was not quoted, values in those rows are shifted.",
             "short": "Rows with fewer cells than the header: {}. The missing cells are NULL.",
@@ -113,7 +120,7 @@ class Tidied:
     def columns(self, sample: list[Row]) -> list[TextColumn]:
         if self.width > COLUMN_LIMIT:
             raise Unreadable(f"it has {self.width:,} columns; the limit is {COLUMN_LIMIT:,}")
-        header = self._padded(self.layout.header)
+        header = self._padded(self.layout.names)
         header += [""] * (self.width - len(header))
         names = [name.replace("\0", "") or f"column_{n}" for n, name in enumerate(header, 1)]
         some = sample[: max(_SAMPLE_CELLS // self.width, 10)]
@@ -132,6 +139,11 @@ class Tidied:
             self._counts["unwrapped"] += unwrapped != cells
             return unwrapped
         return cells
+
+    def _leaves_out(self, lone: Row, number: int) -> bool:
+        if is_remark := bool(re.match(layout.REMARK, max(lone))):
+            self._count("remark", number)
+        return is_remark
 
     def _padded(self, row: Row) -> Row:
         return row[: extent(row)] + [""] * (len(self.layout.header) - extent(row))
