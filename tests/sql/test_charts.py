@@ -68,3 +68,9 @@ def test_labels_are_only_ever_text(desk):
 )
 def test_a_chart_that_would_mislead_is_refused(desk, given, words):
     assert words in desk.client.failure("chart_query", **arguments(desk, **given))
+
+
+def test_several_columns_as_y_get_the_way_to_draw_them(desk):
+    desk.write("t.csv", "dept,plan,actual\nHR,1,2\n")
+    chart = {"sql": "FROM t", "kind": "bar", "x": "dept", "y": "plan, actual"}
+    assert "set series" in desk.client.failure("chart_query", database=str(desk.folder), **chart)

@@ -8,15 +8,15 @@ from datetime import datetime, timedelta, tzinfo
 from workbench_mcp.calendar import changes, conflicts, editing
 from workbench_mcp.calendar.calendars import Calendars
 from workbench_mcp.calendar.editing import Change, Edited, Scope, Times
-from workbench_mcp.calendar.files import new_item
 from workbench_mcp.calendar.ical import BrokenEvent
+from workbench_mcp.calendar.items import new_item
 from workbench_mcp.calendar.moments import Moment
-from workbench_mcp.calendar.queries import Fields, describe
 from workbench_mcp.calendar.rule import Rule
 from workbench_mcp.calendar.series import Occurrence, Series, key_of
+from workbench_mcp.calendar.shapes import describe
 from workbench_mcp.calendar.sources.source import WritableSource, Write
 from workbench_mcp.calendar.typed import Typed, moment_of, read_time, read_zone, require_order
-from workbench_mcp.calls import Call
+from workbench_mcp.calls import Call, Fields
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.state.journal import Journal
 

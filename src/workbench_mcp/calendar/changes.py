@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from workbench_mcp.calendar.calendars import Calendars
-from workbench_mcp.calendar.files import fingerprint
 from workbench_mcp.calendar.ical import Component, parse
+from workbench_mcp.calendar.items import fingerprint
 from workbench_mcp.calendar.notice import noted
 from workbench_mcp.calendar.series import title_of
 from workbench_mcp.calendar.sources.source import WritableSource, Write
-from workbench_mcp.calls import UNTRUSTED_KEY, Call
+from workbench_mcp.calls import UNTRUSTED_KEY, Call, Fields
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import diff
 from workbench_mcp.files.names import shown
@@ -33,7 +33,7 @@ def record(
     writes: Sequence[Write],
     *,
     undoes: str | None = None,
-    reply: dict[str, Any] | None = None,
+    reply: Fields | None = None,
 ) -> Entry:
     """Call inside `journal.exclusive`. The journal keeps each item's earlier text, one a line."""
     kept = [

@@ -9,16 +9,11 @@ from itertools import accumulate, chain, pairwise, takewhile
 from workbench_mcp.calendar import availability
 from workbench_mcp.calendar.availability import Span
 from workbench_mcp.calendar.calendars import Calendars, Reading
-from workbench_mcp.calendar.queries import (
-    DAYS_FOR_SLOTS,
-    describe,
-    describe_span,
-    free_gaps,
-    skipped,
-)
+from workbench_mcp.calendar.queries import DAYS_FOR_SLOTS, free_gaps
 from workbench_mcp.calendar.series import Occurrence, Series
+from workbench_mcp.calendar.shapes import describe, describe_span, skipped
 from workbench_mcp.calendar.typed import shown, weekday
-from workbench_mcp.calls import Call
+from workbench_mcp.calls import Call, Fields
 from workbench_mcp.errors import ToolFailure
 
 HORIZON = timedelta(days=365)
@@ -36,7 +31,7 @@ def check(
     replaced: Series | None,
     *,
     whole_series: bool,
-) -> dict[str, object]:
+) -> Fields:
     """Raises if newly taken time is busy. Returns what the reply should say of the check."""
     low, high, authorship = subject.start, subject.end, calendars.authorship
     if whole_series:

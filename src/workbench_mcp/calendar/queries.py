@@ -2,18 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
-from itertools import islice
-from typing import Any
+from itertools import islice, tee
 
 from workbench_mcp.calendar import availability
 from workbench_mcp.calendar.availability import Span
-from workbench_mcp.calendar.calendars import HOW_TO_ADD, Calendars, Reading, id_of
+from workbench_mcp.calendar.calendars import HOW_TO_ADD, Calendars
 from workbench_mcp.calendar.event import Event
-from workbench_mcp.calendar.series import Occurrence
-from workbench_mcp.calendar.typed import read_time, require_order, shown, weekday
-from workbench_mcp.calls import PAGE_LIMIT, Call, compact_json
+from workbench_mcp.calendar.shapes import TEXT_LIMITS, describe_span, fields_of, is_foreign, skipped
+from workbench_mcp.calendar.typed import read_time, require_order, shown
+from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, continuation, fill_page
 from workbench_mcp.files.names import folded
 from workbench_mcp.invisible import stripped
 
@@ -22,12 +21,7 @@ DAYS_SEARCHED = 365
 DAYS_FOR_SLOTS = 30
 SLOT_LIMIT = 200
 
-_TEXT_LIMITS = {"SUMMARY": 300, "LOCATION": 300, "DESCRIPTION": 500}
-_WHOLE_DESCRIPTION = 10_000
-_SKIPPED_NAMED = 10
 _SKIPPED_ROOM = 4_000
-
-Fields = dict[str, Any]
 
 
 def list_events(
@@ -50,20 +44,14 @@ def list_events(
     words = _searchable(query or "").split()
 
     def matches(event: Event) -> bool:
-        texts = map(event.component.text, _TEXT_LIMITS)
+        texts = map(event.component.text, TEXT_LIMITS)
         text = _searchable(" ".join(texts)) if words else ""
         return all(word in text for word in words)
 
-    events: list[Fields] = []
-    room, more = PAGE_LIMIT - _SKIPPED_ROOM, {}
-    for found in islice(reading.occurrences(matches), offset, None):
-        fields, is_foreign = _fields(calendars, found, whole=bool(query))
-        room -= len(compact_json(fields)) + 1
-        if events and (room < 0 or len(events) == limit):
-            more = {"next_offset": offset + len(events)}
-            break
-        events.append(fields)
-        call.untrusted |= is_foreign
+    found, again = tee(islice(reading.occurrences(matches), offset, None))
+    described = (fields_of(calendars, each, whole=bool(query)) for each in found)
+    events, more = fill_page(described, PAGE_LIMIT - _SKIPPED_ROOM, limit)
+    call.untrusted |= any(is_foreign(calendars, each) for each in islice(again, len(events)))
     return {
         "now": shown(now, zone),
         "timezone": str(zone),
@@ -71,8 +59,7 @@ def list_events(
         "end": shown(high, zone),
         "calendars": reading.calendar_names,
         "events": events,
-        "truncated": bool(more),
-        **more,
+        **continuation(more, offset + len(events)),
         "skipped": skipped(reading),
         **(
             {}
@@ -133,66 +120,6 @@ def free_gaps(
     )
 
 
-def describe(call: Call, calendars: Calendars, found: Occurrence) -> Fields:
-    """For an occurrence that is going into the reply to `call`."""
-    fields, is_foreign = _fields(calendars, found, whole=False)
-    call.untrusted |= is_foreign
-    return fields
-
-
-def _fields(calendars: Calendars, found: Occurrence, *, whole: bool) -> tuple[Fields, bool]:
-    """Also says whether they are other people's text.
-
-    `whole` is for events that were asked for by name: their descriptions are cut later.
-    """
-    event, zone = found.event, calendars.user.zone
-    is_foreign = calendars.authorship.is_foreign(found.series.calendar_name, found.series.calendar)
-    clean: Callable[[str], str] = stripped if is_foreign else str
-    times = describe_span((found.start, found.end), zone)
-    if event.start.is_date:
-        last = found.end - timedelta(seconds=1)
-        times |= {"start": shown(found.start, zone)[:10], "end": shown(last, zone)[:10]}
-    limits = _TEXT_LIMITS | ({"DESCRIPTION": _WHOLE_DESCRIPTION} if whole else {})
-    title, location, description = (
-        _cut(clean(event.component.text(name)).strip(), size, name == "DESCRIPTION" and not whole)
-        for name, size in limits.items()
-    )
-    details = {
-        "location": location,
-        "description": description,
-        "recurrence": clean(str(found.series.rules[0]))[:200] if found.series.rules else "",
-    }
-    fields = {
-        "id": id_of(found),
-        "title": title,
-        **times,
-        "all_day": event.start.is_date,
-        "busy": event.is_busy,
-        "recurring": found.series.is_recurring,
-        "calendar": found.series.calendar_name,
-        **{name: text for name, text in details.items() if text},
-    }
-    return fields, is_foreign
-
-
-def describe_span(span: Span, zone: tzinfo) -> Fields:
-    return {
-        "start": shown(span[0], zone),
-        "end": shown(span[1], zone),
-        "weekday": weekday(span[0], zone),
-    }
-
-
-def skipped(reading: Reading) -> list[str]:
-    notes = [
-        f"{failure} Its events are missing here. {failure.hint}" for failure in reading.unreadable
-    ]
-    named = reading.skipped[:_SKIPPED_NAMED]
-    notes += (each.note(reading.call, reading.authorship) for each in named)
-    more = len(reading.skipped) - _SKIPPED_NAMED
-    return notes + ([f"{more} more events were skipped."] if more > 0 else [])
-
-
 def _searchable(text: str) -> str:
     """Muller finds Müller."""
     return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", folded(stripped(text))))
@@ -205,8 +132,3 @@ def _window(start: str, end: str | None, days: int, zone: tzinfo, names: tuple[s
     high = read_time(names[1], end, zone, as_end=True, exact=False).instant
     require_order(low, high, zone, names)
     return low, high
-
-
-def _cut(text: str, limit: int, query_helps: bool) -> str:
-    way_on = "a query for it shows more" if query_helps else "the user's calendar holds the rest"
-    return text if len(text) <= limit else f"{text[:limit]}… [cut; {way_on}]"

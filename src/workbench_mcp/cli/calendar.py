@@ -29,7 +29,7 @@ def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar
     """Add an ICS file's events to the local calendar. One undo takes it back."""
     from rich.progress import Progress
 
-    from workbench_mcp.calendar.files import FILE_BYTES
+    from workbench_mcp.calendar.ics_file import FILE_BYTES
     from workbench_mcp.calendar.transfer import import_file
     from workbench_mcp.cli.terminal import console, inert, print_result
 
@@ -77,7 +77,7 @@ def export(
     ] = None,
 ) -> None:
     """Write the local calendar as an ICS file."""
-    from workbench_mcp.calendar.files import PRODUCT
+    from workbench_mcp.calendar.items import PRODUCT
     from workbench_mcp.calendar.transfer import export_text
     from workbench_mcp.cli.terminal import print_result
 

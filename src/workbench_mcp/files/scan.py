@@ -2,26 +2,20 @@
 
 import codecs
 import os
-import re
 import time
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, BinaryIO, Literal, NamedTuple
+from typing import BinaryIO, NamedTuple
 
-import re2
-
-from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.compressed import GZIP_MARK, inflated
 from workbench_mcp.files.encoding import PDF_MARK, SAMPLE_BYTES, detect, is_utf8
 from workbench_mcp.files.folder import Folder
+from workbench_mcp.files.query import Query, compile_query
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.files.text import BLOCK_BYTES, TextBlocks
 from workbench_mcp.files.trail import FolderTrail
 
-QUERY_LIMIT = 2_000
 LINE_LIMIT = 300
 
 _OVERLAP = 32 * 1024
@@ -29,23 +23,9 @@ _OVERLAP = 32 * 1024
 _BINARY_SIGN_BYTES = 1024
 """As with grep, a NUL byte this early makes a file binary."""
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
-_REGEX_PIECE = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]])*\]|[^\0-\x7f]")
-"""Quoted text, an escape, a class, or outside those a character that may have an accent."""
 
 Batch = list[tuple[str, list[str]]]
 """Folders, each with the names of files in it."""
-
-
-@dataclass(frozen=True)
-class Query:
-    text: str
-    is_regex: bool
-    case_sensitive: bool
-    encodings: tuple[str, ...]
-    only_counts: bool = False
-    """Each file gives one hit, whose `line` is the number of lines that match."""
-    opens_gzip: bool = False
 
 
 class Hit(NamedTuple):
@@ -77,44 +57,6 @@ class _NotText(Exception):
 
 class _OutOfTime(Exception):
     pass
-
-
-@lru_cache(maxsize=1)
-def compile_query(query: Query) -> Any:
-    if len(query.text) > QUERY_LIMIT or "\n" in query.text:
-        raise ToolFailure(
-            f"content_query must be one line of at most {QUERY_LIMIT:,} characters.",
-            hint="Search for one distinctive line, and set context to see its neighbours.",
-        )
-    options = re2.Options()
-    options.case_sensitive = query.case_sensitive
-    options.never_nl = options.never_capture = True
-    options.log_errors = False
-    if query.is_regex:
-        pattern = "(?m)" + _REGEX_PIECE.sub(lambda piece: _adapted(piece[0]), query.text)
-    else:
-        spellings = {query.text, *(unicodedata.normalize(form, query.text) for form in _FORMS)}
-        pattern = "|".join(map(re2.escape, sorted(spellings)))
-    try:
-        return re2.compile(pattern.encode(), options)
-    except UnicodeEncodeError:
-        raise ToolFailure(
-            "content_query holds bytes that are not text.", "Send it as UTF-8."
-        ) from None
-    except re2.error as error:
-        reason = error.args[0].decode(errors="replace").replace("(?m)", "", 1)
-        raise ToolFailure(
-            f"content_query is not a valid regular expression: {reason}.",
-            hint="The syntax is RE2's, which has no look-around or back-references. "
-            "For plain text, set regex=false.",
-        ) from None
-
-
-def _adapted(piece: str) -> str:
-    if len(piece) == 1 and (apart := unicodedata.normalize("NFD", piece)) != piece:
-        return f"(?:{piece}|{apart})"
-    # The text that RE2 sees is a block of lines, whose own edges mean nothing to the user.
-    return {r"\A": "^", r"\z": "$"}.get(piece, piece)
 
 
 def scan_batch(sandbox: Sandbox, query: Query, batch: Batch, limit: int, seconds: float) -> Scanned:

@@ -13,8 +13,9 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files import scan
 from workbench_mcp.files.globs import Globs
 from workbench_mcp.files.listing import link_note, title
+from workbench_mcp.files.query import Query, compile_query
 from workbench_mcp.files.report import collect
-from workbench_mcp.files.scan import Batch, Hit, Query, Scanned
+from workbench_mcp.files.scan import Batch, Hit, Scanned
 from workbench_mcp.files.walk import UNREADABLE, Visit, Walker
 from workbench_mcp.workers.pool import Crashed, OutOfMemory, TimedOut, WorkerPool
 
@@ -82,7 +83,7 @@ class Searcher:
         return results.report(walker, _heading(walker, bases, "Names"), results.items, if_none)
 
     def by_content(self, walker: Walker, search: Search, query: Query, context: int) -> str:
-        scan.compile_query(query)
+        compile_query(query)
         if search.offset > CONTENT_OFFSET_LIMIT:
             raise ToolFailure(
                 f"A content search pages up to offset={CONTENT_OFFSET_LIMIT}.",

@@ -2,10 +2,9 @@
 
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from workbench_mcp.calls import Call
+from workbench_mcp.calls import Call, Fields
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github.client import Page
-from workbench_mcp.github.shapes import Fields
 
 REPO = "workbench-sample/export-job"
 

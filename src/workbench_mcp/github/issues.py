@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from workbench_mcp.calls import PAGE_LIMIT, Call, compact_json
+from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, compact_json
 from workbench_mcp.github import fixtures, shapes
 from workbench_mcp.github.client import PER_PAGE
 from workbench_mcp.github.paging import Api, Place, Walk
 from workbench_mcp.github.queries import Query
 from workbench_mcp.github.repos import Repos, repo_in
-from workbench_mcp.github.shapes import Fields, Raw
+from workbench_mcp.github.shapes import Raw
 
 _TEXT_ROOM = 24_000
 _SAMPLE = "Made-up sample issues. For real ones, name a repo or set GITHUB_DEFAULT_REPO."

@@ -6,13 +6,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from workbench_mcp.calls import Call, Proposal
+from workbench_mcp.calls import Call, Fields, Proposal
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github import shapes
 from workbench_mcp.github.client import Client, outcome_unknown
 from workbench_mcp.github.drafts import require_token
 from workbench_mcp.github.repos import repo_in
-from workbench_mcp.github.shapes import Fields
 from workbench_mcp.invisible import stripped
 from workbench_mcp.settings.sections import GitHubSettings
 from workbench_mcp.state.outbox import MaybePosted

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from workbench_mcp.calls import Fields
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.invisible import stripped
 
@@ -12,7 +13,6 @@ UNTRUSTED = (
 )
 
 Raw = Mapping[str, Any]
-Fields = dict[str, Any]
 
 
 def not_from_github() -> ToolFailure:

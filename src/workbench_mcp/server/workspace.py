@@ -14,6 +14,7 @@ from workbench_mcp.state.marker import unsettled_marker
 if TYPE_CHECKING:
     from workbench_mcp.calendar.calendars import Calendars
     from workbench_mcp.files.sandbox import Sandbox
+    from workbench_mcp.sql.databases import Databases
     from workbench_mcp.state.database import StateDatabase
     from workbench_mcp.state.journal import Journal
     from workbench_mcp.state.outbox import Outbox
@@ -48,6 +49,12 @@ class Workspace:
         from workbench_mcp.files.sandbox import Sandbox
 
         return Sandbox.create(self.roots, self.settings)
+
+    @_made_once
+    def databases(self) -> "Databases":
+        from workbench_mcp.sql.databases import Databases
+
+        return Databases(self.settings, lambda: self.sandbox)
 
     @_made_once
     def calendars(self) -> "Calendars":

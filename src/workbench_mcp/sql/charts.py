@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from workbench_mcp.calls import Call, Picture, compact_json
+from workbench_mcp.calls import Call, Fields, Picture, compact_json, fill_page
 from workbench_mcp.errors import ToolFailure, nearest
 from workbench_mcp.sql import drawing
 from workbench_mcp.sql.answers import ROWS_ROOM
@@ -141,15 +141,11 @@ def _refuse_crowding(points: list[Point], kind: Kind, names: list[str], scale: S
         )
 
 
-def _figures(names: list[str], rows: list[list[Any]], notes: list[str]) -> dict[str, Any]:
+def _figures(names: list[str], rows: list[list[Any]], notes: list[str]) -> Fields:
     keys = distinct_names(names)
-    room = ROWS_ROOM - len(compact_json(keys))
-    listed = []
-    for row in rows:
-        record = dict(zip(keys, row, strict=True))
-        if (room := room - len(compact_json(record)) - 1) < 0:
-            notes.insert(0, f"All {len(rows):,} points are drawn; run_query can list the rest.")
-            break
-        listed.append(record)
-    figures = {"columns": keys, "rows": listed, "truncated": len(listed) < len(rows)}
+    records = (dict(zip(keys, row, strict=True)) for row in rows)
+    listed, more = fill_page(records, ROWS_ROOM - len(compact_json(keys)))
+    if more:
+        notes.insert(0, f"All {len(rows):,} points are drawn; run_query can list the rest.")
+    figures = {"columns": keys, "rows": listed, "truncated": more}
     return figures | ({"notes": within_room(notes)} if notes else {})

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from workbench_mcp.calls import Call
+from workbench_mcp.calls import Call, Fields
 from workbench_mcp.errors import ToolFailure, nearest
 from workbench_mcp.files.failures import explained, kind_of
 from workbench_mcp.files.names import shown
@@ -43,7 +43,7 @@ class Database:
     is_sample: bool = False
 
     @property
-    def label(self) -> dict[str, Any]:
+    def label(self) -> Fields:
         """For every reply, so that made-up figures are never taken for the user's."""
         return {"sample": _SAMPLE_LABEL} if self.is_sample else {}
 

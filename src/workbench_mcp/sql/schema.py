@@ -3,16 +3,13 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
 
-from workbench_mcp.calls import PAGE_LIMIT, Call, compact_json
+from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, compact_json, fill_page
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.sql import hints
 from workbench_mcp.sql.databases import Database, Databases
 from workbench_mcp.sql.engine import Catalog, Column, Count, Table
 from workbench_mcp.sql.notes import NOTES_ROOM, by_table, within_room
-
-Fields = dict[str, Any]
 
 _ROOM_FOR_COUNT = len(',"rows":1234567890,"estimated":true')
 _COMMENT_LIMIT = 500
@@ -129,11 +126,7 @@ def _one_table(call: Call, part: _Part, offset: int) -> Fields:
     entry = _counted(_full(table), _counts(call, part, [table]).get(table.name))
     columns, entry["columns"] = entry["columns"], []
     room = PAGE_LIMIT - NOTES_ROOM - len(compact_json(entry))
-    for column in columns[offset:]:
-        room -= len(compact_json(column)) + 1
-        if room < 0 and entry["columns"]:
-            break
-        entry["columns"].append(column)
+    entry["columns"], _ = fill_page(columns[offset:], room)
     reply: Fields = {"tables": [entry]}
     notes = by_table([(table.name, table.notes)])
     if (end := offset + len(entry["columns"])) < len(columns):

@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from datetime import datetime, tzinfo
 from itertools import islice
-from typing import Any
 
-from workbench_mcp.calls import PAGE_LIMIT, compact_json
+from workbench_mcp.calls import PAGE_LIMIT, Fields, continuation, fill_page
 from workbench_mcp.state.entries import Entry, Status
 
 
-def describe(entry: Entry, zone: tzinfo) -> dict[str, Any]:
+def describe(entry: Entry, zone: tzinfo) -> Fields:
     fields = {
         "id": entry.id,
         "time": datetime.fromtimestamp(entry.time, zone).isoformat(timespec="seconds"),
@@ -25,15 +24,7 @@ def describe(entry: Entry, zone: tzinfo) -> dict[str, Any]:
     return fields | {name: value for name, value in details.items() if value}
 
 
-def page_of_changes(
-    entries: Iterable[Entry], offset: int, limit: int, zone: tzinfo
-) -> dict[str, Any]:
-    changes: list[dict[str, Any]] = []
-    room = PAGE_LIMIT
-    for entry in islice(entries, offset, None):
-        fields = describe(entry, zone)
-        room -= len(compact_json(fields)) + 1
-        if changes and (room < 0 or len(changes) == limit):
-            return {"changes": changes, "truncated": True, "next_offset": offset + len(changes)}
-        changes.append(fields)
-    return {"changes": changes, "truncated": False}
+def page_of_changes(entries: Iterable[Entry], offset: int, limit: int, zone: tzinfo) -> Fields:
+    described = (describe(entry, zone) for entry in islice(entries, offset, None))
+    changes, more = fill_page(described, PAGE_LIMIT, limit)
+    return {"changes": changes, **continuation(more, offset + len(changes))}

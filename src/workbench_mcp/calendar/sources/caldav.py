@@ -9,8 +9,8 @@ from datetime import datetime
 from urllib.parse import urlsplit
 
 from workbench_mcp.calendar.event import User
-from workbench_mcp.calendar.files import write_file
 from workbench_mcp.calendar.ical import Component, parse
+from workbench_mcp.calendar.ics_file import write_file
 from workbench_mcp.calendar.sources.dav import Dav
 from workbench_mcp.calendar.sources.source import Indexed, Picked, Skipped, Write, pick_from
 from workbench_mcp.calendar.sources.web import SETTINGS_HINT, Web

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from workbench_mcp.calendar.event import User
-from workbench_mcp.calendar.files import FILE_BYTES, read_file
+from workbench_mcp.calendar.ics_file import FILE_BYTES, read_file
 from workbench_mcp.calendar.sources.source import Indexed, Picked, pick_from
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure

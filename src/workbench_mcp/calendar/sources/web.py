@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx2
 
-from workbench_mcp.calendar.files import FILE_BYTES
+from workbench_mcp.calendar.ics_file import FILE_BYTES
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
 

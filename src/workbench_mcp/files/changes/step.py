@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workbench_mcp.calls import Call
+from workbench_mcp.calls import Call, Fields
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.names import shown
 from workbench_mcp.files.sandbox import Place, Sandbox
@@ -24,7 +24,7 @@ class Step:
     journal: Journal
     encodings: Sequence[str]
     undoes: Entry | None = None
-    facts: Callable[[str], dict[str, Any]] = lambda diff: {}
+    facts: Callable[[str], Fields] = lambda diff: {}
     """What the reply will say besides the path and the change's id, given the diff."""
 
     def record(

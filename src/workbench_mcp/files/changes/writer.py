@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from workbench_mcp.calls import Call, Previewed
+from workbench_mcp.calls import Call, Fields, Previewed
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import placement
 from workbench_mcp.files.changes.edit import Replacement, apply_edit, encode
@@ -26,8 +26,6 @@ from workbench_mcp.state.entries import Entry
 from workbench_mcp.state.journal import Journal
 
 EDIT_BYTES = 64 * 2**20
-
-Fields = dict[str, Any]
 
 
 class Writer:

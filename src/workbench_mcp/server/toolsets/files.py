@@ -2,12 +2,12 @@
 
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from workbench_mcp import system
-from workbench_mcp.calls import Call, Picture
+from workbench_mcp.calls import Call, Picture, Reply
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server.toolset import Offset, Positive, ResourcePage, Toolset
 from workbench_mcp.server.workspace import Workspace
@@ -136,7 +136,7 @@ def _declare_reads(toolset: Toolset, workspace: Workspace) -> None:
         """Find files by name (a glob, at any depth), lines by content (literal, or RE2 with
         regex), or both. Searches all roots unless base_path is given. count: only how many
         lines match."""
-        from workbench_mcp.files.scan import Query
+        from workbench_mcp.files.query import Query
         from workbench_mcp.files.search import Search
 
         if not name_pattern and not content_query:
@@ -187,7 +187,7 @@ def _declare_changes(toolset: Toolset, workspace: Workspace) -> None:
         append: bool = False,
         if_version: str | None = None,
         encoding: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> Reply:
         """Create, overwrite or append to a text file. With if_version (from read_file), only
         if it has not changed since. Can be undone."""
         call.expect_version(if_version)
@@ -201,7 +201,7 @@ def _declare_changes(toolset: Toolset, workspace: Workspace) -> None:
         dry_run: bool = False,
         if_version: str | None = None,
         encoding: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> Reply:
         """Replace exact text, leaving every other byte. Each old_text must match once unless
         replace_all. Edits apply in order, all or none. Can be undone."""
         from workbench_mcp.files.changes.edit import Replacement
@@ -211,16 +211,16 @@ def _declare_changes(toolset: Toolset, workspace: Workspace) -> None:
         return writer().edit(call, path, replacements, dry_run, encoding)
 
     @toolset.change
-    def move_file(call: Call, source: str, destination: str) -> dict[str, Any]:
+    def move_file(call: Call, source: str, destination: str) -> Reply:
         """Move or rename a file or folder, making parents. Never overwrites. Can be undone."""
         return writer().move(call, source, destination)
 
     @toolset.additive_change
-    def copy_file(call: Call, source: str, destination: str) -> dict[str, Any]:
+    def copy_file(call: Call, source: str, destination: str) -> Reply:
         """Copy a file or folder, making parents. Never overwrites. Can be undone."""
         return writer().copy(call, source, destination)
 
     @toolset.change
-    def delete_file(call: Call, path: str, recursive: bool = False) -> dict[str, Any]:
+    def delete_file(call: Call, path: str, recursive: bool = False) -> Reply:
         """Delete a file, or with recursive a folder and its contents. Can be undone."""
         return writer().delete(call, path, recursive)

@@ -1,9 +1,8 @@
 """The two journal tools, which come with any toolset that makes changes."""
 
 from itertools import islice, tee
-from typing import Any
 
-from workbench_mcp.calls import UNTRUSTED_KEY, Call
+from workbench_mcp.calls import UNTRUSTED_KEY, Call, Reply
 from workbench_mcp.server.guards import Guard
 from workbench_mcp.server.toolset import Offset, Positive, Toolset
 from workbench_mcp.server.workspace import Workspace
@@ -18,7 +17,7 @@ def build(workspace: Workspace) -> Toolset:
         path: str | None = None,
         limit: Positive = 20,
         offset: Offset = 0,
-    ) -> dict[str, Any]:
+    ) -> Reply:
         """List changes made through Workbench, newest first, optionally at or below a path."""
         from workbench_mcp.files.changes.restorer import concerns
         from workbench_mcp.state.history import page_of_changes
@@ -37,7 +36,7 @@ def build(workspace: Workspace) -> Toolset:
         return page
 
     @toolset.change
-    def undo_change(call: Call, change_id: str) -> dict[str, Any]:
+    def undo_change(call: Call, change_id: str) -> Reply:
         """Take a change back exactly, unless its target has changed since. Can be undone."""
         entry = workspace.journal.undo(call, change_id)
         return {"undid": change_id, "target": entry.target, "change_id": entry.id}

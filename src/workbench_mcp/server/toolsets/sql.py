@@ -1,17 +1,12 @@
-"""The SQL tools. The work is in `workbench_mcp.sql`, which loads when first used."""
+"""The SQL tools, resource and prompt."""
 
-import threading
 from collections.abc import Iterable
-from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from workbench_mcp.calls import Call, Reply, compact_json
 from workbench_mcp.server.toolset import Offset, Positive, Toolset
 from workbench_mcp.server.workspace import Workspace
-
-if TYPE_CHECKING:
-    from workbench_mcp.sql.databases import Databases
 
 _INSTRUCTIONS = (
     "SQL is read-only. `database` is a name from list_tables, or the path of a SQLite, CSV, TSV, "
@@ -24,24 +19,13 @@ _INSTRUCTIONS = (
 
 def build(workspace: Workspace) -> Toolset:
     toolset = Toolset(_INSTRUCTIONS)
-    first_use = threading.Lock()
-
-    @cache
-    def create() -> "Databases":
-        from workbench_mcp.sql.databases import Databases
-
-        return Databases(workspace.settings, lambda: workspace.sandbox)
-
-    def databases() -> "Databases":
-        with first_use:
-            return create()
 
     @toolset.read
     def list_tables(call: Call, database: str | None = None, offset: Offset = 0) -> Reply:
         """List the databases, and their tables with row counts."""
         from workbench_mcp.sql import schema
 
-        return schema.list_tables(call, databases(), database, offset)
+        return schema.list_tables(call, workspace.databases, database, offset)
 
     @toolset.read
     def describe_schema(
@@ -50,7 +34,7 @@ def build(workspace: Workspace) -> Toolset:
         """Show the SQL dialect, and the columns, types and keys of one table or all."""
         from workbench_mcp.sql import schema
 
-        return schema.describe(call, databases(), database, table, offset)
+        return schema.describe(call, workspace.databases, database, table, offset)
 
     @toolset.read
     def run_query(
@@ -64,7 +48,7 @@ def build(workspace: Workspace) -> Toolset:
         SQLite...) or folder; sales.csv is table sales. compact: rows as arrays."""
         from workbench_mcp.sql import answers
 
-        return answers.run_query(call, databases().find(database), sql, max_rows, compact)
+        return answers.run_query(call, workspace.databases.find(database), sql, max_rows, compact)
 
     def chart_query(
         call: Call,
@@ -80,7 +64,9 @@ def build(workspace: Workspace) -> Toolset:
         from workbench_mcp.sql import charts
 
         request = charts.Request(sql, kind, x, y, series, title)
-        return charts.chart_query(call, databases().find(database), databases().jobs, request)
+        return charts.chart_query(
+            call, workspace.databases.find(database), workspace.databases.jobs, request
+        )
 
     if find_spec("vl_convert"):
         toolset.read(chart_query)
@@ -90,12 +76,12 @@ def build(workspace: Workspace) -> Toolset:
         """The tables, columns and keys of the databases, as describe_schema gives them."""
         from workbench_mcp.sql import schema
 
-        return compact_json(schema.describe(call, databases(), None, None, 0))
+        return compact_json(schema.describe(call, workspace.databases, None, None, 0))
 
     def customer_names(call: Call, typed: str) -> Iterable[str]:
         from workbench_mcp.sql import customers
 
-        return customers.names_starting(call, databases(), typed)
+        return customers.names_starting(call, workspace.databases, typed)
 
     @toolset.prompt(customer=customer_names)
     def customer_health_check(call: Call, customer: str) -> str:

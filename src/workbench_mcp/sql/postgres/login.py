@@ -5,10 +5,11 @@ import math
 import re
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import make_conninfo
 from psycopg.rows import TupleRow
 
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.postgres_url import FORM, options_of
 from workbench_mcp.sql.engine import quoted
 from workbench_mcp.sql.postgres.loaders import register_exact_loaders
 
@@ -71,19 +72,5 @@ def refuse_if_privileged(name: str, connection: Connection) -> None:
 
 
 def _options(name: str, url: str) -> dict[str, str]:
-    """libpq quotes a URL that it cannot parse, and takes the rest of a password for the host."""
     url = re.sub(r"^postgres(ql)?(\+\w+)?://", "postgresql://", url, flags=re.IGNORECASE)
-    malformed = ToolFailure(
-        f"The URL of the database {name!r} is not valid.",
-        hint="Its form is postgresql://USER:PASSWORD@HOST:PORT/DATABASE. In a password, write "
-        "@ as %40, / as %2F, ? as %3F and % as %25.",
-    )
-    try:
-        options = {key: str(value) for key, value in conninfo_to_dict(url).items()}
-    except (psycopg.Error, UnicodeError):
-        raise malformed from None
-    address = url.removeprefix("postgresql://").partition("?")[0]
-    login = address.rpartition("@")[0]
-    if "@" in login or "/" in login or not re.fullmatch("[0-9,]*", options.get("port", "")):
-        raise malformed
-    return options
+    return options_of(url, ToolFailure(f"The URL of the database {name!r} is not valid.", FORM))

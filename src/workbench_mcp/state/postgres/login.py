@@ -6,8 +6,9 @@ from typing import Any
 
 import psycopg
 import sqlalchemy as sa
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import make_conninfo
 
+from workbench_mcp.postgres_url import FORM, options_of
 from workbench_mcp.state.postgres.text import allow_nul
 from workbench_mcp.state.store import WAIT_SECONDS, StateUnusable
 
@@ -78,17 +79,4 @@ class Login:
 
 
 def _options(url: str) -> dict[str, str]:
-    """libpq quotes a URL that it cannot parse, and takes the rest of a password for the host."""
-    malformed = StateUnusable(
-        "WORKBENCH_STATE_URL is not a valid URL.",
-        hint="Its form is postgresql://USER:PASSWORD@HOST:PORT/DATABASE. In a password, write "
-        "@ as %40, / as %2F, ? as %3F and % as %25.",
-    )
-    try:
-        options = {key: str(value) for key, value in conninfo_to_dict(url).items()}
-    except (psycopg.Error, UnicodeError):
-        raise malformed from None
-    login = url.partition("://")[2].partition("?")[0].rpartition("@")[0]
-    if "@" in login or "/" in login or not re.fullmatch("[0-9,]*", options.get("port", "")):
-        raise malformed
-    return options
+    return options_of(url, StateUnusable("WORKBENCH_STATE_URL is not a valid URL.", FORM))

@@ -1,6 +1,5 @@
 """ICS files, taken apart into one small calendar for each UID, and put together again."""
 
-import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,27 +9,22 @@ from datetime import UTC
 
 from workbench_mcp.calendar.event import revision_of
 from workbench_mcp.calendar.ical import BrokenEvent, Component, parameter_text, parse
+from workbench_mcp.calendar.items import digest, fingerprint, new_item
 from workbench_mcp.calendar.moments import Moment, parse_stamp
 from workbench_mcp.calendar.zones import definition_of, known_zone
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.encoding import detect
 
 FILE_BYTES = 100 * 2**20
-PRODUCT = "PRODID:-//Workbench//Calendar//EN"
 
 _TZID = re.compile(r';TZID=("[^"]*"|[^;:]*)', re.IGNORECASE)
 _TIMES = ("DTSTART", "DTEND", "RECURRENCE-ID", "EXDATE", "RDATE")
-_BOOKKEEPING = ("DTSTAMP", "LAST-MODIFIED", "SEQUENCE")
 
 
 @dataclass(frozen=True)
 class Contents:
     items: list[Component]
     not_events: Counter[str]
-
-
-def new_item(events: Iterable[Component], zones: Iterable[Component] = ()) -> Component:
-    return Component("VCALENDAR", ["VERSION:2.0", PRODUCT], [*zones, *events])
 
 
 def read_file(data: bytes, encodings: Sequence[str]) -> Contents:
@@ -63,7 +57,7 @@ def write_file(items: Iterable[Component]) -> Component:
             name = tzid
             if tzid in own and not known_zone(tzid) and zones.get(tzid, own[tzid]) != own[tzid]:
                 # Two files meant different things by one name.
-                name = f"{tzid} {_digest(own[tzid].unfolded())[:6]}"
+                name = f"{tzid} {digest(own[tzid].unfolded())[:6]}"
                 own[name] = own[tzid].copy()
                 own[name].set_text("TZID", name)
                 _rename_zone(copies, tzid, name)
@@ -72,19 +66,6 @@ def write_file(items: Iterable[Component]) -> Component:
                     zones[name] = own.get(name) or definition_of(name, item)
         events += copies
     return new_item(events, zones.values())
-
-
-def fingerprint(item: Component | None) -> str | None:
-    """Equal for two versions that differ only in bookkeeping, or in the order of their lines."""
-    if item is None:
-        return None
-    events = (
-        "\n".join(
-            sorted(line for line in event.unfolded() if not line.upper().startswith(_BOOKKEEPING))
-        )
-        for event in item.named("VEVENT")
-    )
-    return _digest(sorted(events))
 
 
 def _items(calendars: list[Component]) -> Iterator[Component]:
@@ -156,7 +137,3 @@ def _rename_zone(events: list[Component], old: str, new: str) -> None:
             _TZID.sub(renamed, line) if line.upper().startswith(_TIMES) else line
             for line in event.lines
         ]
-
-
-def _digest(lines: Iterable[str]) -> str:
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:32]
