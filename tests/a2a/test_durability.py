@@ -323,17 +323,49 @@ def test_a_failure_of_the_state_is_explained_to_the_operator_and_not_the_caller(
     until(lambda: any("disk gone" in line for line in server.log))
 
 
-def test_it_will_not_start_without_its_database(site):
+def test_a_role_that_cannot_create_the_queue_is_told_which_schema_it_needs(shared, state_url):
+    import psycopg
+
+    with psycopg.connect(state_url) as database:
+        database.execute(f"REVOKE CREATE ON DATABASE {database.info.dbname} FROM CURRENT_USER")
+
+    assert "public_queue" in shared.run("a2a", "serve", "--port=0", status=1).stderr
+
+
+def test_a_broken_queue_is_named_and_can_be_deleted_with_no_task_lost(site, start, model):
+    first = start(site)
+    task = first.caller.start(plan(say("done", hold="midway")))
+    model.wait_at("midway")
+    kill(first)
+    model.release("midway")
+    for file in site.home.glob("state/queue.sqlite*"):
+        file.write_text("not a database" * 100)
+
+    refused = site.run("a2a", "serve", "--port=0", status=1)
+    (site.home / "state" / "queue.sqlite").unlink()
+
+    assert "The task queue cannot start" in refused.stderr
+    assert answer(start(site).caller.settled(task)) == "done"
+
+
+@pytest.mark.parametrize(
+    ("variable", "url", "cause"),
+    [
+        ("WORKBENCH_STATE_URL", "postgresql://me@{}/state", "its state on PostgreSQL"),
+        ("OLLAMA_HOST", "http://{}", "Ollama cannot be reached"),
+    ],
+)
+def test_it_will_not_start_without_its_database_or_model(site, variable, url, cause):
+    site.environment["WORKBENCH_TOKEN"] = "any"  # So that no token is looked for first.
+    site.environment["LLM_PROVIDER"] = "ollama"
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        site.environment |= {
-            "WORKBENCH_STATE_URL": f"postgresql://me@127.0.0.1:{closed.getsockname()[1]}/state",
-            "WORKBENCH_TOKEN": "any",  # So that no token is looked for first.
-        }
+        site.environment[variable] = url.format(f"127.0.0.1:{closed.getsockname()[1]}")
 
         refused = site.run("a2a", "serve", "--port=0", status=1)
 
-    assert "cannot use its state on PostgreSQL" in refused.stderr
+    assert cause in refused.stderr
+    assert "Traceback" not in refused.stderr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")

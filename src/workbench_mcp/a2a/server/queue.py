@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Callable, Collection
 from contextlib import closing
 from datetime import datetime
+from pathlib import Path
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
@@ -17,6 +18,7 @@ from workbench_mcp.state.tasks.backlog import Run
 _VERSION = "1"
 _SECONDS_BETWEEN_POLLS = 0.2
 _CONNECTIONS = 4
+_FILE = "queue.sqlite"
 _DELETED_AT_ONCE = 1000
 _UNDER_WAY = ["ENQUEUED", "PENDING"]
 _OVER = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
@@ -40,36 +42,43 @@ class Queue:
 
     def start(self, database: StateDatabase, replica_id: str, max_running: int) -> None:
         url, schema = _place(database)
-        try:
-            DBOS(
-                config={
-                    "name": "workbench",
-                    "application_version": _VERSION,
-                    "executor_id": replica_id,
-                    "system_database_url": url.render_as_string(hide_password=False),
-                    "dbos_system_schema": schema,
-                    "sys_db_pool_size": _CONNECTIONS,
-                    "use_listen_notify": False,
-                    "serializer": DBOSPortableJSONSerializer(),  # The default is pickle.
-                    "log_level": "CRITICAL",
-                }
-            )
-            DBOS.listen_queues([self._name])
-            with database.lock("queue-migration"):
-                DBOS.launch()
-            DBOS.register_queue(
-                self._name,
-                worker_concurrency=max_running,
-                partition_concurrency=1,
-                polling_interval_sec=_SECONDS_BETWEEN_POLLS,
-                on_conflict="always_update",
-            )
-        except sa.exc.DBAPIError as error:
-            cause = str(error.orig).partition("\n")[0]
-            hint = f"Its role must own the schema {schema}, or be able to create it."
-            raise ToolFailure(
-                f"The task queue cannot start: {cause}.", hint if database.is_shared else ""
-            ) from None
+        with database.lock("queue-migration"):  # Outermost, as it takes any error for its own.
+            try:
+                if not database.is_shared:
+                    _create_file(database.folder / _FILE)
+                self._launch(url, schema, replica_id, max_running)
+            except (sa.exc.DBAPIError, sqlite3.Error, OSError) as error:
+                cause = str(getattr(error, "orig", error)).partition("\n")[0]
+                raise ToolFailure(
+                    f"The task queue cannot start: {cause}.",
+                    f"Its role must own the schema {schema}, or be able to create it."
+                    if database.is_shared
+                    else f"Stop every server, and delete {url.database}. No task is lost.",
+                ) from None
+
+    def _launch(self, url: sa.URL, schema: str, replica_id: str, max_running: int) -> None:
+        DBOS(
+            config={
+                "name": "workbench",
+                "application_version": _VERSION,
+                "executor_id": replica_id,
+                "system_database_url": url.render_as_string(hide_password=False),
+                "dbos_system_schema": schema,
+                "sys_db_pool_size": _CONNECTIONS,
+                "use_listen_notify": False,
+                "serializer": DBOSPortableJSONSerializer(),  # The default is pickle.
+                "log_level": "CRITICAL",
+            }
+        )
+        DBOS.listen_queues([self._name])
+        DBOS.launch()
+        DBOS.register_queue(
+            self._name,
+            worker_concurrency=max_running,
+            partition_concurrency=1,
+            polling_interval_sec=_SECONDS_BETWEEN_POLLS,
+            on_conflict="always_update",
+        )
 
     def stop(self) -> None:
         DBOS.destroy(destroy_registry=True)
@@ -111,9 +120,10 @@ def _place(database: StateDatabase) -> tuple[sa.URL, str]:
     if database.is_shared:
         with database.reading() as connection:
             return database.url, f"{connection.scalar(sa.select(sa.func.current_schema()))}_queue"
-    file = database.folder / "queue.sqlite"
-    with database.lock("queue-migration"):
-        file.touch(0o600)
-        with closing(sqlite3.connect(file)) as connection:
-            connection.execute("PRAGMA journal_mode = WAL")
-    return sa.URL.create("sqlite", database=str(file)), "dbos"
+    return sa.URL.create("sqlite", database=str(database.folder / _FILE)), "dbos"
+
+
+def _create_file(file: Path) -> None:
+    file.touch(0o600)
+    with closing(sqlite3.connect(file)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")

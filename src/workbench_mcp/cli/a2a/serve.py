@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from workbench_mcp.cli.chat.options import GraphOptions
 from workbench_mcp.cli.options import Host, Port, with_options
+from workbench_mcp.errors import ToolFailure
 
 if TYPE_CHECKING:
     from workbench_mcp.settings import Settings
@@ -16,13 +17,17 @@ def serve(options: GraphOptions, host: Host = "127.0.0.1", port: Port = 8766) ->
     import asyncio
     import logging
 
+    from workbench_mcp.agent.failures import AgentFailure
     from workbench_mcp.cli.telemetry import exporting_traces
 
     settings = options.agent_settings()
     # The SDK logs each caller's mistake with a traceback, and with what the caller sent.
     logging.getLogger().addHandler(logging.NullHandler())
-    with exporting_traces():
-        asyncio.run(_serve(options, settings, host, port))
+    try:
+        with exporting_traces():
+            asyncio.run(_serve(options, settings, host, port))
+    except AgentFailure as failure:  # There is no model.
+        raise ToolFailure(str(failure)) from None
 
 
 async def _serve(options: GraphOptions, settings: "Settings", host: str, port: int) -> None:

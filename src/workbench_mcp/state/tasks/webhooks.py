@@ -54,10 +54,11 @@ class Webhooks:
             connection.execute(webhooks.delete().where(_this(webhook)))
 
     def take_due(self, agent: str, limit: int, seconds: float) -> list[Webhook]:
-        """No other replica is given these for that long."""
-        ours = sa.exists().where(tasks.c.id == webhooks.c.task, tasks.c.agent == agent)
-        due = _select.where(webhooks.c.not_before <= time.time(), ours)
-        due = due.order_by(webhooks.c.not_before).limit(limit)
+        """No other replica is given these for that long. Callers take turns."""
+        ours = _select.join(tasks, tasks.c.id == webhooks.c.task).where(tasks.c.agent == agent)
+        turn = sa.func.row_number().over(partition_by=tasks.c.owner, order_by=webhooks.c.not_before)
+        due = ours.where(webhooks.c.not_before <= time.time())
+        due = due.order_by(turn, webhooks.c.not_before).limit(limit)
         with self._database.reading() as connection:
             if not connection.execute(due).first():
                 return []
