@@ -71,7 +71,7 @@ def test_escapes_and_markup_from_a_model_or_a_tool_are_shown_as_text(model, ask)
 
 def test_an_unreachable_server_is_one_line_without_its_password(model, run, dead_url):
     done = run("ask", "Hi", "--json", "--url", dead_url.replace("//", "//me:hunter2@") + "/mcp")
-    assert (done.status, done.report["ok"]) == (1, False)
+    assert (done.status, done.report["ok"], done.report["conversation_id"]) == (1, False, None)
     assert done.err.startswith(f"Error: Cannot reach a server at {dead_url}/mcp.")
     assert done.err.count("\n") == 1
 

@@ -118,3 +118,12 @@ def test_a_reply_that_is_no_answer_fails_in_one_line(first_reply, ask, events, w
     done = ask("Total?")
     assert (done.status, done.err.count("\n")) == (1, 1)
     assert words in done.errors[0]
+
+
+@pytest.mark.parametrize(
+    ("wire", "variable", "path"),
+    [("completions", "OPENAI_BASE_URL", ""), ("anthropic", "ANTHROPIC_BASE_URL", "/v1")],
+)
+def test_a_wrong_path_is_not_blamed_on_the_model_alone(model, ask, monkeypatch, variable, path):
+    monkeypatch.setenv(variable, model.url + path)
+    assert variable in ask("Hi").errors[0]

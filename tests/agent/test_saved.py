@@ -32,6 +32,7 @@ def test_history_lists_and_a_conversation_is_resumed_or_forgotten(either_state, 
     old, new = (ask(text, "--json").report["conversation_id"][:8] for text in ("Tea?", "Jam?"))
     rows = [line.split() for line in chat("/history").out.splitlines()]
     assert [(row[0], row[-1]) for row in rows] == [(new, "Jam?"), (old, "Tea?")]
+    assert "/history [HOW MANY]" in chat("/history 0").errors[0]
     done = chat(f"/resume {old}", "Rye?", f"/forget {old}", "/history", f"/resume {old}")
     answer, listed = done.out.splitlines()
     assert (answer, listed.split()[0]) == ("Tea?|Rye?", new)

@@ -71,7 +71,6 @@ def open_question(state: State, *, accept_changes: bool = False) -> Question | N
                 ruling.get("question"),
                 allows_always=is_change and not sources,
                 warning=_warning(sources, had_yes) if sources else None,
-                is_follow_up="follow_up" in ruling,
             )
     return None
 

@@ -40,7 +40,7 @@ _NONE = _Messages(None, [])
 
 
 class Checkpoints(BaseCheckpointSaver[int]):
-    """Keeps the newest checkpoint of each conversation. `adelete_thread(id)` deletes one."""
+    """Keeps the newest checkpoint of each conversation."""
 
     def __init__(self, conversations: Conversations) -> None:
         # With no modules allowed, loading a checkpoint cannot run code.
@@ -92,10 +92,6 @@ class Checkpoints(BaseCheckpointSaver[int]):
         task_path: str = "",
     ) -> None:
         """Not kept: a checkpoint follows each node, and only reads ever run side by side."""
-
-    async def adelete_thread(self, thread_id: str) -> None:
-        self._decoded.pop(thread_id, None)
-        await _in_thread(self._conversations.delete, thread_id)
 
     async def _messages_at(self, config: RunnableConfig) -> _Messages:
         version = config["configurable"]["checkpoint_id"]

@@ -138,8 +138,6 @@ class Question:
     """Only for an undoable change, and only while the conversation is unmarked."""
     warning: str | None = None
     """Names the untrusted text taken in, and says if a standing yes has lapsed because of it."""
-    is_follow_up: bool = False
-    """The call is under way, and gets the decision whether it is yes or no."""
 
     @property
     def text(self) -> str:

@@ -22,6 +22,7 @@ _SILENT = {"TimeoutException", "TimeoutError", "ModelTimeoutError"}
 _MISSHAPEN = {"ValidationError", "JSONDecodeError", "AttributeError", "KeyError"}
 _NO_EVENTS = "No generation chunks were returned"  # LangChain's words, in a plain ValueError.
 
+NAME_ANOTHER = "Name one that it has with --model."
 SMALL_WINDOW = 32_768
 """Tokens. What Ollama is asked for, and what is assumed of a model that we know nothing of."""
 
@@ -41,7 +42,8 @@ class Model:
     client: BaseChatModel = field(repr=False)
     if_refused: str
     if_unreachable: str
-    if_unknown: str = "Name one that it has with --model."
+    if_unknown: str = NAME_ANOTHER
+    """For HTTP 404, which a wrong address gets too."""
     secrets: Sequence[str] = field(default=(), repr=False)
     tool_options: Mapping[str, Any] = field(default_factory=dict)
     cache_control: Mapping[str, str] | None = None

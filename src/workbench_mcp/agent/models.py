@@ -7,7 +7,7 @@ from pydantic import SecretStr
 
 from workbench_mcp.agent.failures import AgentFailure
 from workbench_mcp.agent.images import Place
-from workbench_mcp.agent.model import Model
+from workbench_mcp.agent.model import NAME_ANOTHER, Model
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings.sections import AgentSettings
 
@@ -68,6 +68,7 @@ def _anthropic_model(name: str | None, key: SecretStr, url: str) -> Model:
         client,
         if_refused="Check ANTHROPIC_API_KEY.",
         if_unreachable="Check the network, and ANTHROPIC_BASE_URL if it is set.",
+        if_unknown=f"{NAME_ANOTHER} ANTHROPIC_BASE_URL, if it is set, should not end in /v1.",
         secrets=(key.get_secret_value(), url),
         cache_control={"type": "ephemeral"},
         image_place=_if_it_sees(client, "result"),
@@ -121,6 +122,7 @@ def _compatible_model(name: str | None, key: SecretStr, url: str) -> Model:
         client,
         if_refused="Check OPENAI_API_KEY.",
         if_unreachable="Check that it is running, and OPENAI_BASE_URL.",
+        if_unknown=f"{NAME_ANOTHER} Or check OPENAI_BASE_URL, which usually ends in /v1.",
         secrets=(key.get_secret_value(), url),
         image_place=_if_it_sees(client, "message"),
     )

@@ -15,7 +15,7 @@ from workbench_mcp.cli.options import Host, Port, ServerOptions, with_options
 def serve(
     options: ServerOptions,
     folders: Annotated[
-        list[str] | None, typer.Argument(metavar="[DIR]...", help="The same as --root.")
+        list[str] | None, typer.Argument(metavar="DIR", help="The same as --root.")
     ] = None,
     transport: Annotated[
         Literal["stdio", "http"], typer.Option(help="How hosts connect.")

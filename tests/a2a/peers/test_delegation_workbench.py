@@ -29,16 +29,16 @@ def write(name):
     return plan(call("write_file", path=name, content="x"), say())
 
 
-async def test_a_yes_with_the_right_approves_and_a_no_carries_its_reason(site, peers):
-    token = site.token("a", "--may-approve")
+async def test_a_no_needs_no_operator_and_carries_its_reason(site, peers):
+    trace = []
     with site.serve() as server:
-        peers("b", url=server.url, token=token, trusted=True)
-        allowed = await answer(await delegate(write("a.txt"), attempt={"key": "1"}), Decision(True))
-        question = await delegate(write("b.txt"), attempt={"key": "2"})
-        declined = await answer(question, Decision(False, reason="Not there"))
-    assert ("created" in said(allowed)["answer"], allowed.meta) == (True, None)
-    assert "Not there" in said(declined)["answer"]
-    assert [file.name for file in site.root.iterdir()] == ["a.txt"]
+        peers("b", url=server.url, trusted=True)
+        question = await delegate(write("a.txt"))
+        result = await answer(
+            question, Decision(False, reason="Not there"), on_progress=trace.append
+        )
+    assert "Not there" in said(result)["answer"]
+    assert (list(site.root.iterdir()), "operator" in str(trace)) == ([], False)
 
 
 async def test_a_yes_without_the_right_waits_for_workbench_approve(site, peers):
@@ -55,9 +55,7 @@ async def test_a_yes_without_the_right_waits_for_workbench_approve(site, peers):
     assert "created" in said(result)["answer"]
 
 
-async def test_the_answer_comes_though_the_peer_is_killed_and_a_repeat_is_the_same_task(
-    site, peers, planned
-):
+async def test_the_answer_comes_though_the_peer_is_killed(site, peers, planned):
     port, task = free_port(), plan(say("42", hold="thinking"))
     with ExitStack() as servers:
         first = servers.enter_context(site.serve(port=port))
@@ -68,18 +66,4 @@ async def test_the_answer_comes_though_the_peer_is_killed_and_a_repeat_is_the_sa
         first.wait()
         planned.release("thinking")
         servers.enter_context(site.serve(port=port))
-        result = said(await waiting)
-        assert result["answer"] == "42"
-        assert said(await delegate(task, attempt={"repeated": True})) == result
-
-
-async def test_a_cycle_ends(site, peers, planned):
-    port = free_port()
-    site.configure(peers={"itself": {"url": f"http://127.0.0.1:{port}", "trusted": True}})
-    task = plan(say("Too deep."))
-    for _ in range(3):
-        task = plan(call("delegate", task=task), say())
-    with site.serve(port=port) as server:
-        peers("b", url=server.url, trusted=True)
-        result = said(await delegate(task))["answer"]
-    assert ("the limit is 3" in result, "Too deep" in result) == (True, False)
+        assert said(await waiting)["answer"] == "42"

@@ -49,6 +49,7 @@ class Exchange:
         except ValueError:
             raise NotTaken("Its card offers no version of A2A from 0.3 on.") from None
         self._answered: str | None = None
+        self._only_waits = False
         self._reported = ""
         self._has_id = asyncio.Event()
 
@@ -57,7 +58,7 @@ class Exchange:
 
     async def resume(self, task_id: str, request_id: str, answer: Message | None) -> None:
         """Sends `answer`, unless the task no longer waits for that request."""
-        self.task.id, self._answered = task_id, request_id
+        self.task.id, self._answered, self._only_waits = task_id, request_id, answer is None
         await self._within_deadline(self._resume(answer))
 
     async def cancel(self, task_id: str) -> str:
@@ -183,7 +184,7 @@ class Exchange:
             self._has_id.set()
         if not request or request.id != self._answered:
             self._answered = None
-        if self._answered and request and request.is_for_operator:
+        if self._only_waits and self._answered and request and request.is_for_operator:
             self._report(f"Waiting for its operator to run `{request.command}`")
         elif not self._is_at_rest:
             self._report(self._peer.quoted(self.task.words))

@@ -42,7 +42,7 @@ def send_task(settings: Settings, text: str, name: str | None, skill: str | None
                     f"The task {outcome.state['task_id']} still waits at {outcome.state['peer']}.",
                 )
                 return 3
-            question = Question(request.id, request, None, outcome.question, is_follow_up=True)
+            question = Question(request.id, request, None, outcome.question)
             try:
                 answered = outcome, keyboard.decide(question)
             except KeyboardInterrupt:

@@ -53,8 +53,8 @@ def run_chat(options: AgentOptions, settings: Settings) -> int:
                     status = _outlive(partial(commands.run, command[1], command[2] or ""), screen)
                 elif line:
                     status = _outlive(partial(turns.say, line), screen)
-        if keyboard.is_terminal and session.conversation_id:
-            screen.note(f"To carry on, add: --resume {session.conversation_id[:SHORT_ID]}")
+        if keyboard.is_terminal and (key := session.resumable_id):
+            screen.note(f"To carry on, add: --resume {key[:SHORT_ID]}")
         return status
 
 

@@ -103,7 +103,7 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
             screen.note("Cancelled.")
             status = 130
         if as_json:
-            print_result(record.as_json(status == 0, session.conversation_id))
+            print_result(record.as_json(status == 0, session.resumable_id))
     return status
 
 

@@ -27,7 +27,7 @@ class SavedCommands:
         return rows
 
     def history(self, count: str) -> None:
-        if count and not (count.isdecimal() and len(count) < 7):
+        if count and not (count.isdecimal() and len(count) < 7 and int(count)):
             raise SettingsError("Write it as: /history [HOW MANY]")
         limit = int(count or _LISTED)
         rows = self.conversations(limit + 1)

@@ -77,6 +77,12 @@ class Session:
         named = {name: tool.model_copy(update={"name": name}) for name, tool in outside.items()}
         return self.server.tools | named
 
+    @property
+    def resumable_id(self) -> str | None:
+        """None if nothing was saved, as when the first message never got to a server."""
+        key = self.conversation_id
+        return key if key and self.saved.listed(1, key) else None
+
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Ctrl-C cancels the work, and then raises KeyboardInterrupt."""
         return wait_for(work, self._loop)

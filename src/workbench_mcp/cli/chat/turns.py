@@ -67,7 +67,7 @@ class Turns:
                 result = self._session.wait(owner.call(request, attempt))
                 if not isinstance(result, FollowUp):
                     return result
-                question = Question(request.id, request, None, result.question, is_follow_up=True)
+                question = Question(request.id, request, None, result.question)
                 answered = result, self._keyboard.decide(question)
 
 

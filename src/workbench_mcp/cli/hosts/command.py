@@ -16,7 +16,7 @@ def install(
     options: ServerOptions,
     host: Annotated[HostName, typer.Argument(metavar="HOST", help="The program to add it to.")],
     folders: Annotated[
-        list[str] | None, typer.Argument(metavar="[DIR]...", help="The same as --root.")
+        list[str] | None, typer.Argument(metavar="DIR", help="The same as --root.")
     ] = None,
     write: Annotated[
         bool, typer.Option("--write", help="Merge it into the host's file, after a backup.")
