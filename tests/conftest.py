@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 from contextlib import ExitStack
@@ -12,6 +13,12 @@ from tests.support.processes import isolate
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Or each full collection of garbage would go through every library that is loaded."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -85,14 +85,17 @@ def test_a_peers_question_and_its_mark_travel_back_to_the_first_caller(tmp_path,
     assert not (near.root / "log.txt").exists()
 
 
-def test_a_delegation_is_not_sent_twice_when_its_sender_is_killed(tmp_path, model):
+@pytest.mark.parametrize("stop", ["kill", "terminate"])
+def test_a_delegation_outlasts_its_sender_and_is_not_sent_twice(tmp_path, model, stop):
     far, near = Site(tmp_path / "far", model), Site(tmp_path / "near", model)
     with far.serve("--accept-changes") as peer:
-        near.configure(peers={"far": {"url": peer.url, "trusted": True}})
+        peers = {"far": {"url": peer.url, "trusted": True}}
+        near.configure(peers=peers, http={"drain_seconds": 0.1})
         with near.serve() as server:
             task = Caller(server.url).start(plan(delegate(APPEND, say("once", hold="far")), say()))
             model.wait_at("far")
-            server.kill()
+            getattr(server, stop)()
+            server.wait()
         model.release("far")
         with near.serve() as server:
             done = Caller(server.url).settled(task)

@@ -1,5 +1,6 @@
 """Takes a task to the first peer that will have it, and the peer's questions to the person."""
 
+import asyncio
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -56,12 +57,19 @@ class Errands:
     """`by_hand`: the person wrote the task and chose where it goes, so sending does not ask."""
 
     def __init__(
-        self, peers: Mapping[str, Peer], cards: Cards, *, depth: int = 0, by_hand: bool = False
+        self,
+        peers: Mapping[str, Peer],
+        cards: Cards,
+        *,
+        depth: int = 0,
+        by_hand: bool = False,
+        handover: asyncio.Event | None = None,
     ) -> None:
         self._peers = peers
         self._cards = cards
         self._depth = depth
         self._by_hand = by_hand
+        self._handover = handover or asyncio.Event()
 
     async def question(self, errand: Errand, *, marked: bool) -> str | None:
         """What to ask before it is sent, if anything. Reads cards, and sends nothing."""
@@ -160,7 +168,7 @@ class Errands:
     async def _send(
         self, peer: Peer, card: AgentCard, errand: Errand, attempt: Attempt
     ) -> Done | FollowUp:
-        exchange = Exchange(peer, card, attempt.on_progress)
+        exchange = Exchange(peer, card, attempt.on_progress, self._handover)
         try:
             await exchange.begin(self._message(errand.text, attempt.key))
         except NotTaken:
@@ -197,7 +205,7 @@ class Errands:
         card = (await self._cards.of([peer]))[peer]
         if isinstance(card, PeerFailure):
             raise PeerFailure(f"{card} It did not get the user's answer.")
-        exchange = Exchange(peer, card, on_progress)
+        exchange = Exchange(peer, card, on_progress, self._handover)
         exchange.task.read_untrusted = state["untrusted"]
         return exchange
 

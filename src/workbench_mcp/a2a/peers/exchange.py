@@ -31,9 +31,19 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 
 class Exchange:
-    """Good for one `begin` or `resume`. Cancelling either cancels the task at the peer."""
+    """Good for one `begin` or `resume`. Cancelling either cancels the task at the peer.
 
-    def __init__(self, peer: Peer, card: AgentCard, on_progress: Callable[[str], None]) -> None:
+    Once `handover` is set, a task that another process could find again is left running instead.
+    """
+
+    def __init__(
+        self,
+        peer: Peer,
+        card: AgentCard,
+        on_progress: Callable[[str], None],
+        handover: asyncio.Event,
+    ) -> None:
+        self._handover = handover
         self.task = TaskView(streams=card.capabilities.streaming)
         self._peer = peer
         self._card = card
@@ -206,7 +216,8 @@ class Exchange:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self._has_id.wait(), 1)
                 await _stopped(work)
-                await self._cancel()
+                if not (self._handover.is_set() and knows_repeats(self._card)):
+                    await self._cancel()
                 raise
             try:
                 if work.done():

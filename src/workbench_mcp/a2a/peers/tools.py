@@ -1,5 +1,6 @@
 """`list_agents` and `delegate`, as the model sees them."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,13 +33,21 @@ _ARGUMENTS = {
 class Delegation:
     """An `OutsideTools`. It holds no connection between calls.
 
-    `depth` is the number of delegations that led to this conversation.
+    `depth` is the number of delegations that led to this conversation. `handover` is set before a
+    call is cancelled only so that another process can carry it on.
     """
 
-    def __init__(self, settings: Settings, *, depth: int = 0, cards: Cards | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        depth: int = 0,
+        cards: Cards | None = None,
+        handover: asyncio.Event | None = None,
+    ) -> None:
         self._peers = configured_peers(settings)
         self._cards = cards or Cards()
-        self._errands = Errands(self._peers, self._cards, depth=depth)
+        self._errands = Errands(self._peers, self._cards, depth=depth, handover=handover)
         self._depth, self._max_depth = depth, settings.a2a.max_depth
         # Nothing from a card goes in here, where the model would read it without the mark.
         delegate = Tool(

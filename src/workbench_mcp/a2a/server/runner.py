@@ -66,17 +66,22 @@ class Runner:
             self._bell.ring()
 
     async def _while_held(self, task: Task) -> None:
-        turn = asyncio.create_task(self._outcome(task))
+        handover = asyncio.Event()
+        turn = asyncio.create_task(self._outcome(task, handover))
         guard = asyncio.create_task(self._guard(task))
         try:
             done, _ = await asyncio.wait([turn, guard], return_when=asyncio.FIRST_COMPLETED)
         finally:
+            was_cancelled = guard.done() and not guard.exception() and guard.result()
+            if not was_cancelled:
+                handover.set()
             turn.cancel()
             guard.cancel()
             await asyncio.gather(turn, guard, return_exceptions=True)
-        if turn not in done:
-            return guard.result()
-        return await self._record(task, turn.result())
+        if turn in done:
+            await self._record(task, turn.result())
+        else:
+            guard.result()
 
     async def _record(self, task: Task, outcome: Asked | Status) -> None:
         if isinstance(outcome, Status):
@@ -87,14 +92,15 @@ class Runner:
         if await asyncio.to_thread(self._lifecycle.ask, task, outcome, status):
             self._log.task(task.id, task.order.caller, f"waits approval={outcome.approval_id}")
 
-    async def _outcome(self, task: Task) -> Asked | Status:
+    async def _outcome(self, task: Task, handover: asyncio.Event) -> Asked | Status:
         if task.starts > MOST_STARTS:
             return Status(State.FAILED, f"It was interrupted {MOST_STARTS} times. {_CHANGES_STAND}")
         seconds = self._agent.settings.a2a.max_run_seconds
+        admit = partial(self._admit, task)
         try:
             async with (
                 asyncio.timeout(seconds) as deadline,
-                self._agent.conversation(task, partial(self._admit, task)) as conversation,
+                self._agent.conversation(task, admit, handover) as conversation,
                 reporting(partial(self._report, task), self._log.warn) as watch,
             ):
                 await self._admit(task)
@@ -136,12 +142,14 @@ class Runner:
         if await self._authenticator.is_revoked(sender_of(task.order)):
             raise AgentFailure("The token that sent this task has been revoked.")
 
-    async def _guard(self, task: Task) -> None:
-        """Returns once the task is no longer ours, so that a slow call or model is cut short."""
+    async def _guard(self, task: Task) -> bool:
+        """Waits until the task is no longer ours, and says whether it was cancelled."""
         seen: int | None = task.last.number
         while seen and (seen := await self._watch.beyond(task.id, seen)):
             if not await asyncio.to_thread(self._lifecycle.is_held, task):
-                return
+                break
+        now = await asyncio.to_thread(self._lookup.get, task.id)
+        return now is None or now.state is State.CANCELED
 
     async def _report(self, task: Task, text: str) -> bool:
         return await self._advance(task, Status(State.WORKING, text))

@@ -1,5 +1,6 @@
 """A task's turn in its conversation, on the same graph as the chat's, with its caller's rights."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Agent:
 
     @asynccontextmanager
     async def conversation(
-        self, task: Task, before_call: Callable[[], Awaitable[None]]
+        self, task: Task, before_call: Callable[[], Awaitable[None]], handover: asyncio.Event
     ) -> AsyncIterator[Conversation]:
         # The graph passes a yes on only for the very text that the approver was shown.
         rights = Rights(frozenset({*task.order.scopes, APPROVE}))
@@ -55,7 +56,9 @@ class Agent:
             if all(map(rights.may_write, TOOLSETS)):
                 outside.append(self.other_servers)
                 if self.settings.peers:
-                    peers = Delegation(self.settings, depth=task.order.depth, cards=self.cards)
+                    peers = Delegation(
+                        self.settings, depth=task.order.depth, cards=self.cards, handover=handover
+                    )
                     stack.push_async_callback(peers.close)
                     outside.append(peers)
             yield Conversation(
