@@ -104,6 +104,7 @@ def test_a_wrong_variable_is_named(home, monkeypatch):
         Settings()
 
 
+@pytest.mark.slow
 def test_wrong_settings_are_exit_2_with_nothing_on_stdout(home, tmp_path):
     (tmp_path / "a.toml").write_text("[sql]\ntimeout_second = 1")
     for flags, message in [

@@ -24,8 +24,6 @@ from tests.support.planned_model import call, plan, planned_model, say
 from tests.support.processes import until
 from tests.support.shared_server import loopback
 
-pytestmark = pytest.mark.xdist_group("a2a")
-
 COUNT = call("run_query", sql="SELECT 6 * 7 AS n")
 NOT_FOUND, NOT_CANCELABLE, UNSUPPORTED, BAD_CONTENT = -32001, -32002, -32004, -32005
 BAD_VERSION, BAD_REQUEST, BAD_PARAMS = -32009, -32600, -32602

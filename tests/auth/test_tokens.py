@@ -156,6 +156,7 @@ def test_a_session_belongs_to_the_token_that_opened_it(team):
     assert hello(team.url, bearer(team.reader) | session).status_code == 404
 
 
+@pytest.mark.slow
 def test_tokens_come_and_go_without_a_restart_and_the_door_stays_shut(either_state):
     with http_server() as url:
         assert hello(url, {}).status_code == 200
@@ -170,6 +171,7 @@ def test_tokens_come_and_go_without_a_restart_and_the_door_stays_shut(either_sta
         assert [hello(url, each).status_code for each in ({}, bearer(token))] == [401, 401]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", [["a\x1b[2J"], [""], ["a", "--toolsets", "file"], ["a", "--toolsets", ""]]
 )

@@ -204,6 +204,7 @@ def test_a_cut_text_offers_a_query_only_where_that_shows_more(client):
     assert events(client, query="word")[0]["description"].endswith("holds the rest]")
 
 
+@pytest.mark.slow
 def test_two_servers_cannot_both_book_one_slot(root):
     with connect_to_process(root) as one, connect_to_process(root) as other:
         tries = [

@@ -271,6 +271,7 @@ def test_importing_again_takes_newer_versions_and_spares_the_users_edits(client)
     assert brief(client) == ["03-02T10:00 Mine"]
 
 
+@pytest.mark.slow
 def test_import_agenda_export_and_undo_from_the_terminal(client, root, monkeypatch):
     monkeypatch.setenv("WORKBENCH_TIMEZONE", "Europe/Berlin")
     rare = [

@@ -27,6 +27,7 @@ def test_the_demo_shows_real_results_and_leaves_the_users_things_alone(home, roo
     assert (picture(home).keys(), picture(root)) == ({"config.toml"}, {})
 
 
+@pytest.mark.slow
 def test_call_follows_the_schema_and_reports_failure_in_its_status(root):
     run = workbench(
         "call", "write_file", "--root", root, "path=007", "content=[1]=é", "append=false"
@@ -66,6 +67,7 @@ def test_tools_lists_what_the_flags_leave():
     assert names == ["list_directory", "list_files", "read_file", "search_files", "list_changes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("revision", "opening"), [("2025-03-26", "initialize"), ("2026-07-28", "server/discover")]
 )
@@ -78,6 +80,7 @@ def test_inspect_prints_each_frame_both_ways(revision, opening):
     assert json.loads(received[-1]["result"]["content"][0]["text"])["rows"] == [{"n": 42}]
 
 
+@pytest.mark.slow
 def test_changes_and_undo_work_from_a_terminal_without_the_hosts_flags(root, monkeypatch):
     make(root, {"a": "old\n"})
     with connect_to_process(root) as host:

@@ -64,6 +64,7 @@ def test_a_stale_version_and_a_read_only_file_are_refused(client, root):
     assert picture(root) == before
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize("hard_linked", [False, True])
 def test_a_write_that_fails_midway_leaves_the_old_file_whole(root, hard_linked):
@@ -311,6 +312,7 @@ def test_a_preview_changes_nothing_and_pins_what_was_seen(client, root, tool, ar
     assert client.request("call_tool", tool, arguments, meta=pinned).is_error
 
 
+@pytest.mark.slow
 def test_simultaneous_edits_and_moves_from_two_servers_lose_nothing(root):
     make(root, {"a": "".join(f"<{n}>\n" for n in range(20))} | {f"m{n}": str(n) for n in range(6)})
     with connect_to_process(root) as one, connect_to_process(root) as other:

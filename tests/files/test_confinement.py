@@ -100,6 +100,7 @@ def test_a_relative_path_starts_at_the_first_root_not_the_working_directory(
     assert body(client.text("read_file", path="a")) == "inside"
 
 
+@pytest.mark.slow
 def test_a_folder_swapped_for_a_link_never_leaks(client, root, tmp_path):
     make(tmp_path, {"outside/a": "SECRET", "root/real/a": "harmless"})
     (root / "link").symlink_to(tmp_path / "outside")

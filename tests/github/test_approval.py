@@ -118,6 +118,7 @@ def test_an_answer_counts_once_and_only_for_its_own_question(github):
     )
 
 
+@pytest.mark.slow
 def test_a_draft_waits_for_the_user_at_a_terminal(client, github, monkeypatch):
     github.add_issue()
     arguments = {"number": 1, "body": "[red]Thanks\u200b\x1b]0;x\x07"}
@@ -146,6 +147,7 @@ def test_words_that_blank_lines_push_off_the_screen_are_pointed_out(client):
     assert "End of 72 characters on 61 lines" in "".join(last_lines)
 
 
+@pytest.mark.slow
 def test_racing_approvals_post_once(client, github):
     command = [*WORKBENCH, "approve", draft(client), "--yes"]
     racers = [
@@ -155,6 +157,7 @@ def test_racing_approvals_post_once(client, github):
     assert (sorted(racer.wait() for racer in racers), len(github.writes)) == ([0, 1, 1, 1], 1)
 
 
+@pytest.mark.slow
 def test_an_approval_expires_and_never_takes_another_servers_token(
     client, github, home, monkeypatch
 ):
@@ -254,6 +257,7 @@ def test_an_update_touches_only_the_named_labels_and_reports_a_partial_result(al
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [(201, {}, {}), (200, {}, []), (303, {}, {})])
 def test_an_unreadable_success_is_unknown_and_leaves_no_draft(client, github, answer):
     for approval in (draft(client), draft(client, "comment_on_issue", number=1, body="B")):
@@ -262,6 +266,7 @@ def test_an_unreadable_success_is_unknown_and_leaves_no_draft(client, github, an
     assert (workbench("approvals").stdout, len(github.writes)) == ("Nothing is waiting.\n", 2)
 
 
+@pytest.mark.slow
 def test_a_post_that_the_journal_cannot_confirm_is_not_offered_again(client, github, home):
     approval = draft(client)
     with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
@@ -304,6 +309,7 @@ def test_the_issue_that_an_update_returns_is_marked_untrusted(allowed, github):
     assert "other people's" in allowed.fields("update_issue", number=1, state="closed")["untrusted"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_over_http_a_yes_posts_once_and_a_client_that_cannot_ask_gets_a_draft(github, mode):
     asked = []

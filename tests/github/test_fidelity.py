@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import jsonschema
+import pytest
 
 from tests.support.processes import free_port, wait_until_listening, workbench
 
@@ -61,6 +62,7 @@ def test_the_fakes_replies_and_our_requests_fit_githubs_description(connect, git
             jsonschema.Draft202012Validator(schema | components).validate(value)
 
 
+@pytest.mark.slow
 def test_the_whole_flow_against_an_independent_stand_in(
     connect, node_modules, tmp_path, monkeypatch
 ):

@@ -119,6 +119,7 @@ def test_replicas_behind_a_round_robin_are_one_server(state_url, root, tmp_path,
                 assert refused.status_code == 401
 
 
+@pytest.mark.slow
 @posix_only
 def test_spans_reach_a_collector_without_any_value(monkeypatch):
     pytest.importorskip("opentelemetry.sdk", reason="The otel extra is not installed")

@@ -96,6 +96,7 @@ def test_stdout_is_protocol_only_and_closing_stdin_ends_the_server_mid_call(home
     assert "tool=run_query arguments=sql outcome=cancelled" in log
 
 
+@pytest.mark.slow
 @posix_only
 def test_ctrl_c_ends_a_stdio_server_quietly():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -106,6 +107,7 @@ def test_ctrl_c_ends_a_stdio_server_quietly():
         assert (server.wait(60), server.stderr.read()) == (-signal.SIGINT, "")
 
 
+@pytest.mark.slow
 @posix_only
 def test_the_http_server_stops_quietly_with_an_sse_client_attached():
     command = [*WORKBENCH, "serve", "--transport=http", "--port=0"]

@@ -200,6 +200,7 @@ def test_the_roots_and_the_deny_list_hold_for_a_path_and_for_each_file(connect, 
         assert "secret" not in json.dumps(reply)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["t.db", "t.csv"])
 def test_a_folder_swapped_for_a_link_reveals_nothing(desk, tmp_path, name):
     folder, parked, link = (desk.folder / part for part in ("data", "parked", "link"))

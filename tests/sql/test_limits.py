@@ -29,6 +29,7 @@ def is_answering(client, name):
     return client.fields("run_query", sql="SELECT a FROM t", database=name)["rows"] == [{"a": 1}]
 
 
+@pytest.mark.slow
 def test_the_deadline_holds_in_a_loop_and_inside_one_function(connect, name):
     client = connect(sql={"timeout_seconds": 0.6})
     for sql in (ENDLESS, ONE_SLOW_FUNCTION[name]):
@@ -36,6 +37,7 @@ def test_the_deadline_holds_in_a_loop_and_inside_one_function(connect, name):
     assert is_answering(client, name)
 
 
+@pytest.mark.slow
 def test_the_memory_limit_holds(connect, name):
     client = connect(sql={"memory_megabytes": 200, "timeout_seconds": 60})
     assert "memory limit of 200 MB" in client.failure("run_query", sql=HUNGRY[name], database=name)
