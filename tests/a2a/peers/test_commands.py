@@ -9,8 +9,6 @@ import pytest
 from tests.support.processes import WORKBENCH
 from tests.support.wire import Call
 
-pytestmark = pytest.mark.xdist_group("peers")
-
 
 def test_a_card_is_shown_in_words_or_whole(run, peers, agents):
     peers("analyst")

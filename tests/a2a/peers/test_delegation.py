@@ -7,7 +7,7 @@ import pytest
 from tests.agent.marks import both_graphs
 from tests.support.wire import Call
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("peers")]
+pytestmark = pytest.mark.slow
 
 
 def delegate(task, **arguments):
