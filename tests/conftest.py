@@ -70,12 +70,18 @@ def root(tmp_path):
 
 
 @pytest.fixture
-def connect(root):
+def toolsets():
+    """A domain's tests name their own, as declaring tools is most of what a small test costs."""
+
+
+@pytest.fixture
+def connect(root, toolsets):
     """`connect(**settings)` gives a client of a server in this process, rooted at `root`."""
     with ExitStack() as stack:
 
         def start(files=None, **overrides):
             files = {"roots": [root], **(files or {})}
+            overrides = ({"toolsets": toolsets} if toolsets else {}) | overrides
             return stack.enter_context(connect_in_memory(files=files, **overrides))
 
         yield start

@@ -24,6 +24,8 @@ from tests.support.planned_model import call, plan, planned_model, say
 from tests.support.processes import until
 from tests.support.shared_server import loopback
 
+pytestmark = pytest.mark.slow
+
 COUNT = call("run_query", sql="SELECT 6 * 7 AS n")
 NOT_FOUND, NOT_CANCELABLE, UNSUPPORTED, BAD_CONTENT = -32001, -32002, -32004, -32005
 BAD_VERSION, BAD_REQUEST, BAD_PARAMS = -32009, -32600, -32602
@@ -280,7 +282,6 @@ def test_a_task_from_too_deep_a_delegation_is_rejected(caller):
     assert state(caller.send(plan(say("ok")), metadata={"workbench/depth": 4})) == "rejected"
 
 
-@pytest.mark.slow
 def test_only_the_operator_releases_a_task_whose_caller_may_not_approve(agent, caller, file):
     task = caller.send(writing(file))
     waiting = approval_id(task)
@@ -335,7 +336,6 @@ def test_a_yes_counts_once_and_only_if_it_is_plain(agent, file):
     assert file.read_text() == "xx"
 
 
-@pytest.mark.slow
 def test_a_late_yes_to_what_the_operator_answered_does_not_allow_the_next_call(agent, file):
     append = call("write_file", path=file.name, content="x", append=True)
     caller = agent.approver
@@ -357,7 +357,6 @@ def test_a_new_task_in_the_context_withdraws_an_open_question(agent, caller, fil
     assert not file.exists()
 
 
-@pytest.mark.slow
 def test_a_post_is_made_once_approved_and_names_who_asked_and_who_agreed(agent, caller):
     task = caller.send(plan(call("create_issue", title="From a task"), say()))
     assert not agent.github.writes
@@ -388,7 +387,6 @@ def test_an_answer_says_that_untrusted_text_was_read_in_its_context(caller):
         assert task["artifacts"][0]["metadata"] == {"workbench/untrusted": True}
 
 
-@pytest.mark.slow
 def test_a_task_has_only_its_tokens_tools_and_stops_when_that_is_revoked(agent, file):
     narrow = Caller(agent.url, agent.site.token("narrow", "--toolsets=sql", "--read-only"))
 
@@ -403,7 +401,6 @@ def test_a_task_has_only_its_tokens_tools_and_stops_when_that_is_revoked(agent, 
     assert not agent.model.has_reached("went on")
 
 
-@pytest.mark.slow
 def test_a_revoked_token_hears_no_more_by_stream_or_webhook(agent, file):
     leaver, heard = Caller(agent.url, agent.site.token("leaver")), []
     waiting = leaver.send(writing(file))
@@ -439,7 +436,6 @@ def test_webhooks_without_ids_are_told_apart_by_their_urls(caller):
     assert sorted(config["url"] for config in configs) == [f"{url}/a", f"{url}/b"]
 
 
-@pytest.mark.slow
 def test_a_webhook_that_is_deleted_is_not_sent_what_it_had_missed(caller):
     received, turns = [], threading.Semaphore(0)
 

@@ -15,3 +15,8 @@ def clock(monkeypatch):
 @pytest.fixture
 def client(connect):
     return connect(timezone="Europe/Berlin", calendar={"email": "me@example.com"})
+
+
+@pytest.fixture
+def toolsets():
+    return ["calendar"]

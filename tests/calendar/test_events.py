@@ -235,6 +235,7 @@ def test_transparent_cancelled_and_declined_events_are_not_busy(client):
     assert slots[0]["start"] == "2027-03-02T10:00:00+01:00"
 
 
+@pytest.mark.slow
 def test_a_cut_list_can_be_continued_even_for_a_rule_that_repeats_every_second(client):
     load(ics(vevent("Tick", berlin("20150101T0000", "PT1S"), "RRULE:FREQ=SECONDLY")))
     first = client.fields("list_events", limit=3)

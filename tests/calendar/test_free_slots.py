@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from zoneinfo import ZoneInfo
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -29,6 +30,7 @@ def test_slots_keep_to_working_time_and_are_never_in_the_past(client, clock):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     busy=st.lists(st.tuples(st.integers(-300, SPAN), st.integers(0, 900)), max_size=12),

@@ -155,6 +155,7 @@ def test_a_deleted_occurrence_cannot_be_addressed_again(client, standup):
         assert "no event" in client.failure("delete_event", event_id=event_id, scope="all")
 
 
+@pytest.mark.slow
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     rule=st.sampled_from(

@@ -40,12 +40,14 @@ def test_call_follows_the_schema_and_reports_failure_in_its_status(root):
     assert (run.returncode, json.loads(run.stdout)["ok"]) == (1, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [["path"], ["--args", "{"], ["--args", "[]"]])
 def test_wrong_usage_is_exit_2(words):
     run = workbench("call", "read_file", *words)
     assert (run.returncode, run.stdout, "Traceback" in run.stderr) == (2, "", False)
 
 
+@pytest.mark.slow
 def test_databases_are_named_by_flag_or_after_their_file(tmp_path):
     for name in ("shop.db", "a=b.db"):
         with closing(sqlite3.connect(tmp_path / name)) as database:

@@ -121,6 +121,7 @@ def test_appends_to_a_busy_log_all_land_and_take_nothing_away(client, root):
     assert (lines.count("mine"), lines.count("tick")) == (30, 30 + len(ticks))
 
 
+@pytest.mark.slow
 def test_what_permissions_hinder_stays_undoable(root):
     command = unprivileged_workbench()
     if os.geteuid() != 0:

@@ -16,6 +16,11 @@ pytestmark = posix_only
 EDITS = [{"old_text": "S", "new_text": "s"}]
 
 
+@pytest.fixture
+def toolsets():
+    return ["files", "sql"]
+
+
 @pytest.fixture(params=["descriptors", "paths"])
 def either_way(request, monkeypatch):
     """Also takes the way that Windows does, which has no folder descriptors."""

@@ -187,6 +187,7 @@ def test_a_fifo_is_refused_without_waiting(client, root):
     assert "Skipped 1 links or special" in client.text("search_files", content_query="x")
 
 
+@pytest.mark.slow
 def test_what_may_not_be_read_is_named_and_the_rest_is_served(root):
     command = unprivileged_workbench()
     make(root, {"shut/a.txt": "needle", "shut.txt": "needle", "open/b.txt": "needle"})

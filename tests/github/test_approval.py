@@ -38,6 +38,7 @@ def allowed(connect):
     return connect(github={"writes": "allow"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_a_client_that_can_ask_is_given_the_exact_text_and_its_yes_posts_once(github, mode):
     asked, body = [], "Vec<String>\u202e\x1b[2J\n" + "x" * 60_000
@@ -141,6 +142,7 @@ def test_a_draft_waits_for_the_user_at_a_terminal(client, github, monkeypatch):
     assert "with `workbench approve`)  posted, not undoable" in workbench("changes").stdout
 
 
+@pytest.mark.slow
 def test_words_that_blank_lines_push_off_the_screen_are_pointed_out(client):
     approval = draft(client, "comment_on_issue", number=1, body="Secret" + "\n" * 60 + "Thanks")
     last_lines = workbench("approve", approval, input="n\n").stderr.splitlines()[-5:]
@@ -173,6 +175,7 @@ def test_an_approval_expires_and_never_takes_another_servers_token(
     assert (github.seen, draft(client) != approval) == ([], True)
 
 
+@pytest.mark.slow
 def test_a_refused_post_keeps_its_text_under_a_new_approval(client, github):
     approval = draft(client)
     github.canned = [(401, {}, {"message": "Bad credentials"})]

@@ -8,6 +8,11 @@ from mcp_types import PromptReference
 from tests.support.github import TOKEN, fake_github
 
 
+@pytest.fixture
+def toolsets():
+    return ["github"]
+
+
 def pages(client, tool, **arguments):
     found = [client.fields(tool, **arguments)]
     while cursor := found[-1]["next_cursor"]:

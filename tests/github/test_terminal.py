@@ -32,6 +32,7 @@ def test_escapes_and_markup_are_shown_as_text(client, github):
         assert not re.search("\x1b]|\x07|\x9b", screen)
 
 
+@pytest.mark.slow
 def test_inspect_calls_nothing_unasked_when_only_github_is_offered(github):
     run = workbench("inspect", "--toolsets", "github")
     assert (run.returncode, "list_issues" in run.stdout, github.seen) == (0, True, [])

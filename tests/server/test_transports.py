@@ -67,6 +67,7 @@ def test_health_answers_and_foreign_pages_are_refused(url):
         assert http.get("/sse", headers=origin).status_code == 403
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("revision", [HANDSHAKE_REVISIONS[0], HANDSHAKE_REVISIONS[-1]])
 def test_stdout_is_protocol_only_and_closing_stdin_ends_the_server_mid_call(home, root, revision):
     (home / "config.toml").write_text("[sql]\ntimeout_seconds = 3600")

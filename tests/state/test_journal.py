@@ -48,10 +48,16 @@ CHANGES = st.one_of(
 )
 
 
+@pytest.fixture
+def toolsets():
+    return ["files"]
+
+
 def undo(client, change):
     return client.fields("undo_change", change_id=change["change_id"])
 
 
+@pytest.mark.slow
 @posix_only
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(CHANGES, min_size=3, max_size=10))

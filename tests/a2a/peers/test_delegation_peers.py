@@ -11,7 +11,7 @@ from workbench_mcp.agent.outside import Attempt
 from workbench_mcp.calls import REPLY_LIMIT, UNTRUSTED_KEY
 from workbench_mcp.settings import Settings
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 TOKEN = "token-0123456789"
 
