@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import tempfile
 from pathlib import Path
 
@@ -11,9 +12,11 @@ SUITES = ("overhead", "files", "sql", "calendar", "agent", "http", "a2a")
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", choices=SUITES, help="run one suite")
-    only = parser.parse_args().only
+    parser.add_argument("--scale", type=int, default=1, help="make the inputs this much larger")
+    options = parser.parse_args()
+    os.environ["BENCHMARK_SCALE"] = str(options.scale)
     print("| Figure | Workbench | Reference | Ratio | Target |\n|---|---|---|---|---|")
-    for suite in [only] if only else SUITES:
+    for suite in [options.only] if options.only else SUITES:
         with tempfile.TemporaryDirectory() as scratch:
             for figure in importlib.import_module(f"benchmarks.{suite}").measure(Path(scratch)):
                 met = "" if figure.target is None or figure.ratio <= figure.target else ", missed"

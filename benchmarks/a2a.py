@@ -4,6 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,19 +13,26 @@ from urllib.parse import urlsplit
 import psutil
 import psycopg
 
-from benchmarks.harness import Figure
+from benchmarks.harness import SCALE, Figure
 from tests.support.a2a_server import Caller, Site
 from tests.support.planned_model import call, plan, planned_model, say
 
-TASKS, KILLS = 200, 5
+TASKS, KILLS = 200 * SCALE, 5
 
 _STEPS = 2  # A change, then the answer. The model takes a second over each.
 _SLOTS = 16
+_BATCH = 400  # A caller may have only so many tasks unfinished.
+_REPLICAS = {1: "one replica", 2: "two replicas"}
+_IS_WRITING = (
+    "SELECT FROM pg_stat_activity WHERE datname = current_database() AND xact_start IS NOT NULL "
+    "AND (state = 'idle in transaction' OR backend_xid IS NOT NULL) "
+    "AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted)"
+)
 _FLAGS = ("--accept-changes", "--toolsets=files")
 
 
 def measure(scratch: Path) -> Iterator[Figure]:
-    for replicas in (1, 2):
+    for replicas in _REPLICAS:
         with _site(scratch / f"{replicas}", _SLOTS) as site, ExitStack() as stack:
             servers = [stack.enter_context(site.serve(*_FLAGS)) for _ in range(replicas)]
             callers = [Caller(server.url) for server in servers]
@@ -34,25 +42,51 @@ def measure(scratch: Path) -> Iterator[Figure]:
             rate = TASKS / (time.perf_counter() - started)
             cpu = _cpu_seconds(servers) - cpu
         ideal = replicas * _SLOTS / _STEPS
-        label = f"Tasks a second on {replicas} of the replicas, {_SLOTS} tasks at once on each"
+        label = f"Tasks a second, {_REPLICAS[replicas]} of {_SLOTS} slots"
         yield Figure(label, rate, ideal, "the model's time alone", "a second")
-        label = f"A replica's CPU time for a task, with {replicas}"
+        label = f"CPU time for a task, {_REPLICAS[replicas]}"
         yield Figure(label, 1000 * cpu / TASKS, 1000 * _STEPS, "the model's time", "ms")
+    yield from _write_lock(scratch / "lock")
     yield _with_kills(scratch / "kills")
 
 
+def _write_lock(folder: Path) -> Iterator[Figure]:
+    """How long a task holds what all replicas share. One at a time, so that none waits."""
+    with _site(folder, _SLOTS) as site, site.serve(*_FLAGS) as server:
+        caller, held, samples = Caller(server.url), 0, 0
+        append = call("write_file", path="log", content="x", append=True)
+        caller.send(plan(append, say("ok")))
+        with (
+            psycopg.connect(site.environment["WORKBENCH_STATE_URL"], autocommit=True) as database,
+            ThreadPoolExecutor(1) as senders,
+        ):
+            started = time.perf_counter()
+            sent = senders.submit(lambda: [caller.send(plan(append, say("ok"))) for _ in range(50)])
+            while not sent.done():
+                held += database.execute(_IS_WRITING).rowcount > 0
+                samples += 1
+                time.sleep(0.002)
+            each = (time.perf_counter() - started) / len(sent.result())
+    label = "Time that a task holds the state's write lock"
+    yield Figure(label, 1000 * each * held / samples, 1000 * _STEPS, "the model's time", "ms")
+
+
 def _with_kills(folder: Path) -> Figure:
-    with _site(folder, slots=4) as site, site.serve(*_FLAGS) as steady:
-        caller = Caller(steady.url)
+    with (
+        _site(folder, slots=min(4 * SCALE, _SLOTS)) as site,
+        site.serve(*_FLAGS) as steady,
+        ThreadPoolExecutor(1) as senders,
+    ):
+        caller, sending = Caller(steady.url), None
         for kill in range(KILLS):
             with site.serve(*_FLAGS) as victim:
-                if not kill:
-                    _submit([caller, Caller(victim.url)])
+                sending = sending or senders.submit(_submit, [caller])
                 # Just after one of its changes, when a repeat would do harm.
                 seen = len(victim.log)
                 while not any("tool=write_file" in line for line in victim.log[seen + kill :]):
-                    if _completed(caller) == TASKS:
+                    if sending.done() and _completed(caller) == TASKS:
                         raise RuntimeError("The tasks ran out before the kills did.")
+                    time.sleep(0.005)
                 victim.kill()
         with site.serve(*_FLAGS):
             _finish(caller, site)
@@ -64,11 +98,13 @@ def _with_kills(folder: Path) -> Figure:
 def _submit(callers: list[Caller]) -> None:
     for number in range(TASKS):
         append = call("write_file", path=f"log-{number}", content="once", append=True)
+        while number % _BATCH == 0 and number - _completed(callers[0]) > _BATCH:
+            time.sleep(0.2)
         callers[number % len(callers)].start(plan(append | {"seconds": 1}, say("ok", seconds=1)))
 
 
 def _finish(caller: Caller, site: Site) -> None:
-    deadline = time.monotonic() + 600
+    deadline = time.monotonic() + 600 * SCALE
     while _completed(caller) < TASKS:
         if time.monotonic() > deadline:
             raise RuntimeError(f"Only {_completed(caller)} tasks were completed.")

@@ -19,7 +19,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, BaseMessage, HumanMessage
 from langchain_core.outputs import ChatGenerationChunk
 
-from benchmarks.harness import Figure, side_by_side
+from benchmarks.harness import SCALE, Figure, side_by_side
 from workbench_mcp import Settings
 from workbench_mcp.agent.checkpoints import open_checkpoints
 from workbench_mcp.agent.connection import Connection
@@ -29,7 +29,7 @@ from workbench_mcp.agent.model import Model
 from workbench_mcp.agent.targets import Command
 from workbench_mcp.settings.layers import VARIABLES
 
-TURNS = 200
+TURNS = 200 * SCALE
 
 _COMMAND = [sys.executable, "-m", "workbench_mcp"]
 _STEPS_A_TURN = 2
@@ -77,7 +77,7 @@ def measure(scratch: Path) -> Iterator[Figure]:
 
 async def _step_milliseconds(root: Path, prebuilt: bool) -> list[float]:
     """A new conversation and a long one take turns. The long one is never summarised."""
-    settings = Settings(agent={"summarise_at_tokens": 1_000_000})
+    settings = Settings(agent={"summarise_at_tokens": 1_000_000 * SCALE})
     model = Model("Benchmark", "instant", _InstantModel(), if_refused="", if_unreachable="")
     server = Connection(Command([*_COMMAND, "serve", str(root)], os.environ))
     try:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Figure, side_by_side, workbench
+from benchmarks.harness import SCALE, Figure, side_by_side, workbench
 
-FILES = 50_000
-LOG_LINES = 6_000_000
-FAR_LINE = 5_000_000
+FILES = 50_000 * SCALE
+LOG_LINES = 6_000_000 * SCALE
+FAR_LINE = 5_000_000 * SCALE
+
+_COPIED = 50_000
 
 
 def measure(scratch: Path) -> Iterator[Figure]:
@@ -88,7 +90,11 @@ def _copy_real_files(tree: Path) -> int:
         file, relative = sources[position]
         target = tree / str(copy) / relative
         target.parent.mkdir(parents=True, exist_ok=True)
-        size += Path(shutil.copyfile(file, target)).stat().st_size
+        if index < _COPIED:
+            shutil.copyfile(file, target)
+        else:  # Or the tree would not fit the disk cache.
+            target.hardlink_to(tree / "0" / relative)
+        size += target.stat().st_size
     return size
 
 

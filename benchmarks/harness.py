@@ -17,6 +17,9 @@ import psutil
 
 from workbench_mcp.settings.layers import VARIABLES
 
+SCALE = int(os.environ.get("BENCHMARK_SCALE", "1"))
+"""Multiplies the size of each suite's input."""
+
 
 @dataclass(frozen=True)
 class Figure:

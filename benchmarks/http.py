@@ -16,10 +16,10 @@ from typing import Any
 
 import psutil
 
-from benchmarks.harness import Figure
+from benchmarks.harness import SCALE, Figure
 from benchmarks.peers import BARE_SDK
 
-CLIENTS, CALLS = 64, 10_000
+CLIENTS, CALLS = 64, 10_000 * SCALE
 
 _TOKENS = 8
 _ROUNDS, _CALLS_A_ROUND = 7, 1_000

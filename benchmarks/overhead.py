@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager, closing
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Figure, Server, side_by_side, workbench
+from benchmarks.harness import SCALE, Figure, Server, side_by_side, workbench
 from benchmarks.peers import NodePeers, bare_sdk
 
 _STARTS, _CALLS = 11, 1000
-_QUERY = "SELECT name FROM items WHERE id = 1"
+_QUERY = "SELECT name FROM items"
 # With these, the tools that post are listed too. None is called.
 _GITHUB = {"GITHUB_TOKEN": "unused", "GITHUB_DEFAULT_REPO": "acme/app"}
 
@@ -23,10 +23,10 @@ Starter = Callable[[], AbstractContextManager[Server]]
 def measure(scratch: Path) -> Iterator[Figure]:
     peers = NodePeers(scratch)
     (root := scratch / "root").mkdir()
-    (note := root / "note.txt").write_text("A line of a small file.\n" * 20)
+    (note := root / "note.txt").write_text("A line of a small file.\n" * 20 * SCALE)
     with closing(sqlite3.connect(database := scratch / "shop.db")) as connection, connection:
         connection.execute("CREATE TABLE items (id INTEGER PRIMARY KEY, name TEXT)")
-        connection.execute("INSERT INTO items VALUES (1, 'lamp')")
+        connection.executemany("INSERT INTO items VALUES (NULL, ?)", [["lamp"]] * SCALE)
     starters: list[Starter] = [
         partial(workbench, root, "--db", database, **_GITHUB),
         bare_sdk,

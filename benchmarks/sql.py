@@ -14,10 +14,10 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.harness import Figure, Server, seconds, side_by_side, workbench
+from benchmarks.harness import SCALE, Figure, Server, seconds, side_by_side, workbench
 from benchmarks.peers import NodePeers
 
-ROWS = 1_000_000
+ROWS = 1_000_000 * SCALE
 GROUP_BY = "SELECT region, count(*), sum(amount) FROM {} GROUP BY region ORDER BY region"
 _ROUNDS = 7
 

@@ -310,8 +310,8 @@ def test_import_agenda_export_and_undo_from_the_terminal(client, root, monkeypat
 def test_a_journal_from_before_the_calendar_table_is_migrated_whole(connect, home, root):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(StateDatabase.__init__, "__defaults__", (migrations.STEPS[:1],))
-        change = connect().fields("write_file", path="a", content="x")
-    client = connect()
+        change = connect(toolsets=["files"]).fields("write_file", path="a", content="x")
+    client = connect(toolsets=["files", "calendar"])
     assert events(client) == []
     client.fields("undo_change", change_id=change["change_id"])
     assert list(root.iterdir()) == []

@@ -7,7 +7,8 @@ from contextlib import suppress
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server.call_log import CallLog
 
-_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_OF_REST = 0.04  # Under load, one look then serves many rings.
 
 
 class Bell:
@@ -24,6 +25,7 @@ class Bell:
         self._listeners.append(rung)
 
         async def pause() -> None:
+            await asyncio.sleep(_SECONDS_OF_REST)
             with suppress(TimeoutError):
                 await asyncio.wait_for(rung.wait(), _SECONDS_BETWEEN_LOOKS)
             rung.clear()

@@ -1,5 +1,6 @@
 """`workbench a2a serve`."""
 
+import gc
 import sys
 from typing import TYPE_CHECKING
 
@@ -46,8 +47,9 @@ async def _serve(options: GraphOptions, settings: "Settings", host: str, port: i
         server, accept_changes=options.accept_changes, prebuilt=options.prebuilt
     ) as agent:
         with listen(host, port) as listener:
-            await app.serve(agent, authenticator, host, listener, _announce)
+            await app.serve(agent, authenticator, host, listener, _started)
 
 
-def _announce(url: str) -> None:
+def _started(url: str) -> None:
+    gc.freeze()  # Or each full collection would go through all the libraries again.
     print(f"Serving A2A at {url}", file=sys.stderr, flush=True)
