@@ -59,7 +59,7 @@ def measure(scratch: Path) -> Iterator[Figure]:
 
 
 def _ms(ours: Callable[[], object], theirs: Callable[[], object]) -> tuple[float, float]:
-    first, second = side_by_side(ours, theirs)
+    first, second = side_by_side(ours, theirs, runs=7 if SCALE == 1 else 3)
     return first * 1000, second * 1000
 
 

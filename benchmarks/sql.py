@@ -19,7 +19,7 @@ from benchmarks.peers import NodePeers
 
 ROWS = 1_000_000 * SCALE
 GROUP_BY = "SELECT region, count(*), sum(amount) FROM {} GROUP BY region ORDER BY region"
-_ROUNDS = 7
+_ROUNDS = 7 if SCALE == 1 else 3
 
 
 def measure(scratch: Path) -> Iterator[Figure]:
@@ -65,9 +65,10 @@ def _large_table(scratch: Path, peers: NodePeers) -> Iterator[Figure]:
         )
         yield Figure(label, whole * 1000, some * 1000, "our 200-row query", "ms", 2)
         own = ours.peak_megabytes(lambda: ours.call("run_query", sql=everything))
-        peer = theirs.peak_megabytes(lambda: theirs.call("execute_sql", sql=everything))
         yield Figure(f"{label}, peak memory", own, 200, "limit", "MB", 1)
-        yield Figure(f"{label}, peak memory", own, peer, "dbhub, which sends them all", "MB")
+        if SCALE == 1:  # On ten times as many, dbhub fails with "Invalid string length".
+            peer = theirs.peak_megabytes(lambda: theirs.call("execute_sql", sql=everything))
+            yield Figure(f"{label}, peak memory", own, peer, "dbhub, which sends them all", "MB")
 
 
 def _large_csv(scratch: Path) -> Iterator[Figure]:
