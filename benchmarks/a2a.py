@@ -2,10 +2,11 @@
 
 import os
 import secrets
+import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +17,7 @@ import psycopg
 from benchmarks.harness import SCALE, Figure
 from tests.support.a2a_server import Caller, Site
 from tests.support.planned_model import call, plan, planned_model, say
+from workbench_mcp.state.database import StateDatabase
 
 TASKS, KILLS = 200 * SCALE, 5
 
@@ -23,11 +25,7 @@ _STEPS = 2  # A change, then the answer. The model takes a second over each.
 _SLOTS = 16
 _BATCH = 400  # A caller may have only so many tasks unfinished.
 _REPLICAS = {1: "one replica", 2: "two replicas"}
-_IS_WRITING = (
-    "SELECT FROM pg_stat_activity WHERE datname = current_database() AND xact_start IS NOT NULL "
-    "AND (state = 'idle in transaction' OR backend_xid IS NOT NULL) "
-    "AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted)"
-)
+_LOCKS = {"/writer": "the state's write lock", "journal": "the lock on changes"}
 _FLAGS = ("--accept-changes", "--toolsets=files")
 
 
@@ -46,29 +44,27 @@ def measure(scratch: Path) -> Iterator[Figure]:
         yield Figure(label, rate, ideal, "the model's time alone", "a second")
         label = f"CPU time for a task, {_REPLICAS[replicas]}"
         yield Figure(label, 1000 * cpu / TASKS, 1000 * _STEPS, "the model's time", "ms")
-    yield from _write_lock(scratch / "lock")
+    yield from _shared_locks(scratch / "lock")
     yield _with_kills(scratch / "kills")
 
 
-def _write_lock(folder: Path) -> Iterator[Figure]:
-    """How long a task holds what all replicas share. One at a time, so that none waits."""
+def _shared_locks(folder: Path) -> Iterator[Figure]:
+    """How long a task holds what all replicas share. Sampled, with one task at a time."""
+    task = plan(call("write_file", path="log", content="x", append=True), say("ok"))
     with _site(folder, _SLOTS) as site, site.serve(*_FLAGS) as server:
-        caller, held, samples = Caller(server.url), 0, 0
-        append = call("write_file", path="log", content="x", append=True)
-        caller.send(plan(append, say("ok")))
-        with (
-            psycopg.connect(site.environment["WORKBENCH_STATE_URL"], autocommit=True) as database,
-            ThreadPoolExecutor(1) as senders,
-        ):
+        caller, samples = Caller(server.url), []
+        caller.send(task)
+        state = StateDatabase(folder, postgres_url=site.environment["WORKBENCH_STATE_URL"])
+        with closing(state), ThreadPoolExecutor(1) as senders:
             started = time.perf_counter()
-            sent = senders.submit(lambda: [caller.send(plan(append, say("ok"))) for _ in range(50)])
+            sent = senders.submit(lambda: [caller.send(task) for _ in range(50)])
             while not sent.done():
-                held += database.execute(_IS_WRITING).rowcount > 0
-                samples += 1
-                time.sleep(0.002)
-            each = (time.perf_counter() - started) / len(sent.result())
-    label = "Time that a task holds the state's write lock"
-    yield Figure(label, 1000 * each * held / samples, 1000 * _STEPS, "the model's time", "ms")
+                samples.append([state.is_held(name) for name in _LOCKS])
+                time.sleep(0.005)
+            each = 1000 * (time.perf_counter() - started) / len(sent.result())
+    for name, held in zip(_LOCKS.values(), zip(*samples, strict=True), strict=True):
+        taken = each * statistics.mean(held)
+        yield Figure(f"A task holds {name}", taken, 1000 * _STEPS, "the model's time", "ms")
 
 
 def _with_kills(folder: Path) -> Figure:
