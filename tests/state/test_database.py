@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
@@ -17,6 +18,7 @@ from workbench_mcp.calls import Call, Cancelled, Proposal
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.state import migrations
 from workbench_mcp.state.approvals import WAITING_LIMIT, Approvals
+from workbench_mcp.state.conversations import Conversations, Overtaken, Update
 
 pytestmark = pytest.mark.usefixtures("either_state")
 
@@ -181,3 +183,24 @@ def test_two_processes_book_a_slot_once_and_lose_no_write(root):
         assert not any(each.result().is_error for each in appends)
         assert len(other.fields("list_changes", limit=100)["changes"]) == 41
     assert sorted(map(int, (root / "log").read_text().split())) == list(range(40))
+
+
+def test_of_replicas_that_save_from_one_checkpoint_exactly_one_succeeds(replicas):
+    def save(replaces, database, number):
+        with suppress(Overtaken):
+            update = Update(
+                version=f"{replaces}.{number}",
+                replaces=replaces,
+                checkpoint=b"",
+                added={f"{replaces}.{number}": b"said"},
+                dropped=[],
+            )
+            Conversations(database).save("shared", update)
+            return update.version
+        return None
+
+    [first] = filter(None, together(partial(save, None), replicas, 12))
+    [second] = filter(None, together(partial(save, first), replicas, 12))
+
+    assert Conversations(replicas[0]).load("shared").version == second
+    assert execute("SELECT count(*) FROM conversation_messages") == [(2,)]

@@ -91,7 +91,7 @@ class Conversations:
     def save(self, key: str, update: Update) -> None:
         """Of two processes that go on from one checkpoint, only the first gets past this."""
         row = {"version": update.version, "checkpoint": update.checkpoint, "updated": self._clock()}
-        with self._database.writing() as connection:
+        with self._database.writing(part=f"conversation {key}") as connection:
             replacing = {"key": key, "replaces": update.replaces, **row}
             if not connection.execute(_REPLACE, replacing).rowcount:
                 if update.replaces or connection.execute(_LOAD, {"key": key}).first():

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Self
 from weakref import WeakValueDictionary
@@ -53,10 +53,14 @@ class StateDatabase:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        """One transaction, and no other runs meanwhile, in any process."""
+    def writing(self, part: str = "") -> Iterator[sa.Connection]:
+        """One transaction, and no other runs meanwhile, in any process.
+
+        One that keeps to a `part` is, on PostgreSQL, kept apart only from others of that part.
+        """
         self._migrate()
-        with _turn(self._write_queue, _patience()), self._store.writing() as connection:
+        turn = nullcontext() if part and self.is_shared else _turn(self._write_queue, _patience())
+        with turn, self._store.writing(part) as connection:
             yield connection
 
     @contextmanager

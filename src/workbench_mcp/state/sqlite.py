@@ -34,7 +34,7 @@ class SqliteStore:
             raise self._unusable(str(error.orig)) from None
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
+    def writing(self, part: str = "") -> Iterator[sa.Connection]:
         with self.reading() as connection, connection.begin():
             # Left to itself, the driver would run CREATE TABLE outside any transaction.
             connection.exec_driver_sql("BEGIN IMMEDIATE")

@@ -20,8 +20,8 @@ class Store(Protocol):
 
     def reading(self) -> AbstractContextManager[sa.Connection]: ...
 
-    def writing(self) -> AbstractContextManager[sa.Connection]:
-        """One transaction, while no other process writes."""
+    def writing(self, part: str = "") -> AbstractContextManager[sa.Connection]:
+        """One transaction, while no other process writes to that part."""
 
     def lock(self, name: str, keep_waiting: Callable[[], None]) -> AbstractContextManager[None]:
         """Calls `keep_waiting` at least once a second until the lock is free."""

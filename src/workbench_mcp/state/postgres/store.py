@@ -47,8 +47,8 @@ class PostgresStore:
                 yield self._held.connections[-1]
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        key = self._key(_WRITER)
+    def writing(self, part: str = "") -> Iterator[sa.Connection]:
+        key = self._key(_WRITER + part)
         with self.reading() as connection:
             try:
                 # At this level each statement sees all that the writer before has committed.
