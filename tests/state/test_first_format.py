@@ -7,6 +7,7 @@ then, and with the new path.
 
 import json
 import shutil
+import socket
 import sqlite3
 import time
 from contextlib import closing
@@ -22,7 +23,7 @@ from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.state.pins import Pins
 
 FIXTURE = Path(__file__).with_name("first_format")
-PLANNER = "wb_cKPzOjZIsYoYFHNj_bfDaJ6eo1y4SAJdWd9gLNOWRVg"
+PLANNER = "wb_UsoMhryiio8C14hqtb7auyIJF0Egff4Y8kfK_c5P9Xo"
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def site(tmp_path, root, monkeypatch):
         (root / "notes.txt").write_bytes(b"caf\xe9\r\nnew\r\n")
         dump = (FIXTURE / "state.sql").read_text("utf-8").replace("{root}", root.as_posix())
         dump = dump.replace("{github}", github.url)
-        dump = dump.replace("{agent}", f"http://127.0.0.1:{site.port}")
+        dump = dump.replace("{agent}", f"http://127.0.0.1:{site.port} on {socket.gethostname()}")
         (site.home / "state").mkdir()
         with closing(sqlite3.connect(site.home / "state" / "workbench.sqlite")) as file, file:
             file.executescript(dump)
