@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import workbench_mcp
+from workbench_mcp.cli.spans import exporter_without_messages
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
@@ -21,7 +22,7 @@ def exporting_traces() -> Iterator[None]:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-        from workbench_mcp.cli.spans import ExporterWithoutMessages
+        exporter = exporter_without_messages()
     except ImportError:
         # Not an error: the variable is often set for everything on a machine.
         print("No traces are sent, as the `otel` extra is not installed.", file=sys.stderr)
@@ -32,7 +33,7 @@ def exporting_traces() -> Iterator[None]:
         "service.version": workbench_mcp.__version__,
     }
     provider = TracerProvider(resource=Resource.create(service))
-    provider.add_span_processor(BatchSpanProcessor(ExporterWithoutMessages()))
+    provider.add_span_processor(BatchSpanProcessor(exporter))
     trace.set_tracer_provider(provider)
     try:
         yield
