@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -21,13 +22,15 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from benchmarks.harness import SCALE, Figure, side_by_side
 from workbench_mcp import Settings
-from workbench_mcp.agent.checkpoints import open_checkpoints
+from workbench_mcp.agent.checkpoints import Checkpoints
 from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.conversation import Conversation
 from workbench_mcp.agent.events import Answer
 from workbench_mcp.agent.model import Model
 from workbench_mcp.agent.targets import Command
 from workbench_mcp.settings.layers import VARIABLES
+from workbench_mcp.state.conversations import Conversations
+from workbench_mcp.state.database import StateDatabase
 
 TURNS = 200 * SCALE
 
@@ -81,7 +84,8 @@ async def _step_milliseconds(root: Path, prebuilt: bool) -> list[float]:
     model = Model("Benchmark", "instant", _InstantModel(), if_refused="", if_unreachable="")
     server = Connection(Command([*_COMMAND, "serve", str(root)], os.environ))
     try:
-        async with open_checkpoints(settings) as checkpoints:
+        with closing(StateDatabase.of(settings)) as database:
+            checkpoints = Checkpoints(Conversations(database))
             new, long = (
                 Conversation(model, server, settings, checkpoints, prebuilt=prebuilt)
                 for _ in range(2)

@@ -25,9 +25,14 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | Non
     return by_folded[matches[0]] if matches else None
 
 
+def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str:
+    """A sentence to add to a message, with its leading space. Empty if nothing is near."""
+    meant = nearest(word, choices, cutoff)
+    return f" Did you mean {meant!r}?" if meant else ""
+
+
 def no_such_tool(name: str, tools: Collection[str]) -> ToolFailure:
-    meant = nearest(name, tools, cutoff=0.6)
     return ToolFailure(
-        f"There is no tool {name!r}.{f' Did you mean {meant!r}?' if meant else ''}",
+        f"There is no tool {name!r}.{suggestion(name, tools, cutoff=0.6)}",
         hint=f"The tools are: {', '.join(tools)}.",
     )

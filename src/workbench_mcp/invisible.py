@@ -1,6 +1,11 @@
-"""Characters that a reader does not see, but that a model reads or that reorder a line."""
+"""What a reader does not see, but a model reads or a post holds: characters, and far-off lines."""
 
 import re
+
+from workbench_mcp.wording import counted
+
+_LINES_AT_A_GLANCE = 10
+_CHARACTERS_AT_A_GLANCE = 800
 
 _ALWAYS = (
     "\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b\u200e\u200f\u202a-\u202e"
@@ -34,6 +39,14 @@ def revealed(text: str) -> str:
     """For a draft: whoever approves it must see all that it holds."""
     text = _CONTROLS.sub(lambda found: _code(found[0]), text.replace("\r\n", "\n"))
     return _HIDDEN.sub(lambda found: found[1] or _code(found[0]), text)
+
+
+def size_if_long(text: str) -> str | None:
+    """Blank lines can push words out of view: above a terminal's top, or below a dialog's end."""
+    lines = text.count("\n") + 1
+    if lines <= _LINES_AT_A_GLANCE and len(text) <= _CHARACTERS_AT_A_GLANCE:
+        return None
+    return f"{len(text):,} characters on {counted(lines, 'line')}"
 
 
 def _code(character: str) -> str:

@@ -1,6 +1,6 @@
 """One conversation in the hands of several processes, each with a store of its own."""
 
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 import pytest
 
@@ -8,12 +8,14 @@ from tests.agent.calls import append
 from tests.agent.marks import both_graphs
 from workbench_mcp import Settings
 from workbench_mcp.agent import events
-from workbench_mcp.agent.checkpoints import open_checkpoints
+from workbench_mcp.agent.checkpoints import Checkpoints
 from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.conversation import Conversation
 from workbench_mcp.agent.failures import AgentFailure
 from workbench_mcp.agent.models import choose_model
 from workbench_mcp.agent.targets import Endpoint
+from workbench_mcp.state.conversations import Conversations
+from workbench_mcp.state.database import StateDatabase
 
 pytestmark = [pytest.mark.anyio, both_graphs]
 
@@ -45,13 +47,14 @@ def process(either_state, model, server, graph, folder):
     async def process(**options):
         settings = Settings()
         async with AsyncExitStack() as stack:
+            database = stack.enter_context(closing(StateDatabase.of(settings)))
             connection = Connection(Endpoint(server.url))
             stack.push_async_callback(connection.close)
             yield Conversation(
                 await choose_model(settings.agent),
                 connection,
                 settings,
-                await stack.enter_async_context(open_checkpoints(settings)),
+                Checkpoints(Conversations(database)),
                 id=folder.name,
                 prebuilt=graph == "prebuilt",
                 **options,

@@ -5,8 +5,7 @@ and space. They also let two processes carry on from one checkpoint, and so make
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.messages import AnyMessage
@@ -22,9 +21,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from workbench_mcp.agent.failures import AgentFailure
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.settings import Settings
 from workbench_mcp.state.conversations import Conversations, Overtaken, Update
-from workbench_mcp.state.database import StateDatabase
 
 T = TypeVar("T")
 
@@ -117,13 +114,6 @@ class Checkpoints(BaseCheckpointSaver[int]):
 
     def _decode(self, data: bytes) -> Any:
         return self.serde.loads_typed(("msgpack", data))
-
-
-@asynccontextmanager
-async def open_checkpoints(settings: Settings) -> AsyncIterator[Checkpoints]:
-    """One store for all the conversations of a process, in the state database."""
-    with closing(StateDatabase.of(settings)) as database:
-        yield Checkpoints(Conversations(database))
 
 
 def _difference(old: list[AnyMessage], new: list[AnyMessage]) -> tuple[list[AnyMessage], list[str]]:

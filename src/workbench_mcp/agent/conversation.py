@@ -19,6 +19,7 @@ from workbench_mcp.agent.outside import OutsideTools
 from workbench_mcp.agent.saved import SavedConversation, answer_of
 from workbench_mcp.agent.state import Context, State
 from workbench_mcp.settings import Settings
+from workbench_mcp.wording import encodable
 
 _ROLE = """\
 You are Workbench, an assistant that works on the user's own files, data and calendar through tools.
@@ -85,8 +86,8 @@ class Conversation(SavedConversation):
         if message_id is not None and message_id == state.get("message_id"):
             return await self._carry_on(state, watch)
         start = State(
-            messages=[HumanMessage(_sendable(text))],
-            untrusted=[] if untrusted is None else [_sendable(untrusted)],
+            messages=[HumanMessage(encodable(text))],
+            untrusted=[] if untrusted is None else [encodable(untrusted)],
             message_id=message_id,
             prebuilt=self._prebuilt,
             steps_left=self._settings.agent.max_steps,
@@ -102,7 +103,7 @@ class Conversation(SavedConversation):
         question = self._question(state)
         if question is None or question_id not in {None, question.id}:
             return await self._carry_on(state, watch)
-        decision = replace(decision, reason=_sendable(decision.reason))
+        decision = replace(decision, reason=encodable(decision.reason))
         resume = {"question_id": question.id, "decision": asdict(decision)}
         return await self._run(Command(resume=resume), state["prebuilt"], watch)
 
@@ -141,8 +142,3 @@ class Conversation(SavedConversation):
         today = f"Today is {now:%A, %Y-%m-%d}. The user's time zone is {zone} (UTC{now:%z})."
         parts = [_ROLE, today, self._context.server.instructions, self._instructions]
         return "\n\n".join(filter(None, parts))
-
-
-def _sendable(text: str) -> str:
-    """Bytes that a terminal could not decode arrive as surrogates, which JSON cannot carry."""
-    return text.encode(errors="backslashreplace").decode()

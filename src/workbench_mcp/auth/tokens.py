@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from workbench_mcp.errors import SettingsError, ToolFailure, nearest
+from workbench_mcp.errors import SettingsError, ToolFailure, suggestion
 from workbench_mcp.rights import Rights
 from workbench_mcp.state.database import StateDatabase
 
@@ -58,10 +58,8 @@ class Tokens:
     def revoke(self, name: str) -> None:
         names = [token.name for token in self.in_force()]
         if name not in names:
-            meant = nearest(name, names, cutoff=0.6)
-            suggestion = f" Did you mean {meant!r}?" if meant else ""
             raise ToolFailure(
-                f"No token called {name!r} is in force.{suggestion}",
+                f"No token called {name!r} is in force.{suggestion(name, names, cutoff=0.6)}",
                 hint="`workbench token list` shows them.",
             )
         with self._database.writing() as connection:

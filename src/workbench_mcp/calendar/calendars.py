@@ -14,7 +14,7 @@ from workbench_mcp.calendar.sources.ics import IcsSource
 from workbench_mcp.calendar.sources.local import LOCAL, LocalSource
 from workbench_mcp.calendar.sources.source import Skipped, Source, WritableSource, skip_note
 from workbench_mcp.calls import Call
-from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.errors import ToolFailure, suggestion
 from workbench_mcp.settings import Settings
 from workbench_mcp.state.database import StateDatabase
 
@@ -145,10 +145,10 @@ class Calendars:
         for account in names:
             if name == account or name.startswith(f"{account}/"):
                 return account
-        meant = nearest(name, names, cutoff=0.6)
+        guess = suggestion(name, names, cutoff=0.6)
         raise ToolFailure(
-            f"There is no calendar {name!r}.{f' Did you mean {meant!r}?' if meant else ''}",
-            hint=f"The calendars are: {', '.join(names)}.{'' if meant else f' {HOW_TO_ADD}'}",
+            f"There is no calendar {name!r}.{guess}",
+            hint=f"The calendars are: {', '.join(names)}.{'' if guess else f' {HOW_TO_ADD}'}",
         )
 
     def _among(self, sources: Sequence[Source], name: str) -> list[Source]:

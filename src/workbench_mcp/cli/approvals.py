@@ -9,6 +9,7 @@ import typer
 
 from workbench_mcp.calls import compact_json
 from workbench_mcp.cli.options import ServerOptions, with_options
+from workbench_mcp.cli.terminal import console, draft_panel, inert, print_error, print_result
 from workbench_mcp.errors import ToolFailure
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ _SUMMARY_LIMIT = 70
 @with_options
 def approvals(options: ServerOptions) -> None:
     """List the drafts and A2A tasks that wait for your yes."""
-    from workbench_mcp.cli.terminal import inert, print_result
     from workbench_mcp.state.tasks.lookup import TaskLookup
 
     workspace = options.terminal_workspace()
@@ -58,11 +58,8 @@ def approve(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Show a draft or a task's question. If you say yes, it is posted or the task goes on."""
-    from workbench_mcp.cli.terminal import print_error, print_result
 
-    workspace = options.terminal_workspace()
-    if workspace.settings.read_only:
-        raise ToolFailure("Nothing can be approved in read-only mode.", "Leave out --read-only.")
+    workspace = options.writable_workspace("approved")
     if (task := _waiting_task(workspace, approval_id)) and task.question:
         text = f"{_origin(task)}\n\n{task.question.text}"
         _confirm(text, "Allow it?", "nothing was done", "The task still waits.", yes=yes)
@@ -96,7 +93,6 @@ def reject(options: ServerOptions, approval_id: ApprovalId) -> None:
 
 
 def _confirm(text: str, question: str, if_not: str, hint: str, *, yes: bool) -> None:
-    from workbench_mcp.cli.terminal import console, draft_panel, print_error
 
     console(stderr=True).print(draft_panel(text))
     if not yes:

@@ -9,11 +9,14 @@ import typer
 
 from workbench_mcp.calls import Call
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
+from workbench_mcp.cli.terminal import console, print_note, print_result
 from workbench_mcp.errors import ToolFailure
 
 if TYPE_CHECKING:
     from workbench_mcp.calendar.ical import Component
-    from workbench_mcp.server.workspace import Workspace
+    from workbench_mcp.calendar.transfer import Imported
+
+_EVENTS_SHOWN = 2_000
 
 
 def build_app() -> typer.Typer:
@@ -31,11 +34,8 @@ def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar
 
     from workbench_mcp.calendar.ics_file import FILE_BYTES
     from workbench_mcp.calendar.transfer import import_file
-    from workbench_mcp.cli.terminal import console, inert, print_result
 
-    workspace = _open(options)
-    if workspace.settings.read_only:
-        raise ToolFailure("Nothing can be imported in read-only mode.", "Leave out --read-only.")
+    workspace = options.writable_workspace("imported")
     err = console(stderr=True)
     progress = Progress(console=err, transient=True, disable=not err.is_terminal)
     task = progress.add_task("Reading", total=None)
@@ -53,11 +53,15 @@ def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar
     except (OSError, ToolFailure) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else error
         raise ToolFailure(f"{file} was not imported. {cause}", getattr(error, "hint", "")) from None
+    _report(result)
+
+
+def _report(result: "Imported") -> None:
     left_out = (
         f"{n:,} {kind} left out: only events are imported." for kind, n in result.not_events.items()
     )
     for note in (*result.skipped, *left_out):
-        err.print(inert(note), style="yellow", soft_wrap=True)
+        print_note(note, "yellow")
     counts = [
         f"{result.added:,} added",
         f"{result.updated:,} updated",
@@ -79,9 +83,8 @@ def export(
     """Write the local calendar as an ICS file."""
     from workbench_mcp.calendar.items import PRODUCT
     from workbench_mcp.calendar.transfer import export_text
-    from workbench_mcp.cli.terminal import print_result
 
-    text = export_text(_open(options).calendars)
+    text = export_text(options.terminal_workspace().calendars)
     if file is None:
         print_result(text)
         return
@@ -109,25 +112,19 @@ def agenda(
     from workbench_mcp.calendar.queries import list_events
     from workbench_mcp.cli.agenda import show_agenda
 
-    workspace = _open(options)
+    workspace = options.terminal_workspace()
     call, now = Call("list_events", CALLER), workspace.now()
     reply: dict[str, Any] = {"next_offset": 0}
     events: list[dict[str, Any]] = []
-    while "next_offset" in reply and len(events) < 2_000:
+    while "next_offset" in reply and len(events) < _EVENTS_SHOWN:
         reply = list_events(
             call,
             workspace.calendars,
             now,
             start=start,
             end=end,
-            limit=2_000,
+            limit=_EVENTS_SHOWN,
             offset=reply["next_offset"],
         )
         events += reply["events"]
     show_agenda(reply | {"events": events})
-
-
-def _open(options: ServerOptions) -> "Workspace":
-    from workbench_mcp.server.workspace import Workspace
-
-    return Workspace(options.settings(), at_terminal=True)

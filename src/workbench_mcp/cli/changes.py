@@ -1,13 +1,17 @@
 """`workbench changes` and `workbench undo`. They need none of the host's flags."""
 
 from itertools import islice
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench_mcp.calls import Call
+from workbench_mcp.calls import Call, Fields
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
+from workbench_mcp.cli.terminal import coloured_diff, console, inert, print_result
 from workbench_mcp.errors import ToolFailure
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 
 @with_options
@@ -19,7 +23,6 @@ def changes(
     limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
 ) -> None:
     """Show what was changed through Workbench, newest first."""
-    from workbench_mcp.cli.terminal import coloured_diff, console, inert
     from workbench_mcp.state.history import describe
 
     workspace = options.terminal_workspace()
@@ -46,12 +49,9 @@ def undo(
     ] = None,
 ) -> None:
     """Take a change back."""
-    from workbench_mcp.cli.terminal import print_result
     from workbench_mcp.state.entries import Status
 
-    workspace = options.terminal_workspace()
-    if workspace.settings.read_only:
-        raise ToolFailure("Nothing can be undone in read-only mode.", "Leave out --read-only.")
+    workspace = options.writable_workspace("undone")
     journal = workspace.journal
     call = Call("undo_change", CALLER)
     in_force = (
@@ -69,7 +69,7 @@ def undo(
     )
 
 
-def _line(change: dict[str, Any]) -> Any:
+def _line(change: Fields) -> "Text":
     from rich.text import Text
 
     from workbench_mcp.files.names import shown, size_text

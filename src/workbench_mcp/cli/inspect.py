@@ -9,6 +9,7 @@ import typer
 import workbench_mcp
 from workbench_mcp.cli.options import ServerOptions, with_options
 from workbench_mcp.cli.pairs import parse_pairs
+from workbench_mcp.cli.terminal import console, inert, print_result
 from workbench_mcp.errors import ToolFailure
 
 Revision = Literal["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"]
@@ -91,8 +92,6 @@ class _Wire:
 
 def _show(arrow: str, frame: str) -> None:
     from rich.highlighter import JSONHighlighter
-
-    from workbench_mcp.cli.terminal import console, inert, print_result
 
     out = console()
     if not out.is_terminal:

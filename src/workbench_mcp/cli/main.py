@@ -11,6 +11,7 @@ from workbench_mcp.cli import a2a, approvals, calendar, changes, demo, inspect, 
 from workbench_mcp.cli.chat import commands as agent
 from workbench_mcp.cli.doctor.command import doctor
 from workbench_mcp.cli.hosts.command import install
+from workbench_mcp.cli.terminal import print_error
 from workbench_mcp.errors import SettingsError, ToolFailure
 
 
@@ -62,8 +63,6 @@ def _run(arguments: list[str]) -> None:
     try:
         _build_app()(arguments, prog_name="workbench")
     except (SettingsError, ToolFailure) as error:
-        from workbench_mcp.cli.terminal import print_error
-
         print_error(str(error), getattr(error, "hint", ""))
         sys.exit(2 if isinstance(error, SettingsError) else 1)
 

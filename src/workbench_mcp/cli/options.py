@@ -3,14 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
 
 from workbench_mcp import system
-from workbench_mcp.errors import SettingsError
+from workbench_mcp.errors import SettingsError, ToolFailure
 
 if TYPE_CHECKING:
     from workbench_mcp.server.workspace import Workspace
@@ -21,6 +21,9 @@ CALLER = "workbench-cli"
 
 _PANEL = "What the tools may reach"
 
+Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Read this config.toml.")]
+"""For the commands that take no other of the options."""
+Folders = Annotated[list[str] | None, typer.Argument(metavar="DIR", help="The same as --root.")]
 Host = Annotated[str, typer.Option(help="Where to listen. Beyond loopback, a token is needed.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
@@ -70,11 +73,21 @@ class ServerOptions:
             flags["read_only"] = True
         return Settings(config_file=self.config, **flags, **more_flags)
 
+    def with_folders(self, folders: list[str] | None) -> Self:
+        return replace(self, root=[*(folders or ()), *(self.root or ())] or None)
+
     def terminal_workspace(self) -> "Workspace":
         """For commands that work on the state directly, with no server in between."""
         from workbench_mcp.server.workspace import Workspace
 
         return Workspace(self.settings(), at_terminal=True)
+
+    def writable_workspace(self, done: str) -> "Workspace":
+        """`done` is what read-only mode would forbid, such as "undone"."""
+        workspace = self.terminal_workspace()
+        if workspace.settings.read_only:
+            raise ToolFailure(f"Nothing can be {done} in read-only mode.", "Leave out --read-only.")
+        return workspace
 
     def serve_command(self) -> list[str]:
         """Starts a stdio server with these options, given this environment and folder."""

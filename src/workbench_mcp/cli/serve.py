@@ -3,20 +3,17 @@
 import gc
 import signal
 import sys
-from dataclasses import replace
 from typing import Annotated, Literal
 
 import typer
 
-from workbench_mcp.cli.options import Host, Port, ServerOptions, with_options
+from workbench_mcp.cli.options import Folders, Host, Port, ServerOptions, with_options
 
 
 @with_options
 def serve(
     options: ServerOptions,
-    folders: Annotated[
-        list[str] | None, typer.Argument(metavar="DIR", help="The same as --root.")
-    ] = None,
+    folders: Folders = None,
     transport: Annotated[
         Literal["stdio", "http"], typer.Option(help="How hosts connect.")
     ] = "stdio",
@@ -25,7 +22,7 @@ def serve(
 ) -> None:
     """Run the MCP server."""
     gc.disable()  # Start-up makes little garbage, and looking for it takes a tenth of the time.
-    settings = replace(options, root=[*(folders or ()), *(options.root or ())]).settings()
+    settings = options.with_folders(folders).settings()
 
     from workbench_mcp.cli.telemetry import exporting_traces
     from workbench_mcp.server.app import create_server

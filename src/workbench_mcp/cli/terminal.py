@@ -1,18 +1,25 @@
-"""Writing to a terminal without letting anyone else's text control it."""
+"""Writing to a terminal without letting anyone else's text control it.
+
+Every command imports this, so Rich is loaded only by what draws with it.
+"""
 
 import re
 import sys
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.panel import Panel
-from rich.text import Text
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.panel import Panel
+    from rich.text import Text
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
     """Markup is off, so a string is always printed as it is. Style with `Text`."""
+    from rich.console import Console
+
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
@@ -27,18 +34,30 @@ def print_result(text: str) -> None:
     sys.stdout.write(text if text.endswith("\n") else text + "\n")
 
 
+def print_note(text: str, style: str = "", *, label: str = "") -> None:
+    """To stderr. With a label, only that is styled."""
+    out = console(stderr=True)
+    if label:
+        out.print(f"{label}: ", style=f"bold {style}", end="", soft_wrap=True)
+    out.print(inert(text), style="" if label else style, soft_wrap=True)
+
+
 def print_error(message: str, hint: str = "") -> None:
-    text = Text.assemble(("Error: ", "bold red"), inert(message))
+    print_note(message, "red", label="Error")
     if hint:
-        text.append(f"\n{inert(hint)}", "dim")
-    console(stderr=True).print(text, soft_wrap=True)
+        print_note(hint, "dim")
 
 
-def draft_panel(text: str) -> Panel:
+def draft_panel(text: str) -> "Panel":
     """Framed, so that no line of a draft can pass for the question that follows it."""
+    from rich.panel import Panel
+    from rich.text import Text
+
     return Panel(Text(inert(text), overflow="fold"), border_style="yellow", expand=False)
 
 
-def coloured_diff(diff: str) -> Text:
+def coloured_diff(diff: str) -> "Text":
+    from rich.text import Text
+
     lines = inert(diff).rstrip("\n").split("\n")
     return Text("\n").join(Text(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)

@@ -2,12 +2,11 @@
 
 import sys
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench_mcp.cli.options import ServerOptions
+from workbench_mcp.cli.options import Config, ServerOptions
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.rights import TOOLSETS, Rights
 
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from workbench_mcp.settings import Settings
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="What the journal calls its holder.")]
-Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Read this config.toml.")]
 
 
 def build_app() -> typer.Typer:

@@ -8,6 +8,7 @@ import typer
 
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
 from workbench_mcp.cli.pairs import parse_pairs
+from workbench_mcp.cli.terminal import console, print_result
 from workbench_mcp.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ def tools(
     import anyio
 
     from workbench_mcp.cli.results import tool_table
-    from workbench_mcp.cli.terminal import console, print_result
 
     async def fetch(client: "Client") -> list["Tool"]:
         async with client:

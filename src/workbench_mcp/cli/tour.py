@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mcp_types import CallToolResult
+from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
@@ -14,7 +15,8 @@ from workbench_mcp.agent.failures import AgentFailure
 from workbench_mcp.agent.targets import Command
 from workbench_mcp.calls import compact_json
 from workbench_mcp.cli.options import ServerOptions
-from workbench_mcp.cli.results import rows_table, text_of
+from workbench_mcp.cli.results import text_of
+from workbench_mcp.cli.rows import rows_table
 from workbench_mcp.cli.terminal import coloured_diff, console, inert
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings.layers import VARIABLES
@@ -125,7 +127,7 @@ async def run_tour() -> None:
     out.print(_NEXT_STEPS)
 
 
-def _rendered(result: CallToolResult) -> Any:
+def _rendered(result: CallToolResult) -> RenderableType:
     if diff := (result.structured_content or {}).get("diff"):
         return coloured_diff(diff)
     style = "yellow" if result.is_error else ""

@@ -15,6 +15,7 @@ from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github.shapes import not_from_github
 from workbench_mcp.invisible import stripped
+from workbench_mcp.settings.sections import GitHubSettings
 from workbench_mcp.state.outbox import MaybePosted
 
 LONGEST_WAIT = 10
@@ -89,9 +90,10 @@ class _Unanswered(ToolFailure):
 
 
 class Client:
-    def __init__(self, api_url: str, token: str | None, seconds: float) -> None:
+    def __init__(self, settings: GitHubSettings) -> None:
+        token = settings.token.get_secret_value() if settings.token else None
         self._token = token
-        self._seconds = seconds
+        self._seconds = settings.timeout_seconds
         headers = {
             "Accept": "application/vnd.github+json",
             "X-GitHub-Api-Version": "2022-11-28",
@@ -102,8 +104,8 @@ class Client:
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
         try:
             # Spelt as GitHub's links will spell it: a lower-case host, and no default port.
-            self.api_url = str(httpx2.URL(api_url).copy_with()).rstrip("/")
-            self._http = httpx2.Client(headers=headers, timeout=seconds)
+            self.api_url = str(httpx2.URL(settings.api_url).copy_with()).rstrip("/")
+            self._http = httpx2.Client(headers=headers, timeout=settings.timeout_seconds)
         except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
             raise ToolFailure(
                 f"No connection to GitHub can be set up ({type(error).__name__}).",

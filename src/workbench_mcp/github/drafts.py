@@ -7,16 +7,13 @@ from typing import Any
 from workbench_mcp.calls import Proposal
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github.repos import Repos
-from workbench_mcp.invisible import revealed
+from workbench_mcp.invisible import revealed, size_if_long
 from workbench_mcp.settings.sections import GitHubSettings
 
 DOMAIN = "github"
 BODY_LIMIT = 65_536
 TITLE_LIMIT = 256
 NAMES_LIMIT = 20
-
-_LINES_AT_A_GLANCE = 10
-_CHARACTERS_AT_A_GLANCE = 800
 
 
 class Drafts:
@@ -94,11 +91,8 @@ def _body(text: str) -> str:
 
 
 def _framed(label: str, text: str) -> list[str]:
-    """Blank lines can push words out of view: above a terminal's top, or below a dialog's end."""
-    lines = text.count("\n") + 1
-    if lines <= _LINES_AT_A_GLANCE and len(text) <= _CHARACTERS_AT_A_GLANCE:
+    if not (size := size_if_long(text)):
         return [f"{label}:", text]
-    size = f"{len(text):,} characters on {lines:,} line{'' if lines == 1 else 's'}"
     return [f"{label} ({size}):", text, f"(End of {size}. Scroll to read them all.)"]
 
 

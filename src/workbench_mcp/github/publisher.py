@@ -39,12 +39,8 @@ class GitHubPublisher:
                 f"for {settings.api_url}.",
                 hint="Set GITHUB_API_URL and GITHUB_TOKEN as the server has them.",
             )
-        assert settings.token
-        client = Client(
-            payload["api_url"], settings.token.get_secret_value(), settings.timeout_seconds
-        )
         actions = {"create": _create, "comment": _comment, "update": _update}
-        return partial(actions[payload["action"]], client, payload)
+        return partial(actions[payload["action"]], Client(settings), payload)
 
 
 def _create(client: Client, payload: Payload) -> Fields:

@@ -10,7 +10,8 @@ from mcp_types import INTERNAL_ERROR
 from workbench_mcp.auth.callers import current_caller
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server import replies
-from workbench_mcp.server.threads import Request, using_threads
+from workbench_mcp.server.requests import Request
+from workbench_mcp.server.threads import using_threads
 
 _WORK = {"tools/call", "resources/read", "resources/list", "prompts/get", "completion/complete"}
 _THREADS_A_CALLER = 32

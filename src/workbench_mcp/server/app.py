@@ -11,8 +11,8 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import EVERY_RIGHT, Rights
 from workbench_mcp.server import resources
 from workbench_mcp.server.call_path import WorkbenchServer
+from workbench_mcp.server.requests import Request
 from workbench_mcp.server.sealing import request_state_security
-from workbench_mcp.server.threads import Request
 from workbench_mcp.server.toolset import Toolset
 from workbench_mcp.server.toolsets import calendar, files, github, journal, sql
 from workbench_mcp.server.workspace import Workspace

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.errors import ToolFailure, suggestion
 
 Schema = Mapping[str, Any]
 
@@ -46,8 +46,7 @@ def check(tool: str, schema: Schema, arguments: Mapping[str, Any]) -> dict[str, 
     properties = schema.get("properties", {})
     for name, value in arguments.items():
         if name not in properties:
-            meant = nearest(name, properties)
-            guess = f" Did you mean {meant!r}?" if meant else ""
+            guess = suggestion(name, properties)
             raise ToolFailure(f"{tool} has no argument {name!r}.{guess}", _usage(tool, schema))
         kind = properties[name].get("type")
         if kind == "integer" and len(str(value)) > _DIGITS_LIMIT:
@@ -81,8 +80,8 @@ def refusal(tool: str, schema: Schema, error: ValidationError) -> ToolFailure:
         if problem["type"] == "missing":
             problems.append(f"Missing argument {name}.")
         elif problem["type"] == "extra_forbidden":
-            meant = nearest(str(problem["loc"][-1]), _fields_at(schema, problem["loc"][:-1]))
-            problems.append(f"Unknown argument {name}. Did you mean {meant!r}?")
+            guess = suggestion(str(problem["loc"][-1]), _fields_at(schema, problem["loc"][:-1]))
+            problems.append(f"Unknown argument {name}.{guess}")
         else:
             problems.append(f"Argument {name}: {problem['msg'].removeprefix('Input ')}.")
     return ToolFailure(" ".join(problems), _usage(tool, schema))

@@ -35,7 +35,8 @@ from workbench_mcp.server import replies
 from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.server.consent import Consent
 from workbench_mcp.server.guards import Guard
-from workbench_mcp.server.threads import call_for, present_as, request_of, run_call
+from workbench_mcp.server.requests import call_for, present_as, request_of
+from workbench_mcp.server.threads import run_call
 from workbench_mcp.server.toolset import DeclaredTool
 from workbench_mcp.server.workspace import Workspace
 

@@ -18,7 +18,8 @@ from workbench_mcp.auth.callers import current_caller
 from workbench_mcp.calls import APPROVE_FIELD, PREVIEW_KEY, QUESTION_KEY, Call, Proposal
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server import replies
-from workbench_mcp.server.threads import request_of, run_in_thread
+from workbench_mcp.server.requests import request_of
+from workbench_mcp.server.threads import run_in_thread
 
 if TYPE_CHECKING:
     from workbench_mcp.state.approvals import Approval

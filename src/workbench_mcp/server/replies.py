@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from workbench_mcp.calls import REPLY_LIMIT, Picture, Reply, compact_json
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.wording import encodable
 
 _FAILURE_PART_LIMIT = 3_000  # Two of these fit even if JSON spells each character with six.
 _CUT_NOTE = f"Cut at {REPLY_LIMIT:,} characters. Ask for a smaller part to see the rest."
@@ -42,7 +43,7 @@ def failure_text(error: ToolFailure) -> str:
 
 def cap_text(text: str, limit: int = REPLY_LIMIT) -> str:
     """The last resort. Tools cut their own replies, because they can say how to go on."""
-    text = str(_sendable(text))
+    text = encodable(text)
     if len(text) <= limit:
         return text
     return f"{text[: max(0, limit - len(_CUT_NOTE) - 3)]}\n[{_CUT_NOTE}]"
@@ -85,9 +86,8 @@ def _halve(value: Any) -> Any:
 
 
 def _sendable(value: Any) -> Any:
-    """Lone surrogates, which undecodable file names leave, would break the transport."""
     if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
+        return encodable(value)
     if isinstance(value, Mapping):
         return {_sendable(key): _sendable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -25,7 +25,8 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server import replies
 from workbench_mcp.server.call_path import WorkbenchServer
 from workbench_mcp.server.guards import Guard
-from workbench_mcp.server.threads import Request, present_as, run_in_thread
+from workbench_mcp.server.requests import Request, present_as
+from workbench_mcp.server.threads import run_in_thread
 from workbench_mcp.server.toolset import DeclaredText, ResourcePage, Toolset
 
 T = TypeVar("T")
@@ -60,8 +61,8 @@ def offer(server: WorkbenchServer, toolsets: Mapping[str, Toolset]) -> None:
             offered[name] = _Offered(text, guard)
             server.prompt()(_handler(server, name, offered[name]))
         if toolset.list_resources:
-            server.middleware.append(_paged_listing(server, toolset.list_resources, guard))
-    server.middleware.extend([_listing_by_rights(offered), _marking_untrusted])
+            server.middleware.append(partial(_paged_listing, server, toolset.list_resources, guard))
+    server.middleware.extend([partial(_listing_by_rights, offered), _marking_untrusted])
 
     async def complete(
         reference: PromptReference | ResourceTemplateReference,
@@ -125,31 +126,30 @@ async def _marking_untrusted(ctx: Request, call_next: CallNext) -> HandlerResult
     return result
 
 
-def _listing_by_rights(offered: Mapping[str, _Offered]) -> Any:
-    async def middleware(request: Request, call_next: CallNext) -> HandlerResult:
-        result = await call_next(request)
-        if request.method not in _LISTINGS or not isinstance(result, dict):
-            return result
-        items, key = _LISTINGS[request.method]
-        hidden = {name for name, one in offered.items() if not one.guard.admits()}
-        return {**result, items: [item for item in result[items] if item[key] not in hidden]}
+async def _listing_by_rights(
+    offered: Mapping[str, _Offered], request: Request, call_next: CallNext
+) -> HandlerResult:
+    result = await call_next(request)
+    if request.method not in _LISTINGS or not isinstance(result, dict):
+        return result
+    items, key = _LISTINGS[request.method]
+    hidden = {name for name, one in offered.items() if not one.guard.admits()}
+    return {**result, items: [item for item in result[items] if item[key] not in hidden]}
 
-    return middleware
 
-
-def _paged_listing(
-    server: WorkbenchServer, list_page: Callable[[Call, str | None], ResourcePage], guard: Guard
-) -> Any:
+async def _paged_listing(
+    server: WorkbenchServer,
+    list_page: Callable[[Call, str | None], ResourcePage],
+    guard: Guard,
+    request: Request,
+    call_next: CallNext,
+) -> HandlerResult:
     """The SDK lists a fixed set in one page. Ours follow it, and go on over further pages."""
-
-    async def middleware(request: Request, call_next: CallNext) -> HandlerResult:
-        result = await call_next(request)
-        if request.method != "resources/list" or not isinstance(result, dict) or not guard.admits():
-            return result
-        cursor = (request.params or {}).get("cursor")
-        page = await _answer(server, list_page, cursor)
-        listed = [{"uri": uri, "name": name} for uri, name in page.names_by_uri.items()]
-        result = {**result, "resources": listed if cursor else result["resources"] + listed}
-        return {**result, "nextCursor": page.next_cursor} if page.next_cursor else result
-
-    return middleware
+    result = await call_next(request)
+    if request.method != "resources/list" or not isinstance(result, dict) or not guard.admits():
+        return result
+    cursor = (request.params or {}).get("cursor")
+    page = await _answer(server, list_page, cursor)
+    listed = [{"uri": uri, "name": name} for uri, name in page.names_by_uri.items()]
+    result = {**result, "resources": listed if cursor else result["resources"] + listed}
+    return {**result, "nextCursor": page.next_cursor} if page.next_cursor else result

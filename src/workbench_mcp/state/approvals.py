@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from workbench_mcp.calls import Call, Proposal
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.state.database import StateDatabase
+from workbench_mcp.wording import encodable
 
 HOURS_VALID = 24
 WAITING_LIMIT = 100
@@ -52,10 +53,8 @@ class Approvals:
             waiting = self._select.where(_column.status == _WAITING)
             if row := connection.execute(waiting.where(_column.digest == digest)).first():
                 return _approval(row)
-            if (
-                connection.scalar(sa.select(sa.func.count()).select_from(waiting.subquery()))
-                == WAITING_LIMIT
-            ):
+            count = sa.select(sa.func.count()).select_from(waiting.subquery())
+            if connection.execute(count).scalar_one() >= WAITING_LIMIT:
                 raise ToolFailure(
                     f"Nothing was posted, and {WAITING_LIMIT} drafts are already waiting.",
                     hint="Ask the user to go through `workbench approvals` first.",
@@ -74,7 +73,7 @@ class Approvals:
 
     def find(self, approval_id: str) -> Approval:
         """One that still waits."""
-        query = self._select.where(self._valid(), _column.id == ascii(approval_id)[1:-1])
+        query = self._select.where(self._valid(), _column.id == encodable(approval_id))
         with self._database.reading() as connection:
             row = connection.execute(query).first()
         if row and row.status == _WAITING:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.state.database import StateDatabase
+from workbench_mcp.wording import encodable
 
 DAYS_KEPT = 90
 LINES_KEPT = 1_000
@@ -124,7 +125,7 @@ class Conversations:
         query = (
             sa.select(_column.id, _column.title, _column.updated)
             .where(_column.title.is_not(None), _column.version.is_not(None))
-            .where(sa.func.substr(_column.id, 1, len(prefix)) == ascii(prefix)[1:-1])
+            .where(sa.func.substr(_column.id, 1, len(prefix)) == encodable(prefix))
             .order_by(_column.updated.desc())
         )
         with self._database.reading() as connection:

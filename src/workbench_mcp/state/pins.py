@@ -24,7 +24,7 @@ class Pins:
 
     def begin(self, server: str, tools: Definitions) -> Definitions:
         """Pins a server's first tools. If another process was quicker, returns what it pinned."""
-        with self._database.lock("pins"), self._database.writing() as connection:
+        with self._database.writing() as connection:
             if (earlier := _stored(connection, server)) is not None:
                 return earlier
             connection.execute(_pins.insert().values(server=server, tools=tools))
@@ -32,7 +32,7 @@ class Pins:
 
     def accept(self, server: str, tools: Definitions) -> None:
         """The pins of other tools stay, so one that goes and comes back is still known."""
-        with self._database.lock("pins"), self._database.writing() as connection:
+        with self._database.writing() as connection:
             merged = {**(_stored(connection, server) or {}), **tools}
             connection.execute(_pins.update().where(_pins.c.server == server).values(tools=merged))
 

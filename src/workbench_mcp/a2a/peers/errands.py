@@ -17,6 +17,7 @@ from workbench_mcp.a2a.peers.view import Request, TaskView
 from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, DEPTH_KEY
 from workbench_mcp.agent.events import Decision
 from workbench_mcp.agent.outside import Attempt, FollowUp
+from workbench_mcp.wording import encodable
 
 TASK_LIMIT = 100_000
 
@@ -32,8 +33,7 @@ class Errand:
 
     @property
     def text(self) -> str:
-        """Bytes that could not be decoded arrive as surrogates, which protobuf cannot carry."""
-        return self.task.encode(errors="backslashreplace").decode()
+        return encodable(self.task)
 
 
 @dataclass(frozen=True)

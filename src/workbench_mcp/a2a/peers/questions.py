@@ -4,19 +4,13 @@ from workbench_mcp.a2a.peers.peer import Peer
 from workbench_mcp.a2a.peers.view import Request
 from workbench_mcp.a2a.wire import NO, YES
 from workbench_mcp.agent.events import Decision
-from workbench_mcp.invisible import revealed
-
-_LINES_AT_A_GLANCE = 10
-_CHARACTERS_AT_A_GLANCE = 800
+from workbench_mcp.invisible import revealed, size_if_long
 
 
 def about_sending(peer: Peer, task: str) -> str:
     question = f"Send this task to the agent {peer.label}:\n\n{revealed(task)}"
-    lines = task.count("\n") + 1
-    if lines <= _LINES_AT_A_GLANCE and len(task) <= _CHARACTERS_AT_A_GLANCE:
+    if not (size := size_if_long(task)):
         return question
-    # Blank lines can push words above the terminal's top.
-    size = f"{len(task):,} characters on {lines:,} line{'' if lines == 1 else 's'}"
     return f"{question}\n\n(End of {size} for {peer.name}. Scroll to read them all.)"
 
 

@@ -14,7 +14,7 @@ from workbench_mcp.agent.events import ToolRequest
 from workbench_mcp.agent.outside import Attempt, FollowUp, Terms
 from workbench_mcp.agent.results import failed
 from workbench_mcp.calls import PAGE_LIMIT, UNTRUSTED_KEY, compact_json
-from workbench_mcp.errors import nearest
+from workbench_mcp.errors import suggestion
 from workbench_mcp.invisible import stripped
 from workbench_mcp.settings import Settings
 
@@ -119,8 +119,8 @@ class Delegation:
         again = "Nothing was sent. Mend the call, and send it again."
         for key, value in given.items():
             if key not in _ARGUMENTS:
-                meant = nearest(key, _ARGUMENTS)
-                raise Undone(f"There is no argument {key[:200]!r}. Did you mean {meant!r}?", again)
+                guess = suggestion(key, _ARGUMENTS)
+                raise Undone(f"There is no argument {key[:200]!r}.{guess}", again)
             if not isinstance(value, str):
                 raise Undone(f"`{key}` must be text.", again)
         if not 0 < len(given.get("task", "").strip()) <= TASK_LIMIT:

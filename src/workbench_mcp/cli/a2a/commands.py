@@ -1,14 +1,11 @@
 """`workbench a2a card` and `send`: what the agent does with peers, by hand and with no model."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from workbench_mcp.cli.options import ServerOptions
+from workbench_mcp.cli.options import Config, ServerOptions
 from workbench_mcp.errors import SettingsError
-
-Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Read this config.toml.")]
 
 
 def card(

@@ -5,11 +5,10 @@ import json
 
 from a2a.types import AgentCard
 from google.protobuf.json_format import MessageToDict
-from rich.text import Text
 
 from workbench_mcp.a2a.peers.cards import fetch_card, usable
 from workbench_mcp.a2a.peers.peer import Peer, PeerFailure
-from workbench_mcp.cli.terminal import console, print_result
+from workbench_mcp.cli.terminal import print_note, print_result
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.invisible import revealed
 
@@ -23,8 +22,7 @@ def show_card(peer: Peer, *, as_json: bool) -> None:
     try:
         usable(peer, card)
     except PeerFailure as failure:
-        warning = Text(f"No task can be sent to it. {failure}", "yellow")
-        console(stderr=True).print(warning, soft_wrap=True)
+        print_note(f"No task can be sent to it. {failure}", "yellow")
 
 
 def _in_words(card: AgentCard) -> str:

@@ -13,7 +13,7 @@ from rich.text import Text
 from workbench_mcp.agent.events import Question, Recap, ToolRequest, Usage
 from workbench_mcp.agent.results import result_text
 from workbench_mcp.calls import compact_json
-from workbench_mcp.cli.results import rows_table
+from workbench_mcp.cli.rows import rows_table
 from workbench_mcp.cli.terminal import coloured_diff, draft_panel, inert
 
 _VALUE_LIMIT = 400  # Enough for most queries to be read whole.

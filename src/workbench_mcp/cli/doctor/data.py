@@ -6,11 +6,12 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from workbench_mcp.cli.doctor.checks import Check, Finding, counted, known, new_call
+from workbench_mcp.cli.doctor.checks import Check, Finding, known, new_call
 from workbench_mcp.cli.hosts.addresses import without_secrets
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.sections import GitHubSettings
+from workbench_mcp.wording import counted
 
 _DAYS_AHEAD = 30
 _UNSET = "None here. Unless a host's entry names its own, a sample"
@@ -121,13 +122,12 @@ def _repo(github: GitHubSettings, given: str | None) -> Finding:
     from workbench_mcp.github.client import Client
     from workbench_mcp.github.repos import Repos
 
-    token = github.token.get_secret_value() if github.token else None
-    client = Client(github.api_url, token, github.timeout_seconds)
+    client = Client(github)
     if given is None:
         client.get(new_call(), client.url("/user"))
         return Finding("ok", "The token is accepted. No default repository is set.")
     repo = Repos(github).for_reading(given)
     client.get(new_call(), client.url(f"/repos/{repo}/issues", per_page=1))
-    if token or github.writes == "off":
+    if github.token or github.writes == "off":
         return Finding("ok", "Its issues can be read.")
     return Finding("ok", "Its issues can be read. Posting needs GITHUB_TOKEN.")

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from workbench_mcp.cli.doctor.checks import Check, Finding, known, run_checks
+from workbench_mcp.cli.doctor.checks import Check, Finding, known
 from workbench_mcp.cli.doctor.data import data_checks
 from workbench_mcp.cli.doctor.hosts import host_checks
 from workbench_mcp.cli.doctor.model import model_check
 from workbench_mcp.cli.doctor.others import other_checks
+from workbench_mcp.cli.doctor.running import run_checks
 from workbench_mcp.cli.doctor.state import state_check
 from workbench_mcp.cli.doctor.values import HIDDEN, given_values, secrets_in
 from workbench_mcp.cli.hosts.catalog import Host

@@ -13,12 +13,13 @@ from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.failures import AgentFailure, quote
 from workbench_mcp.agent.results import result_text
 from workbench_mcp.agent.targets import Command
-from workbench_mcp.cli.doctor.checks import Check, Finding, counted
+from workbench_mcp.cli.doctor.checks import Check, Finding
 from workbench_mcp.cli.hosts.catalog import Host
 from workbench_mcp.cli.hosts.config_file import ConfigFile
 from workbench_mcp.cli.hosts.entry import unseen_secrets
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.settings import Settings
+from workbench_mcp.wording import counted
 
 _SECRET_NAME = re.compile("token|key|secret|passw|state_url", re.IGNORECASE)
 

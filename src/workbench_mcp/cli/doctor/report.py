@@ -7,9 +7,10 @@ from dataclasses import asdict
 
 from rich.text import Text
 
-from workbench_mcp.cli.doctor.checks import Finding, counted
+from workbench_mcp.cli.doctor.checks import Finding
 from workbench_mcp.cli.doctor.values import Given
 from workbench_mcp.cli.terminal import console, inert, print_result
+from workbench_mcp.wording import counted
 
 _STYLES = {"ok": "green", "off": "dim", "warn": "bold yellow", "fail": "bold red"}
 _MARGIN = " " * 6

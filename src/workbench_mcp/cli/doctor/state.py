@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from workbench_mcp.cli.doctor.checks import Check, Finding
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings import Settings
+from workbench_mcp.state import migrations
 from workbench_mcp.state.migrations import STEPS
 from workbench_mcp.state.sqlite import SqliteStore
 from workbench_mcp.state.store import StateUnusable
@@ -60,7 +61,7 @@ def _postgres(url: str, fix: str) -> Finding:
             ).one()
             if read_only == "on":
                 raise ToolFailure(f"{database} is read-only.", "Name the primary server.")
-            if not may_create and _version(connection) < len(STEPS):
+            if not may_create and migrations.version(connection) < len(STEPS):
                 raise ToolFailure(
                     f"The login may not create Workbench's tables in {database}.",
                     hint="Make it the database's owner, or grant it CREATE on its schema.",
@@ -70,14 +71,8 @@ def _postgres(url: str, fix: str) -> Finding:
         raise ToolFailure(str(failure), fix) from None
 
 
-def _version(connection: sa.Connection) -> int:
-    if not sa.inspect(connection).has_table("format"):
-        return 0
-    return connection.exec_driver_sql("SELECT max(version) FROM format").scalar() or 0
-
-
 def _format(connection: sa.Connection, place: str) -> Finding:
-    if (version := _version(connection)) > len(STEPS):
+    if (version := migrations.version(connection)) > len(STEPS):
         detail = f"{place} has format {version}, and this Workbench reads up to {len(STEPS)}."
         return Finding("fail", detail, "Upgrade this installation.")
     pending = "" if version == len(STEPS) else " Its tables are brought up to date on first use."

@@ -1,13 +1,13 @@
 """`workbench install`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from workbench_mcp.cli.hosts.catalog import Host, HostName, find_host
-from workbench_mcp.cli.options import ServerOptions, with_options
+from workbench_mcp.cli.options import Folders, ServerOptions, with_options
+from workbench_mcp.cli.terminal import print_note, print_result
 from workbench_mcp.errors import SettingsError
 
 
@@ -15,9 +15,7 @@ from workbench_mcp.errors import SettingsError
 def install(
     options: ServerOptions,
     host: Annotated[HostName, typer.Argument(metavar="HOST", help="The program to add it to.")],
-    folders: Annotated[
-        list[str] | None, typer.Argument(metavar="DIR", help="The same as --root.")
-    ] = None,
+    folders: Folders = None,
     write: Annotated[
         bool, typer.Option("--write", help="Merge it into the host's file, after a backup.")
     ] = False,
@@ -28,7 +26,7 @@ def install(
     ] = None,
 ) -> None:
     """Add Workbench to claude-desktop, claude-code, cursor, vscode, codex or gemini."""
-    options = replace(options, root=[*(folders or ()), *(options.root or ())] or None)
+    options = options.with_folders(folders)
     if not remove:
         _add(find_host(host, file), options, write)
     elif options.root or options.db:
@@ -43,7 +41,6 @@ def install(
 def _add(host: Host, options: ServerOptions, write: bool) -> None:
     from workbench_mcp.cli.hosts.config_file import ConfigFile, printed
     from workbench_mcp.cli.hosts.entry import FOLDER_VARIABLES, build_entry
-    from workbench_mcp.cli.terminal import print_result
 
     entry = build_entry(host, options)
     if not write:
@@ -65,7 +62,6 @@ def _add(host: Host, options: ServerOptions, write: bool) -> None:
 
 def _remove(host: Host) -> None:
     from workbench_mcp.cli.hosts.config_file import ConfigFile
-    from workbench_mcp.cli.terminal import print_result
 
     config = ConfigFile(host)
     config.remove()
@@ -80,12 +76,7 @@ def _saved(done: str, backup: Path | None) -> str:
 
 
 def _tell(next_step: str, warnings: list[str]) -> None:
-    from rich.text import Text
-
-    from workbench_mcp.cli.terminal import console, inert
-
-    out = console(stderr=True)
     for warning in warnings:
-        out.print(Text.assemble(("Warning: ", "bold yellow"), inert(warning)), soft_wrap=True)
+        print_note(warning, "yellow", label="Warning")
     if next_step:
-        out.print(inert(next_step), soft_wrap=True)
+        print_note(next_step)

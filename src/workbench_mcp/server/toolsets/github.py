@@ -45,9 +45,7 @@ def _declare_reads(toolset: Toolset, settings: GitHubSettings) -> None:
         from workbench_mcp.github.client import Client
         from workbench_mcp.github.issues import Issues
 
-        token = settings.token.get_secret_value() if settings.token else None
-        client = Client(settings.api_url, token, settings.timeout_seconds)
-        return Issues(client, Repos(settings), has_token=bool(token))
+        return Issues(Client(settings), Repos(settings), has_token=bool(settings.token))
 
     @toolset.untrusted_read
     def list_issues(

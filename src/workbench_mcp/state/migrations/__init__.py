@@ -30,18 +30,26 @@ STEPS: Sequence[Step] = (
     tasks.apply,
 )
 
+_applied = sa.Table("format", sa.MetaData(), sa.Column("version", sa.Integer, primary_key=True))
+
+
+def version(connection: sa.Connection) -> int:
+    """How many steps have been applied."""
+    if not sa.inspect(connection).has_table(_applied.name):
+        return 0
+    return connection.scalar(sa.select(sa.func.max(_applied.c.version))) or 0
+
 
 def migrate(connection: sa.Connection, steps: Sequence[Step]) -> None:
     """Apply the steps that are missing, inside the caller's transaction."""
-    applied = sa.Table("format", sa.MetaData(), sa.Column("version", sa.Integer, primary_key=True))
-    applied.create(connection, checkfirst=True)
-    current = connection.scalar(sa.select(sa.func.max(applied.c.version))) or 0
+    if not (current := version(connection)):
+        _applied.create(connection, checkfirst=True)
     if current > len(steps):
         raise ToolFailure(
             f"The stored state has format {current}, from a newer Workbench; this one reads up "
             f"to format {len(steps)}. It was left untouched.",
             hint="The user needs to upgrade this installation.",
         )
-    for version, step in enumerate(steps[current:], current + 1):
+    for number, step in enumerate(steps[current:], current + 1):
         step(connection)
-        connection.execute(applied.insert().values(version=version))
+        connection.execute(_applied.insert().values(version=number))

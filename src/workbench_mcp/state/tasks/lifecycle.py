@@ -28,6 +28,7 @@ from workbench_mcp.state.tasks.records import (
     webhooks,
     whole_tasks,
 )
+from workbench_mcp.wording import encodable
 
 UNFINISHED_LIMIT = 1_000
 """For each caller."""
@@ -165,8 +166,7 @@ class TaskLifecycle:
         now = int(self._clock() * 1e6)
         event = {
             **vars(status),
-            # A model can send half of a surrogate pair, which neither database can hold.
-            "text": status.text.encode(errors="backslashreplace").decode(),
+            "text": encodable(status.text),
             "task": task_id,
             "number": number,
             "time": now,

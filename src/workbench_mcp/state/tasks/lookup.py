@@ -15,6 +15,7 @@ from workbench_mcp.state.tasks.records import (
     tasks,
     whole_tasks,
 )
+from workbench_mcp.wording import encodable
 
 
 class TaskLookup:
@@ -33,7 +34,7 @@ class TaskLookup:
     def waiting(self, approval_id: str | None = None) -> list[Task]:
         query = whole_tasks.where(tasks.c.state == State.INPUT_REQUIRED.value)
         if approval_id is not None:
-            query = query.where(tasks.c.approval_id == ascii(approval_id)[1:-1])
+            query = query.where(tasks.c.approval_id == encodable(approval_id))
         return self._tasks(query.order_by(tasks.c.updated))
 
     def page(
