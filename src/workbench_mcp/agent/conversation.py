@@ -18,6 +18,7 @@ from workbench_mcp.agent.model import Model
 from workbench_mcp.agent.outside import OutsideTools
 from workbench_mcp.agent.saved import SavedConversation, answer_of
 from workbench_mcp.agent.state import Context, State
+from workbench_mcp.agent.transcript import Transcript
 from workbench_mcp.settings import Settings
 from workbench_mcp.wording import encodable
 
@@ -60,6 +61,7 @@ class Conversation(SavedConversation):
         self._context = Context(
             self.id,
             model,
+            Transcript(model.author),
             server,
             outside,
             self._system_prompt,

@@ -1,4 +1,4 @@
-"""Reading the messages of a conversation, and keeping them acceptable to providers."""
+"""Calls and their results, as the messages of a conversation hold them."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from mcp_types import CallToolResult
 
 from workbench_mcp.agent.events import ToolRequest
 from workbench_mcp.agent.images import images_of
-from workbench_mcp.agent.results import failed, result_text
+from workbench_mcp.agent.results import result_text
 
 
 def requests_of(message: AIMessage) -> list[ToolRequest]:
@@ -31,33 +31,3 @@ def result_message(request: ToolRequest, result: CallToolResult) -> ToolMessage:
     return ToolMessage(
         result_text(result), tool_call_id=request.id, status=status, artifact=images_of(result)
     )
-
-
-def with_every_call_answered(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """Providers refuse a call without a result, which a turn leaves if it is cut short.
-
-    Mending on the way out covers every cause, even one that left us no time to tidy up.
-    """
-    mended: list[AnyMessage] = []
-    results: dict[str, AnyMessage] = {}
-    for message in reversed(messages):
-        if message.type == "tool":  # Much quicker than `isinstance`, and this is done at each step.
-            results[message.tool_call_id] = message
-            continue
-        if message.type == "ai":
-            # In the order of the calls, which is all that Ollama has to match them by.
-            for call in reversed(message.tool_calls):
-                key = str(call["id"])
-                mended.append(results[key] if key in results else _cut_short(key))
-        mended.append(message)
-        results.clear()
-    return mended[::-1]
-
-
-def _cut_short(call_id: str) -> ToolMessage:
-    result = failed(
-        "The turn was stopped before this call had a result.",
-        hint="Repeat it only if it is still wanted. If it is a change, first check whether it "
-        "was made.",
-    )
-    return ToolMessage(result_text(result), tool_call_id=call_id, status="error")

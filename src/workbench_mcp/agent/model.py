@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, Syste
 from mcp_types import Tool
 from pydantic import ValidationError
 
-from workbench_mcp.agent.assembly import Reply, assemble, ending_of, readable_by
+from workbench_mcp.agent.assembly import Reply, assemble, ending_of
 from workbench_mcp.agent.failures import AgentFailure, quote
 from workbench_mcp.agent.images import Place, with_images
 
@@ -65,7 +65,7 @@ class Model:
         on_text: Callable[[str], None],
     ) -> Reply:
         functions = [_function(tool) for tool in tools]
-        messages = [self._system_message(system), *readable_by(self._author, messages)]
+        messages = [self._system_message(system), *messages]
         if self.image_place and (illustrated := with_images(messages, self.image_place)):
             # A compatible server does not say if it takes images, and any image may be corrupt.
             with suppress(Refused):
@@ -73,7 +73,7 @@ class Model:
         return await self._stream(messages, functions, on_text)
 
     @property
-    def _author(self) -> str:
+    def author(self) -> str:
         return f"{self.provider}: {self.name}"
 
     def _system_message(self, text: str) -> SystemMessage:
@@ -105,7 +105,7 @@ class Model:
             chunks.append(chunk)
             if chunk.text:
                 on_text(str(chunk.text))
-        reply = assemble(chunks, self._author)
+        reply = assemble(chunks, self.author)
         if not reply.message.tool_calls:
             self._require_an_answer(reply.message)
         return reply

@@ -12,6 +12,7 @@ from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.events import Watcher
 from workbench_mcp.agent.model import Model
 from workbench_mcp.agent.outside import OutsideTools
+from workbench_mcp.agent.transcript import Transcript
 
 
 class Ruling(TypedDict, total=False):
@@ -80,6 +81,7 @@ class Context:
 
     conversation_id: str
     model: Model
+    transcript: Transcript
     server: Connection
     outside: Sequence[OutsideTools]
     system_prompt: Callable[[], str]

@@ -113,7 +113,7 @@ async def _ask(memory: summary.Memory, run: Context) -> Reply:
     run.watch(events.ReplyStarted())
     return await run.model.reply(
         run.system_prompt(),
-        [*memory.preface(), *history.with_every_call_answered(memory.messages)],
+        [*memory.preface(), *run.transcript.of(memory.messages)],
         run.tools.values(),
         on_text=lambda text: run.watch(events.ReplyText(text)),
     )
