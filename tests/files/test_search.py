@@ -327,6 +327,18 @@ def test_count_totals_the_matching_lines_of_all_files_whatever_the_page(client, 
     assert "content_query" in client.failure("search_files", name_pattern="a", count=True)
 
 
+@pytest.mark.parametrize(("case_sensitive", "lines"), [(False, 4), (True, 3)])
+@pytest.mark.parametrize("first", ["plain", "accénted", "long" * 600_000], ids=len)
+def test_count_takes_plain_text_as_it_is_and_each_line_once(
+    client, root, first, case_sensitive, lines
+):
+    make(root, {"a": f"{first} a.b({first} a.b(\r\naxb(\r\nA.B(\r\n\r\na.b(a.b(\r\na.b("})
+    reply = client.text(
+        "search_files", content_query="a.b(", count=True, case_sensitive=case_sensitive
+    )
+    assert results(reply) == [f"a: {lines}"]
+
+
 def test_gzip_is_searched_when_asked_for(client, root):
     log = gzip.compress(b"one\nboom\n")
     make(root, {"a.log.gz": log, "cut.gz": log[:-12], "b.tar.gz": gzip.compress(b"boom\0")})

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -68,6 +69,7 @@ def scan_batch(sandbox: Sandbox, query: Query, batch: Batch, limit: int, seconds
             raise _OutOfTime
 
     scanner = _Scanner(query, check)
+    find = scanner.count if query.only_counts else scanner.hits
     scanned = Scanned()
     with FolderTrail(sandbox) as trail:
         for path, names in batch:
@@ -79,8 +81,7 @@ def scan_batch(sandbox: Sandbox, query: Query, batch: Batch, limit: int, seconds
             for name in names:
                 try:
                     check()
-                    hits = scanner.hits(folder, name)
-                    for line, text in _counted(hits) if query.only_counts else hits:
+                    for line, text in find(folder, name):
                         scanned.hits.append(Hit(folder.path_of(name), line, text))
                         if len(scanned.hits) >= limit:
                             return scanned
@@ -92,11 +93,6 @@ def scan_batch(sandbox: Sandbox, query: Query, batch: Batch, limit: int, seconds
                 except OSError:
                     scanned.unreadable.append(folder.path_of(name))
     return scanned
-
-
-def _counted(hits: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    if count := sum(1 for _ in hits):
-        yield count, ""
 
 
 def lines_at(
@@ -130,8 +126,30 @@ class _Scanner:
         self._opens_gzip = query.opens_gzip
         self._search = compile_query(query).search
         self._is_plain = query.text.isascii() and not query.is_regex
+        self._query = query
 
     def hits(self, folder: Folder, name: str) -> Iterator[tuple[int, str]]:
+        reported = 0
+        for piece in self._candidates(folder, name):
+            for line, text in self._hits_in(piece):
+                if line > reported:
+                    reported = line
+                    yield line, text
+
+    def count(self, folder: Folder, name: str) -> Iterator[tuple[int, str]]:
+        """One hit with the number of matching lines, or none."""
+        total = counted = 0
+        for piece in self._candidates(folder, name):
+            if self._is_plain and piece.begins_line and piece.ends_line and piece.data.isascii():
+                total += _lines_holding(self._query, piece.data)
+                continue
+            for line, _ in self._hits_in(piece):
+                total, counted = total + (line > counted), line
+        if total:
+            yield total, ""
+
+    def _candidates(self, folder: Folder, name: str) -> Iterator[_Piece]:
+        """The pieces that may match, in UTF-8."""
         descriptor = folder.open_descriptor(name)
         try:
             head = os.read(descriptor, SAMPLE_BYTES)
@@ -145,7 +163,9 @@ class _Scanner:
                 file = inflated(raw) if is_gzip else raw
                 if is_gzip and not (head := file.read(SAMPLE_BYTES)).startswith(_WIDE_MARKS):
                     _require_text(head)
-                yield from self._hits_in(_blocks(file, head, self._check), head)
+                for piece in _pieces(_blocks(file, head, self._check)):
+                    if not self._rules_out(piece.data):
+                        yield piece._replace(data=_as_utf8(piece.data, head, self._encodings))
         finally:
             os.close(descriptor)
 
@@ -162,19 +182,8 @@ class _Scanner:
         readings = (data.decode(codec, "replace").encode() for codec in self._code_pages)
         return not any(map(self._search, readings))
 
-    def _hits_in(self, blocks: TextBlocks, head: bytes) -> Iterator[tuple[int, str]]:
-        reported = 0
-        for piece in _pieces(blocks):
-            if self._rules_out(piece.data):
-                continue
-            data = _as_utf8(piece.data, head, self._encodings)
-            for line, text in self._hits_in_piece(piece, data):
-                if line > reported:
-                    reported = line
-                    yield line, text
-
-    def _hits_in_piece(self, piece: _Piece, data: bytes) -> Iterator[tuple[int, str]]:
-        line, counted = piece.line, 0
+    def _hits_in(self, piece: _Piece) -> Iterator[tuple[int, str]]:
+        data, line, counted = piece.data, piece.line, 0
         # The edge of a piece must not pass for the edge of a line or word. So the search starts
         # one byte in, ends on a byte that nothing matches, and leaves the overlap to the next.
         position = 0 if piece.begins_line else 1
@@ -188,6 +197,14 @@ class _Scanner:
             line, counted = line + data.count(b"\n", counted, start), start
             yield line, _excerpt(data[start:end], match.start() - start)
             position = end + 1
+
+
+def _lines_holding(query: Query, lines: bytes) -> int:
+    """For plain text in ASCII. RE2 would cost a Python call or two for each line."""
+    text = query.text.encode()
+    if not query.case_sensitive:
+        text, lines = text.lower(), lines.lower()
+    return len(re.findall(re.escape(text) + b"().*", lines))
 
 
 def _require_text(head: bytes) -> None:
