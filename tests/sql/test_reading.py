@@ -277,6 +277,22 @@ def test_a_remark_deep_in_a_large_file_is_not_a_row(desk, remark):
     assert "Remarks among the rows, left out: 1" in reply["notes"]
 
 
+@pytest.mark.parametrize("rows", [3, 25_000])
+def test_an_unmarked_remark_is_kept_with_a_warning_in_a_file_of_any_size(desk, rows):
+    half = "Rome,1,2\n" * rows
+    text = f"city,n,m\n{half}Figures below are provisional,,\nOslo,,\n{half}"
+    reply = desk.read(text, sql="SELECT count(*) FROM t")
+    assert reply["rows"] == [[2 * rows + 2]]
+    assert "only a heading or remark in them, kept as data: 1," in reply["notes"]
+
+
+def test_a_time_without_readings_is_no_remark(desk):
+    half = "2026-01-05 10:00:00,1,2\n" * 25_000
+    reply = desk.read(f"at,n,m\n{half}2026-01-05 11:00:00,,\n", sql="SELECT count(*) FROM t")
+    assert reply["rows"] == [[25_001]]
+    assert not reply["notes"]
+
+
 def test_a_lone_cell_that_may_be_a_value_is_kept(desk):
     reply = desk.read("name,n\na,1\n#42,\n\nJan van Berg,\nb,2\n", sql="SELECT name FROM t")
     assert reply["rows"] == [["a"], ["#42"], ["Jan van Berg"], ["b"]]

@@ -19,6 +19,8 @@ _UNIT = re.compile(r"\w{1,5}|(?=.*[^\w ]).{1,12}")
 _ADDRESS = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+|https?://\S+|[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}")
 REMARK = r"(?i)(?:\*+|#|†|‡|notes?:|sources?:|n\.b\.) ?\S+ \S"
 """How a cell begins that is surely no value, if it is alone in its row. RE2 reads it too."""
+PROSE = r"^[*#(]|:|\S\s+\S+\s+\S"
+"""Found in a cell that may be a heading or remark. RE2 reads it too."""
 
 _YEAR = re.compile("(19|20)[0-9][0-9]")
 
@@ -219,6 +221,4 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
 
 def is_prose(cell: str) -> bool:
     """Whether a cell alone in its row reads as a remark, rather than as a row's first value."""
-    return _kind(cell) in {"word", "address"} and (
-        len(cell.split()) > 2 or bool(re.search(r"^[*#(]|:", cell))
-    )
+    return bool(re.search(PROSE, cell)) and _kind(cell) in {"word", "address"}

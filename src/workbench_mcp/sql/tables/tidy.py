@@ -21,6 +21,8 @@ from workbench_mcp.sql.tables.loading import (
     excerpt,
 )
 
+LONE_ROWS = "Rows with only a heading or remark in them, kept as data: {}."
+
 _SAMPLE_CELLS = 20_000
 _FOOTNOTE_ROWS = 10
 _KEPT_AS_TEXT = re.compile(r'="(.*)"')  # How exports stop Excel from taking a code for a number.
@@ -77,8 +79,11 @@ class Tidied:
                     self._count("lone", held_number)
                     yield self._padded(lone)
             held = []
-            if named > 1 and not any(row[1:]) and self._leaves_out(row, number):
-                continue
+            if named > 1 and not any(row[1:]):
+                if self._leaves_out(row, number):
+                    continue
+                if named > 2 and layout.is_prose(row[0]):
+                    self._count("lone", number)
             if len(title) > 1 and row[0] == title[0] and row[: extent(row)] == title:
                 self._count("repeated", number)
             elif len(row) == named:
@@ -96,7 +101,7 @@ class Tidied:
     def notes(self) -> list[str]:
         wordings = {
             "heading": "Rows that may be the header of another table, kept as data: {}.",
-            "lone": "Rows with only a heading or remark in them, kept as data: {}.",
+            "lone": LONE_ROWS,
             "remark": "Remarks among the rows, left out: {}.",
             "long": "Rows with more cells than the header: {}. The extra cells are in numbered "
             "columns; if a separator was not quoted, values in those rows are shifted.",
