@@ -6,6 +6,7 @@ then, and with the new path.
 """
 
 import json
+import os
 import shutil
 import socket
 import sqlite3
@@ -14,22 +15,28 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 
 from tests.support.a2a_server import Caller, Site, answer, state
 from tests.support.github import TOKEN, fake_github
 from tests.support.planned_model import planned_model
 from tests.support.processes import free_port
+from workbench_mcp import Settings
 from workbench_mcp.state.database import StateDatabase
+from workbench_mcp.state.migrations import STEPS
 from workbench_mcp.state.pins import Pins
 
 FIXTURE = Path(__file__).with_name("first_format")
+FIRST_STEPS = STEPS[:8]
 PLANNER = "wb_UsoMhryiio8C14hqtb7auyIJF0Egff4Y8kfK_c5P9Xo"
 
 
 @pytest.fixture
-def site(tmp_path, root, monkeypatch):
+def site(either_state, root, monkeypatch):
     with planned_model() as model, fake_github() as github:
         variables = {"GITHUB_API_URL": github.url, "GITHUB_TOKEN": TOKEN}
+        if either_state == "postgres":
+            variables["WORKBENCH_STATE_URL"] = os.environ["WORKBENCH_STATE_URL"]
         site = Site(root.parent, model, variables)
         site.github, site.port = github, free_port()
         monkeypatch.setenv("GITHUB_API_URL", github.url)
@@ -47,7 +54,28 @@ def site(tmp_path, root, monkeypatch):
             file.execute("UPDATE approvals SET time = time + ?", [age])
             file.execute("UPDATE conversations SET updated = updated + ?", [age])
             file.execute("UPDATE tasks SET updated = updated + ?", [int(age * 1e6)])
+        if either_state == "postgres":
+            move_to_postgres(site.home / "state", variables["WORKBENCH_STATE_URL"])
         yield site
+
+
+def move_to_postgres(folder, url):
+    """The same rows, in the tables that the first release's steps make there."""
+    source = StateDatabase(folder, FIRST_STEPS)
+    target = StateDatabase(folder, FIRST_STEPS, postgres_url=url)
+    with closing(source), closing(target), source.reading() as old, target.writing() as new:
+        tables = sa.MetaData()
+        tables.reflect(new, only=lambda name, _: name != "format")
+        for table in tables.sorted_tables:
+            for row in old.execute(sa.table(table.name, *map(portable, table.c)).select()):
+                given = {name: value for name, value in row._mapping.items() if value is not None}
+                new.execute(table.insert(), given)
+        new.exec_driver_sql("SELECT setval('changes_position_seq', max(position)) FROM changes")
+    (folder / "workbench.sqlite").unlink()
+
+
+def portable(column):
+    return sa.column(column.name, column.type.as_generic())
 
 
 def test_the_journal_and_the_calendar_open_and_every_change_can_be_undone(site, connect):
@@ -66,7 +94,8 @@ def test_the_journal_and_the_calendar_open_and_every_change_can_be_undone(site, 
     assert client.fields("list_events", **week)["events"] == []
     assert (site.root / "notes.txt").read_bytes() == b"caf\xe9\r\nold\r\n"
     assert (site.root / "old" / "data.bin").read_bytes() == bytes(range(8))
-    assert [*Pins(StateDatabase(site.home / "state")).of("notes")] == ["read_note"]
+    with closing(StateDatabase.of(Settings())) as database:
+        assert [*Pins(database).of("notes")] == ["read_note"]
 
 
 @pytest.mark.slow
