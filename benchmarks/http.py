@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +119,7 @@ def _small_reads(ours: _Server, bare: _Server) -> Iterator[Figure]:
 def _mixed_calls(ours: _Server, root: Path) -> Figure:
     def mixed(number: int) -> Request:
         append = {"path": f"log-{number // 10 % 4}", "content": f"{number}\n", "append": True}
-        event = {"title": "Booked", "start": f"{2030 + number // 100}-03-01T10:00"}
+        event = {"title": "Booked", "start": f"{_booked_day(number // 100)}T10:00"}
         requests: dict[int, Request] = {
             0: ("write_file", append, "change_id"),
             1: ("list_directory", {"path": "."}, "note.txt"),
@@ -143,11 +144,13 @@ def _mixed_calls(ours: _Server, root: Path) -> Figure:
     written = sorted(int(line) for log in root.glob("log-*") for line in log.read_text().split())
     if written != list(range(0, CALLS, 10)):
         raise RuntimeError("An append was lost, or made twice.")
-    ours.load(
-        range(CALLS // 100), lambda n: ("list_events", {"start": f"{2030 + n}-03-01"}, "Booked")
-    )
+    ours.load(range(CALLS // 100), lambda n: ("list_events", {"start": _booked_day(n)}, "Booked"))
     label = f"Memory after {CALLS:,} mixed calls by {CLIENTS} clients, with no error or lost write"
     return Figure(label, late, early, f"after {CALLS // 5:,}", "MB", 1.1)
+
+
+def _booked_day(number: int) -> str:
+    return (date(2030, 3, 1) + timedelta(weeks=number)).isoformat()
 
 
 def _token(name: str, environment: dict[str, str]) -> str:

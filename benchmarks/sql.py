@@ -88,6 +88,10 @@ def _large_csv(scratch: Path) -> Iterator[Figure]:
         with closing(duckdb.connect()) as connection:
             return connection.execute(direct, [str(file)]).fetchall()
 
+    def load_whole() -> None:
+        with closing(duckdb.connect()) as connection:
+            connection.execute("CREATE TABLE sales AS FROM read_csv(?)", [str(file)])
+
     def by_new_process() -> None:
         subprocess.run([sys.executable, "-c", program, direct, file], check=True)
 
@@ -103,14 +107,15 @@ def _large_csv(scratch: Path) -> Iterator[Figure]:
             server.call("list_tables", database="tiny.csv")
             first, repeat = (seconds(lambda: ask(server)) for _ in range(2))
             answer = json.loads(ask(server), parse_float=Decimal)["rows"]
-        rounds.append((cold, first, repeat, seconds(by_duckdb), seconds(by_new_process)))
+        rounds.append((cold, first, repeat, *map(seconds, (by_duckdb, load_whole, by_new_process))))
     if answer != [[key, count, Decimal(f"{total:.2f}")] for key, count, total in by_duckdb()]:
         raise AssertionError("run_query and DuckDB disagree")
-    cold, first, repeat, own, fresh = (
+    cold, first, repeat, own, whole, fresh = (
         1000 * statistics.median(t) for t in zip(*rounds, strict=True)
     )
     label = f"First GROUP BY on a CSV of {ROWS:,} rows"
     yield Figure(f"{label}, worker running", first, own, "read_csv, DuckDB loaded", "ms", 3)
+    yield Figure("The same", first, whole, "DuckDB loading every column", "ms")
     yield Figure(f"{label}, worker to start", cold, fresh, "read_csv, new process", "ms", 3)
     yield Figure(f"{label}, worker to start", cold, own, "read_csv, DuckDB loaded", "ms")
     yield Figure("The same GROUP BY again", repeat, first, "the first", "ms", 0.1)
