@@ -1,12 +1,12 @@
 """`workbench serve`."""
 
-import gc
 import signal
 import sys
 from typing import Annotated, Literal
 
 import typer
 
+from workbench_mcp.cli.loading import quick_start
 from workbench_mcp.cli.options import Folders, Host, Port, ServerOptions, with_options
 
 
@@ -21,15 +21,13 @@ def serve(
     port: Port = 8765,
 ) -> None:
     """Run the MCP server."""
-    gc.disable()  # Start-up makes little garbage, and looking for it takes a tenth of the time.
-    settings = options.with_folders(folders).settings()
+    with quick_start():
+        settings = options.with_folders(folders).settings()
 
-    from workbench_mcp.cli.telemetry import exporting_traces
-    from workbench_mcp.server.app import create_server
+        from workbench_mcp.cli.telemetry import exporting_traces
+        from workbench_mcp.server.app import create_server
 
-    server = create_server(settings)
-    gc.freeze()
-    gc.enable()
+        server = create_server(settings)
     with exporting_traces():
         if transport == "stdio":
             # The SDK cannot be interrupted while it reads stdin, and changes survive being killed.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from workbench_mcp.cli.loading import quick_start
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
 from workbench_mcp.cli.pairs import parse_pairs
 from workbench_mcp.cli.terminal import console, print_result
@@ -70,15 +71,15 @@ def call(
 
 def _client(options: ServerOptions) -> "Client":
     settings = options.settings()
+    with quick_start():
+        from mcp import Client
+        from mcp_types import Implementation
 
-    from mcp import Client
-    from mcp_types import Implementation
+        from workbench_mcp import __version__
+        from workbench_mcp.server.app import create_server
 
-    from workbench_mcp import __version__
-    from workbench_mcp.server.app import create_server
-
+        server = create_server(settings)
     identity = Implementation(name=CALLER, version=__version__)
-    server = create_server(settings)
     if sys.stderr.isatty():
         server.log.keep_calls_off_stderr()  # The person who typed the call knows of it.
     return Client(server, client_info=identity)
