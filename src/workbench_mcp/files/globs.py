@@ -68,6 +68,8 @@ class Globs:
 def _alternatives(pattern: str) -> list[str]:
     try:
         if len(pattern) <= _PATTERN_LIMIT:
+            if "{" not in pattern:  # As in most of the deny list, which every server reads.
+                return [pattern] if pattern else []
             return bracex.expand(pattern, keep_escapes=True, limit=_ALTERNATIVES_LIMIT)
     except (bracex.ExpansionLimitException, RecursionError):
         pass
