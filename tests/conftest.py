@@ -1,7 +1,8 @@
 import gc
 import os
 import secrets
-from contextlib import ExitStack
+import shutil
+from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,6 +11,9 @@ from hypothesis import settings
 
 from tests.support.client import connect_in_memory
 from tests.support.processes import isolate
+from workbench_mcp.state.database import StateDatabase
+
+DOMAINS = {"agent", "calendar", "files", "github"}
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -31,11 +35,21 @@ def pytest_runtest_makereport():
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(request, tmp_path, monkeypatch):
     """Workbench's own folder."""
     isolate(monkeypatch, tmp_path / "home")
     (tmp_path / "home").mkdir()
+    if request.path.parent.name in DOMAINS and not request.node.get_closest_marker("first_use"):
+        shutil.copytree(request.getfixturevalue("empty_state"), tmp_path / "home" / "state")
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def empty_state(tmp_path_factory):
+    """Making the tables takes longer than most tests of a domain, so those get a copy."""
+    folder = tmp_path_factory.mktemp("empty") / "state"
+    with closing(StateDatabase(folder)) as database, database.reading():
+        return folder
 
 
 @pytest.fixture

@@ -12,7 +12,10 @@ from workbench_mcp.calendar.sources.dav import Dav
 from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.errors import ToolFailure
 
-pytestmark = pytest.mark.skipif(not find_spec("radicale"), reason="radicale is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not find_spec("radicale"), reason="radicale is not installed"),
+]
 
 USERS = [f"user{n}" for n in range(30)]
 

@@ -307,6 +307,7 @@ def test_import_agenda_export_and_undo_from_the_terminal(client, root, monkeypat
     assert events(client) == []
 
 
+@pytest.mark.first_use
 def test_a_journal_from_before_the_calendar_table_is_migrated_whole(connect, home, root):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(StateDatabase.__init__, "__defaults__", (migrations.STEPS[:1],))

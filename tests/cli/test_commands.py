@@ -13,6 +13,7 @@ from tests.support.processes import workbench
 from tests.support.trees import make, picture
 
 
+@pytest.mark.slow
 def test_the_demo_shows_real_results_and_leaves_the_users_things_alone(home, root, monkeypatch):
     make(home, {"config.toml": "not even TOML"})
     monkeypatch.setenv("MCP_ALLOWED_DIRS", str(root))
@@ -63,6 +64,7 @@ def test_chinooks_invoices_total_2328_60(test_data):
     assert json.loads(run.stdout)["rows"] == [{"total": 2328.6}]
 
 
+@pytest.mark.slow
 def test_tools_lists_what_the_flags_leave():
     out = workbench("tools", "--toolsets", "files", "--read-only").stdout
     names = [line.split()[0] for line in out.splitlines()[1:] if not line.startswith(" ")]
@@ -102,6 +104,7 @@ def test_changes_and_undo_work_from_a_terminal_without_the_hosts_flags(root, mon
     assert "nothing to undo" in workbench("undo").stderr
 
 
+@pytest.mark.slow
 def test_undo_reaches_a_writable_root_inside_a_read_only_one(connect, root, home):
     make(home, {"config.toml": f"[files]\nread_only_roots = [{json.dumps(str(root.parent))}]"})
     connect().fields("write_file", path="a", content="x")

@@ -44,6 +44,7 @@ def test_the_memory_limit_holds(connect, name):
     assert is_answering(client, name)
 
 
+@pytest.mark.slow
 def test_other_calls_are_answered_meanwhile_and_cancelling_ends_the_worker(connect, name):
     client = connect(sql={"timeout_seconds": 600})
     earlier = set(psutil.Process().children())
@@ -68,6 +69,7 @@ def test_a_locked_database_says_who_is_in_the_way(connect, root):
     assert "Another program is writing" in failure
 
 
+@pytest.mark.slow
 def test_a_folder_larger_than_memory_is_queried_a_few_files_at_a_time(connect, root):
     for number in range(6):
         (root / f"part{number}.csv").write_text("text\n" + f"{'x' * 1_000}\n" * 25_000)
@@ -78,6 +80,7 @@ def test_a_folder_larger_than_memory_is_queried_a_few_files_at_a_time(connect, r
         assert client.fields("run_query", sql=sql, database=".")["rows"] == [{"n": 25_000}]
 
 
+@pytest.mark.slow
 def test_a_file_too_large_for_memory_is_reported_and_its_folder_still_works(connect, root):
     (root / "small.csv").write_text("a\n1\n")
     with closing(duckdb.connect()) as maker:
