@@ -337,3 +337,36 @@ def test_a_folder_says_a_shared_note_once_and_names_its_subfolders(desk):
         "Subfolders are left out; each can be a database: 2025.",
         "a, b: Column share is read as fractions: 5% is 0.05.",
     ]
+
+
+def test_the_warning_names_subtotals_too(desk):
+    rows = "North,10\nNorth Total,10\nSouth,5\nSouth Total,5\nGrand Total,15\n"
+    assert "'North Total', 'South Total', 'Grand Total'" in desk.read(f"r,n\n{rows}")["notes"]
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("more", [1, 30_000])
+def test_rows_between_two_stray_quotes_are_warned_of(desk, separator, more):
+    text = "name,size,n\n" + "Lamp,big,4\n" * more + 'TV,"55 inch,1\nRadio,small,2\nPipe,3",3\n'
+    reply = desk.read(text.replace(",", separator), sql="SELECT count(*) FROM t")
+    assert "seem to hold whole rows: 1" in reply["notes"]
+
+
+def test_an_address_of_several_lines_is_no_stray_quote(desk):
+    assert not desk.read('name,address,n\nA,"1 High St\nLeeds",1\nB,"2, Low Rd\nYork\nUK",2\n')[
+        "notes"
+    ]
+
+
+def test_durations_come_with_a_cast_that_orders_them(desk):
+    sql = "SELECT max(epoch(hours::INTERVAL)) / 3600 FROM t"
+    reply = desk.read("who,hours\na,30:00\nb,9:00\nc,12:30\n", sql=sql)
+    assert reply["rows"] == [[30]]
+    assert "sorts and compares as text. Cast it with ::INTERVAL" in reply["notes"]
+    assert not desk.read("who,opens\na,09:00\nb,12:30\n")["notes"]
+
+
+def test_a_time_with_an_offset_is_said_to_be_in_the_users_zone(desk):
+    reply = desk.read("at,n\n2026-01-01T23:30:00-05:00,1\n", sql='SELECT "at"::DATE FROM t')
+    assert reply["rows"] == [["2026-01-02"]]
+    assert "its days and hours are the user's" in reply["notes"]

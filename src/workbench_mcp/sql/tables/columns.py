@@ -24,6 +24,8 @@ _CODE_NAME = re.compile(r"(?i:version|release|code|sku|(\b|_)id)$|[a-z]I[dD]$")
 _DOTTED = re.compile(r"[0-9]+\.[0-9]*[1-9][0-9]*")
 _PAIR = re.compile(r"[1-9][0-9]*(,[1-9][0-9]*)?")
 _SERIAL_DAY = re.compile(r"[345][0-9]{4}([.,][0-9]+)?")
+_CLOCK = re.compile(r"-?[0-9]+:[0-5][0-9](:[0-5][0-9]([.][0-9]+)?)?")
+_TIME_OF_DAY = re.compile(r"([01][0-9]|2[0-3]):.*")  # These sort rightly as text.
 _MISSING = frozenset(
     {
         "",
@@ -212,6 +214,11 @@ def _any_mark() -> str:
 
 def _mixed(values: list[str]) -> Verdict:
     """Text. If it looks as though numbers or dates were meant, the note says what is in the way."""
+    if all(map(_CLOCK.fullmatch, values)) and not all(map(_TIME_OF_DAY.fullmatch, values)):
+        return text(
+            f"stays text, so {excerpt(values[0])} sorts and compares as text. Cast it with "
+            "::INTERVAL, which reads hours first; epoch() of that gives seconds."
+        )
     for kind, test in (("number", numbers.is_number), ("date", dates.is_date)):
         others = [value for value in values if not test(value)]
         if others and len(others) * 2 <= len(values):

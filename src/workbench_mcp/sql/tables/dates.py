@@ -110,6 +110,8 @@ def judge(values: Collection[str]) -> Verdict | None:
         order = ("%d", "%m") if day_first else ("%m", "%d")
         first = "day" if day_first else "month"
         notes.append(f"is read {first} first, as {excerpt(day_first or month_first)} shows.")
+    if any(zoned):
+        notes.append("is moved to the user's time zone, so its days and hours are the user's.")
     if any("%y" in format for format in formats):
         notes.append("is assumed to end in two-digit years, from 1969 to 2068.")
     if any("fine" in format for format in formats):

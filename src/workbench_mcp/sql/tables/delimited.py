@@ -12,11 +12,11 @@ from itertools import islice
 
 import duckdb
 
-from workbench_mcp.sql.engine import literal, quoted
-from workbench_mcp.sql.tables import tidy, totals
+from workbench_mcp.sql.engine import literal
+from workbench_mcp.sql.tables import doubts, tidy, totals
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS, Habit, alarm, create_typed
-from workbench_mcp.sql.tables.layout import PROSE, REMARK, Row, is_prose
-from workbench_mcp.sql.tables.loading import LINE_LIMIT, Loading, Part, Unreadable, excerpt
+from workbench_mcp.sql.tables.layout import REMARK, Row
+from workbench_mcp.sql.tables.loading import LINE_LIMIT, Loading, Part, Unreadable
 from workbench_mcp.sql.tables.numbers import is_number
 
 _SEPARATORS = "\t;|,"  # A tie goes to the one that is least likely to be part of a value.
@@ -50,6 +50,7 @@ def load(loading: Loading) -> list[Part]:
         with suppress(duckdb.InvalidInputException, csv.Error):
             part = _load_if_tidy(loading, separator, habit)
     part = part or _load_any(loading, separator, habit, bool(declared), '\\"' in head)
+    part.notes[:0] = doubts.swallowed_rows(loading.connection, part.table, separator)
     part.notes += notes
     return [part]
 
@@ -102,22 +103,11 @@ def _load_if_tidy(loading: Loading, separator: str, habit: Habit) -> Part | None
         untidy += f" OR ({is_lone} AND regexp_matches(c0, {literal('^' + REMARK)}))"
     source = tidy.read_csv(loading, separator, len(columns), "strict_mode = true")
     part = create_typed(loading, f"(FROM {source} WHERE {alarm(untidy, 'untidy')})", columns, habit)
-    part.notes[:0] = [*totals.warnings(loading.connection, part.table), *_lone_rows(loading, part)]
+    part.notes[:0] = [
+        *totals.warnings(loading.connection, part.table),
+        *doubts.lone_rows(loading.connection, part.table),
+    ]
     return part
-
-
-def _lone_rows(loading: Loading, part: Part) -> list[str]:
-    """Looked for afterwards, so that a sparse file is not sent the slow way."""
-    first, *others = map(quoted, loading.connection.table(part.table).columns)
-    if len(others) < 2:
-        return []
-    is_lone = " AND ".join(f"{other} IS NULL" for other in others)
-    ((count, cell),) = loading.connection.execute(
-        f"""SELECT count(*), min({first}::VARCHAR) FROM {part.table}
-        WHERE {is_lone} AND regexp_matches({first}::VARCHAR, {literal(PROSE)})"""
-    ).fetchall()
-    is_found = count and is_prose(cell)
-    return [tidy.LONE_ROWS.format(f"{count:,}, such as {excerpt(cell)}")] if is_found else []
 
 
 def _load_any(

@@ -12,6 +12,7 @@ _WORDS = (
 _LABEL = f"(?i)(?:{_WORDS})(?:[ :(].*)?|.* (?:sub)?total:?"
 _LAST_ROWS = 5_000
 _COLUMNS_SEARCHED = 5
+_LABELS_SHOWN = 6
 
 
 def warnings(connection: DuckDBPyConnection, table: str) -> list[str]:
@@ -32,11 +33,7 @@ def warnings(connection: DuckDBPyConnection, table: str) -> list[str]:
         is_label = f"regexp_full_match({quoted(name)}, {literal(_LABEL)})"
         select = f"SELECT {quoted(name)} FROM {last_rows(_LAST_ROWS)} WHERE {is_label}"
         if matches := connection.execute(select).fetchall():
-            rows = "A row looks" if len(matches) == 1 else f"{len(matches):,} rows look"
-            return [
-                f"{rows} like a total ({name} is {excerpt(matches[-1][0])}). It is kept, so "
-                "leave it out with WHERE, or sums will count it twice."
-            ]
+            return [_about_labels(name, [label for (label,) in matches])]
     if count > 2:
         # The rest comes as text, since Python cannot take every type.
         shown = (quoted(n) if n in amounts else f"{quoted(n)}::VARCHAR" for n in kinds)
@@ -51,3 +48,20 @@ def warnings(connection: DuckDBPyConnection, table: str) -> list[str]:
                     "kept, so leave it out with WHERE, or sums will count it twice."
                 ]
     return []
+
+
+def _about_labels(column: str, labels: list[str]) -> str:
+    """All of them, or a filter built on the note would leave the subtotals in."""
+    distinct = list(dict.fromkeys(labels))
+    shown = ", ".join(map(excerpt, distinct[:_LABELS_SHOWN]))
+    if more := len(distinct[_LABELS_SHOWN:]):
+        shown += f" and {more:,} more: list them first"
+    if len(labels) == 1:
+        return (
+            f"A row looks like a total ({column} is {shown}). It is kept, so leave it out with "
+            "WHERE, or sums will count it twice."
+        )
+    return (
+        f"{len(labels):,} rows look like a total ({column} is {shown}). They are kept, so leave "
+        "them all out with WHERE, or sums will be too high."
+    )
