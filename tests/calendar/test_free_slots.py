@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support.calendars import ics, vevent
+from tests.support.calendars import events, ics, load, vevent
 
 MINUTE = timedelta(minutes=1)
 FRIDAY = datetime(2027, 3, 26, tzinfo=UTC)  # The clocks change on the Sunday.
@@ -79,3 +79,29 @@ def test_a_slot_says_how_long_its_gap_is_and_evenings_can_be_searched(client):
     assert [[slot[key][11:16] for key in ("start", "end", "free_until")] for slot in slots] == [
         *(["18:00", "18:45", "19:00"], ["20:00", "20:45", "22:00"])
     ]
+
+
+def test_a_series_that_takes_up_whole_days_is_named_and_can_be_marked_free(client):
+    lines = ["DTSTART;VALUE=DATE:20270301", "RRULE:FREQ=DAILY", "X-MICROSOFT-CDO-BUSYSTATUS:OOF"]
+    load(ics(vevent("Pill", *lines)))
+    blocker = client.fields("find_free_slot", duration_minutes=60)["blocked_by"]
+    assert blocker["title"] == "Pill"
+
+    client.fields("update_event", event_id=blocker["id"], busy=False, scope="all")
+
+    assert starts(client, duration_minutes=60, max_slots=2) == ["03-01T09:00", "03-02T09:00"]
+
+
+@pytest.mark.parametrize("scope", ["this", "following", "all"])
+def test_an_event_that_becomes_busy_is_checked_for_clashes(client, scope):
+    daily = {"start": "2027-03-02T10:00", "recurrence": "FREQ=DAILY;COUNT=3", "busy": False}
+    client.fields("create_event", title="Maybe", **daily)
+    client.fields("create_event", title="Sure", start="2027-03-03T10:00")
+    second = [each for each in events(client) if each["title"] == "Maybe"][1]
+    change = {"event_id": second["id"], "busy": True, "scope": scope}
+
+    assert "clashes with 'Sure'" in client.failure("update_event", **change)
+    client.fields("update_event", **change, allow_conflict=True)
+
+    busy = [each["busy"] for each in events(client) if each["title"] == "Maybe"]
+    assert busy == [scope == "all", True, scope != "this"]

@@ -353,3 +353,16 @@ def test_a_regex_finds_accents_that_are_stored_apart(client, root, pattern):
     make(root, {"a": unicodedata.normalize("NFD", "Müller\nMuller\n")})
     reply = client.text("search_files", content_query=pattern, regex=True, count=True)
     assert results(reply) == ["a: 1"]
+
+
+def test_checksums_tell_copies_from_files_of_the_same_size(client, root):
+    make(root, {"a.pdf": "abc", "b.pdf": "abd", "sub/a (1).pdf": "abc"})
+    reply = client.text("list_files", path=".", recursive=True, checksums=True)
+    cells = [line.split("\t") for line in results(reply)]
+    assert reply.splitlines()[0].endswith("modified, checksum, path")
+    assert {path: checksum for *_, checksum, path in cells} == {
+        "sub/": "-",
+        "a.pdf": "ba7816bf8f01cfea",
+        "b.pdf": "a52d159f262b2c6d",
+        "sub/a (1).pdf": "ba7816bf8f01cfea",
+    }

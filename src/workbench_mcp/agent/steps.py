@@ -105,7 +105,8 @@ async def call(request: events.ToolRequest, state: State, run: Context) -> State
     fields = result.structured_content
     is_own_change = not (ruling.get("outside") or ruling.get("reads_only") or "question" in ruling)
     if is_own_change and isinstance(fields, dict) and fields.get("change_id"):
-        update["changes"] = {str(fields["change_id"]): request.name}
+        made = fields.get("change_ids") or [fields["change_id"]]
+        update["changes"] = dict.fromkeys(map(str, made), request.name)
     return update
 
 

@@ -72,17 +72,19 @@ class Bookings:
         texts: Mapping[str, str | None],
         when: When,
         scope: Scope,
+        *,
+        busy: bool | None,
         allow_conflict: bool,
     ) -> Fields:
         given = _given(texts)
-        if not given and not when.start and not when.end:
+        if not given and not when.start and not when.end and busy is None:
             raise ToolFailure(
-                "There is nothing to change.", "Give a title, time, location or description."
+                "There is nothing to change.", "Give a title, time, location, description or busy."
             )
         with self._exclusive():
             source, found = self._find(event_id)
             times = _changed_times(found, when) if when.start or when.end else None
-            change = Change(given, times, moves=bool(when.start), resizes=bool(when.end))
+            change = Change(given, times, moves=bool(when.start), resizes=bool(when.end), busy=busy)
             edited = editing.update(found, scope, change, self.now)
             proposed = [
                 Series(item, self.calendars.user, source.name)
@@ -96,7 +98,8 @@ class Bookings:
                 )
             checked: Fields = {}
             is_wide = bool(found.slot) and scope != "this"
-            if times and not allow_conflict and (is_wide or not _within(subject, found)):
+            had_the_time = not is_wide and found.event.is_busy and _within(subject, found)
+            if (times or busy) and not allow_conflict and not had_the_time:
                 checked = self._check(subject, proposed, found.series, is_wide)
             return self._store(
                 source, _writes(found, edited), self._told("event", subject) | checked

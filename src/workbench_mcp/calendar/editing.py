@@ -40,6 +40,7 @@ class Change:
     moves: bool = True
     resizes: bool = True
     """What was asked for. The rest of `times` is one occurrence's own, and must not spread."""
+    busy: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def _update_all(series: Series, slot: Moment, change: Change, now: datetime) -> 
     current = [event.component for event in (series.master, *series.overrides.values()) if event]
     series.calendar.children = [*series.calendar.named("VTIMEZONE"), *current]
     for component in current:
-        _apply(component, Change(change.texts))
+        _apply(component, Change(change.texts, busy=change.busy))
         _touch(component, now)
     if not (times := change.times):
         return slot
@@ -275,6 +276,9 @@ def _apply(event: Component, change: Change) -> None:
     for name, text in change.texts.items():
         event.set_text(name, text)
         event.remove(*_COPIES.get(name, ()))
+    if change.busy is not None:
+        event.set_line("TRANSP", ":OPAQUE" if change.busy else ":TRANSPARENT")
+        event.remove("X-MICROSOFT-CDO-BUSYSTATUS")
     if change.times:
         if (old := event.first("DTSTART")) and parse_stamp(
             old.value

@@ -10,7 +10,15 @@ from workbench_mcp.calendar import availability
 from workbench_mcp.calendar.availability import Span
 from workbench_mcp.calendar.calendars import HOW_TO_ADD, Calendars
 from workbench_mcp.calendar.event import Event
-from workbench_mcp.calendar.shapes import TEXT_LIMITS, describe_span, fields_of, is_foreign, skipped
+from workbench_mcp.calendar.series import Occurrence
+from workbench_mcp.calendar.shapes import (
+    TEXT_LIMITS,
+    describe,
+    describe_span,
+    fields_of,
+    is_foreign,
+    skipped,
+)
 from workbench_mcp.calendar.typed import read_time, require_order, shown
 from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, continuation, fill_page
 from workbench_mcp.files.names import folded
@@ -22,6 +30,8 @@ DAYS_FOR_SLOTS = 30
 SLOT_LIMIT = 200
 
 _SKIPPED_ROOM = 4_000
+_EVENTS_BLAMED = 1_000
+_DAY = timedelta(days=1)
 
 
 def list_events(
@@ -85,7 +95,8 @@ def find_free_slot(
     low, high = _window(low.isoformat(), before, DAYS_FOR_SLOTS, zone, names)
     reading = calendars.read(call, low, high)
     reading.require_all("So no time can be called free.")
-    busy = ((found.start, found.end) for found in reading.busy())
+    taken, seen = tee(reading.busy())
+    busy = ((found.start, found.end) for found in taken)
     length = timedelta(minutes=minutes)
     gaps = free_gaps(calendars, busy, (max(low, now), high), length, any_time=any_time)
     slots = [
@@ -93,17 +104,30 @@ def find_free_slot(
         for start, end in islice(gaps, min(max_slots, SLOT_LIMIT))
     ]
     hours = {"working_hours": f"{settings.working_hours} {','.join(settings.working_days)}"}
-    within = "" if any_time else " within working hours. any_time=true looks outside them too"
-    none = {"note": f"In this period, no {minutes} minutes are free{within}."}
     return {
         "now": shown(now, zone),
         "timezone": str(zone),
         **({} if any_time else hours),
         "before": shown(high, zone),
         "slots": slots,
-        **({} if slots else none),
+        **({} if slots else _why_none(call, calendars, seen, minutes, any_time)),
         "skipped": skipped(reading),
     }
+
+
+def _why_none(
+    call: Call, calendars: Calendars, busy: Iterable[Occurrence], minutes: int, any_time: bool
+) -> Fields:
+    note = f"In this period, no {minutes} minutes are free"
+    note += "." if any_time else " within working hours. any_time=true looks outside them too."
+    nearest = islice(busy, _EVENTS_BLAMED)
+    if whole_days := next((each for each in nearest if each.event.length >= _DAY), None):
+        return {
+            "note": f"{note} `blocked_by` takes up whole days. If the user is free during it, "
+            "update_event with busy=false says so.",
+            "blocked_by": describe(call, calendars, whole_days),
+        }
+    return {"note": note}
 
 
 def free_gaps(

@@ -9,6 +9,7 @@ from workbench_mcp.calls import Call, Fields
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
 from workbench_mcp.cli.terminal import coloured_diff, console, inert, print_result
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.wording import counted
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -47,9 +48,13 @@ def undo(
     change_id: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="By default, the newest change in force.")
     ] = None,
+    and_later: Annotated[
+        bool, typer.Option("--and-later", help="Also all that its caller changed after it.")
+    ] = False,
 ) -> None:
     """Take a change back."""
     from workbench_mcp.state.entries import Status
+    from workbench_mcp.state.rewind import rewind
 
     workspace = options.writable_workspace("undone")
     journal = workspace.journal
@@ -62,10 +67,15 @@ def undo(
     if not (change_id := change_id or next(in_force, None)):
         raise ToolFailure("There is nothing to undo.", "`workbench changes` shows the journal.")
     undone = journal.find(call, change_id)
-    entry = journal.undo(call, change_id)
+    first, *more = (
+        rewind(journal, call, change_id) if and_later else [journal.undo(call, change_id)]
+    )
+    later, flag = (
+        (f" and {counted(len(more), 'later change')}", " --and-later") if more else ("", "")
+    )
     print_result(
-        f"Undid {undone.id} ({undone.tool} {undone.target}).\n"
-        f"To make it again: workbench undo {entry.id}"
+        f"Undid {undone.id} ({undone.tool} {undone.target}){later}.\n"
+        f"To make it again: workbench undo {first.id}{flag}"
     )
 
 

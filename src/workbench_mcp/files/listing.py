@@ -1,5 +1,6 @@
 """`list_directory` and `list_files`."""
 
+import hashlib
 import os
 from collections.abc import Generator
 from datetime import datetime, tzinfo
@@ -9,9 +10,12 @@ from workbench_mcp.files.globs import Globs
 from workbench_mcp.files.names import shown
 from workbench_mcp.files.report import collect
 from workbench_mcp.files.sandbox import Sandbox
+from workbench_mcp.files.text import BLOCK_BYTES
 from workbench_mcp.files.walk import UNREADABLE, Entry, Visit, Walker
 
 PAGE_ENTRIES = 500
+
+_CHECKSUM_DIGITS = 16
 
 
 def list_roots(sandbox: Sandbox) -> str:
@@ -40,7 +44,14 @@ def list_tree(walker: Walker, path: str, depth: int, offset: int) -> str:
 
 
 def list_details(
-    walker: Walker, path: str, recursive: bool, pattern: str | None, offset: int, zone: tzinfo
+    walker: Walker,
+    path: str,
+    zone: tzinfo,
+    *,
+    recursive: bool,
+    pattern: str | None,
+    offset: int,
+    checksums: bool,
 ) -> str:
     globs = Globs([pattern]) if pattern else None
 
@@ -53,12 +64,13 @@ def list_details(
                     continue
                 if index < len(visit.folders) or walker.admits(visit, entry.name):
                     position += 1
-                    # Earlier pages are only counted.
-                    yield _details(walker, visit, entry, zone) if position > offset else ""
+                    is_shown = position > offset  # Earlier pages are only counted.
+                    yield _details(walker, visit, entry, zone, checksums) if is_shown else ""
 
     with walker.sandbox.open_folder(path) as folder:
         results = collect(entries(), offset, PAGE_ENTRIES, len)
-    heading = f"{title(walker.sandbox, folder.path)}: type, bytes, modified, path"
+    columns = f"type, bytes, modified, {'checksum, ' * checksums}path"
+    heading = f"{title(walker.sandbox, folder.path)}: {columns}"
     deeper = "" if recursive else " Set recursive=true to look in subfolders."
     if_none = f"No name matches.{deeper}" if pattern else "Empty."
     return results.report(walker, heading, results.items, if_none)
@@ -77,15 +89,30 @@ def link_note(sandbox: Sandbox, visit: Visit, entry: Entry) -> str:
     return f" -> {sandbox.short(target)}"
 
 
-def _details(walker: Walker, visit: Visit, entry: Entry, zone: tzinfo) -> str:
+def _details(walker: Walker, visit: Visit, entry: Entry, zone: tzinfo, checksums: bool) -> str:
     path = visit.folder.path_of(entry.name)
     try:
         status = entry.stat(follow_symlinks=False)
         modified = datetime.fromtimestamp(status.st_mtime, zone).isoformat(timespec="seconds")
     except (OSError, ValueError, OverflowError):
         walker.skipped.add(UNREADABLE, path)
-        return f"?\t?\t?\t{walker.sandbox.short(path)}"
+        return "?\t" * (3 + checksums) + walker.sandbox.short(path)
     kind = kind_of(status)
     mark = "/" if kind == "folder" else link_note(walker.sandbox, visit, entry)
     size = status.st_size if kind == "file" else "-"
-    return f"{kind}\t{size}\t{modified}\t{walker.sandbox.short(path)}{mark}"
+    cells = [kind, str(size), modified]
+    if checksums:
+        cells.append(_checksum(walker, visit, entry.name) if kind == "file" else "-")
+    return "\t".join([*cells, walker.sandbox.short(path) + mark])
+
+
+def _checksum(walker: Walker, visit: Visit, name: str) -> str:
+    digest = hashlib.sha256()
+    try:
+        with visit.folder.open_file(name) as file:
+            while block := file.read(BLOCK_BYTES):
+                walker.check()
+                digest.update(block)
+    except OSError:
+        return "?"
+    return digest.hexdigest()[:_CHECKSUM_DIGITS]

@@ -117,6 +117,11 @@ class Walker:
             return False
         return True
 
+    def check(self) -> None:
+        self.call.check()
+        if time.monotonic() > self.deadline:
+            raise TimedOut
+
     def report_progress(self) -> None:
         self.call.progress(self._seen, "names seen")
 
@@ -124,8 +129,7 @@ class Walker:
         return self.skipped.lines(self.sandbox.short)
 
     def _scan(self, folder: Folder, parts: tuple[str, ...], rules: IgnoreRules) -> Visit:
-        if time.monotonic() > self.deadline:
-            raise TimedOut
+        self.check()
         entries = folder.entries()
         names = list(map(_NAME, entries))
         self._seen += len(entries)

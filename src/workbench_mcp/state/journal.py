@@ -191,26 +191,7 @@ class Journal:
     def undo(self, call: Call, change_id: str) -> Entry:
         with self.exclusive(call):
             entry = self.find(call, change_id)
-            if not call.rights.may_write(entry.domain):
-                raise ToolFailure(
-                    f"Undoing change {entry.id} needs the scope {entry.domain}:write.",
-                    hint="Only the server's operator can grant it.",
-                )
-            if entry.undone:
-                raise ToolFailure(
-                    f"Change {entry.id} has already been undone.",
-                    hint="To make it again, undo the undo; list_changes shows its id.",
-                )
-            if entry.status == Status.PUBLISHED:
-                raise ToolFailure(
-                    f"Change {entry.id} was published, so it cannot be undone.",
-                    hint=f"The user can edit or delete it where it is: {entry.target}.",
-                )
-            if entry.status != Status.UNDOABLE:
-                raise ToolFailure(
-                    f"Change {entry.id} can no longer be undone: later changes needed its room.",
-                    hint="The user can raise max_megabytes under [journal] to keep more.",
-                )
+            require_undoable(call, entry)
             return self.restorers[entry.domain].undo(call, entry)
 
     @contextmanager
@@ -259,3 +240,26 @@ class Journal:
 
     def _oldest_time(self) -> float:
         return self._clock() - self._limits.max_age_days * _SECONDS_A_DAY
+
+
+def require_undoable(call: Call, entry: Entry) -> None:
+    if not call.rights.may_write(entry.domain):
+        raise ToolFailure(
+            f"Undoing change {entry.id} needs the scope {entry.domain}:write.",
+            hint="Only the server's operator can grant it.",
+        )
+    if entry.undone:
+        raise ToolFailure(
+            f"Change {entry.id} has already been undone.",
+            hint="To make it again, undo the undo; list_changes shows its id.",
+        )
+    if entry.status == Status.PUBLISHED:
+        raise ToolFailure(
+            f"Change {entry.id} was published, so it cannot be undone.",
+            hint=f"The user can edit or delete it where it is: {entry.target}.",
+        )
+    if entry.status != Status.UNDOABLE:
+        raise ToolFailure(
+            f"Change {entry.id} can no longer be undone: later changes needed its room.",
+            hint="The user can raise max_megabytes under [journal] to keep more.",
+        )

@@ -151,13 +151,16 @@ def _declare_changes(toolset: Toolset, workspace: Workspace) -> None:
         description: str | None = None,
         scope: Scope = "this",
         allow_conflict: bool = False,
+        busy: bool | None = None,
     ) -> Reply:
         """Change an event. start and end are this occurrence's; a new start keeps the length.
         Can be undone."""
         from workbench_mcp.calendar.bookings import When
 
         texts = {"SUMMARY": title, "LOCATION": location, "DESCRIPTION": description}
-        fields = bookings(call).update(event_id, texts, When(start, end), scope, allow_conflict)
+        fields = bookings(call).update(
+            event_id, texts, When(start, end), scope, busy=busy, allow_conflict=allow_conflict
+        )
         return noted(call, fields)
 
     @toolset.change

@@ -95,12 +95,21 @@ def _declare_reads(toolset: Toolset, workspace: Workspace) -> None:
         pattern: str | None = None,
         include_ignored: bool = False,
         offset: Offset = 0,
+        checksums: bool = False,
     ) -> str:
-        """List a folder with types, sizes and times. pattern is a glob such as *.{md,txt}."""
+        """List a folder with types, sizes and times. pattern is a glob such as *.{md,txt}.
+        checksums: to find duplicates."""
         from workbench_mcp.files.listing import list_details
 
-        zone = workspace.settings.zone
-        return list_details(walker(call, include_ignored), path, recursive, pattern, offset, zone)
+        return list_details(
+            walker(call, include_ignored),
+            path,
+            workspace.settings.zone,
+            recursive=recursive,
+            pattern=pattern,
+            offset=offset,
+            checksums=checksums,
+        )
 
     @toolset.read
     def read_file(

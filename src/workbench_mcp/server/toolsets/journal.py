@@ -36,9 +36,14 @@ def build(workspace: Workspace) -> Toolset:
         return page
 
     @toolset.change
-    def undo_change(call: Call, change_id: str) -> Reply:
-        """Take a change back exactly, unless its target has changed since. Can be undone."""
-        entry = workspace.journal.undo(call, change_id)
-        return {"undid": change_id, "target": entry.target, "change_id": entry.id}
+    def undo_change(call: Call, change_id: str, and_later: bool = False) -> Reply:
+        """Take a change back exactly, unless its target has changed since. and_later: also all
+        that its caller changed after it. Can be undone."""
+        from workbench_mcp.state.rewind import rewind
+
+        journal = workspace.journal
+        undos = rewind(journal, call, change_id) if and_later else [journal.undo(call, change_id)]
+        reply = {"undid": change_id, "target": undos[-1].target, "change_id": undos[-1].id}
+        return {**reply, "change_ids": [undo.id for undo in undos]} if and_later else reply
 
     return toolset
