@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -204,3 +205,25 @@ def test_of_replicas_that_save_from_one_checkpoint_exactly_one_succeeds(replicas
 
     assert Conversations(replicas[0]).load("shared").version == second
     assert execute("SELECT count(*) FROM conversation_messages") == [(2,)]
+
+
+def test_threads_get_a_lock_in_the_order_in_which_they_asked(replicas):
+    database = replicas[0]
+    served, asked = [], [threading.Event() for _ in range(5)]
+
+    def ask(number):
+        def check():
+            asked[number].set()
+            if number == 2 and asked[-1].is_set():
+                raise ToolFailure("It gives up.")
+
+        with database.lock("turns", check):
+            served.append(number)
+
+    with ThreadPoolExecutor(5) as threads, database.lock("turns"):
+        askers = []
+        for number, waiting in enumerate(asked):
+            askers.append(threads.submit(ask, number))
+            assert waiting.wait(60)
+        assert askers[2].exception(60)
+    assert served == [0, 1, 3, 4]

@@ -15,6 +15,7 @@ from workbench_mcp.settings import Settings
 from workbench_mcp.state import migrations
 from workbench_mcp.state.sqlite import SqliteStore
 from workbench_mcp.state.store import WAIT_SECONDS, Store
+from workbench_mcp.state.turns import Turns
 
 
 class StateDatabase:
@@ -32,8 +33,8 @@ class StateDatabase:
         self._steps = steps
         self._is_migrated = False
         # Threads queue here, so that only one of them at a time waits on other processes.
-        self._write_queue = threading.Lock()
-        self._lock_queues: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._write_queue = Turns()
+        self._lock_queues: WeakValueDictionary[str, Turns] = WeakValueDictionary()
         self._finding_queue = threading.Lock()
 
     @classmethod
@@ -59,7 +60,7 @@ class StateDatabase:
         One that keeps to a `part` is, on PostgreSQL, kept apart only from others of that part.
         """
         self._migrate()
-        turn = nullcontext() if part and self.is_shared else _turn(self._write_queue, _patience())
+        turn = nullcontext() if part and self.is_shared else self._write_queue.take(_patience())
         with turn, self._store.writing(part) as connection:
             yield connection
 
@@ -67,14 +68,15 @@ class StateDatabase:
     def lock(self, name: str, check: Callable[[], None] = lambda: None) -> Iterator[None]:
         """Held across threads and processes, and freed if its holder dies."""
         with self._finding_queue:
-            queue = self._lock_queues.setdefault(name, threading.Lock())
+            queue = self._lock_queues.setdefault(name, Turns())
         keep_waiting = _patience(check)
-        with _turn(queue, keep_waiting), self._store.lock(name, keep_waiting):
+        with queue.take(keep_waiting), self._store.lock(name, keep_waiting):
             yield
 
     def is_held(self, name: str, *, forget: bool = False) -> bool:
-        """With `forget`, a free lock leaves no file behind."""
-        return self._store.is_held(name, forget=forget)
+        """Or about to be, by one of our threads. With `forget`, a free lock leaves no file."""
+        queue = self._lock_queues.get(name)
+        return bool(queue and queue.is_taken) or self._store.is_held(name, forget=forget)
 
     def close(self) -> None:
         """Ends the idle connections. Further use opens new ones."""
@@ -108,13 +110,3 @@ def _patience(check: Callable[[], None] = lambda: None) -> Callable[[], None]:
             )
 
     return keep_waiting
-
-
-@contextmanager
-def _turn(queue: threading.Lock, keep_waiting: Callable[[], None]) -> Iterator[None]:
-    while not queue.acquire(timeout=0.25):
-        keep_waiting()
-    try:
-        yield
-    finally:
-        queue.release()
