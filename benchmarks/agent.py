@@ -20,7 +20,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, BaseMessage, HumanMessage
 from langchain_core.outputs import ChatGenerationChunk
 
-from benchmarks.harness import SCALE, Figure, side_by_side
+from benchmarks.harness import COMMAND, SCALE, Figure, isolated, side_by_side
 from workbench_mcp import Settings
 from workbench_mcp.agent.checkpoints import Checkpoints
 from workbench_mcp.agent.connection import Connection
@@ -28,13 +28,11 @@ from workbench_mcp.agent.conversation import Conversation
 from workbench_mcp.agent.events import Answer
 from workbench_mcp.agent.model import Model
 from workbench_mcp.agent.targets import Command
-from workbench_mcp.settings.layers import VARIABLES
 from workbench_mcp.state.conversations import Conversations
 from workbench_mcp.state.database import StateDatabase
 
 TURNS = 200 * SCALE
 
-_COMMAND = [sys.executable, "-m", "workbench_mcp"]
 _STEPS_A_TURN = 2
 _TURNS_TIMED = 20
 _NOTE = "A line of the note that each turn reads.\n" * 10
@@ -64,15 +62,14 @@ class _InstantModel(BaseChatModel):
 def measure(scratch: Path) -> Iterator[Figure]:
     (root := scratch / "root").mkdir()
     (root / "note.txt").write_text(_NOTE, newline="")
-    variables = dict.fromkeys(VARIABLES, "") | {"WORKBENCH_HOME": str(scratch / "home")}
-    with mock.patch.dict(os.environ, variables):
+    with mock.patch.dict(os.environ, isolated(scratch / "home")):
         for label, prebuilt in [("An agent step", False), ("The same with --prebuilt", True)]:
             early, late = asyncio.run(_step_milliseconds(root, prebuilt))
             yield Figure(f"{label}, in the first turns", early, 50, "budget", "ms", 1)
             yield Figure(f"{label}, after {TURNS} turns", late, 50, "budget", "ms", 1)
             yield Figure(f"{label}, after {TURNS} turns", late, early, "the first turns", "ms", 1.5)
         ours, bare = side_by_side(
-            lambda: subprocess.run([*_COMMAND, "--help"], check=True, capture_output=True),
+            lambda: subprocess.run([*COMMAND, "--help"], check=True, capture_output=True),
             lambda: subprocess.run([sys.executable, "-c", "import typer, rich"], check=True),
         )
     yield Figure("workbench --help", 1000 * ours, 1000 * bare, "importing typer and rich", "ms", 5)
@@ -82,7 +79,7 @@ async def _step_milliseconds(root: Path, prebuilt: bool) -> list[float]:
     """A new conversation and a long one take turns. The long one is never summarised."""
     settings = Settings(agent={"summarise_at_tokens": 1_000_000 * SCALE})
     model = Model("Benchmark", "instant", _InstantModel(), if_refused="", if_unreachable="")
-    server = Connection(Command([*_COMMAND, "serve", str(root)], os.environ))
+    server = Connection(Command([*COMMAND, "serve", str(root)], os.environ))
     try:
         with closing(StateDatabase.of(settings)) as database:
             checkpoints = Checkpoints(Conversations(database))

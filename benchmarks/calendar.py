@@ -3,7 +3,6 @@
 import os
 import statistics
 import subprocess
-import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -11,12 +10,11 @@ from pathlib import Path
 import icalendar
 import recurring_ical_events
 
-from benchmarks.harness import Figure, seconds, started
+from benchmarks.harness import COMMAND, Figure, isolated, seconds, started
 
 SINGLES, SERIES = 10_000, 500
 
 _WEEK = datetime(2027, 3, 1, tzinfo=UTC), datetime(2027, 3, 8, tzinfo=UTC)
-_COMMAND = [sys.executable, "-m", "workbench_mcp"]
 _RUNS = 5
 
 
@@ -43,7 +41,7 @@ def measure(scratch: Path) -> Iterator[Figure]:
 
 def _first_week(file: Path, expected: int | None = None) -> float:
     window = {"start": _WEEK[0].isoformat(), "end": _WEEK[1].isoformat()}
-    with started([*_COMMAND, "serve"], **_environment(file)) as server:
+    with started([*COMMAND, "serve"], **_environment(file)) as server:
         taken = seconds(lambda: server.call("list_events", **window))
         if expected and '"truncated":false' not in (
             last := server.call("list_events", offset=expected - 1, limit=1, **window)
@@ -55,7 +53,7 @@ def _first_week(file: Path, expected: int | None = None) -> float:
 
 
 def _environment(file: Path) -> dict[str, str]:
-    return {"WORKBENCH_HOME": str(file.with_suffix("")), "WORKBENCH_TIMEZONE": "Europe/Berlin"}
+    return isolated(file.with_suffix("")) | {"WORKBENCH_TIMEZONE": "Europe/Berlin"}
 
 
 def _imported(scratch: Path, singles: int) -> Path:
@@ -74,6 +72,6 @@ def _imported(scratch: Path, singles: int) -> Path:
     file.write_text(
         f"BEGIN:VCALENDAR\nVERSION:2.0\nPRODID:benchmark\n{body}END:VCALENDAR\n", newline="\r\n"
     )
-    command = [*_COMMAND, "calendar", "import", str(file)]
+    command = [*COMMAND, "calendar", "import", str(file)]
     subprocess.run(command, env=os.environ | _environment(file), check=True, capture_output=True)
     return file

@@ -20,6 +20,13 @@ from workbench_mcp.settings.layers import VARIABLES
 SCALE = int(os.environ.get("BENCHMARK_SCALE", "1"))
 """Multiplies the size of each suite's input."""
 
+COMMAND = (sys.executable, "-m", "workbench_mcp")
+
+
+def isolated(home: object) -> dict[str, str]:
+    """Variables that keep the settings, keys and state of whoever runs this out of it."""
+    return dict.fromkeys(VARIABLES, "") | {"WORKBENCH_HOME": str(home)}
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -112,12 +119,9 @@ def started(command: Sequence[object], **environment: str) -> Iterator[Server]:
 
 @contextmanager
 def workbench(*flags: object, **environment: str) -> Iterator[Server]:
-    command = [sys.executable, "-m", "workbench_mcp", "serve", *flags]
     with (
         tempfile.TemporaryDirectory() as home,
-        started(
-            command, **dict.fromkeys(VARIABLES, "") | environment, WORKBENCH_HOME=home
-        ) as server,
+        started([*COMMAND, "serve", *flags], **isolated(home) | environment) as server,
     ):
         yield server
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.harness import SCALE, Figure
+from benchmarks.harness import COMMAND, SCALE, Figure, isolated
 from benchmarks.peers import BARE_SDK
 
 CLIENTS, CALLS = 64, 10_000 * SCALE
@@ -25,7 +25,6 @@ CLIENTS, CALLS = 64, 10_000 * SCALE
 _TOKENS = 8
 _ROUNDS, _CALLS_A_ROUND = 7, 1_000
 _PROTOCOL = "2026-07-28"
-_COMMAND = [sys.executable, "-m", "workbench_mcp"]
 _BARE = f"""{BARE_SDK}
 from workbench_mcp.web.addresses import listen, url_of
 import sys, uvicorn
@@ -86,9 +85,9 @@ def measure(scratch: Path) -> Iterator[Figure]:
     (root := scratch / "root").mkdir()
     (root / "note.txt").write_text("A line of a small file.\n" * 20)
     (root / "sales.csv").write_text("amount\n" + "7\n" * 100)
-    environment = os.environ | {"WORKBENCH_HOME": str(scratch / "home")}
+    environment = os.environ | isolated(scratch / "home")
     tokens = [_token(f"client-{number}", environment) for number in range(_TOKENS)]
-    serve = [*_COMMAND, "serve", str(root), "--transport=http", "--port=0"]
+    serve = [*COMMAND, "serve", str(root), "--transport=http", "--port=0"]
     with _started(serve, scratch / "ours.log", environment, tokens) as ours:
         with _started(
             [sys.executable, "-c", _BARE], scratch / "bare.log", environment, tokens
@@ -154,7 +153,7 @@ def _booked_day(number: int) -> str:
 
 
 def _token(name: str, environment: dict[str, str]) -> str:
-    command = [*_COMMAND, "token", "create", name]
+    command = [*COMMAND, "token", "create", name]
     made = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     return made.stdout.strip()
 
