@@ -105,3 +105,8 @@ def test_an_event_that_becomes_busy_is_checked_for_clashes(client, scope):
 
     busy = [each["busy"] for each in events(client) if each["title"] == "Maybe"]
     assert busy == [scope == "all", True, scope != "this"]
+
+
+def test_an_event_is_not_blamed_if_there_would_be_no_slot_without_it(client):
+    client.fields("create_event", title="Away", start="2027-03-02", end="2027-03-03")
+    assert "blocked_by" not in client.fields("find_free_slot", duration_minutes=600)

@@ -366,3 +366,17 @@ def test_checksums_tell_copies_from_files_of_the_same_size(client, root):
         "b.pdf": "a52d159f262b2c6d",
         "sub/a (1).pdf": "ba7816bf8f01cfea",
     }
+
+
+@posix_only  # Elsewhere the file would not be sparse.
+def test_a_file_too_large_for_a_checksum_does_not_end_the_listing(connect, root):
+    make(root, {"small": "abc"})
+    with open(root / "huge", "wb") as file:
+        file.truncate(2**34)
+    client = connect(files={"timeout_seconds": 1})
+    reply = client.text("list_files", path=".", checksums=True)
+    assert [line.split("\t")[3:] for line in results(reply)] == [
+        ["?", "huge"],
+        ["ba7816bf8f01cfea", "small"],
+    ]
+    assert "for want of time: huge" in reply

@@ -280,7 +280,7 @@ def test_a_remark_deep_in_a_large_file_is_not_a_row(desk, remark):
 @pytest.mark.parametrize("rows", [3, 25_000])
 def test_an_unmarked_remark_is_kept_with_a_warning_in_a_file_of_any_size(desk, rows):
     half = "Rome,1,2\n" * rows
-    text = f"city,n,m\n{half}Figures below are provisional,,\nOslo,,\n{half}"
+    text = f"city,n,m\n{half}Figures below are provisional,,\n13 Jan 2026,,\n{half}"
     reply = desk.read(text, sql="SELECT count(*) FROM t")
     assert reply["rows"] == [[2 * rows + 2]]
     assert "only a heading or remark in them, kept as data: 1," in reply["notes"]
@@ -352,10 +352,15 @@ def test_rows_between_two_stray_quotes_are_warned_of(desk, separator, more):
     assert "seem to hold whole rows: 1" in reply["notes"]
 
 
-def test_an_address_of_several_lines_is_no_stray_quote(desk):
-    assert not desk.read('name,address,n\nA,"1 High St\nLeeds",1\nB,"2, Low Rd\nYork\nUK",2\n')[
-        "notes"
-    ]
+@pytest.mark.parametrize(
+    "text",
+    [
+        'name,address,n\nA,"1 High St\nLeeds",1\nB,"2, Low Rd\nYork\nUK",2\n',
+        'name,address\nA,"12 Main St\nSpringfield, IL"\nB,"3 Elm St\nSalem, OR"\n',
+    ],
+)
+def test_an_address_of_several_lines_is_no_stray_quote(desk, text):
+    assert not desk.read(text)["notes"]
 
 
 def test_durations_come_with_a_cast_that_orders_them(desk):

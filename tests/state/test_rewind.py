@@ -92,3 +92,24 @@ def test_the_command_takes_a_hosts_run_back_and_says_how_to_make_it_again(root, 
 
     workbench(*said.partition("again: workbench")[2].split())
     assert (root / "docs" / "a.pdf").read_text() == "amore"
+
+
+def test_making_a_run_again_keeps_what_was_already_made_again(client, root):
+    first, *_ = (client.fields("write_file", path=name, content="x") for name in "abc")
+    rewound = client.fields("undo_change", change_id=first["change_id"], and_later=True)
+    client.fields("undo_change", change_id=rewound["change_id"])
+
+    assert rewound["change_ids"][0] in rewound["note"]
+    client.fields("undo_change", change_id=rewound["change_ids"][0], and_later=True)
+
+    assert {each.name for each in root.iterdir()} == {*"abc"}
+
+
+def test_a_later_undo_of_an_older_change_is_taken_back_too(client, root):
+    older, first = (client.fields("write_file", path=name, content="x") for name in "xa")
+    client.fields("undo_change", change_id=older["change_id"])
+    client.fields("write_file", path="b", content="x")
+
+    client.fields("undo_change", change_id=first["change_id"], and_later=True)
+
+    assert [each.name for each in root.iterdir()] == ["x"]

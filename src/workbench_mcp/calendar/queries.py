@@ -32,6 +32,10 @@ SLOT_LIMIT = 200
 _SKIPPED_ROOM = 4_000
 _EVENTS_BLAMED = 1_000
 _DAY = timedelta(days=1)
+_IF_BLOCKED = (
+    " `blocked_by` takes up whole days. If the user is free during it, mark it so: with "
+    "update_event and busy=false, or for a read-only calendar in its own program."
+)
 
 
 def list_events(
@@ -98,36 +102,47 @@ def find_free_slot(
     taken, seen = tee(reading.busy())
     busy = ((found.start, found.end) for found in taken)
     length = timedelta(minutes=minutes)
-    gaps = free_gaps(calendars, busy, (max(low, now), high), length, any_time=any_time)
+    window = max(low, now), high
+    gaps = free_gaps(calendars, busy, window, length, any_time=any_time)
     slots = [
         describe_span((start, start + length), zone) | {"free_until": shown(end, zone)}
         for start, end in islice(gaps, min(max_slots, SLOT_LIMIT))
     ]
     hours = {"working_hours": f"{settings.working_hours} {','.join(settings.working_days)}"}
+    none: Fields = {}
+    if not slots:
+        within = "" if any_time else " within working hours. any_time=true looks outside them too"
+        none["note"] = f"In this period, no {minutes} minutes are free{within}."
+        if blocker := _day_long_blocker(calendars, seen, window, length, any_time):
+            none["note"] += _IF_BLOCKED
+            none["blocked_by"] = describe(call, calendars, blocker)
     return {
         "now": shown(now, zone),
         "timezone": str(zone),
         **({} if any_time else hours),
         "before": shown(high, zone),
         "slots": slots,
-        **({} if slots else _why_none(call, calendars, seen, minutes, any_time)),
+        **none,
         "skipped": skipped(reading),
     }
 
 
-def _why_none(
-    call: Call, calendars: Calendars, busy: Iterable[Occurrence], minutes: int, any_time: bool
-) -> Fields:
-    note = f"In this period, no {minutes} minutes are free"
-    note += "." if any_time else " within working hours. any_time=true looks outside them too."
-    nearest = islice(busy, _EVENTS_BLAMED)
-    if whole_days := next((each for each in nearest if each.event.length >= _DAY), None):
-        return {
-            "note": f"{note} `blocked_by` takes up whole days. If the user is free during it, "
-            "update_event with busy=false says so.",
-            "blocked_by": describe(call, calendars, whole_days),
-        }
-    return {"note": note}
+def _day_long_blocker(
+    calendars: Calendars,
+    busy: Iterable[Occurrence],
+    window: Span,
+    length: timedelta,
+    any_time: bool,
+) -> Occurrence | None:
+    """One that stands where the first slot would be, were it not for events of whole days."""
+    nearest = list(islice(busy, _EVENTS_BLAMED))
+    known = (window[0], nearest[-1].start) if len(nearest) == _EVENTS_BLAMED else window
+    shorter = ((each.start, each.end) for each in nearest if each.event.length < _DAY)
+    if not (gap := next(free_gaps(calendars, shorter, known, length, any_time=any_time), None)):
+        return None
+    return next(
+        (each for each in nearest if each.start < gap[0] + length and each.end > gap[0]), None
+    )
 
 
 def free_gaps(

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Generator
 from datetime import datetime, tzinfo
 
@@ -108,10 +109,14 @@ def _details(walker: Walker, visit: Visit, entry: Entry, zone: tzinfo, checksums
 
 def _checksum(walker: Walker, visit: Visit, name: str) -> str:
     digest = hashlib.sha256()
+    given_up_at = (time.monotonic() + walker.deadline) / 2  # The other files need time too.
     try:
         with visit.folder.open_file(name) as file:
             while block := file.read(BLOCK_BYTES):
-                walker.check()
+                walker.call.check()
+                if time.monotonic() > given_up_at:
+                    walker.skipped.add("checksum(s), for want of time", visit.folder.path_of(name))
+                    return "?"
                 digest.update(block)
     except OSError:
         return "?"

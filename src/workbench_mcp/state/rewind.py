@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import takewhile
 
 from workbench_mcp.calls import UNTRUSTED_KEY, Call, Previewed
 from workbench_mcp.errors import ToolFailure
@@ -23,8 +23,8 @@ def rewind(journal: Journal, call: Call, change_id: str) -> list[Entry]:
         version = hashlib.sha256(" ".join(entry.id for entry in entries).encode()).hexdigest()[:16]
         if call.expected_versions - {version}:
             raise ToolFailure(
-                "These are no longer the changes that were shown, so none was undone.",
-                hint="Look at list_changes, and call again.",
+                "These are no longer the changes that were shown, so this call undid none.",
+                hint="An interrupted call may have undone some. Look at list_changes.",
             )
         if call.preview:
             lines = (f"{entry.id}  {entry.tool}  {entry.target}" for entry in entries)
@@ -35,15 +35,16 @@ def rewind(journal: Journal, call: Call, change_id: str) -> list[Entry]:
 
 
 def _newest_first(journal: Journal, call: Call, first: Entry) -> list[Entry]:
-    """Undos are taken for a run of their own, so that such a run can be taken back in turn."""
-    later = (
+    """A change and its own undo cancel out. The undo of an older change is a change like any."""
+    later = takewhile(lambda entry: entry.id != first.id, journal.history(call))
+    own = [*(entry for entry in later if entry.caller == first.caller), first]
+    ids = {entry.id for entry in own}
+    entries = [
         entry
-        for entry in takewhile(lambda each: each.id != first.id, journal.history(call))
-        if (entry.caller, bool(entry.undoes)) == (first.caller, bool(first.undoes))
-        and not entry.undone
-        and entry.status != Status.PUBLISHED
-    )
-    entries = [*islice(later, CHANGES_LIMIT), first]
+        for entry in own
+        if entry is first
+        or not (entry.undone or entry.undoes in ids or entry.status == Status.PUBLISHED)
+    ]
     if len(entries) > CHANGES_LIMIT:
         raise ToolFailure(
             f"That is over {CHANGES_LIMIT:,} changes, so none was undone.",

@@ -44,6 +44,9 @@ def build(workspace: Workspace) -> Toolset:
         journal = workspace.journal
         undos = rewind(journal, call, change_id) if and_later else [journal.undo(call, change_id)]
         reply = {"undid": change_id, "target": undos[-1].target, "change_id": undos[-1].id}
-        return {**reply, "change_ids": [undo.id for undo in undos]} if and_later else reply
+        if not and_later:
+            return reply
+        again = f"To make them all again, undo {undos[0].id} with and_later."
+        return {**reply, "change_ids": [undo.id for undo in undos], "note": again}
 
     return toolset

@@ -7,21 +7,26 @@ from workbench_mcp.sql.tables.layout import PROSE, is_prose
 from workbench_mcp.sql.tables.loading import excerpt
 from workbench_mcp.sql.tables.tidy import LONE_ROWS
 
+_CELLS_JUDGED = 1_000
 _WIDEST = 200  # Each column has a pattern of its own, as long as the table is wide.
 
 
 def lone_rows(connection: DuckDBPyConnection, table: str) -> list[str]:
     """Looked for afterwards, so that a sparse file is not sent the slow way."""
-    first, *others = map(quoted, connection.table(table).columns)
-    if len(others) < 2:
+    described = connection.table(table)
+    first, *others = map(quoted, described.columns)
+    if len(others) < 2 or described.types[0].id != "varchar":
         return []
     is_lone = " AND ".join(f"{other} IS NULL" for other in others)
-    ((count, cell),) = connection.execute(
-        f"""SELECT count(*), min({first}::VARCHAR) FROM {table}
-        WHERE {is_lone} AND regexp_matches({first}::VARCHAR, {literal(PROSE)})"""
+    found = connection.execute(
+        f"""SELECT {first}, count(*) FROM {table}
+        WHERE {is_lone} AND regexp_matches({first}, {literal(PROSE)})
+        GROUP BY 1 ORDER BY 1 DESC LIMIT {_CELLS_JUDGED + 1}"""
     ).fetchall()
-    is_found = count and is_prose(cell)
-    return [LONE_ROWS.format(f"{count:,}, such as {excerpt(cell)}")] if is_found else []
+    if not (counts := {cell: count for cell, count in found if is_prose(cell)}):
+        return []
+    total = f"{'at least ' * (len(found) > _CELLS_JUDGED)}{sum(counts.values()):,}"
+    return [LONE_ROWS.format(f"{total}, such as {excerpt(min(counts))}")]
 
 
 def swallowed_rows(connection: DuckDBPyConnection, table: str, separator: str) -> list[str]:
@@ -37,7 +42,8 @@ def swallowed_rows(connection: DuckDBPyConnection, table: str, separator: str) -
     cell = f"[^{mark}\\n]*"
 
     def line(separators: int) -> str:
-        return f"{cell}(?:{mark}{cell}){{{separators}}}"
+        # A space after it makes a comma part of a sentence or an address.
+        return f"{cell}(?:{mark}(?:[^ {mark}\\n]{cell})?){{{separators}}}"
 
     suspects = []
     for index, (name, kind) in enumerate(zip(described.columns, described.types, strict=True)):
