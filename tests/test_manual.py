@@ -28,8 +28,8 @@ def blocks(page, language):
 
 def commands(page):
     for block in blocks(page, "sh"):
-        for line in re.findall(r"(?:^|\| |uv run )workbench (.*)", block, re.M):
-            yield shlex.split(re.split(r" [>|] ", line)[0], comments=True)
+        for line in re.findall(r"(?:^|\| |uv run |=\$\()workbench (.*)", block, re.M):
+            yield shlex.split(re.split(r" [>|] | &$|\)$", line)[0], comments=True)
 
 
 def anchors(page):

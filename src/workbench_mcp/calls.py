@@ -16,6 +16,11 @@ REPLY_LIMIT = 40_000
 PAGE_LIMIT = REPLY_LIMIT - 3_000
 """What a tool may fill with content, leaving room for its header and notes."""
 
+IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+"""Those that every provider takes."""
+IMAGE_LIMIT = 5_000_000
+"""Characters of base64. It is Anthropic's limit, which is the lowest."""
+
 EFFECT_KEY = "workbench/effect"
 PREVIEW_KEY = "workbench/preview"
 IF_VERSION_KEY = "workbench/if_version"

@@ -10,6 +10,8 @@ FORM = (
     "@ as %40, / as %2F, ? as %3F and % as %25."
 )
 
+_SECRET_OPTIONS = ("password", "sslpassword", "oauth_client_secret")
+
 
 def options_of(url: str, malformed: Exception) -> dict[str, str]:
     """libpq quotes a URL that it cannot parse, and takes the rest of a password for the host."""
@@ -21,3 +23,9 @@ def options_of(url: str, malformed: Exception) -> dict[str, str]:
     if "@" in login or "/" in login or not re.fullmatch("[0-9,]*", options.get("port", "")):
         raise malformed
     return options
+
+
+def without_secrets(message: str, options: dict[str, str]) -> str:
+    for secret in filter(None, map(options.get, _SECRET_OPTIONS)):
+        message = message.replace(secret, "***")
+    return message

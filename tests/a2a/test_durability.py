@@ -13,19 +13,13 @@ import pytest
 from tests.agent.other_servers import Notes
 from tests.support.a2a_server import Caller, Refusal, Site, answer, approval_id, state, status_text
 from tests.support.github import TOKEN, fake_github
-from tests.support.planned_model import call, plan, planned_model, say
+from tests.support.loopback import loopback
+from tests.support.planned_model import call, plan, say
 from tests.support.processes import free_port, until
-from tests.support.shared_server import loopback
 
 pytestmark = pytest.mark.slow
 
 ACCEPT = "--accept-changes"
-
-
-@pytest.fixture
-def model():
-    with planned_model() as model:
-        yield model
 
 
 @pytest.fixture

@@ -20,9 +20,9 @@ from tests.support.a2a_server import (
     status_text,
 )
 from tests.support.github import TOKEN, fake_github
+from tests.support.loopback import loopback
 from tests.support.planned_model import call, plan, planned_model, say
 from tests.support.processes import until
-from tests.support.shared_server import loopback
 
 pytestmark = pytest.mark.slow
 

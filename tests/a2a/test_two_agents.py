@@ -9,19 +9,13 @@ import pytest
 
 from tests.support.a2a_server import Caller, Site, answer, approval_id, state, status_text
 from tests.support.github import TOKEN, fake_github
-from tests.support.planned_model import call, plan, planned_model, say
+from tests.support.planned_model import call, plan, say
 from tests.support.processes import free_port, until
 
 pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "delegation" / "run.py"
 APPEND = call("write_file", path="log.txt", content="x", append=True)
-
-
-@pytest.fixture
-def model():
-    with planned_model() as model:
-        yield model
 
 
 def delegate(*steps):

@@ -4,8 +4,9 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
+from tests.support.identity import AUDIENCE, Provider, identity_provider
 from tests.support.processes import http_server, isolate, until
-from tests.support.shared_server import AUDIENCE, Provider, bearer, connect_with, identity_provider
+from tests.support.shared_server import bearer, connect_with
 from workbench_mcp import Settings
 from workbench_mcp.errors import SettingsError
 

@@ -16,8 +16,9 @@ from mcp_types import ElicitResult
 
 from tests.support.client import connect_to
 from tests.support.github import TOKEN, fake_github
+from tests.support.loopback import loopback
 from tests.support.processes import http_server, listening, until, workbench
-from tests.support.shared_server import bearer, connect_with, loopback, new_token
+from tests.support.shared_server import bearer, connect_with, new_token
 from tests.support.trees import posix_only
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"

@@ -6,11 +6,11 @@ from typing import Any, Literal
 from langchain_core.messages import AnyMessage, HumanMessage
 from mcp_types import CallToolResult, ImageContent
 
+from workbench_mcp.calls import IMAGE_LIMIT, IMAGE_TYPES
+
 Place = Literal["result", "message"]
 """In the tool's result, or for APIs whose results are text, in a message after the results."""
 
-_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
-_BASE64_LIMIT = 5_000_000  # Anthropic's, which is the lowest.
 _IMAGES_SENT = 5
 
 
@@ -20,8 +20,8 @@ def images_of(result: CallToolResult) -> list[dict[str, str]]:
         {"type": "image", "base64": block.data, "mime_type": block.mime_type}
         for block in result.content
         if isinstance(block, ImageContent)
-        and block.mime_type in _TYPES
-        and len(block.data) <= _BASE64_LIMIT
+        and block.mime_type in IMAGE_TYPES
+        and len(block.data) <= IMAGE_LIMIT
     ][:_IMAGES_SENT]
 
 

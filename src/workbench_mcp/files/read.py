@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
-from workbench_mcp.calls import Call, Picture
+from workbench_mcp.calls import IMAGE_TYPES, Call, Picture
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files import documents
 from workbench_mcp.files.compressed import GZIP_MARK, Damaged, inflated
@@ -19,7 +19,6 @@ from workbench_mcp.files.version import version_of
 from workbench_mcp.workers.pool import Crashed, OutOfMemory, TimedOut, WorkerPool
 
 IMAGE_BYTES = 15 * 2**18  # 3.75 MB is 5 MB in base64, the most that Anthropic's API takes.
-_IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
 _TABLE_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 _TABLE_TYPES = ("spreadsheetml.sheet", "x-sqlite3", "parquet")
 _ARCHIVE_TYPES = ("zip", "tar", "compressed", "xz", "bzip2", "rar", "zstd")
@@ -51,7 +50,7 @@ class Reader:
                 page, label = self._text(
                     call.check, file, head, size, selection, given, found.encoding
                 )
-            elif found.mime_type in _IMAGE_TYPES:
+            elif found.mime_type in IMAGE_TYPES:
                 facts = f"{shown(real)} | {found.mime_type} | {size_text(size)} | version={version}"
                 return Picture(_image(real, file, size), found.mime_type, facts)
             elif kind := documents.kind_of(real, found.mime_type):

@@ -70,7 +70,7 @@ class JournalSettings(Section):
     max_age_days: Annotated[float, Field(gt=0, strict=True)] = 30
     """How long a change can be undone."""
     max_megabytes: Annotated[float, Field(gt=0, strict=True)] = 1024
-    """The oldest entries go when the journal outgrows this. A larger change is refused."""
+    """Past this, older changes can no longer be undone. A larger change is refused."""
 
 
 class SqlSettings(Section):

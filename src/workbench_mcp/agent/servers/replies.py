@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from mcp_types import CallToolResult, ContentBlock, ImageContent, TextContent
 
 from workbench_mcp.agent.results import block_text
-from workbench_mcp.calls import PAGE_LIMIT, UNTRUSTED_KEY, compact_json
+from workbench_mcp.calls import IMAGE_LIMIT, IMAGE_TYPES, PAGE_LIMIT, UNTRUSTED_KEY, compact_json
 from workbench_mcp.invisible import stripped
 
-_IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
 _IMAGE_COUNT_LIMIT = 8
-_IMAGE_LIMIT = 5_000_000  # In base64, which is how providers count.
 
 
 def relayed(reply: CallToolResult, secrets: Iterable[str], *, believed: bool) -> CallToolResult:
@@ -42,4 +40,4 @@ def relayed(reply: CallToolResult, secrets: Iterable[str], *, believed: bool) ->
 
 
 def _fits(image: ImageContent) -> bool:
-    return image.mime_type in _IMAGE_TYPES and len(image.data) <= _IMAGE_LIMIT
+    return image.mime_type in IMAGE_TYPES and len(image.data) <= IMAGE_LIMIT

@@ -9,14 +9,13 @@ from psycopg.conninfo import make_conninfo
 from psycopg.rows import TupleRow
 
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.postgres_url import FORM, options_of
+from workbench_mcp.postgres_url import FORM, options_of, without_secrets
 from workbench_mcp.sql.engine import quoted
 from workbench_mcp.sql.postgres.loaders import register_exact_loaders
 
 Connection = psycopg.Connection[TupleRow]
 
 _CONNECT_SECONDS = 5
-_SECRET_OPTIONS = ("password", "sslpassword", "oauth_client_secret")
 # Each of these lets a SELECT reach past the data, even in a read-only transaction. Membership
 # counts whether or not it is inherited, because set_config('role', ...) works inside a SELECT.
 _POWERS = """
@@ -46,8 +45,7 @@ def connect(name: str, url: str, seconds: float) -> Connection:
         )
     except (psycopg.Error, UnicodeError) as error:
         reason = " ".join(str(error).split("\nMultiple connection attempts")[0].split())
-        for secret in filter(None, map(options.get, _SECRET_OPTIONS)):
-            reason = reason.replace(secret, "***")
+        reason = without_secrets(reason, options)
         raise ToolFailure(
             f"Cannot connect to the database {name!r}: {reason}",
             hint="Try again later, or ask the user to check that the server runs and that its "

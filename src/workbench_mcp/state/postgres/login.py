@@ -8,11 +8,10 @@ import psycopg
 import sqlalchemy as sa
 from psycopg.conninfo import make_conninfo
 
-from workbench_mcp.postgres_url import FORM, options_of
+from workbench_mcp.postgres_url import FORM, options_of, without_secrets
 from workbench_mcp.state.postgres.text import allow_nul
 from workbench_mcp.state.store import WAIT_SECONDS, StateUnusable
 
-_SECRET_OPTIONS = ("password", "sslpassword", "oauth_client_secret")
 # Each side notices within half a minute that the other's machine is gone. That frees its locks.
 _CLIENT_DEFAULTS = {
     "application_name": "workbench",
@@ -69,8 +68,7 @@ class Login:
     def unusable(self, cause: object) -> StateUnusable:
         # Later lines may quote a row.
         reason = " ".join(str(cause).partition("\n")[0].split()).rstrip(".")
-        for secret in filter(None, map(self._options.get, _SECRET_OPTIONS)):
-            reason = reason.replace(secret, "***")
+        reason = without_secrets(reason, self._options)
         return StateUnusable(
             f"Workbench cannot use its state on PostgreSQL: {reason}.",
             hint="No change is made without it. Try again shortly, or ask the user to check that "
