@@ -117,11 +117,6 @@ class Walker:
             return False
         return True
 
-    def check(self) -> None:
-        self.call.check()
-        if time.monotonic() > self.deadline:
-            raise TimedOut
-
     def report_progress(self) -> None:
         self.call.progress(self._seen, "names seen")
 
@@ -129,7 +124,8 @@ class Walker:
         return self.skipped.lines(self.sandbox.short)
 
     def _scan(self, folder: Folder, parts: tuple[str, ...], rules: IgnoreRules) -> Visit:
-        self.check()
+        if time.monotonic() > self.deadline:
+            raise TimedOut
         entries = folder.entries()
         names = list(map(_NAME, entries))
         self._seen += len(entries)

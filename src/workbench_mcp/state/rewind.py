@@ -27,10 +27,8 @@ def rewind(journal: Journal, call: Call, change_id: str) -> list[Entry]:
                 hint="An interrupted call may have undone some. Look at list_changes.",
             )
         if call.preview:
-            lines = (f"{entry.id}  {entry.tool}  {entry.target}" for entry in entries)
-            raise Previewed(
-                "\n".join([f"Undo {counted(len(entries), 'change')}:", *lines]), version
-            )
+            lines = "".join(f"\n{entry.id}  {entry.tool}  {entry.target}" for entry in entries)
+            raise Previewed(f"Undo {counted(len(entries), 'change')}:{lines}", version)
         return _undo_each(journal, call, entries)
 
 

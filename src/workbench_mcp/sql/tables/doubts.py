@@ -18,7 +18,7 @@ def lone_rows(connection: DuckDBPyConnection, table: str) -> list[str]:
     if len(others) < 2 or described.types[0].id != "varchar":
         return []
     is_lone = " AND ".join(f"{other} IS NULL" for other in others)
-    found = connection.execute(
+    found = connection.execute(  # Descending, so that words come before dates and times.
         f"""SELECT {first}, count(*) FROM {table}
         WHERE {is_lone} AND regexp_matches({first}, {literal(PROSE)})
         GROUP BY 1 ORDER BY 1 DESC LIMIT {_CELLS_JUDGED + 1}"""
