@@ -168,3 +168,24 @@ def test_old_conversations_expire_with_their_messages(either_state, model, ask):
     with database.reading() as connection:
         assert connection.exec_driver_sql("SELECT * FROM conversation_messages").all() == []
     database.close()
+
+
+def test_undo_takes_back_all_of_a_turn_that_undid_a_run_of_changes(model, chat, folder):
+    first_ids = []
+
+    def second(seen):
+        first_ids.append(seen.result["change_id"])
+        return Call("write_file", {"path": str(folder / "b"), "content": "x"})
+
+    def rewind(_):
+        return Call("undo_change", {"change_id": first_ids[0], "and_later": True})
+
+    first = Call("write_file", {"path": str(folder / "a"), "content": "x"})
+    model.will(first, second, "made", rewind, "undone")
+    done = chat("make two", "y", "y", "take them back", "y")
+    assert "Undo 2 changes:" in done.err
+    assert not any(folder.iterdir())
+
+    chat("/undo", flags=["--continue"])
+
+    assert {each.name for each in folder.iterdir()} == {"a", "b"}
