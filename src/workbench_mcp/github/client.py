@@ -28,6 +28,7 @@ _REDIRECTS = 3
 _CACHED_BYTES = 16 * 2**20
 _ANSWER_BYTES = 32 * 2**20
 
+_IF_NOT_FOUND = "Check any repository and number. If all calls fail so, GITHUB_API_URL is wrong."
 # By status, or by its first digit.
 _CAUSES = {
     3: (
@@ -39,7 +40,7 @@ _CAUSES = {
     403: ("this is not permitted", "The token needs Issues read and write on the repository."),
     404: (
         "it does not exist, or the token cannot see it",
-        "Check the repository and number.",
+        _IF_NOT_FOUND,
     ),
     410: ("it is gone: deleted, or the repository has issues switched off", "Tell the user."),
     422: ("the request is not valid", "Mend what GitHub names, and try again."),
@@ -49,7 +50,7 @@ _CAUSES_WITHOUT_TOKEN = {
     **dict.fromkeys((401, 403), ("this needs a token", "The user has to set GITHUB_TOKEN.")),
     404: (
         "it does not exist, or it is private and no GITHUB_TOKEN is set",
-        "Check the repository and number.",
+        _IF_NOT_FOUND,
     ),
 }
 

@@ -124,10 +124,7 @@ def _repo(github: GitHubSettings, given: str | None) -> Finding:
 
     client = Client(github)
     if given is None:
-        try:
-            client.get(new_call(), client.url("/user"))
-        except ToolFailure as failure:  # Its hint would speak of a repository.
-            raise ToolFailure(str(failure)) from None
+        client.get(new_call(), client.url("/user"))
         return Finding("ok", "The token is accepted. No default repository is set.")
     repo = Repos(github).for_reading(given)
     client.get(new_call(), client.url(f"/repos/{repo}/issues", per_page=1))
