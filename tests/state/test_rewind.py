@@ -20,12 +20,12 @@ def toolsets():
 @pytest.fixture
 def tidied(client, root):
     """The folder as it was, and the call that takes the tidying back."""
-    make(root, {"a.pdf": "a", "b.pdf": "b", "junk": "x"})
+    make(root, {"a.txt": "a", "b.pdf": "b", "junk": "x"})
     client.fields("write_file", path="earlier", content="stays")
     before = picture(root)
-    first = client.fields("move_file", source="a.pdf", destination="docs/a.pdf")
+    first = client.fields("move_file", source="a.txt", destination="docs/a.txt")
     client.fields("move_file", source="b.pdf", destination="docs/b.pdf")
-    client.fields("write_file", path="docs/a.pdf", content="more", append=True)
+    client.fields("write_file", path="docs/a.txt", content="more", append=True)
     client.fields("undo_change", change_id=client.fields("delete_file", path="junk")["change_id"])
     return before, {"change_id": first["change_id"], "and_later": True}
 
@@ -42,7 +42,7 @@ def test_a_tidying_is_taken_back_and_made_again_in_one_call_each(client, root, t
 
     client.fields("undo_change", change_id=undos[0], and_later=True)
     assert {each.name: each.read_text() for each in (root / "docs").iterdir()} == {
-        "a.pdf": "amore",
+        "a.txt": "amore",
         "b.pdf": "b",
     }
 
@@ -54,14 +54,14 @@ def test_another_callers_changes_stay(client, root, tidied):
 
     client.fields("undo_change", **tidied[1])
 
-    assert {each.name for each in root.iterdir()} == {"a.pdf", "b.pdf", "junk", "earlier", "theirs"}
+    assert {each.name for each in root.iterdir()} == {"a.txt", "b.pdf", "junk", "earlier", "theirs"}
 
 
 def test_a_refusal_says_how_far_it_got(client, root, tidied):
     (root / "docs" / "b.pdf").write_text("edited by hand")
 
     assert "with the 1 newest of 3 undone" in client.failure("undo_change", **tidied[1])
-    assert (root / "docs" / "a.pdf").read_text() == "a"
+    assert (root / "docs" / "a.txt").read_text() == "a"
     assert (root / "docs" / "b.pdf").read_text() == "edited by hand"
 
 
@@ -91,7 +91,7 @@ def test_the_command_takes_a_hosts_run_back_and_says_how_to_make_it_again(root, 
     assert picture(root) == tidied[0]
 
     workbench(*said.partition("again: workbench")[2].split())
-    assert (root / "docs" / "a.pdf").read_text() == "amore"
+    assert (root / "docs" / "a.txt").read_text() == "amore"
 
 
 def test_making_a_run_again_keeps_what_was_already_made_again(client, root):

@@ -71,7 +71,8 @@ def encode(text: str, codec: str, label: str) -> bytes:
     except UnicodeEncodeError as error:
         raise ToolFailure(
             f"{text[error.start]!r} cannot be written in {codec}, the encoding of {label}.",
-            hint="Use another character, or write the whole file anew with write_file (UTF-8).",
+            hint="Use another character, or convert the file: write all of it anew with "
+            'write_file and encoding="utf-8".',
         ) from None
 
 

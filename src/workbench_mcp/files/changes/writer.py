@@ -9,18 +9,23 @@ from typing import BinaryIO
 from workbench_mcp.calls import Call, Fields, Previewed
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import placement
-from workbench_mcp.files.changes.edit import Replacement, apply_edit, encode
+from workbench_mcp.files.changes.content import (
+    Encoded,
+    codec_for_edit,
+    for_append,
+    for_new_file,
+    for_overwrite,
+)
+from workbench_mcp.files.changes.edit import Replacement, apply_edit
 from workbench_mcp.files.changes.splice import Splice, splice
 from workbench_mcp.files.changes.step import Step, staging_name
-from workbench_mcp.files.changes.streams import blocks_of, shared_ends
+from workbench_mcp.files.changes.streams import shared_ends
 from workbench_mcp.files.changes.survey import Survey, survey
 from workbench_mcp.files.changes.tree import Node, Tree, read_tree
-from workbench_mcp.files.encoding import SAMPLE_BYTES, detect, is_utf8, named_encoding
+from workbench_mcp.files.encoding import SAMPLE_BYTES, named_encoding
 from workbench_mcp.files.failures import explained, kind_of
 from workbench_mcp.files.names import shown, size_text
-from workbench_mcp.files.read import is_read_as_text
 from workbench_mcp.files.sandbox import Place, Sandbox
-from workbench_mcp.files.text import STATEFUL_ENCODINGS, explicit_codec
 from workbench_mcp.files.version import version_of
 from workbench_mcp.state.entries import Entry
 from workbench_mcp.state.journal import Journal
@@ -49,15 +54,15 @@ class Writer:
             if place.status:
                 entry, facts = self._rewrite(step, place, content, append, given)
             else:
+                encoded = for_new_file(place.path, content, given)
                 if place.missing and not create_directories:
                     raise ToolFailure(
                         f"The parent folder {shown(os.path.dirname(place.path))} does not exist.",
                         hint="Set create_directories=true to make it, or correct the path.",
                     )
-                codec = given or "utf-8"
-                data = encode(content, codec, shown(place.path))
+                data = encoded.data
                 tree = [(Node((), "file", len(data)), [data])]
-                facts = _written("created", content, data, codec)
+                facts = _written("created", content, encoded)
                 foreseeing = replace(step, facts=lambda _: facts)
                 entry = placement.create(foreseeing, place, lambda: tree, Survey(1, len(data)))
             return self._changed(entry) | facts | {"version": self._version(entry)}
@@ -139,29 +144,13 @@ class Writer:
     def _rewrite(
         self, step: Step, place: Place, content: str, append: bool, given: str | None
     ) -> tuple[Entry, Fields]:
-        as_given = content
         with self._open(place) as file:
             size = self._sandbox.require(place).st_size
-            head = file.read(SAMPLE_BYTES)
-            codec = given or "utf-8"
-            if append and size:
-                # What is added follows the file's own encoding and line ends.
-                end = b"".join(blocks_of(file, max(0, size - 4 * SAMPLE_BYTES)))
-                codec = self._codec(place, head, end, given, content)
-                sample = head.decode(codec, "replace")
-                if "\r" not in content and 0 < sample.count("\n") == sample.count("\r\n"):
-                    content = content.replace("\n", "\r\n")
-                elif "\r" in sample and b"\n" not in head + end:
-                    content = content.replace("\r\n", "\n").replace("\n", "\r")
-            elif is_read_as_text(mime_type := detect(self._encodings, head).mime_type):
-                raise ToolFailure(
-                    f"{shown(place.path)} is {mime_type}, which writing plain text would ruin.",
-                    hint="Write the text to a new file.",
-                )
-            data = encode(content, codec, shown(place.path))
+            encode = for_append if append else for_overwrite
+            encoded = encode(place.path, file, size, content, given, self._encodings)
             start = size if append else 0
-            change = Splice(start, size - start, len(data), lambda: [data])
-            facts = _written("updated", as_given, data, codec)
+            change = Splice(start, size - start, len(encoded.data), lambda: [encoded.data])
+            facts = _written("updated", content, encoded)
             return splice(replace(step, facts=lambda _: facts), place, file, change)[0], facts
 
     def _edited(
@@ -174,9 +163,8 @@ class Writer:
                 hint="It can still be read, searched and appended to.",
             )
         old = new = file.read(size)
-        codec = self._codec(
-            place, old[:SAMPLE_BYTES], old, given, "".join(edit.new_text for edit in edits)
-        )
+        adding = "".join(edit.new_text for edit in edits)
+        codec = codec_for_edit(place.path, old[:SAMPLE_BYTES], old, adding, given, self._encodings)
         total = 0
         for number, edit in enumerate(edits, 1):
             call.check()
@@ -190,27 +178,6 @@ class Writer:
         prefix, suffix = shared_ends(old, new)
         middle = new[prefix : len(new) - suffix]
         return codec, Splice(prefix, size - prefix - suffix, len(middle), lambda: [middle]), total
-
-    def _codec(
-        self, place: Place, head: bytes, later: bytes, given: str | None, adding: str
-    ) -> str:
-        found = detect(self._encodings, head, later)
-        encoding = given or found.encoding
-        if not encoding or encoding.startswith(STATEFUL_ENCODINGS):
-            raise ToolFailure(
-                f"{shown(place.path)} is binary, or in an encoding that cannot be changed in "
-                f"part ({encoding or found.mime_type}).",
-                hint="Only plain text files can be edited or appended to.",
-            )
-        if not (given or encoding.startswith("utf") or adding.isascii()) and any(
-            not line.isascii() and is_utf8(line) for line in (head + b"\n" + later).split(b"\n")
-        ):
-            raise ToolFailure(
-                f"{shown(place.path)} looks like {encoding}, but some of its lines are UTF-8, so "
-                "it is not clear how to write the new accents.",
-                hint='Give `encoding`: "utf-8" if it is UTF-8 with a few bad bytes.',
-            )
-        return explicit_codec(encoding, head)
 
     @contextmanager
     def _destination(self, source: Place, path: str, *, may_respell: bool) -> Iterator[Place]:
@@ -240,9 +207,17 @@ class Writer:
             return version_of(place.status)
 
 
-def _written(action: str, content: str, data: bytes, codec: str) -> Fields:
+def _written(action: str, content: str, encoded: Encoded) -> Fields:
     lines = content.count("\n") + (content[-1:] not in {"", "\n"})
-    return {"action": action, "bytes": len(data), "lines": lines, "encoding": codec}
+    facts = {
+        "action": action,
+        "bytes": len(encoded.data),
+        "lines": lines,
+        "encoding": encoded.encoding,
+    }
+    if encoded.starts_new_line:
+        facts["note"] = "The file's last line had no line end, so the text starts on a new line."
+    return facts
 
 
 def _is_inside(target: Place, source: Place) -> bool:
