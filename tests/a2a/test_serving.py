@@ -357,6 +357,16 @@ def test_a_new_task_in_the_context_withdraws_an_open_question(agent, caller, fil
     assert not file.exists()
 
 
+def test_a_post_that_the_user_refuses_leaves_no_draft(agent, caller):
+    posts = len(agent.github.writes)
+    task = caller.send(plan(call("create_issue", title="Unwanted"), say()))
+
+    assert "user declined" in answer(caller.settled(caller.reply(task, "no")))
+
+    assert "Unwanted" not in agent.site.run("approvals").stdout
+    assert len(agent.github.writes) == posts
+
+
 def test_a_post_is_made_once_approved_and_names_who_asked_and_who_agreed(agent, caller):
     task = caller.send(plan(call("create_issue", title="From a task"), say()))
     assert not agent.github.writes

@@ -34,6 +34,8 @@ def test_the_chat_asks_once_for_each_post_whatever_standing_yes_there_is(model, 
     assert not {"\x1b", "\u202e"} & set(done.err)
     assert "workbench approve" in done.out
     assert [seen.body for seen in github.writes] == [{"body": "First\u202e"}]
+    waiting = run("approvals").out
+    assert ("Second" in waiting, "Third" in waiting) == (False, True)
 
 
 def test_ask_posts_nothing_with_nobody_there_even_if_writes_are_allowed(model, run, github, home):

@@ -72,20 +72,34 @@ def test_a_client_that_can_ask_is_given_the_exact_text_and_its_yes_posts_once(gi
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 @pytest.mark.parametrize(
-    ("action", "content", "cause"),
+    ("action", "content", "is_kept"),
     [
-        ("decline", None, "declined"),
-        ("accept", {"approve": False}, "declined"),
-        ("accept", {"approve": "yes"}, "declined"),
-        ("accept", {}, "declined"),
-        ("cancel", None, "workbench approve"),
+        ("accept", {"approve": False}, False),
+        ("accept", {"approve": "yes"}, True),
+        ("accept", {}, True),
+        ("decline", None, True),
+        ("decline", {"approve": True}, True),
+        ("cancel", None, True),
     ],
 )
-def test_anything_but_a_yes_posts_nothing(github, mode, action, content, cause):
+def test_only_a_yes_posts_and_only_a_submitted_no_drops_the_draft(
+    github, home, mode, action, content, is_kept
+):
     callback = answering(ElicitResult(action=action, content=content), [])
     with connect_to(create_server(Settings()), mode=mode, elicitation_callback=callback) as client:
-        assert cause in client.failure("create_issue", title="A")
-    assert github.seen == []
+        reply = client.failure("create_issue", title="A")
+    assert ("workbench approve" in reply, "user declined" in reply) == (is_kept, not is_kept)
+    with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database:
+        [(status,)] = database.execute("SELECT status FROM approvals")
+    assert (status, github.seen) == ("waiting" if is_kept else "rejected", [])
+
+
+@pytest.mark.slow
+def test_a_draft_that_the_host_declined_can_be_approved(github):
+    callback = answering(ElicitResult(action="decline"), [])
+    with connect_to(create_server(Settings()), elicitation_callback=callback) as client:
+        assert workbench("approve", draft(client), "--yes").returncode == 0
+    assert [seen.body["title"] for seen in github.writes] == ["A"]
 
 
 def test_an_answer_counts_once_and_only_for_its_own_question(github):

@@ -74,20 +74,26 @@ class Consent:
         return await run_in_thread(self._conclude, request, approval, answer)
 
     def _conclude(self, call: Call, approval: "Approval", answer: object) -> Mapping[str, Any]:
-        if not isinstance(answer, ElicitResult) or answer.action == "cancel":
-            raise ToolFailure(
-                "Nothing was posted: it needs the user's approval, and is kept as a draft.",
-                hint=f"Ask the user to run this in their own terminal: workbench approve "
-                f"{approval.id} (it shows the text, then posts it). Do not run it yourself, and "
-                "do not call this tool again for it.",
-                approval_id=approval.id,
-            )
-        if answer.action == "accept" and (answer.content or {}).get(APPROVE_FIELD) is True:
+        # Only a submitted form is the user's word: some hosts decline by themselves, unseen.
+        ticked = None
+        if isinstance(answer, ElicitResult) and answer.action == "accept":
+            ticked = (answer.content or {}).get(APPROVE_FIELD)
+        if ticked is True:
             approver = current_caller().approver or f"the user, asked by {call.caller}"
             return self._outbox().release(approval, approver, call)
-        self._outbox().approvals.reject(approval.id)
+        if ticked is False:
+            self._outbox().approvals.reject(approval.id)
+            raise ToolFailure(
+                "The user declined, so nothing was posted.", "Do not try again unless they ask."
+            )
+        closed = " The host closed the question without a yes or no, perhaps unseen."
         raise ToolFailure(
-            "The user declined, so nothing was posted.", "Do not try again unless they ask."
+            "Nothing was posted: it needs the user's approval, and is kept as a draft."
+            + (closed if answer else ""),
+            hint=f"If the user wants it posted, they run this in their own terminal: workbench "
+            f"approve {approval.id} (it shows the text, then posts it). Tell them so. Do not run "
+            "it yourself, and do not call this tool again for it.",
+            approval_id=approval.id,
         )
 
 
