@@ -1,36 +1,72 @@
 """The state in one file, with lock files beside it."""
 
 import os
+import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 import sqlalchemy as sa
 
+from workbench_mcp import system
 from workbench_mcp.state.store import WAIT_SECONDS, StateUnusable
+
+RESTORE = (
+    "Stop every host and server, and restore it from a backup. Or move workbench.sqlite and any "
+    "-wal and -shm file out of that folder, which starts afresh without the journal, local "
+    "calendar, drafts, conversations or tokens."
+)
+_PAGE_BYTES = 4096
 
 
 class SqliteStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._file = folder / "workbench.sqlite"
+        self._log = folder / "workbench.sqlite-wal"
+        self._was_there = False
         self.url = sa.URL.create("sqlite+pysqlite", database=str(self._file))
         self._engine = sa.create_engine(
             self.url,
             connect_args={"timeout": WAIT_SECONDS, "isolation_level": None},
             hide_parameters=True,
         )
-        sa.event.listen(self._engine, "do_connect", self._create_file)
         sa.event.listen(self._engine, "connect", _configure)
+
+    def exists(self) -> bool:
+        """False before first use. Raises if the state has been lost.
+
+        SQLite would take a lost file for a new one, and delete its log. The file is not opened
+        here, as closing it would drop this process's locks on it.
+        """
+        # Before the file is looked for, since another process may be making both.
+        has_traces = self._was_there or os.path.lexists(self._log) or os.path.islink(self._file)
+        try:
+            size = self._file.stat().st_size
+        except FileNotFoundError:
+            if has_traces:
+                raise self._lost("is missing, though it has been in use") from None
+            return False
+        except OSError as error:
+            raise self._unusable(error.strerror) from None
+        if size < _PAGE_BYTES:
+            raise self._lost(f"is cut short ({size} bytes)" if size else "is empty (0 bytes)")
+        self._was_there = True
+        return True
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
+        if not self.exists():
+            self._create()
         try:
             with self._engine.connect() as connection:
                 yield connection
         except sa.exc.DatabaseError as error:
+            code = getattr(error.orig, "sqlite_errorcode", None)
+            if code in {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}:
+                raise self._lost(f"is damaged ({error.orig})") from None
             raise self._unusable(str(error.orig)) from None
 
     @contextmanager
@@ -75,11 +111,29 @@ class SqliteStore:
             raise self._unusable(error.strerror) from None
         return True
 
-    def _create_file(self, *_: object) -> None:
-        # It holds copies of users' files. SQLite gives its side files the same mode. An
-        # existing file is not opened here, as closing it would drop this process's locks on it.
-        if not self._file.exists():
-            os.close(os.open(self._file, os.O_CREAT | os.O_WRONLY, 0o600))
+    def _create(self) -> None:
+        """Under another name, so that no crash leaves a file that looks like a lost state."""
+        new = self._folder / "workbench.sqlite.new"
+        try:
+            with self._lock_file("creation").acquire(timeout=WAIT_SECONDS):
+                if self.exists():
+                    return
+                new.unlink(missing_ok=True)
+                # It holds copies of users' files. SQLite gives its side files the same mode.
+                new.touch(0o600)
+                with closing(sqlite3.connect(new, isolation_level=None)) as connection:
+                    # So that retention gives disk space back. It cannot be turned on later.
+                    connection.execute("PRAGMA auto_vacuum = FULL")
+                    connection.execute("PRAGMA journal_mode = WAL")
+                system.rename_without_replacing(None, str(new), None, str(self._file))
+        except (OSError, sqlite3.Error) as error:
+            raise self._unusable(getattr(error, "strerror", None) or str(error)) from None
+
+    def _lost(self, how: str) -> StateUnusable:
+        return StateUnusable(
+            f"Workbench cannot use its state: {self._file} {how}.",
+            hint=f"No change is made without it. This is for the user to do: {RESTORE}",
+        )
 
     def _unusable(self, cause: str | None) -> StateUnusable:
         return StateUnusable(
@@ -89,9 +143,6 @@ class SqliteStore:
 
 
 def _configure(connection: Any, _: object) -> None:
-    # So that retention gives disk space back. Only at first, as it waits for any writer.
-    if connection.execute("PRAGMA page_count").fetchone() == (0,):
-        connection.execute("PRAGMA auto_vacuum = FULL")
     for pragma in (
         "journal_mode = WAL",
         "journal_size_limit = 4194304",

@@ -12,7 +12,7 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings import Settings
 from workbench_mcp.state import migrations
 from workbench_mcp.state.migrations import STEPS
-from workbench_mcp.state.sqlite import SqliteStore
+from workbench_mcp.state.sqlite import RESTORE, SqliteStore
 from workbench_mcp.state.store import StateUnusable
 
 _OWN_FOLDER = "Check the rights to it, or choose another folder with WORKBENCH_HOME."
@@ -34,19 +34,15 @@ def _sqlite(folder: Path) -> Finding:
             raise ToolFailure(f"{path} cannot be written to, so no change can be made.")
     if not nearest.is_dir():
         raise ToolFailure(f"{nearest} is not a folder.", "Move it out of the way.")
-    if not file.exists() or not file.stat().st_size:
-        return Finding("ok", f"SQLite, to be made on first use in {folder}.")
-    restore = (
-        "Stop every host, and restore it from a backup. Moving it away starts afresh, without "
-        "the local calendar, the journal or tokens."
-    )
     try:
+        if not store.exists():
+            return Finding("ok", f"SQLite, to be made on first use in {folder}.")
         with closing(store), store.reading() as connection:
             if (verdict := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
-                raise ToolFailure(f"{file} is damaged: {verdict}.", restore)
+                raise ToolFailure(f"{file} is damaged: {verdict}.", RESTORE)
             return _format(connection, f"SQLite in {folder}")
     except StateUnusable as failure:
-        raise ToolFailure(str(failure), restore) from None
+        raise ToolFailure(str(failure), RESTORE) from None
 
 
 def _postgres(url: str, fix: str) -> Finding:
