@@ -1,9 +1,11 @@
 """Everything that differs between Linux, macOS and Windows."""
 
 import errno
+import ipaddress
 import os
 import stat
 import sys
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +17,12 @@ OPEN_FLAGS: int = (
     getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 )
 FOLDER_FLAGS: int = OPEN_FLAGS | os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
+
+HAS_SOCK_DIAG = sys.platform == "linux"
+"""If not, finding who holds a connection takes a search of the processes, which is slow."""
+
+_Endpoint = tuple[ipaddress.IPv4Address | ipaddress.IPv6Address, int]
+_recent_clients: deque[int] = deque(maxlen=16)
 
 
 def python_command(module: str) -> list[str]:
@@ -55,6 +63,98 @@ def shell_line(words: list[str]) -> str:
     import subprocess
 
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def program_names(command: str) -> list[str]:
+    """The file names that a command may stand for."""
+    if sys.platform != "win32":
+        return [command]
+    suffixes = os.environ.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").split(";")
+    return [command + suffix for suffix in ("", ".ps1", *suffixes)]
+
+
+def can_tell_who_connects() -> bool:
+    """Whether `is_own_connection` works here. Sandboxes and small kernels leave it out."""
+    import socket
+
+    with suppress(OSError), socket.create_server(("127.0.0.1", 0)) as listener:
+        if sys.platform == "linux":
+            # In a user namespace, everyone from outside it appears under this one number.
+            unmapped = int(Path("/proc/sys/kernel/overflowuid").read_text())
+            if os.geteuid() == unmapped and not _sees_every_user():
+                return False
+        with socket.create_connection(listener.getsockname(), timeout=5) as client:
+            return is_own_connection(client.getsockname(), client.getpeername())
+    return False
+
+
+def _sees_every_user() -> bool:
+    file = Path("/proc/self/uid_map")
+    return not file.exists() or file.read_text().split() == ["0", "0", str(2**32 - 1)]
+
+
+def is_own_connection(client: tuple[str, int], server: tuple[str, int]) -> bool:
+    """Whether a program of our user holds the client's end of this loopback TCP connection."""
+    try:
+        ends = _endpoint(*client), _endpoint(*server)
+        if not all(address.is_loopback for address, _ in ends):
+            return False
+        if sys.platform == "linux" and HAS_SOCK_DIAG:
+            return _socket_owner(*ends) == os.geteuid()
+        return _is_held_by_own_process(*ends)
+    except (OSError, ValueError):
+        return False
+
+
+def _endpoint(host: str, port: int) -> _Endpoint:
+    address = ipaddress.ip_address(host)
+    return getattr(address, "ipv4_mapped", None) or address, port
+
+
+def _socket_owner(local: _Endpoint, remote: _Endpoint) -> int | None:
+    """One look-up in Linux's table of sockets, whatever its size. See sock_diag(7)."""
+    import socket
+    import struct
+
+    af_netlink, netlink_sock_diag, by_family, is_request, anything = 16, 4, 20, 1, 0xFFFFFFFF
+    family = socket.AF_INET if local[0].version == 4 else socket.AF_INET6
+    ports = struct.pack("!HH", local[1], remote[1])
+    request = struct.pack(
+        "=BBxxI4s16s16sIII",
+        *(family, socket.IPPROTO_TCP, anything),
+        *(ports, local[0].packed, remote[0].packed, 0, anything, anything),
+    )
+    with socket.socket(af_netlink, socket.SOCK_DGRAM, netlink_sock_diag) as kernel:
+        kernel.setblocking(False)  # The answer is queued before `send` returns.
+        kernel.connect((0, 0))
+        kernel.send(struct.pack("=IHH8x", 16 + len(request), by_family, is_request) + request)
+        reply = kernel.recv(8192)
+    if struct.unpack_from("=4xH", reply) != (by_family,):
+        return None
+    found_ports, owner, inode = struct.unpack_from("=20x4s56xII", reply)
+    # A closed socket has no inode, and may be said to be root's. And where there is no such
+    # connection, the kernel answers with whatever listens on the port.
+    return int(owner) if inode and found_ports == ports else None
+
+
+def _is_held_by_own_process(local: _Endpoint, remote: _Endpoint) -> bool:
+    """For macOS and Windows, which show a user the sockets of that user's processes."""
+    import psutil
+
+    user = psutil.Process().username()
+    # A client makes many requests, so the processes that called lately are asked first.
+    for pid in dict.fromkeys([*_recent_clients.copy(), *sorted(psutil.pids(), reverse=True)]):
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.username() == user and any(
+                each.status == psutil.CONN_ESTABLISHED
+                and (_endpoint(*each.laddr), _endpoint(*each.raddr)) == (local, remote)
+                for each in process.net_connections("tcp")
+            ):
+                if pid not in _recent_clients.copy():
+                    _recent_clients.appendleft(pid)
+                return True
+    return False
 
 
 def ignore_interrupts() -> None:

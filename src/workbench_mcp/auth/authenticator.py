@@ -5,6 +5,7 @@ import hmac
 
 import anyio
 
+from workbench_mcp import system
 from workbench_mcp.auth.callers import BadToken, Caller
 from workbench_mcp.auth.jwts import Issuer
 from workbench_mcp.auth.tokens import Token, Tokens
@@ -24,12 +25,18 @@ class Authenticator:
         self._shared = settings.token.get_secret_value().encode() if settings.token else None
         self._issuer = Issuer(settings.auth) if settings.auth else None
         self._tokens = Tokens(database)
-        self._required = bool(self._shared or self._issuer)
+        # From the settings, because the stored tokens are lost with the state.
+        is_proxied = settings.http.allowed_hosts or settings.a2a.public_url
+        self._required = bool(self._shared or self._issuer or is_proxied)
         self._presented: set[str] = set()
         self._next_look: asyncio.Task[dict[str, Token]] | None = None
         # Apart, so that neither slow tools nor a slow issuer keep other callers waiting.
         self._state_threads = anyio.CapacityLimiter(_THREADS)
         self._issuer_threads = anyio.CapacityLimiter(_THREADS)
+        self._process_threads = anyio.CapacityLimiter(_THREADS)
+
+    def has_tokens(self) -> bool:
+        return bool(self._shared or self._issuer) or self._tokens.any_ever()
 
     def look_if_required(self) -> bool:
         """Once true, it stays so."""
@@ -40,6 +47,14 @@ class Authenticator:
     async def is_required(self) -> bool:
         return self._required or await anyio.to_thread.run_sync(
             self.look_if_required, limiter=self._state_threads
+        )
+
+    async def is_own_user(self, client: tuple[str, int], server: tuple[str, int]) -> bool:
+        """Asked for each request: a port that one user has closed may be another's next."""
+        if system.HAS_SOCK_DIAG:
+            return system.is_own_connection(client, server)
+        return await anyio.to_thread.run_sync(
+            system.is_own_connection, client, server, limiter=self._process_threads
         )
 
     async def caller(self, token: str) -> Caller:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from workbench_mcp import system
 from workbench_mcp.files.globs import Globs
 from workbench_mcp.files.names import folded
+from workbench_mcp.files.programs import program_files
 from workbench_mcp.files.roots import Root, is_within
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class DenyRules:
     allow: tuple[str, ...]
     own_data: tuple[str, ...]
     samples: str
+    programs: tuple[str, ...]
 
     @classmethod
     def from_settings(cls, settings: "Settings", roots: list[Root]) -> "DenyRules":
@@ -77,6 +79,7 @@ class DenyRules:
             allow=tuple(settings.files.allow),
             own_data=tuple(map(os.path.realpath, own)),
             samples=os.path.realpath(folders.samples),
+            programs=program_files(settings),
         )
 
 
@@ -93,6 +96,15 @@ class DenyList:
         self._samples = folded(rules.samples)
         self._own_data = [folded(path) for path in rules.own_data]
         self._installation = [folded(path) for path in _installation()]
+        self._programs = rules.programs
+        self._program_keys = {folded(path) for path in rules.programs}
+        self._program_names = {os.path.basename(key) for key in self._program_keys}
+        # Nothing may make a folder of a missing script. A name with no suffix may be meant as one.
+        self._missing_scripts = [
+            folded(path)
+            for path in rules.programs
+            if os.path.splitext(path)[1] and not os.path.lexists(path)
+        ]
         self._linked_secrets = _link_targets_in_home(SECRETS)
         self._linked_code = _link_targets_in_home(RUNS_CODE)
         # A variable or a link can put a host's file where no pattern would find it.
@@ -127,11 +139,17 @@ class DenyList:
 
     def may_guard(self, name: str) -> bool:
         """If not, an entry of this name is as free to read and write as the folder it is in."""
-        return self._suspects.could_end_with(name) or self._code_suspects.could_end_with(name)
+        return (
+            self._suspects.could_end_with(name)
+            or self._code_suspects.could_end_with(name)
+            or folded(name) in self._program_names
+        )
 
     def forbids_writing(self, path: str) -> bool:
         key = folded(path)
         if _any_holds(self._installation, key) and not is_within(key, self._samples):
+            return True
+        if self._is_program(path, key):
             return True
         runs = self._runs_code.match_or_below(_parts(path)) or _any_holds(self._linked_code, key)
         return runs and not self._user_list_has(self._allowed, path)
@@ -139,8 +157,16 @@ class DenyList:
     def forbids_link(self, path: str) -> bool:
         """A link here would give a guarded file a second name that no rule knows."""
         key = folded(path)
-        guarded = [*self._own_data, *self._installation, *self._linked_code]
+        guarded = [*self._own_data, *self._installation, *self._linked_code, *self._program_keys]
         return os.path.basename(key) in _ON_THE_WAY or any(is_within(to, key) for to in guarded)
+
+    def _is_program(self, path: str, key: str) -> bool:
+        if key in self._program_keys or _any_holds(self._missing_scripts, key):
+            return True
+        # A file with several names is written in place, which changes it under all of them.
+        if not self._programs or not os.path.isfile(path) or os.stat(path).st_nlink == 1:
+            return False
+        return any(os.path.isfile(each) and os.path.samefile(each, path) for each in self._programs)
 
     def _user_list_has(self, globs: Globs, path: str) -> bool:
         """Tried from each root, and on the whole path as far as it lies in a root."""

@@ -19,6 +19,7 @@ from mcp_types import (
     ToolAnnotations,
 )
 from pydantic import ValidationError
+from starlette.applications import Starlette
 
 from workbench_mcp.calls import (
     EFFECT_KEY,
@@ -101,6 +102,16 @@ class WorkbenchServer(MCPServer[Any]):
     def remove_tool(self, name: str) -> None:
         super().remove_tool(name)
         self._listed = None
+
+    def streamable_http_app(self, **options: Any) -> Starlette:
+        from workbench_mcp.server.http import gated
+
+        return gated(self, super().streamable_http_app, **options)
+
+    def sse_app(self, **options: Any) -> Starlette:
+        from workbench_mcp.server.http import gated
+
+        return gated(self, super().sse_app, **options)
 
     async def list_tools(self) -> list[Tool]:
         return [tool for name, tool in (await self._tools_by_name()).items() if self._may_use(name)]

@@ -3,9 +3,14 @@
 import asyncio
 import socket
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from mcp import MCPError
+from mcp.server import MCPServer
+from mcp.server.context import CallNext, HandlerResult
 from mcp.server.transport_security import TransportSecuritySettings
+from mcp_types import INTERNAL_ERROR
 from starlette.applications import Starlette
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -13,10 +18,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from workbench_mcp.auth.authenticator import Authenticator
 from workbench_mcp.server.admission import Admission
 from workbench_mcp.server.call_path import WorkbenchServer
+from workbench_mcp.server.requests import Request
 from workbench_mcp.settings import Settings
 from workbench_mcp.web.addresses import check_exposure, listen, url_of
-from workbench_mcp.web.gate import Gate
+from workbench_mcp.web.gate import Gate, has_passed
 from workbench_mcp.web.serving import serve_until_stopped
+
+_LEFT_TO_THE_GATE = TransportSecuritySettings(enable_dns_rebinding_protection=False)
 
 
 def run(server: WorkbenchServer, host: str, port: int, announce: Callable[[str], None]) -> None:
@@ -28,20 +36,46 @@ def run(server: WorkbenchServer, host: str, port: int, announce: Callable[[str],
 
 
 def create_app(server: WorkbenchServer, host: str) -> Gate:
+    return _gate(server, host)(_app(server, server.workspace.settings))
+
+
+def gated(server: WorkbenchServer, build: Callable[..., Starlette], **options: Any) -> Starlette:
+    """One of the SDK's own apps, for a program that runs or mounts it."""
+    gate = _gate(server, options.get("host", "127.0.0.1"))
+    security = options.pop("transport_security", None) or _LEFT_TO_THE_GATE
+    app = build(transport_security=security, **options)
+    app.add_middleware(gate)
+    return app
+
+
+def _gate(server: WorkbenchServer, host: str) -> partial[Gate]:
     settings = server.workspace.settings
     authenticator = Authenticator(settings, server.workspace.database)
     check_exposure(host, authenticator)
-    admission = Admission(settings.http.max_calls)
-    # Just inside the SDK's tracing, since later middleware does work too, such as listing files.
-    server.middleware.insert(1, admission)
-    return Gate(
-        _app(server, settings),
-        settings,
-        authenticator,
+    admission = next((each for each in server.middleware if isinstance(each, Admission)), None)
+    if not admission:
+        admission = Admission(settings.http.max_calls)
+        # Just inside the SDK's tracing, since later middleware works too, as by listing files.
+        server.middleware[1:1] = [_refusing_ways_round, admission]
+    return partial(
+        Gate,
+        settings=settings,
+        authenticator=authenticator,
         host=host,
         is_busy=admission.is_busy,
         warn=server.log.warn,
     )
+
+
+async def _refusing_ways_round(ctx: Request, call_next: CallNext) -> HandlerResult:
+    """A program can take the routes or the session manager out of the app, and leave the gate."""
+    if ctx.request is not None and not has_passed(ctx.request.scope):
+        raise MCPError(
+            INTERNAL_ERROR,
+            "This request did not pass Workbench's check of callers. The program must mount the "
+            "whole of streamable_http_app() or sse_app().",
+        )
+    return await call_next(ctx)
 
 
 def serve(app: Gate, listener: socket.socket) -> None:
@@ -50,14 +84,13 @@ def serve(app: Gate, listener: socket.socket) -> None:
 
 def _app(server: WorkbenchServer, settings: Settings) -> Starlette:
     options: dict[str, Any] = {
-        # The gate has checked Host and Origin.
-        "transport_security": TransportSecuritySettings(enable_dns_rebinding_protection=False),
+        "transport_security": _LEFT_TO_THE_GATE,
         "max_request_body_size": settings.http.max_request_bytes,
     }
     # A session lives in one process, and the next request may go to another replica.
     is_stateless = bool(settings.state_url) and not settings.http.sticky_sessions
-    app = server.streamable_http_app(stateless_http=is_stateless, **options)
-    older = server.sse_app(**options).routes
+    app = MCPServer.streamable_http_app(server, stateless_http=is_stateless, **options)
+    older = MCPServer.sse_app(server, **options).routes
     for route in older:
         if isinstance(route, Route):
             route.app = _answering_once(route.app)

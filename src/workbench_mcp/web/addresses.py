@@ -4,6 +4,7 @@ import ipaddress
 import socket
 from urllib.parse import urlsplit
 
+from workbench_mcp import system
 from workbench_mcp.auth.authenticator import Authenticator
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.settings import Settings
@@ -15,12 +16,18 @@ def is_loopback(host: str) -> bool:
 
 
 def check_exposure(host: str, authenticator: Authenticator) -> None:
-    if not authenticator.look_if_required() and not is_loopback(host):
-        raise SettingsError(
-            f"Refusing to listen on {host!r} with no authentication: beyond loopback, anyone "
-            "could use your tools. Run `workbench token create NAME`, or set WORKBENCH_TOKEN "
-            "or [auth]."
-        )
+    if authenticator.look_if_required() and authenticator.has_tokens():
+        return
+    if not is_loopback(host):
+        why = "beyond loopback, anyone could use your tools"
+    elif not system.can_tell_who_connects():
+        why = "this system cannot tell your programs from those of its other users"
+    else:
+        return
+    raise SettingsError(
+        f"Refusing to listen on {host!r} with no authentication: {why}. "
+        "Run `workbench token create NAME`, or set WORKBENCH_TOKEN or [auth]."
+    )
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -1,4 +1,4 @@
-"""Stands before every route: Host and Origin, the token, and limits. No body is read first."""
+"""Stands before every route: Host and Origin, who calls, and limits. No body is read first."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -20,6 +20,13 @@ from workbench_mcp.web.addresses import OwnNames
 
 _REQUESTS_A_CALL = 4  # Besides its calls, a client holds streams open, and cancels.
 _RETRY_SOON = {"Retry-After": "1"}
+_FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
+_MAKE_ONE = "Its owner makes one with `workbench token create NAME`."
+_ADMITTED = "workbench.admitted"
+
+
+def has_passed(scope: Scope) -> bool:
+    return _ADMITTED in scope
 
 
 class Gate:
@@ -53,7 +60,7 @@ class Gate:
             return await answer(scope, receive, send)
         if scope["path"] in self._public_paths:
             return await self._app(scope, receive, send)
-        caller = await self._identify(headers)
+        caller = await self._identify(scope, headers)
         if isinstance(caller, Response):
             return await caller(scope, receive, send)
         return await self._serve(caller, scope, receive, send)
@@ -72,13 +79,16 @@ class Gate:
             return JSONResponse(metadata.document(self._settings.auth))
         return None
 
-    async def _identify(self, headers: Headers) -> Caller | Response:
+    async def _identify(self, scope: Scope, headers: Headers) -> Caller | Response:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         try:
             if not await self._authenticator.is_required():
-                return LOCAL_USER
+                if await self._is_own_user(scope, headers):
+                    return LOCAL_USER
+                why = "Only the user who started this server may call it without a bearer token."
+                return self._challenge(401, f"{why} {_MAKE_ONE}", None)
             if scheme.lower() != "bearer" or not token.strip():
-                return self._challenge(401, "This server needs a bearer token.", None)
+                return self._challenge(401, f"This server needs a bearer token. {_MAKE_ONE}", None)
             caller = await self._authenticator.caller(token.strip())
         except BadToken as error:
             return self._challenge(401, str(error), "invalid_token")
@@ -90,6 +100,14 @@ class Gate:
             return self._challenge(403, why, "insufficient_scope")
         return caller
 
+    async def _is_own_user(self, scope: Scope, headers: Headers) -> bool:
+        # A proxy calls for someone else. And Uvicorn replaces the client's address with the one
+        # in X-Forwarded-For, by which a stranger could name a connection of our user's.
+        if any(name in headers for name in _FORWARDING):
+            return False
+        client, server = scope.get("client"), scope.get("server")
+        return bool(client and server and await self._authenticator.is_own_user(client, server))
+
     async def _serve(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
         limits = self._settings.http
         if self._open_requests[caller.id] >= (most := limits.max_calls * _REQUESTS_A_CALL):
@@ -97,6 +115,7 @@ class Gate:
             return await answer(scope, receive, send)
         # By this, the MCP SDK keeps a session to the caller who opened it.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller.id, scopes=[]))
+        scope[_ADMITTED] = True
         self._open_requests[caller.id] += 1
         try:
             with acting_for(caller):
