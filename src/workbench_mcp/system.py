@@ -199,6 +199,30 @@ def is_ours(status: os.stat_result) -> bool:
     return sys.platform == "win32" or status.st_uid == os.geteuid()
 
 
+def keep_in_use(descriptor: int) -> None:
+    """Makes `is_in_use` true until the file is closed. On Windows, being open is enough."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):  # Where there are no locks, `is_in_use` fails too.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
+def is_in_use(path: str) -> bool:
+    """Also true of a file that its user has just removed. On Windows, an unused one is removed."""
+    try:
+        if sys.platform == "win32":
+            os.unlink(path)
+            return False
+        import fcntl
+
+        with open(path, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return os.fstat(file.fileno()).st_nlink == 0
+    except OSError:
+        return True
+
+
 def can_replace(status: os.stat_result) -> bool:
     """Whether a new file could take this one's place with the same links and owner."""
     if status.st_nlink > 1:

@@ -1,5 +1,6 @@
 """Puts the server together from the toolsets that are switched on."""
 
+import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -17,6 +18,7 @@ from workbench_mcp.server.toolset import Toolset
 from workbench_mcp.server.toolsets import calendar, files, github, journal, sql
 from workbench_mcp.server.workspace import Workspace
 from workbench_mcp.settings import Settings
+from workbench_mcp.sql.tables import spool
 
 _BUILDERS: Mapping[str, Callable[[Workspace], Toolset]] = {
     "files": files.build,
@@ -52,6 +54,8 @@ def create_server(settings: Settings) -> WorkbenchServer:
             server.declare(tool, journalled)
     resources.offer(server, toolsets)
     server.middleware.append(partial(_instructing_by_rights, toolsets))
+    # In a thread, since a temporary folder can be slow to list.
+    threading.Thread(target=spool.clear_abandoned).start()
     try:
         workspace.recover()
     except ToolFailure as failure:

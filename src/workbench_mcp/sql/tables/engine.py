@@ -1,7 +1,5 @@
 """A data file, or a folder of them, as the server sees it."""
 
-import os
-import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,10 +7,10 @@ from typing import Any, TypeVar
 
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.failures import explained
 from workbench_mcp.sql.engine import Catalog, Count, Query, Rows, Table
 from workbench_mcp.sql.jobs import GRACE_SECONDS, Jobs
 from workbench_mcp.sql.tables import jobs as remote
+from workbench_mcp.sql.tables import spool
 from workbench_mcp.sql.tables.jobs import Options
 from workbench_mcp.sql.tables.listing import DataFile, Listing
 from workbench_mcp.workers.pool import Crashed, OutOfMemory, TimedOut, Worker
@@ -78,7 +76,7 @@ class Tables:
         text = (about or "").lower()
         named = {f for f in listing.files if f.stem.lower() in text or not listing.is_folder}
         options = self._loader.options
-        spool, missing = worker.run(call, deadline, remote.refresh, listing, named, options)
+        folder, missing = worker.run(call, deadline, remote.refresh, listing, named, options)
         if not missing:
             return
         # Small files come along unasked, so that a bad one is reported. Large ones wait.
@@ -86,18 +84,16 @@ class Tables:
         wanted.sort(key=lambda file: (file not in named, file.source.size))
         enough = time.monotonic() + (_SECONDS_BESIDE_NAMED if named else _SECONDS_FOR_ALL)
         # Made and removed here, so that a killed worker leaves no copy of the user's data.
-        with explained(spool):
-            os.mkdir(spool, 0o700)
-        try:
-            for number, file in enumerate(wanted, 1):
-                if file not in named and time.monotonic() > enough:
-                    break
-                call.progress(number, f"of {len(wanted):,}: loading {file.name}")
-                self._load_file(call, worker, file, file in named, deadline)
-        finally:
-            if not worker.reusable:
-                worker.stop()
-            shutil.rmtree(spool, ignore_errors=True)
+        with spool.existing(folder):
+            try:
+                for number, file in enumerate(wanted, 1):
+                    if file not in named and time.monotonic() > enough:
+                        break
+                    call.progress(number, f"of {len(wanted):,}: loading {file.name}")
+                    self._load_file(call, worker, file, file in named, deadline)
+            finally:
+                if not worker.reusable:
+                    worker.stop()
 
     def _load_file(
         self, call: Call, worker: Worker, file: DataFile, is_named: bool, deadline: float

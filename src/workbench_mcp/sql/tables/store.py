@@ -5,8 +5,6 @@ folder exists only then, so a query can neither read nor write there.
 """
 
 import os
-import secrets
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -25,7 +23,7 @@ from workbench_mcp.sql.engine import (
     quoted_if_needed,
 )
 from workbench_mcp.sql.hints import listed
-from workbench_mcp.sql.tables import delimited, typed, workbook
+from workbench_mcp.sql.tables import delimited, spool, typed, workbook
 from workbench_mcp.sql.tables.jobs import Options
 from workbench_mcp.sql.tables.listing import DataFile, Listing
 from workbench_mcp.sql.tables.loading import Loading, Part, Unreadable
@@ -53,8 +51,7 @@ class Store:
         self.loaded: dict[DataFile, Loaded] = {}
         self.is_sound = True
         self.megabytes = options.megabytes
-        temporary = os.path.realpath(tempfile.gettempdir())
-        self.spool_folder = os.path.join(temporary, f"workbench-{secrets.token_hex(8)}")
+        self.spool_folder = spool.new_path()
         self._spool = os.path.join(self.spool_folder, "data")
         self.connection = duckdb.connect(
             config={
