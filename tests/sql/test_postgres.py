@@ -265,7 +265,8 @@ def test_the_recipe_for_a_reader_works(connect, postgres, shop):
     reader = f"{postgres.name}_reader"
     postgres.admin.execute(recipe.replace("workbench_reader", reader))
     client = connect(databases={"shop": postgres.url(reader, "choose-one")})
-    assert rows(client, 'SELECT count(*) FROM item, sales."Order Lines"') == [[0]]
+    assert rows(client, "SELECT count(*) FROM item") == [[3]]
+    assert not postgres.value(f"SELECT has_table_privilege('{reader}', 'pg_authid', 'SELECT')")
 
 
 def test_one_database_out_of_reach_stops_no_other(connect, postgres, shop, tmp_path):

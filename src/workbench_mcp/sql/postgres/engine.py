@@ -1,8 +1,9 @@
 """A PostgreSQL database."""
 
 import re
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from itertools import chain, islice
 from typing import TypeVar, cast
 
@@ -14,7 +15,7 @@ from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.sql import failures
 from workbench_mcp.sql.engine import Catalog, Count, Query, Rows, Table
-from workbench_mcp.sql.postgres import catalog
+from workbench_mcp.sql.postgres import catalog, passwords, row_security
 from workbench_mcp.sql.postgres.login import Connection
 from workbench_mcp.sql.postgres.session import Sessions
 from workbench_mcp.sql.rows import collect
@@ -58,23 +59,24 @@ class Postgres:
 
 
 def _read(connection: Connection, query: Query) -> Rows:
-    rows = _execute(connection, query)
-    # A read-only transaction lets a few writes through, such as lo_unlink() and EXPLAIN ANALYZE
-    # CREATE TABLE. They are rolled back, so they must not seem to have worked. A result that was
-    # cut short may have cancelled the transaction, which then cannot be asked.
-    if not rows.truncated and connection.execute(_HAS_WRITTEN).fetchone() == (True,):
-        raise failures.not_a_read()
-    return rows
-
-
-def _execute(connection: Connection, query: Query) -> Rows:
-    # The first word only picks the way. On either, the server takes one statement, in a
-    # read-only transaction; and a cursor takes nothing but a query.
     start = _FIRST_WORD.match(query.sql)
     assert start
     word, sql = start[1].lower(), query.sql[start.start(1) :]
     if not sql:
         raise failures.not_one_statement(0)
+    guard = passwords.Guard(connection, sql)
+    rows, used = guard.run(lambda: _execute(connection, word, sql, query))
+    # A read-only transaction lets a few writes through, such as lo_unlink() and EXPLAIN ANALYZE
+    # CREATE TABLE. They are rolled back, so they must not seem to have worked.
+    if connection.execute(_HAS_WRITTEN).fetchone() == (True,):
+        raise failures.not_a_read()
+    rows.notes[:0] = row_security.notes(connection, sql, used)
+    return rows
+
+
+def _execute(connection: Connection, word: str, sql: str, query: Query) -> Rows:
+    # The first word only picks the way. On either, the server takes one statement, in a
+    # read-only transaction; and a cursor takes nothing but a query.
     if word in _REPORTS:
         with connection.cursor() as cursor, _streamed(cursor, sql) as rows:
             first = list(islice(rows, 1))
@@ -91,15 +93,16 @@ def _execute(connection: Connection, query: Query) -> Rows:
         # Row by row, so that huge values never pile up here.
         fetch = f"FETCH {min(query.max_rows, query.room) + 1} FROM workbench"
         with connection.cursor() as cursor, _streamed(cursor, fetch) as rows:
-            result = collect(names, rows, query)
-            if len(result.rows) == query.max_rows:
-                next(rows, None)  # Read to its end, it needs no cancelling.
-            return result
+            return collect(names, rows, query)
 
 
-def _streamed(cursor: psycopg.Cursor[TupleRow], sql: str) -> closing[Generator[TupleRow]]:
-    """It must be closed, since it holds the connection's lock until then."""
-    return closing(cast("Generator[TupleRow]", cursor.stream(sql.encode())))
+@contextmanager
+def _streamed(cursor: psycopg.Cursor[TupleRow], sql: str) -> Iterator[Iterator[TupleRow]]:
+    # It must be closed, since it holds the connection's lock until then.
+    with closing(cast("Generator[TupleRow]", cursor.stream(sql.encode()))) as rows:
+        yield rows
+        # The server has made these already. Cancelling would lose the locks that show their source.
+        deque(rows, maxlen=0)
 
 
 def _not_a_query(word: str) -> ToolFailure:

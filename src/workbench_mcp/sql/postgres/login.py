@@ -63,7 +63,9 @@ def refuse_if_privileged(name: str, connection: Connection) -> None:
             hint="The user should make a reader, and put that in the URL: "
             "CREATE ROLE workbench_reader LOGIN PASSWORD 'choose-one'; "
             f"GRANT CONNECT ON DATABASE {quoted(connection.info.dbname)} TO workbench_reader; "
-            "GRANT pg_read_all_data TO workbench_reader; "
+            "GRANT USAGE ON SCHEMA public TO workbench_reader; "
+            "GRANT SELECT ON ALL TABLES IN SCHEMA public TO workbench_reader; "
+            "Run that in this database, and the last two for each schema to be read. "
             "Or they accept the risk with "
             f"allow_privileged_login = [{json.dumps(name)}] under [sql].",
         )
