@@ -66,7 +66,7 @@ def assert_withheld(client, database, sql, tool="run_query", **more):
         f"SELECT {XML}::text::int",
         "SELECT max(rolpassword)::int FROM pg_authid",
         "EXPLAIN ANALYZE SELECT max(rolpassword)::int FROM pg_authid",
-        "SELECT FROM pay WHERE n = table_to_xml('pg_authid', true, true, '')::text::int",
+        "SELECT FROM all_pay WHERE n = table_to_xml('pg_authid', true, true, '')::text::int",
         "SELECT attempt('SELECT max(rolpassword)::int FROM pg_authid')",
     ],
 )
