@@ -22,13 +22,11 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from benchmarks.harness import COMMAND, SCALE, Figure, isolated, side_by_side
 from workbench_mcp import Settings
-from workbench_mcp.agent.checkpoints import Checkpoints
-from workbench_mcp.agent.connection import Connection
-from workbench_mcp.agent.conversation import Conversation
+from workbench_mcp.agent.connection import Command, Connection
+from workbench_mcp.agent.conversation import Checkpoints, Conversation
 from workbench_mcp.agent.events import Answer
 from workbench_mcp.agent.model import Model
-from workbench_mcp.agent.targets import Command
-from workbench_mcp.state.conversations import Conversations
+from workbench_mcp.agent.storage import Conversations
 from workbench_mcp.state.database import StateDatabase
 
 TURNS = 200 * SCALE

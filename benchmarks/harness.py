@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from workbench_mcp.settings.layers import VARIABLES
+from workbench_mcp.settings.model import VARIABLES
 
 SCALE = int(os.environ.get("BENCHMARK_SCALE", "1"))
 """Multiplies the size of each suite's input."""

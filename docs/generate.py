@@ -18,7 +18,7 @@ from pydantic.fields import FieldInfo
 from workbench_mcp import Settings, create_server
 from workbench_mcp.calls import EFFECT_KEY
 from workbench_mcp.rights import TOOLSETS
-from workbench_mcp.settings.layers import VARIABLES
+from workbench_mcp.settings.model import VARIABLES
 
 MARK = "<!-- The rest is written by docs/generate.py. -->\n"
 

@@ -17,7 +17,7 @@ from rich.text import Text
 from tests.support.processes import WORKBENCH, until
 from tests.support.scripted_model import scripted_model
 from tests.support.wire import Call
-from workbench_mcp.settings.layers import VARIABLES
+from workbench_mcp.settings.model import VARIABLES
 
 WIDTH = 104
 QUERY = "SELECT region, sum(revenue) AS total FROM sales GROUP BY 1"

@@ -14,7 +14,7 @@ from tests.support.processes import workbench
 from tests.support.scripted_model import scripted_model
 from workbench_mcp import Settings
 from workbench_mcp.cli.main import _build_app
-from workbench_mcp.settings.layers import VARIABLES
+from workbench_mcp.settings.model import VARIABLES
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]

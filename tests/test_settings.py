@@ -7,7 +7,7 @@ import workbench_mcp
 from tests.support.processes import workbench
 from workbench_mcp import Settings
 from workbench_mcp.errors import SettingsError
-from workbench_mcp.settings.layers import VARIABLES
+from workbench_mcp.settings.model import VARIABLES
 
 PROJECT = Path(__file__).parents[1]
 

@@ -5,12 +5,18 @@ from contextlib import closing
 
 import pytest
 
+from workbench_mcp.a2a.scheduler import Backlog
+from workbench_mcp.a2a.tasks import (
+    Order,
+    Received,
+    StoredState,
+    StoredStatus,
+    TaskLifecycle,
+    Webhook,
+    Webhooks,
+)
 from workbench_mcp.settings import Settings
 from workbench_mcp.state.database import StateDatabase
-from workbench_mcp.state.tasks.backlog import Backlog
-from workbench_mcp.state.tasks.lifecycle import Received, TaskLifecycle
-from workbench_mcp.state.tasks.records import Order, State, Status
-from workbench_mcp.state.tasks.webhooks import Webhook, Webhooks
 
 
 @pytest.fixture
@@ -22,7 +28,7 @@ def database(either_state):
 def submit(database, owner, context):
     order = Order(owner, "agent", "url", owner, [], context, 0)
     message = Received(order, uuid.uuid4().hex, {})
-    return TaskLifecycle(database).submit(order, message, Status(State.SUBMITTED)).id
+    return TaskLifecycle(database).submit(order, message, StoredStatus(StoredState.SUBMITTED)).id
 
 
 def test_a_caller_with_many_tasks_gets_only_its_share_of_the_queue(database):
@@ -37,7 +43,7 @@ def test_a_caller_with_many_tasks_gets_only_its_share_of_the_queue(database):
     assert dispatch() == {many[0], many[2]}
     one = submit(database, "other", "a")
     assert dispatch() == {one}
-    TaskLifecycle(database).end(many[0], Status(State.CANCELED))
+    TaskLifecycle(database).end(many[0], StoredStatus(StoredState.CANCELED))
     assert dispatch() == {many[1]}
 
 

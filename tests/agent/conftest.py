@@ -12,9 +12,9 @@ import pytest
 
 from tests.support.github import TOKEN, FakeGitHub, fake_github
 from tests.support.scripted_model import KEY, scripted_model
-from workbench_mcp.agent import models
+from workbench_mcp.agent import providers
 from workbench_mcp.cli.main import main
-from workbench_mcp.settings.layers import VARIABLES
+from workbench_mcp.settings.model import VARIABLES
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +25,8 @@ def dead_url(home, monkeypatch, tmp_path):
         url = f"http://127.0.0.1:{held.getsockname()[1]}"
         monkeypatch.setenv("OLLAMA_HOST", url)
         monkeypatch.setenv("GITHUB_API_URL", url)
-        monkeypatch.setattr(models, "_ANTHROPIC_URL", url)
-        monkeypatch.setattr(models, "_OPENAI_URL", url)
+        monkeypatch.setattr(providers, "_ANTHROPIC_URL", url)
+        monkeypatch.setattr(providers, "_OPENAI_URL", url)
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
         yield url
 
@@ -47,7 +47,7 @@ def wire():
 def model(unused_model, wire, monkeypatch):
     if wire == "responses":
         # No setting moves this API, since OPENAI_BASE_URL means Chat Completions.
-        monkeypatch.setattr(models, "_OPENAI_URL", f"{unused_model.url}/v1")
+        monkeypatch.setattr(providers, "_OPENAI_URL", f"{unused_model.url}/v1")
         variables = {"OPENAI_API_KEY": KEY}
     else:
         variables = unused_model.environment("openai" if wire == "completions" else wire)

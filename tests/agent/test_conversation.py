@@ -8,13 +8,11 @@ from tests.agent.calls import append
 from tests.agent.marks import both_graphs
 from workbench_mcp import Settings
 from workbench_mcp.agent import events
-from workbench_mcp.agent.checkpoints import Checkpoints
-from workbench_mcp.agent.connection import Connection
-from workbench_mcp.agent.conversation import Conversation
-from workbench_mcp.agent.failures import AgentFailure
-from workbench_mcp.agent.models import choose_model
-from workbench_mcp.agent.targets import Endpoint
-from workbench_mcp.state.conversations import Conversations
+from workbench_mcp.agent.connection import Connection, Endpoint
+from workbench_mcp.agent.conversation import Checkpoints, Conversation
+from workbench_mcp.agent.events import AgentFailure
+from workbench_mcp.agent.providers import choose_model
+from workbench_mcp.agent.storage import Conversations
 from workbench_mcp.state.database import StateDatabase
 
 pytestmark = [pytest.mark.anyio, both_graphs]

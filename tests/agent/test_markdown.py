@@ -3,7 +3,7 @@ import io
 import pytest
 from rich.console import Console
 
-from workbench_mcp.cli.chat.markdown import MarkdownStream
+from workbench_mcp.cli.screen import MarkdownStream
 
 ANSWER = """\
 # Title

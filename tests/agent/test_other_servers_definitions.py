@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from mcp_types import CallToolResult, ImageContent, TextContent
 
-from workbench_mcp.agent.servers.definitions import Offer
-from workbench_mcp.agent.servers.replies import relayed
-from workbench_mcp.agent.servers.schemas import UnusableSchema
+from workbench_mcp.agent.catalogue import Offer, UnusableSchema
+from workbench_mcp.agent.servers import relayed
 from workbench_mcp.calls import QUESTION_KEY, REPLY_LIMIT, UNTRUSTED_KEY
 
 TEXT = {"type": "string"}

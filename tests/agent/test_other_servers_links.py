@@ -7,9 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.agent.other_servers import Notes, configure
-from workbench_mcp.agent.events import ToolRequest
-from workbench_mcp.agent.outside import Attempt
-from workbench_mcp.agent.results import result_text
+from workbench_mcp.agent.events import Attempt, ToolRequest, result_text
 from workbench_mcp.agent.servers import OtherServers
 from workbench_mcp.settings import Settings
 

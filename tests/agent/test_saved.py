@@ -8,7 +8,7 @@ from tests.agent.calls import append, edit, write
 from tests.agent.marks import WIRES, both_graphs, every_graph_and_wire
 from tests.support.wire import Call, Reply
 from workbench_mcp import Settings
-from workbench_mcp.state.conversations import DAYS_KEPT, Conversations
+from workbench_mcp.agent.storage import DAYS_KEPT, Conversations
 from workbench_mcp.state.database import StateDatabase
 
 

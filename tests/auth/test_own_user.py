@@ -23,11 +23,11 @@ from tests.support.planned_model import planned_model
 from tests.support.processes import free_port, http_server, until, wait_until_listening
 from tests.support.shared_server import bearer, connect_with
 from workbench_mcp import Settings, create_server, system
-from workbench_mcp.auth.tokens import Tokens
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.rights import Rights
 from workbench_mcp.server.http import create_app
 from workbench_mcp.web.addresses import listen, url_of
+from workbench_mcp.web.tokens import Tokens
 
 HOW = "workbench token create"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's table of sockets")

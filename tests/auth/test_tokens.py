@@ -13,10 +13,10 @@ from tests.support.github import TOKEN, fake_github
 from tests.support.processes import http_server, isolate, workbench
 from tests.support.shared_server import bearer, connect_with, new_token
 from workbench_mcp import Settings, create_server
-from workbench_mcp.auth.callers import Caller, acting_for
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.rights import Rights
 from workbench_mcp.server.http import create_app
+from workbench_mcp.web.callers import Caller, acting_for
 
 ACCEPT = {"Accept": "application/json, text/event-stream"}
 HELLO = {

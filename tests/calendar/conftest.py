@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.calendars import FakeClock
-from workbench_mcp.server.workspace import Workspace
+from workbench_mcp.workspace import Workspace
 
 
 @pytest.fixture(autouse=True)

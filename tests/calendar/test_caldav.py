@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.calendars import berlin, brief, events, ics, vevent
 from tests.support.processes import free_port, wait_until_listening
-from workbench_mcp.calendar.sources.dav import Dav
+from workbench_mcp.calendar.remote import Dav
 from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.errors import ToolFailure
 

@@ -10,9 +10,9 @@ from tests.support.calendars import berlin, brief, events, ics, load, vevent
 from tests.support.processes import workbench
 from workbench_mcp import Settings
 from workbench_mcp.calendar.transfer import export_text
-from workbench_mcp.server.workspace import Workspace
 from workbench_mcp.state import migrations
 from workbench_mcp.state.database import StateDatabase
+from workbench_mcp.workspace import Workspace
 
 PLAIN = ics(vevent("Grüße aus München", berlin("20270302T1000")))
 

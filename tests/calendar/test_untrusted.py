@@ -8,7 +8,7 @@ from tests.support.calendars import berlin, events, ics, load, vevent
 from workbench_mcp import Settings
 from workbench_mcp.calendar.transfer import export_text
 from workbench_mcp.calls import PREVIEW_KEY, UNTRUSTED_KEY
-from workbench_mcp.server.workspace import Workspace
+from workbench_mcp.workspace import Workspace
 
 HIDDEN = "Lu\u200bn\u202ech\U000e0041\U000e0100"
 STRANGER = "ORGANIZER:mailto:eve@example.org"

@@ -16,9 +16,9 @@ from tests.support.client import connect_to
 from tests.support.hosts import run_here, scratch_user
 from tests.support.trees import make, picture, posix_only
 from workbench_mcp import system
-from workbench_mcp.cli.hosts.catalog import find_host
-from workbench_mcp.cli.hosts.config_file import ConfigFile
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.hosts.catalog import find_host
+from workbench_mcp.hosts.config_file import ConfigFile
 
 TABLES = {
     "claude-desktop": "mcpServers",

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tests.support.hosts import run_here, scratch_user
 from tests.support.trees import picture
-from workbench_mcp.cli.hosts.catalog import find_host
-from workbench_mcp.cli.hosts.config_file import ConfigFile
-from workbench_mcp.cli.hosts.json_document import JsonDocument
+from workbench_mcp.hosts.catalog import find_host
+from workbench_mcp.hosts.config_file import ConfigFile
+from workbench_mcp.hosts.formats import JsonDocument
 
 ENTRY = {"command": "é"}
 

@@ -15,11 +15,11 @@ from tests.state.support import execute, state
 from tests.support.calendars import berlin, events, ics, load, vevent
 from tests.support.client import connect_to_process
 from tests.support.trees import make, picture
+from workbench_mcp.agent.storage import Conversations, Overtaken, Update
 from workbench_mcp.calls import Call, Cancelled, Proposal
+from workbench_mcp.control.approvals import WAITING_LIMIT, Approvals
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.state import migrations
-from workbench_mcp.state.approvals import WAITING_LIMIT, Approvals
-from workbench_mcp.state.conversations import Conversations, Overtaken, Update
 
 pytestmark = pytest.mark.usefixtures("either_state")
 

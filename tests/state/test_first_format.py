@@ -22,9 +22,9 @@ from tests.support.github import TOKEN, fake_github
 from tests.support.planned_model import planned_model
 from tests.support.processes import free_port
 from workbench_mcp import Settings
+from workbench_mcp.agent.storage import Pins
 from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.state.migrations import STEPS
-from workbench_mcp.state.pins import Pins
 
 FIXTURE = Path(__file__).with_name("first_format")
 FIRST_STEPS = STEPS[:8]

@@ -12,11 +12,11 @@ from tests.support.github import TOKEN, fake_github
 from tests.support.processes import listening, until
 from tests.support.trees import make, picture
 from workbench_mcp import Settings, create_server
-from workbench_mcp.auth.callers import Caller, acting_for
 from workbench_mcp.calls import IDEMPOTENCY_KEY, IF_VERSION_KEY, PREVIEW_KEY
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import EVERY_RIGHT
-from workbench_mcp.server.workspace import Workspace
+from workbench_mcp.web.callers import Caller, acting_for
+from workbench_mcp.workspace import Workspace
 
 pytestmark = pytest.mark.usefixtures("either_state")
 

@@ -12,12 +12,12 @@ from tests.support.processes import workbench
 from tests.support.scripted_model import scripted_model
 from tests.support.trees import make, picture, posix_only
 from workbench_mcp.state.database import StateDatabase
-from workbench_mcp.state.sqlite import SqliteStore
+from workbench_mcp.state.store import SqliteStore
 
 # Uses a new state, and dies at once at the given call into SQLite or the file system.
 KILLED_AT = """
 import os, pathlib, sys
-from workbench_mcp.state.sqlite import SqliteStore
+from workbench_mcp.state.store import SqliteStore
 
 calls = []
 def count(frame, event, function):

@@ -9,7 +9,7 @@ import httpx2
 import tomlkit
 
 from tests.support.processes import listening, until, workbench
-from workbench_mcp.settings.layers import VARIABLES
+from workbench_mcp.settings.model import VARIABLES
 
 ACTIVE = {"submitted", "working"}
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from workbench_mcp import Settings
 from workbench_mcp.calendar.transfer import import_file
 from workbench_mcp.calls import Call
-from workbench_mcp.server.workspace import Workspace
+from workbench_mcp.workspace import Workspace
 
 
 class FakeClock:

@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import contextmanager
 
-from workbench_mcp.settings.layers import VARIABLES
+from workbench_mcp.settings.model import VARIABLES
 
 WORKBENCH = (sys.executable, "-P", "-m", "workbench_mcp")
 

@@ -6,11 +6,8 @@ from dataclasses import asdict
 from mcp_types import CallToolResult
 
 from workbench_mcp.agent.connection import Connection
-from workbench_mcp.agent.events import Decision, Question, ToolRequest
-from workbench_mcp.agent.history import waiting_requests
-from workbench_mcp.agent.outside import OutsideTools, Terms
-from workbench_mcp.agent.results import failed
-from workbench_mcp.agent.state import Context, Ruling, State
+from workbench_mcp.agent.events import Decision, OutsideTools, Question, Terms, ToolRequest, failed
+from workbench_mcp.agent.state import Context, Ruling, State, waiting_requests
 from workbench_mcp.calls import EFFECT_KEY, PREVIEW_KEY, QUESTION_KEY, Effect
 from workbench_mcp.errors import no_such_tool
 

@@ -1,12 +1,69 @@
-"""What a turn tells whoever is watching it, and the two ways in which it comes to rest."""
+"""What the agent and its callers tell each other: events, results, failures and outside tools."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-from mcp_types import CallToolResult
+from mcp_types import (
+    CallToolResult,
+    ContentBlock,
+    EmbeddedResource,
+    ResourceLink,
+    TextContent,
+    TextResourceContents,
+    Tool,
+)
 
 from workbench_mcp.calls import compact_json
+
+_QUOTE_LIMIT = 300
+
+
+# Why a turn ended early, in one line for a person.
+
+
+class AgentFailure(Exception):
+    """The turn cannot go on, but the conversation can. The text names the cause and the way on."""
+
+
+def quote(text: str, secrets: Iterable[str]) -> str:
+    """Another program's words, on one line. Some servers echo the key that they were sent."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "[hidden]")
+    line = " ".join(text.split()).rstrip(".")
+    return line if len(line) <= _QUOTE_LIMIT else f"{line[:_QUOTE_LIMIT]}…"
+
+
+# Tool results as the model gets them.
+
+
+def failed(error: str, hint: str) -> CallToolResult:
+    """A failure of the agent's own making, in the shape that the server's have."""
+    text = compact_json({"ok": False, "error": error, "hint": hint})
+    return CallToolResult(content=[TextContent(text=text)], is_error=True)
+
+
+def result_text(result: CallToolResult) -> str:
+    """Text only, and never empty, which is the one form that every provider accepts."""
+    text = "\n".join(map(block_text, result.content))
+    if not text and result.structured_content is not None:
+        return compact_json(result.structured_content)
+    return text if text.strip() else "[The tool returned nothing.]"
+
+
+def block_text(block: ContentBlock) -> str:
+    if isinstance(block, TextContent):
+        return block.text
+    if isinstance(block, ResourceLink):
+        return f"[A link to {block.uri}]"
+    if not isinstance(block, EmbeddedResource):
+        return f"[The result includes {block.mime_type} data, unseen by you unless attached.]"
+    if isinstance(block.resource, TextResourceContents):
+        return block.resource.text
+    return f"[The result includes {block.resource.uri}, which is not text.]"
+
+
+# What a turn tells whoever is watching it, and the two ways in which it comes to rest.
 
 
 @dataclass(frozen=True)
@@ -165,3 +222,57 @@ class Recap:
     """The tools of the newest turn's undoable changes, by change id, oldest first."""
     always: bool
     untrusted: list[str]
+
+
+# Tools that are not Workbench's own: another MCP server's, or those that reach other agents.
+
+
+@dataclass(frozen=True)
+class Terms:
+    """On what terms one call may run."""
+
+    question: str | None
+    """All that the user is to say yes to, this once. None if the call runs freely."""
+    reads_only: bool = False
+    """It changes nothing, so it may run beside other reads."""
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """A call that is under way needs the user's word. The model is never shown this."""
+
+    question: str
+    state: dict[str, Any]
+    """Plain data that is kept in the checkpoint, and comes back in `Attempt.answered`."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    key: str
+    """Made of conversation, step and call id: the same if this is run again after a crash."""
+    marked: bool
+    """The conversation has taken in untrusted text."""
+    on_progress: Callable[[str], None]
+    answered: tuple[FollowUp, Decision] | None = None
+    repeated: bool = False
+    """An earlier process may have begun this very attempt, and died before it had a result."""
+    approved: str | None = None
+    """The `Terms.question` that the user said yes to, which may have been long ago."""
+
+
+class OutsideTools(Protocol):
+    """Results that hold untrusted text, failures too, say so in `_meta`, as Workbench's do."""
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """By the names that the model sees."""
+
+    async def open(self) -> list[str]:
+        """Runs before each turn. Returns what the user should be told, such as a dead server."""
+
+    async def close(self) -> None: ...
+
+    async def terms(self, request: ToolRequest, *, marked: bool) -> Terms | CallToolResult:
+        """Sends nothing of the request anywhere. A result is what the model gets instead."""
+
+    async def call(self, request: ToolRequest, attempt: Attempt) -> CallToolResult | FollowUp: ...

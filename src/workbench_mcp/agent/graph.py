@@ -11,8 +11,7 @@ from langgraph.types import Command
 
 from workbench_mcp.agent import steps
 from workbench_mcp.agent.approval import due_requests, open_question
-from workbench_mcp.agent.history import waiting_requests
-from workbench_mcp.agent.state import Context, State
+from workbench_mcp.agent.state import Context, State, waiting_requests
 
 Graph = CompiledStateGraph[Any, Context, Any, Any]
 

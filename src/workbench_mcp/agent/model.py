@@ -1,19 +1,37 @@
 """Gets one reply from a model, whichever provider is behind it."""
 
+import json
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, SystemMessage
-from mcp_types import Tool
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    AnyMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolCall,
+)
+from langchain_core.messages.ai import add_ai_message_chunks
+from mcp_types import CallToolResult, ImageContent, Tool
 from pydantic import ValidationError
 
-from workbench_mcp.agent.assembly import Reply, assemble, ending_of
-from workbench_mcp.agent.failures import AgentFailure, quote
-from workbench_mcp.agent.images import Place, with_images
+from workbench_mcp.agent.events import AgentFailure, Usage, quote
+from workbench_mcp.calls import IMAGE_LIMIT, IMAGE_TYPES, compact_json
+
+Place = Literal["result", "message"]
+"""In the tool's result, or for APIs whose results are text, in a message after the results."""
+
+_IMAGES_SENT = 5
+
+_AUTHOR = "workbench_author"
+_ENDING = "normalized_finish_reason"
+_CUT = {"length", "context_exceeded", "refusal", "content_filter", "error"}
 
 # The clients use two HTTP libraries, whose errors share these names but no base class.
 _NOT_CONNECTED = {"ConnectError", "ConnectTimeout", "ConnectionError", "ModelConnectionError"}
@@ -27,11 +45,186 @@ SMALL_WINDOW = 32_768
 """Tokens. What Ollama is asked for, and what is assumed of a model that we know nothing of."""
 
 
+# Gets the images in tool results to a model, in the place where its provider takes them.
+
+
+def images_of(result: CallToolResult) -> list[dict[str, str]]:
+    """Those that every provider takes, as LangChain's content blocks."""
+    return [
+        {"type": "image", "base64": block.data, "mime_type": block.mime_type}
+        for block in result.content
+        if isinstance(block, ImageContent)
+        and block.mime_type in IMAGE_TYPES
+        and len(block.data) <= IMAGE_LIMIT
+    ][:_IMAGES_SENT]
+
+
+def with_images(messages: Sequence[AnyMessage], place: Place) -> list[AnyMessage] | None:
+    """Attaches the newest few, since each is sent again at every step. None if there are none."""
+    shown = list(messages)
+    room = _IMAGES_SENT
+    end_of_results = len(messages)
+    for index, message in reversed(list(enumerate(messages))):
+        if message.type != "tool":
+            end_of_results = index
+        elif images := (message.artifact or [])[:room]:
+            room -= len(images)
+            if place == "result":
+                blocks = _blocks(str(message.content), images)
+                shown[index] = message.model_copy(update={"content": blocks})
+            else:
+                label = f"[From the result of call {message.tool_call_id}, not from the user.]"
+                shown.insert(end_of_results, HumanMessage(_blocks(label, images)))
+    return shown if room < _IMAGES_SENT else None
+
+
+def _blocks(text: str, images: list[dict[str, str]]) -> list[str | dict[Any, Any]]:
+    return [{"type": "text", "text": text}, *images]
+
+
+# Puts the chunks of a streamed reply together. LangChain's own sum closes cut-off JSON, and so
+# would write half a file. It also takes a stream to be exactly as OpenAI and Anthropic send it,
+# which that of a compatible server seldom is.
+
+
+@dataclass(frozen=True)
+class StreamedReply:
+    message: AIMessage
+    malformed: dict[str, str]
+    """Why a call's arguments could not be read, by its id. Such a call must not run."""
+    usage: Usage
+
+
+@dataclass
+class _Call:
+    id: str | None
+    name: str | None
+    text: str = ""
+
+    def is_followed_by(self, piece: "_Call") -> bool:
+        """Some servers give all calls one index, and others repeat the name in every piece."""
+        if not (piece.name and self.name):
+            return False
+        if piece.name != self.name or piece.id not in {None, "", self.id}:
+            return True
+        # The same text again may be the same call again, and must not run twice.
+        return piece.text.startswith("{") and piece.text != self.text and _is_json(self.text)
+
+
+def assemble(chunks: Sequence[AIMessageChunk], author: str) -> StreamedReply:
+    whole = add_ai_message_chunks(*chunks)
+    ending = _ending(chunks)
+    calls: dict[str, ToolCall] = {}
+    malformed = {}
+    for call in _calls(chunks):
+        # Some compatible servers send no ids, or one for all.
+        key = call.id if call.id and call.id not in calls else f"call_{uuid.uuid4().hex}"
+        try:
+            arguments = _arguments(call.text or ("" if ending in _CUT else "{}"))
+        except (ValueError, RecursionError) as error:
+            arguments, malformed[key] = {}, str(error)
+        calls[key] = ToolCall(id=key, name=call.name or "unnamed", args=arguments)
+    # Blocks of content repeat the calls, and would go back to the provider with the old ids.
+    has_its_ids = list(calls) == [part["id"] for part in whole.tool_call_chunks]
+    message = AIMessage(
+        # Ours, as a provider that repeats an id would make this reply replace an earlier one.
+        id=f"lc_{uuid.uuid4()}",
+        content=whole.content if has_its_ids else str(whole.text),
+        tool_calls=list(calls.values()),
+        additional_kwargs=whole.additional_kwargs,
+        response_metadata={**whole.response_metadata, _ENDING: ending, _AUTHOR: author},
+    )
+    return StreamedReply(message, malformed, _usage(chunks))
+
+
+def ending_of(message: AIMessage) -> str | None:
+    return message.response_metadata.get(_ENDING)
+
+
+def was_cut(message: AIMessage) -> bool:
+    """Whether something other than the model itself ended the reply."""
+    return ending_of(message) in _CUT
+
+
+def readable_by(author: str, messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """A resumed conversation may hold another model's replies, in blocks only it can read."""
+    return [
+        AIMessage(str(message.text), tool_calls=message.tool_calls)
+        if message.type == "ai" and message.response_metadata[_AUTHOR] != author
+        else message
+        for message in messages
+    ]
+
+
+def _calls(chunks: Sequence[AIMessageChunk]) -> list[_Call]:
+    calls: list[_Call] = []
+    newest: dict[int | None, _Call] = {}
+    for part in (part for chunk in chunks for part in chunk.tool_call_chunks):
+        piece = _Call(part["id"], part["name"], part["args"] or "")
+        call = newest.get(part["index"])
+        if call is None or call.is_followed_by(piece):
+            calls.append(piece)
+            newest[part["index"]] = piece
+        else:
+            call.id, call.name = call.id or piece.id, call.name or piece.name
+            call.text += piece.text
+    return calls
+
+
+def _ending(chunks: Sequence[AIMessageChunk]) -> str | None:
+    """A server may give it more than once."""
+    given = [chunk.response_metadata for chunk in chunks]
+    if any(each.get("finish_reason") in {"abort", "error"} for each in given):
+        return "error"  # LangChain counts these among the ordinary endings that it does not know.
+    endings = [each[_ENDING] for each in given if each.get(_ENDING)]
+    return next((each for each in endings if each in _CUT), endings[-1] if endings else None)
+
+
+def _usage(chunks: Sequence[AIMessageChunk]) -> Usage:
+    """Each count is a running total, which some servers send with every chunk."""
+    counts = [
+        (
+            used["input_tokens"],
+            used["output_tokens"],
+            used.get("input_token_details", {}).get("cache_read") or 0,
+        )
+        for chunk in chunks
+        if (used := chunk.usage_metadata)
+    ]
+    return Usage(*map(max, zip(*counts, strict=True)))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    """Only what can be sent to a server, and kept in a checkpoint."""
+
+    def whole_number(digits: str) -> int:
+        if abs(number := int(digits)) >= 2**63:
+            raise ValueError("a number is too large")
+        return number
+
+    arguments = json.loads(text, parse_int=whole_number)
+    if not isinstance(arguments, dict):
+        raise ValueError("they are not an object")
+    compact_json(arguments).encode()  # Refuses NaN and lone surrogates.
+    return arguments
+
+
+# Gets one reply from a model, whichever provider is behind it.
+
+
 class TooLong(AgentFailure):
     """The request does not fit the model's window."""
 
 
-class Refused(AgentFailure):
+class ModelRefused(AgentFailure):
     """The provider would not take the request, for a reason that we cannot tell."""
 
 
@@ -63,12 +256,12 @@ class Model:
         messages: Sequence[AnyMessage],
         tools: Iterable[Tool],
         on_text: Callable[[str], None],
-    ) -> Reply:
+    ) -> StreamedReply:
         functions = [_function(tool) for tool in tools]
         messages = [self._system_message(system), *messages]
         if self.image_place and (illustrated := with_images(messages, self.image_place)):
             # A compatible server does not say if it takes images, and any image may be corrupt.
-            with suppress(Refused):
+            with suppress(ModelRefused):
                 return await self._stream(illustrated, functions, on_text)
         return await self._stream(messages, functions, on_text)
 
@@ -87,7 +280,7 @@ class Model:
         messages: Sequence[AnyMessage],
         functions: list[dict[str, Any]],
         on_text: Callable[[str], None],
-    ) -> Reply:
+    ) -> StreamedReply:
         client = (
             self.client.bind_tools(functions, **self.tool_options) if functions else self.client
         )
@@ -136,7 +329,7 @@ class Model:
         elif status == 404:
             text = f"{self.provider} has no model {self.name} ({said}). {self.if_unknown}"
         elif isinstance(status, int) and status >= 400:
-            return Refused(f"{self.provider} answered HTTP {status}: {said}.")
+            return ModelRefused(f"{self.provider} answered HTTP {status}: {said}.")
         elif kinds & _NOT_CONNECTED and not mid_reply:
             text = f"{self.provider} cannot be reached. {self.if_unreachable}"
         elif kinds & _SILENT:

@@ -10,7 +10,7 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_ollama import ChatOllama
 from pydantic import HttpUrl
 
-from workbench_mcp.agent.failures import AgentFailure
+from workbench_mcp.agent.events import AgentFailure
 from workbench_mcp.agent.model import SMALL_WINDOW, Model
 from workbench_mcp.errors import SettingsError
 

@@ -1,7 +1,7 @@
 """The same steps as middleware of LangChain's `create_agent`.
 
 Its tool node is handed all of a step's calls at once. A call that is not yet due is passed over,
-and the loop comes back to it by way of `Review`.
+and the loop comes back to it by way of `ReviewMiddleware`.
 """
 
 from typing import Any, cast
@@ -24,8 +24,7 @@ from langgraph.types import Command
 from workbench_mcp.agent import steps
 from workbench_mcp.agent.approval import due_requests, open_question
 from workbench_mcp.agent.graph import Graph
-from workbench_mcp.agent.history import waiting_requests
-from workbench_mcp.agent.state import Context, State
+from workbench_mcp.agent.state import Context, State, waiting_requests
 
 Middleware = AgentMiddleware[AgentState[Any], Context]
 
@@ -33,14 +32,14 @@ Middleware = AgentMiddleware[AgentState[Any], Context]
 def build_prebuilt(checkpointer: BaseCheckpointSaver[Any] | None) -> Graph:
     return create_agent(
         cast("BaseChatModel", None),  # The model and the tools come with each run's context.
-        middleware=[Review(), Approval(), Calls()],
+        middleware=[ReviewMiddleware(), ApprovalMiddleware(), CallsMiddleware()],
         state_schema=cast("type[AgentState[Any]]", State),
         context_schema=Context,
         checkpointer=checkpointer,
     )
 
 
-class Review(Middleware):
+class ReviewMiddleware(Middleware):
     @hook_config(can_jump_to=["tools", "end"])
     async def abefore_model(self, state: Any, runtime: Runtime[Context]) -> dict[str, Any] | None:
         if not waiting_requests(state["messages"]):
@@ -50,13 +49,13 @@ class Review(Middleware):
         return {**update, "jump_to": "tools" if is_due else None}
 
 
-class Approval(Middleware):
-    @hook_config(can_jump_to=["model"])  # Which means the first hook before it: `Review`.
+class ApprovalMiddleware(Middleware):
+    @hook_config(can_jump_to=["model"])  # Which means the first hook before it: `ReviewMiddleware`.
     async def abefore_model(self, state: Any, runtime: Runtime[Context]) -> dict[str, Any] | None:
         return {**steps.wait_for_user(state), "jump_to": "model"} if open_question(state) else None
 
 
-class Calls(Middleware):
+class CallsMiddleware(Middleware):
     """The stock calls are not used: they would close cut-off arguments, and run the result."""
 
     async def awrap_model_call(

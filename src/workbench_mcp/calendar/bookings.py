@@ -5,20 +5,25 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 
-from workbench_mcp.calendar import changes, conflicts, editing
+from workbench_mcp.calendar import changes, editing
 from workbench_mcp.calendar.calendars import Calendars
 from workbench_mcp.calendar.editing import Change, Edited, Scope, Times
-from workbench_mcp.calendar.ical import BrokenEvent
-from workbench_mcp.calendar.items import new_item
-from workbench_mcp.calendar.moments import Moment
+from workbench_mcp.calendar.ical import BrokenEvent, new_item
+from workbench_mcp.calendar.queries import check, describe
 from workbench_mcp.calendar.rule import Rule
 from workbench_mcp.calendar.series import Occurrence, Series, key_of
-from workbench_mcp.calendar.shapes import describe
-from workbench_mcp.calendar.sources.source import WritableSource, Write
-from workbench_mcp.calendar.typed import Typed, moment_of, read_time, read_zone, require_order
+from workbench_mcp.calendar.sources import WritableSource, Write
+from workbench_mcp.calendar.times import (
+    Moment,
+    Typed,
+    moment_of,
+    read_time,
+    read_zone,
+    require_order,
+)
 from workbench_mcp.calls import Call, Fields
+from workbench_mcp.control.journal import Journal
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.state.journal import Journal
 
 TEXT_LIMIT = 100_000
 
@@ -142,7 +147,7 @@ class Bookings:
     def _check(
         self, subject: Occurrence, proposed: list[Series], replaced: Series | None, whole: bool
     ) -> Fields:
-        return conflicts.check(
+        return check(
             self.call, self.calendars, self.now, subject, proposed, replaced, whole_series=whole
         )
 

@@ -1,22 +1,39 @@
 """All the user's calendars as one: their names, their events in order, and event ids."""
 
 import heapq
+import os
 import re
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from workbench_mcp.calendar.authorship import Authorship
-from workbench_mcp.calendar.event import User
 from workbench_mcp.calendar.ical import BrokenEvent
-from workbench_mcp.calendar.series import Occurrence, Series, Wanted
-from workbench_mcp.calendar.sources.ics import IcsSource
-from workbench_mcp.calendar.sources.local import LOCAL, LocalSource
-from workbench_mcp.calendar.sources.source import Skipped, Source, WritableSource, skip_note
+from workbench_mcp.calendar.ics_file import FILE_BYTES, read_file
+from workbench_mcp.calendar.series import Occurrence, Series, User, Wanted
+from workbench_mcp.calendar.sources import (
+    LOCAL,
+    Authorship,
+    Indexed,
+    LocalSource,
+    Picked,
+    Skipped,
+    Source,
+    WritableSource,
+    pick_from,
+    skip_note,
+)
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure, suggestion
+from workbench_mcp.files.paths import version_of
 from workbench_mcp.settings import Settings
 from workbench_mcp.state.database import StateDatabase
+
+if TYPE_CHECKING:
+    from workbench_mcp.calendar.remote import HttpClient
 
 OCCURRENCE_LIMIT = 100_000
 HOW_TO_ADD = (
@@ -27,6 +44,74 @@ HOW_TO_ADD = (
 _ID = re.compile(r"(.+):([0-9a-f]{16})(?::(\d{8}(?:T\d{6}Z?)?))?", re.DOTALL)
 
 Account = Callable[[Call], Sequence[Source]]
+
+
+class IcsSource:
+    """A read-only ICS file or address."""
+
+    def __init__(self, name: str, location: str, settings: Settings, user: User) -> None:
+        self.name = name
+        self._location = re.sub("(?i)^webcals?://", "https://", location.strip())
+        self._settings = settings
+        self._user = user
+        self._lock = threading.Lock()
+        self._index: list[Indexed] = []
+        self._version: str | None = None
+        self._fresh_until = float("-inf")
+
+    def pick(self, call: Call, low: datetime, high: datetime) -> Picked:
+        return pick_from(self._current(call), low, high)
+
+    def _current(self, call: Call) -> list[Indexed]:
+        with self._lock:
+            if "://" not in self._location:
+                self._read_path(call)
+            elif time.monotonic() >= self._fresh_until:
+                self._fetch(call)
+                self._fresh_until = time.monotonic() + self._settings.calendar.cache_seconds
+            return self._index
+
+    def _read_path(self, call: Call) -> None:
+        path = self._settings.config_file.parent / os.path.expanduser(self._location)
+        try:
+            if (version := version_of(path.stat())) != self._version:
+                if not path.is_file():
+                    raise OSError(0, "It is not a file")
+                with path.open("rb") as file:
+                    self._load(call, file.read(FILE_BYTES + 1), version)
+        except OSError as error:
+            # The path is not named: it may be a secret address that lacks its scheme.
+            raise ToolFailure(
+                f"Its file cannot be opened: {error.strerror}.",
+                hint="The user should check the path under [calendar.sources]. "
+                "An address begins with https://.",
+            ) from None
+
+    def _fetch(self, call: Call) -> None:
+        headers = {"If-None-Match": self._version} if self._version else {}
+        answer = self._web.request(
+            call, "GET", self._location, headers=headers, follow_redirects=True
+        )
+        if answer.status == 200:
+            self._load(call, answer.body, answer.headers.get("ETag"))
+        elif answer.status != 304 or not self._version:
+            raise answer.refusal()
+
+    def _load(self, call: Call, data: bytes, version: str | None) -> None:
+        index = []
+        for item in read_file(data, self._settings.files.encodings).items:
+            index.append(Indexed.of(item, self._user, self.name))
+            call.progress(len(index), "events read")
+        self._index, self._version = index, version
+
+    @cached_property
+    def _web(self) -> "HttpClient":
+        from workbench_mcp.calendar.remote import HttpClient
+
+        return HttpClient(self._settings.calendar.timeout_seconds)
+
+
+# All the user's calendars as one: their names, their events in order, and event ids.
 
 
 @dataclass
@@ -168,11 +253,9 @@ class Calendars:
         if given.ics:
             feed = IcsSource(name, given.ics.get_secret_value(), self.settings, self.user)
             return lambda _: [feed]
-        from workbench_mcp.calendar.sources import caldav
+        from workbench_mcp.calendar.remote import CalDavAccount
 
-        return caldav.Account(
-            name, given, self.settings.calendar.timeout_seconds, self.user
-        ).sources
+        return CalDavAccount(name, given, self.settings.calendar.timeout_seconds, self.user).sources
 
 
 def id_of(found: Occurrence) -> str:

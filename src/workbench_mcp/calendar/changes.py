@@ -5,19 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from workbench_mcp import diff
 from workbench_mcp.calendar.calendars import Calendars
-from workbench_mcp.calendar.ical import Component, parse
-from workbench_mcp.calendar.items import fingerprint
+from workbench_mcp.calendar.ical import Component, fingerprint, parse
 from workbench_mcp.calendar.notice import noted
 from workbench_mcp.calendar.series import title_of
-from workbench_mcp.calendar.sources.source import WritableSource, Write
+from workbench_mcp.calendar.sources import WritableSource, Write
 from workbench_mcp.calls import UNTRUSTED_KEY, Call, Fields
+from workbench_mcp.control.entries import Entry
+from workbench_mcp.control.journal import Draft, Journal
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.changes import diff
-from workbench_mcp.files.names import shown
-from workbench_mcp.invisible import stripped
-from workbench_mcp.state.entries import Entry
-from workbench_mcp.state.journal import Draft, Journal
+from workbench_mcp.files.paths import shown
+from workbench_mcp.text import stripped
 
 DOMAIN = "calendar"
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from workbench_mcp.calendar.event import Event, revision_of
 from workbench_mcp.calendar.ical import Component
-from workbench_mcp.calendar.moments import Moment, parse_stamp
 from workbench_mcp.calendar.rule import WEEKDAYS, Rule
-from workbench_mcp.calendar.series import Occurrence, Series
+from workbench_mcp.calendar.series import Event, Occurrence, Series, revision_of
+from workbench_mcp.calendar.times import Moment, parse_stamp
 from workbench_mcp.errors import ToolFailure
 
 Scope = Literal["this", "following", "all"]

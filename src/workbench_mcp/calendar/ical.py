@@ -4,8 +4,9 @@ Only the properties that are asked for are interpreted, and only those that are 
 anew. So nothing is lost on the way through, and one odd line cannot spoil a file.
 """
 
+import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from workbench_mcp.errors import ToolFailure
@@ -16,6 +17,10 @@ _PROPERTY = re.compile(r'[^;:]*((?:[^":]|"[^"]*")*+):(.*)', re.DOTALL)
 _PARAMETER = re.compile(r';\s*([\w-]+)\s*=("[^"]*"|[^;]*)')
 _FOLD = re.compile(r"\n(?<!\n\n)\n*+[ \t]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+
+PRODUCT = "PRODID:-//Workbench//Calendar//EN"
+
+_BOOKKEEPING = ("DTSTAMP", "LAST-MODIFIED", "SEQUENCE")
 
 
 class BrokenEvent(Exception):
@@ -138,3 +143,27 @@ def _folded(line: str) -> str:
         pieces.append(data[start:end])
         start = end
     return b"\r\n ".join([*pieces, data[start:]]).decode() + "\r\n"
+
+
+# An item is a small calendar that holds one UID: an event, or a series with its exceptions.
+
+
+def new_item(events: Iterable[Component], zones: Iterable[Component] = ()) -> Component:
+    return Component("VCALENDAR", ["VERSION:2.0", PRODUCT], [*zones, *events])
+
+
+def fingerprint(item: Component | None) -> str | None:
+    """Equal for two versions that differ only in bookkeeping, or in the order of their lines."""
+    if item is None:
+        return None
+    events = (
+        "\n".join(
+            sorted(line for line in event.unfolded() if not line.upper().startswith(_BOOKKEEPING))
+        )
+        for event in item.named("VEVENT")
+    )
+    return digest(sorted(events))
+
+
+def digest(lines: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:32]

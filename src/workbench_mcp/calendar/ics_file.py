@@ -7,13 +7,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 
-from workbench_mcp.calendar.event import revision_of
-from workbench_mcp.calendar.ical import BrokenEvent, Component, parameter_text, parse
-from workbench_mcp.calendar.items import digest, fingerprint, new_item
-from workbench_mcp.calendar.moments import Moment, parse_stamp
-from workbench_mcp.calendar.zones import definition_of, known_zone
+from workbench_mcp.calendar.ical import (
+    BrokenEvent,
+    Component,
+    digest,
+    fingerprint,
+    new_item,
+    parameter_text,
+    parse,
+)
+from workbench_mcp.calendar.series import revision_of
+from workbench_mcp.calendar.times import Moment, definition_of, known_zone, parse_stamp
+from workbench_mcp.decoding import detect
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.encoding import detect
 
 FILE_BYTES = 100 * 2**20
 

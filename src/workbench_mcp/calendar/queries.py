@@ -1,28 +1,30 @@
-"""`list_events` and `find_free_slot`."""
+"""What is on and what is free: `list_events`, `find_free_slot`, and the check for conflicts."""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
-from itertools import islice, tee
+from itertools import accumulate, chain, islice, pairwise, takewhile, tee
 
-from workbench_mcp.calendar import availability
-from workbench_mcp.calendar.availability import Span
-from workbench_mcp.calendar.calendars import HOW_TO_ADD, Calendars
-from workbench_mcp.calendar.event import Event
-from workbench_mcp.calendar.series import Occurrence
-from workbench_mcp.calendar.shapes import (
-    TEXT_LIMITS,
-    describe,
-    describe_span,
-    fields_of,
-    is_foreign,
-    skipped,
-)
-from workbench_mcp.calendar.typed import read_time, require_order, shown
+from workbench_mcp.calendar.calendars import HOW_TO_ADD, Calendars, Reading, id_of
+from workbench_mcp.calendar.series import Event, Occurrence, Series
+from workbench_mcp.calendar.times import read_time, require_order, shown, weekday
 from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, continuation, fill_page
-from workbench_mcp.files.names import folded
-from workbench_mcp.invisible import stripped
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.paths import folded
+from workbench_mcp.settings.sections import CalendarSettings
+from workbench_mcp.text import stripped
+
+Span = tuple[datetime, datetime]
+
+_DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_MINUTE = timedelta(minutes=1)
+
+TEXT_LIMITS = {"SUMMARY": 300, "LOCATION": 300, "DESCRIPTION": 500}
+_WHOLE_DESCRIPTION = 10_000
+_SKIPPED_NAMED = 10
 
 DAYS_LISTED = 7
 DAYS_SEARCHED = 365
@@ -36,6 +38,124 @@ _IF_BLOCKED = (
     " `blocked_by` takes up whole days. If the user is free during it, mark it so: with "
     "update_event and busy=false, or for a read-only calendar in its own program."
 )
+
+HORIZON = timedelta(days=365)
+
+Clash = tuple[Occurrence, Occurrence]
+"""The one that was asked for, and the one in its way."""
+
+
+# Free time: what is left of working hours once the busy stretches are taken out.
+
+
+def working_spans(settings: CalendarSettings, zone: tzinfo, window: Span) -> Iterator[Span]:
+    """In UTC and in order, cut to the window."""
+    low, high = window
+    edges = [
+        timedelta(hours=int(clock[:2]), minutes=int(clock[3:]))
+        for clock in settings.working_hours.split("-")
+    ]
+    for day in range(low.astimezone(zone).toordinal(), high.astimezone(zone).toordinal() + 1):
+        midnight = datetime.fromordinal(day)
+        if _DAYS[midnight.weekday()] in settings.working_days:
+            start, end = ((midnight + edge).replace(tzinfo=zone).astimezone(UTC) for edge in edges)
+            if max(start, low) < min(end, high):
+                yield max(start, low), min(end, high)
+
+
+def gaps(spans: Iterable[Span], busy: Iterable[Span]) -> Iterator[Span]:
+    """Both are in order of start. `busy` is read only as far as the answer needs."""
+    upcoming = iter(busy)
+    taken = next(upcoming, None)
+    for begin, end in spans:
+        start = begin
+        while taken and taken[0] < end:
+            if taken[0] > start:
+                yield start, taken[0]
+            start = max(start, taken[1])
+            if start >= end:
+                break
+            taken = next(upcoming, None)
+        if start < end:
+            yield start, end
+
+
+def with_room(free: Iterable[Span], length: timedelta) -> Iterator[Span]:
+    """The gaps that have room, each from its first whole minute."""
+    for begin, end in free:
+        start = begin.replace(second=0, microsecond=0)
+        start += _MINUTE * (start < begin)
+        if start + length <= end:
+            yield start, end
+
+
+# Occurrences, spans and what was skipped, as replies show them.
+
+
+def describe(call: Call, calendars: Calendars, found: Occurrence) -> Fields:
+    """For an occurrence that is going into the reply to `call`."""
+    call.untrusted |= is_foreign(calendars, found)
+    return fields_of(calendars, found, whole=False)
+
+
+def is_foreign(calendars: Calendars, found: Occurrence) -> bool:
+    return calendars.authorship.is_foreign(found.series.calendar_name, found.series.calendar)
+
+
+def fields_of(calendars: Calendars, found: Occurrence, *, whole: bool) -> Fields:
+    """`whole` is for events that were asked for by name: their descriptions are cut later."""
+    event, zone = found.event, calendars.user.zone
+    clean: Callable[[str], str] = stripped if is_foreign(calendars, found) else str
+    times = describe_span((found.start, found.end), zone)
+    if event.start.is_date:
+        last = found.end - timedelta(seconds=1)
+        times |= {"start": shown(found.start, zone)[:10], "end": shown(last, zone)[:10]}
+    limits = TEXT_LIMITS | ({"DESCRIPTION": _WHOLE_DESCRIPTION} if whole else {})
+    title, location, description = (
+        _cut(clean(event.component.text(name)).strip(), size, name == "DESCRIPTION" and not whole)
+        for name, size in limits.items()
+    )
+    details = {
+        "location": location,
+        "description": description,
+        "recurrence": clean(str(found.series.rules[0]))[:200] if found.series.rules else "",
+    }
+    return {
+        "id": id_of(found),
+        "title": title,
+        **times,
+        "all_day": event.start.is_date,
+        "busy": event.is_busy,
+        "recurring": found.series.is_recurring,
+        "calendar": found.series.calendar_name,
+        **{name: text for name, text in details.items() if text},
+    }
+
+
+def describe_span(span: Span, zone: tzinfo) -> Fields:
+    return {
+        "start": shown(span[0], zone),
+        "end": shown(span[1], zone),
+        "weekday": weekday(span[0], zone),
+    }
+
+
+def skipped(reading: Reading) -> list[str]:
+    notes = [
+        f"{failure} Its events are missing here. {failure.hint}" for failure in reading.unreadable
+    ]
+    named = reading.skipped[:_SKIPPED_NAMED]
+    notes += (each.note(reading.call, reading.authorship) for each in named)
+    more = len(reading.skipped) - _SKIPPED_NAMED
+    return notes + ([f"{more} more events were skipped."] if more > 0 else [])
+
+
+def _cut(text: str, limit: int, query_helps: bool) -> str:
+    way_on = "a query for it shows more" if query_helps else "the user's calendar holds the rest"
+    return text if len(text) <= limit else f"{text[:limit]}… [cut; {way_on}]"
+
+
+# `list_events` and `find_free_slot`.
 
 
 def list_events(
@@ -153,10 +273,8 @@ def free_gaps(
     *,
     any_time: bool = False,
 ) -> Iterator[Span]:
-    working = availability.working_spans(calendars.settings.calendar, calendars.user.zone, window)
-    return availability.with_room(
-        availability.gaps([window] if any_time else working, busy), length
-    )
+    working = working_spans(calendars.settings.calendar, calendars.user.zone, window)
+    return with_room(gaps([window] if any_time else working, busy), length)
 
 
 def _searchable(text: str) -> str:
@@ -171,3 +289,115 @@ def _window(start: str, end: str | None, days: int, zone: tzinfo, names: tuple[s
     high = read_time(names[1], end, zone, as_end=True, exact=False).instant
     require_order(low, high, zone, names)
     return low, high
+
+
+# Refuses to double-book.
+
+
+def check(
+    call: Call,
+    calendars: Calendars,
+    now: datetime,
+    subject: Occurrence,
+    proposed: list[Series],
+    replaced: Series | None,
+    *,
+    whole_series: bool,
+) -> Fields:
+    """Raises if newly taken time is busy. Returns what the reply should say of the check."""
+    low, high, authorship = subject.start, subject.end, calendars.authorship
+    if whole_series:
+        low = min(low, max(now, subject.series.bounds()[0]))
+        high = max(high, max(now, subject.start) + HORIZON)
+    mine = Reading(call, authorship, low, high, proposed)
+    taken = list(mine.busy())
+    if mine.skipped:
+        note = mine.skipped[0].note(call, authorship)
+        raise ToolFailure(f"It cannot be checked for clashes. {note}", "Use a simpler rule.")
+    # Time that the event already had is no new clash.
+    had = list(Reading(call, authorship, low, high, [replaced] if replaced else []).busy())
+    own: Iterator[Clash]
+    if whole_series:
+        spans, old_pairs = set(map(_span, had)), {(_span(a), _span(b)) for a, b in _overlaps(had)}
+        claims = [each for each in taken if _span(each) not in spans]
+        own = ((b, a) for a, b in _overlaps(taken) if (_span(a), _span(b)) not in old_pairs)
+    else:
+        claims = [each for each in taken if each.slot == subject.slot]
+        own = _clashes(claims, (each for each in taken if each.slot != subject.slot))
+    if not (claims or (whole_series and taken)):
+        return {}
+    reading = calendars.read(call, low, high + timedelta(days=DAYS_FOR_SLOTS))
+    reading.require_all(
+        "So clashes cannot be ruled out, and nothing was changed.",
+        hint="If the user accepts that, set allow_conflict=true.",
+    )
+    if replaced:
+        key = (replaced.calendar_name, replaced.key)
+        reading.series = [each for each in reading.series if (each.calendar_name, each.key) != key]
+    reach = max((claim.end for claim in claims), default=low)
+    others = takewhile(lambda other: other.start < reach, reading.busy())
+    if clash := next(chain(_clashes(claims, others), own), None):
+        # The rest of its series is in the way of a single occurrence, but it is not in its own.
+        rest = [] if whole_series else proposed
+        around = Reading(call, authorship, low, reading.high, reading.series + rest)
+        busy = (
+            _span(each)
+            for each in around.busy()
+            if each.series is not subject.series or each.slot != subject.slot
+        )
+        raise _refusal(call, calendars, busy, (max(now, clash[0].start), reading.high), clash)
+    zone = calendars.user.zone
+    facts = {
+        "conflicts_checked_until": whole_series and shown(high, zone)[:10],
+        "skipped": skipped(reading),
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def _span(found: Occurrence) -> Span:
+    return found.start, found.end
+
+
+def _overlaps(ordered: list[Occurrence]) -> Iterator[Clash]:
+    return ((one, following) for one, following in pairwise(ordered) if following.start < one.end)
+
+
+def _clashes(claims: list[Occurrence], others: Iterable[Occurrence]) -> Iterator[Clash]:
+    """`claims` are in order of start."""
+    reach = list(accumulate((claim.end for claim in claims), max))
+    for other in others if claims else ():
+        index = bisect_right(reach, other.start)
+        if index < len(claims) and claims[index].start < other.end:
+            yield claims[index], other
+
+
+def _refusal(
+    call: Call, calendars: Calendars, busy: Iterable[Span], window: Span, clash: Clash
+) -> ToolFailure:
+    zone = calendars.user.zone
+    claim, other = clash
+    theirs = describe(call, calendars, other)
+    slot = None
+    with suppress(ToolFailure):  # A period too crowded to search must not hide the clash.
+        if claim.event.start.is_date:
+            slot = _free_days(zone, busy, window, claim.event.length)
+        elif gap := next(free_gaps(calendars, busy, window, claim.end - claim.start), None):
+            slot = gap[0], gap[0] + (claim.end - claim.start)
+    way_on = "No free slot of that length was found soon after; try find_free_slot."
+    if slot:
+        way_on = f"The next free slot starts {weekday(slot[0], zone)} {shown(slot[0], zone)}."
+    return ToolFailure(
+        f"{weekday(claim.start, zone)} {shown(claim.start, zone)} clashes with {theirs['title']!r} "
+        f"({theirs['start']} to {theirs['end']}, in {theirs['calendar']}). Nothing was changed.",
+        hint=f"{way_on} If the user wants both, set allow_conflict=true.",
+        **({"next_free_slot": describe_span(slot, zone)} if slot else {}),
+    )
+
+
+def _free_days(zone: tzinfo, busy: Iterable[Span], window: Span, length: timedelta) -> Span | None:
+    for begin, end in gaps([window], busy):
+        day = (begin - timedelta(microseconds=1)).astimezone(zone).toordinal() + 1
+        midnight = datetime.fromordinal(day).replace(tzinfo=zone)
+        if midnight + length <= end:
+            return midnight.astimezone(UTC), (midnight + length).astimezone(UTC)
+    return None

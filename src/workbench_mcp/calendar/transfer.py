@@ -6,14 +6,12 @@ from dataclasses import dataclass, field
 
 from workbench_mcp.calendar import changes
 from workbench_mcp.calendar.calendars import Calendars
-from workbench_mcp.calendar.event import User, revision_of
-from workbench_mcp.calendar.ical import Component
+from workbench_mcp.calendar.ical import Component, fingerprint, new_item
 from workbench_mcp.calendar.ics_file import read_file, write_file
-from workbench_mcp.calendar.items import fingerprint, new_item
-from workbench_mcp.calendar.series import Series
-from workbench_mcp.calendar.sources.source import Indexed, Write
+from workbench_mcp.calendar.series import Series, User, revision_of
+from workbench_mcp.calendar.sources import Indexed, Write
 from workbench_mcp.calls import Call
-from workbench_mcp.state.journal import Journal
+from workbench_mcp.control.journal import Journal
 
 
 @dataclass

@@ -1,7 +1,8 @@
 """`workbench calendar`: ICS in, ICS out, and the week at a glance."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,14 +10,57 @@ import typer
 
 from workbench_mcp.calls import Call
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
-from workbench_mcp.cli.terminal import console, print_note, print_result
+from workbench_mcp.cli.terminal import console, inert, print_note, print_result
 from workbench_mcp.errors import ToolFailure
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from workbench_mcp.calendar.ical import Component
     from workbench_mcp.calendar.transfer import Imported
 
 _EVENTS_SHOWN = 2_000
+
+
+# Shows a list of events day by day.
+
+
+def show_agenda(reply: Mapping[str, Any]) -> None:
+    out = console()
+    out.print(f"From {reply['start'][:10]}, times in {reply['timezone']}", style="dim")
+    for (weekday, day), events in groupby(
+        reply["events"], lambda each: (each["weekday"], each["start"][:10])
+    ):
+        out.print(f"\n{weekday} {day}", style="bold")
+        for event in events:
+            out.print(_line(event, several=len(reply["calendars"]) > 1), soft_wrap=True)
+    if not reply["events"]:
+        out.print("No events were found." if reply["skipped"] else "No events.")
+    notes = [*reply["skipped"], *(["There are more; ask for fewer days."] * reply["truncated"])]
+    for note in notes:
+        out.print(inert(note), style="yellow", soft_wrap=True)
+
+
+def _line(event: Mapping[str, Any], *, several: bool) -> "Text":
+    from rich.text import Text
+
+    start, end = event["start"], event["end"]
+    hours = "all day" if event["all_day"] else f"{start[11:16]}-{end[11:16]}"
+    remarks = [f"until {end[:10]}"] if end[:10] != start[:10] else []
+    remarks += [event["location"]] if "location" in event else []
+    remarks += [] if event["busy"] else ["free"]
+    remarks += [event["calendar"]] if several else []
+    title, details = (
+        inert(" ".join(text.split())) for text in (event["title"], ", ".join(remarks))
+    )
+    return Text.assemble(
+        (f"  {hours:<11}  ", "cyan"),
+        title or "(no title)",
+        (f"  ({details})" if details else "", "dim"),
+    )
+
+
+# `workbench calendar`: ICS in, ICS out, and the week at a glance.
 
 
 def build_app() -> typer.Typer:
@@ -81,7 +125,7 @@ def export(
     ] = None,
 ) -> None:
     """Write the local calendar as an ICS file."""
-    from workbench_mcp.calendar.items import PRODUCT
+    from workbench_mcp.calendar.ical import PRODUCT
     from workbench_mcp.calendar.transfer import export_text
 
     text = export_text(options.terminal_workspace().calendars)
@@ -110,7 +154,6 @@ def agenda(
 ) -> None:
     """Show the coming week, from all calendars."""
     from workbench_mcp.calendar.queries import list_events
-    from workbench_mcp.cli.agenda import show_agenda
 
     workspace = options.terminal_workspace()
     call, now = Call("list_events", CALLER), workspace.now()

@@ -7,10 +7,7 @@ from typing import Annotated
 import typer
 
 import workbench_mcp
-from workbench_mcp.cli import a2a, approvals, calendar, changes, demo, inspect, serve, tokens, tools
-from workbench_mcp.cli.chat import commands as agent
-from workbench_mcp.cli.doctor.command import doctor
-from workbench_mcp.cli.hosts.command import install
+from workbench_mcp.cli import agent, calendar, changes, serve, setup, tools
 from workbench_mcp.cli.terminal import print_error
 from workbench_mcp.errors import SettingsError, ToolFailure
 
@@ -32,25 +29,25 @@ def _build_app() -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_root)
     for command in (
-        demo.demo,
+        setup.demo,
         agent.chat,
         agent.ask,
         serve.serve,
-        install,
-        doctor,
+        setup.install,
+        setup.doctor,
         tools.tools,
         tools.call,
-        inspect.inspect,
+        tools.inspect,
         changes.changes,
         changes.undo,
-        approvals.approvals,
-        approvals.approve,
-        approvals.reject,
+        changes.approvals,
+        changes.approve,
+        changes.reject,
     ):
         app.command()(command)
     app.add_typer(calendar.build_app(), name="calendar")
-    app.add_typer(tokens.build_app(), name="token")
-    app.add_typer(a2a.build_app(), name="a2a")
+    app.add_typer(serve.build_token_app(), name="token")
+    app.add_typer(agent.build_a2a_app(), name="a2a")
     return app
 
 

@@ -2,17 +2,101 @@
 
 import base64
 import mimetypes
+import re
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from mcp_types import CallToolResult, ImageContent, TextContent, Tool
+from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from workbench_mcp.calls import EFFECT_KEY
-from workbench_mcp.cli.rows import rows_remarks, rows_table
+from workbench_mcp.calls import EFFECT_KEY, compact_json
 from workbench_mcp.cli.terminal import console, inert, print_result
+from workbench_mcp.text import counted
+
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
+_NARROWEST_COLUMN = 12
+
+
+# Draws a query's rows as a table.
+
+
+def rows_table(result: CallToolResult, max_rows: int | None = None) -> Table | None:
+    """The rows of a query, or None for any other result. The caption counts those left out."""
+    fields = result.structured_content
+    if not isinstance(fields, Mapping):
+        return None
+    names, given = fields.get("columns"), fields.get("rows")
+    if not (isinstance(names, list) and names and isinstance(given, list)):
+        return None
+    rows = [list(row.values()) if isinstance(row, Mapping) else row for row in given]
+    if not all(isinstance(row, list) and len(row) == len(names) for row in rows):
+        return None  # Another server's tool may mean something else by these fields.
+    shown = rows[:max_rows]
+    table = _grid([inert(str(name)) for name in names], shown)
+    if len(shown) < len(rows):
+        table.caption, table.caption_justify = f"{len(rows) - len(shown)} more", "left"
+    return table
+
+
+def _grid(names: list[str], rows: list[list[Any]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="bold")
+    cells = [list(map(_cell, row)) for row in rows]
+    columns = [[row[index] for row in cells] for index in range(len(names))]
+    numeric = [
+        all(cell.style or _NUMBER.fullmatch(cell.plain) for cell in column) for column in columns
+    ]
+    # A number is never wrapped or shortened, since it would read as another number.
+    least = []
+    for name, column, is_number in zip(names, columns, numeric, strict=True):
+        widest = max((cell.cell_len for cell in column), default=0)
+        wrapped = min(max(widest, Text(name).cell_len), _NARROWEST_COLUMN)
+        least.append(max(widest, wrapped) if is_number else wrapped)
+    if rows and sum(least) + 3 * (len(names) - 1) > console().width:
+        return _records(names, cells)
+    for name, is_number, width in zip(names, numeric, least, strict=True):
+        table.add_column(
+            Text(name),
+            justify="right" if is_number and rows else "left",
+            overflow="fold",
+            no_wrap=is_number,
+            min_width=width,
+        )
+    for row in cells:
+        table.add_row(*row)
+    return table
+
+
+def _records(names: list[str], rows: list[list[Text]]) -> Table:
+    """One line a value, for rows that are too wide for the terminal."""
+    table = Table(box=box.HORIZONTALS, show_header=False, show_edge=False, pad_edge=False)
+    table.add_column(style="bold", overflow="fold")
+    table.add_column(overflow="fold")
+    for row in rows:
+        for name, cell in zip(names, row, strict=True):
+            table.add_row(Text(name), cell)
+        table.add_section()
+    return table
+
+
+def _cell(value: Any) -> Text:
+    if value is None:
+        return Text("NULL", "dim")
+    return Text(inert(value if isinstance(value, str) else compact_json(value)))
+
+
+def rows_remarks(fields: Mapping[str, Any]) -> list[str]:
+    more = ", and more that were left out" if fields.get("truncated") else ""
+    notes = fields.get("notes")
+    remarks = [counted(len(fields["rows"]), "row") + more]
+    remarks += map(str, notes) if isinstance(notes, list) else []
+    return remarks + [str(fields[key]) for key in ("note", "sample") if key in fields]
+
+
+# Shows tools and their results to a person.
 
 
 def text_of(result: CallToolResult) -> str:

@@ -1,20 +1,57 @@
-"""`workbench tools` and `workbench call`. Both are MCP clients of a server in this process."""
+"""The tools by hand: `workbench tools`, `call` and `inspect`."""
 
 import json
+import subprocess
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from workbench_mcp.cli.loading import quick_start
+import workbench_mcp
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
-from workbench_mcp.cli.pairs import parse_pairs
-from workbench_mcp.cli.terminal import console, print_result
-from workbench_mcp.errors import SettingsError
+from workbench_mcp.cli.serve import quick_start
+from workbench_mcp.cli.terminal import console, inert, print_result
+from workbench_mcp.errors import SettingsError, ToolFailure
 
 if TYPE_CHECKING:
     from mcp import Client
     from mcp_types import CallToolResult, Tool
+
+Revision = Literal["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"]
+
+_FIRST_WITHOUT_HANDSHAKE = "2026-07-28"
+_HARMLESS_CALLS = ("list_directory", "list_tables")
+
+
+# Turns `key=value` words into a tool's arguments.
+
+
+def parse_pairs(words: Iterable[str], schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Values follow the schema, so `content=123` stays text. The server judges what is left."""
+    arguments: dict[str, Any] = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals or not key:
+            raise SettingsError(f"Expected key=value, but got {word!r}. Quote values with spaces.")
+        if key in arguments:
+            raise SettingsError(f"{key} is given twice.")
+        arguments[key] = _value(text, schema.get("properties", {}).get(key, {}))
+    return arguments
+
+
+def _value(text: str, schema: Mapping[str, Any]) -> Any:
+    if schema.get("type", "string") == "string":
+        return text
+    if schema.get("items", {}).get("type") == "string" and not text.startswith("["):
+        return [item.strip() for item in text.split(",") if item.strip()]
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        return text
+
+
+# `workbench tools` and `workbench call`. Both are MCP clients of a server in this process.
 
 
 @with_options
@@ -93,3 +130,90 @@ def _json_object(text: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise SettingsError("""--args must be a JSON object, such as '{"path": "notes.md"}'.""")
     return value
+
+
+# `workbench inspect`: the protocol by hand, with no SDK on this side of the pipe.
+
+
+@with_options
+def inspect(
+    options: ServerOptions,
+    tool: Annotated[
+        str | None, typer.Argument(metavar="[TOOL]", help="By default, one that only lists.")
+    ] = None,
+    pairs: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    protocol: Annotated[Revision, typer.Option(help="The revision to speak.")] = "2025-11-25",
+) -> None:
+    """Talk raw JSON-RPC to the server, and print each frame both ways."""
+    options.settings()
+    pipe = subprocess.PIPE
+    with subprocess.Popen(options.serve_command(), stdin=pipe, stdout=pipe) as server:
+        wire = _Wire(server, protocol)
+        wire.greet()
+        schemas = {each["name"]: each["inputSchema"] for each in wire.ask("tools/list")["tools"]}
+        wire.ask("resources/templates/list")
+        wire.ask("prompts/list")
+        if not (name := tool or next((each for each in _HARMLESS_CALLS if each in schemas), None)):
+            return  # The other tools would reach out to servers, unasked.
+        arguments = parse_pairs(pairs or (), schemas.get(name, {}))
+        result = wire.ask("tools/call", name=name, arguments=arguments)
+    raise typer.Exit(1 if result.get("isError") else 0)
+
+
+class _Wire:
+    def __init__(self, server: "subprocess.Popen[bytes]", revision: str) -> None:
+        self._server = server
+        self._revision = revision
+        self._client = {"name": "workbench-inspect", "version": workbench_mcp.__version__}
+        self._last_id = 0
+
+    def greet(self) -> None:
+        if self._revision >= _FIRST_WITHOUT_HANDSHAKE:
+            self.ask("server/discover")
+            return
+        self.ask(
+            "initialize", protocolVersion=self._revision, capabilities={}, clientInfo=self._client
+        )
+        self._send({"method": "notifications/initialized"})
+
+    def ask(self, method: str, **params: Any) -> Any:
+        if self._revision >= _FIRST_WITHOUT_HANDSHAKE:
+            params["_meta"] = {
+                "io.modelcontextprotocol/protocolVersion": self._revision,
+                "io.modelcontextprotocol/clientInfo": self._client,
+                "io.modelcontextprotocol/clientCapabilities": {},
+            }
+        self._last_id += 1
+        self._send({"id": self._last_id, "method": method, "params": params})
+        while (reply := self._receive()).get("id") != self._last_id:
+            pass
+        if "error" in reply:
+            raise ToolFailure(f"The server refused {method}: {reply['error']['message']}")
+        return reply["result"]
+
+    def _send(self, message: dict[str, Any]) -> None:
+        assert self._server.stdin
+        frame = json.dumps({"jsonrpc": "2.0", **message}, separators=(",", ":"))
+        _show("-->", frame)
+        self._server.stdin.write(frame.encode() + b"\n")
+        self._server.stdin.flush()
+
+    def _receive(self) -> Any:
+        assert self._server.stdout
+        if not (frame := self._server.stdout.readline().decode().rstrip()):
+            # It has said why on the stderr that we share.
+            raise typer.Exit(2 if self._server.wait() == 2 else 1)
+        _show("<--", frame)
+        return json.loads(frame)
+
+
+def _show(arrow: str, frame: str) -> None:
+    from rich.highlighter import JSONHighlighter
+
+    out = console()
+    if not out.is_terminal:
+        print_result(f"{arrow} {frame}")
+        return
+    indented = inert(json.dumps(json.loads(frame), indent=2, ensure_ascii=False))
+    out.print(arrow, style="bold cyan" if arrow == "-->" else "bold green", end=" ")
+    out.print(JSONHighlighter()(indented), soft_wrap=True)

@@ -10,16 +10,14 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from workbench_mcp.agent.connection import Connection
-from workbench_mcp.agent.failures import AgentFailure
-from workbench_mcp.agent.targets import Command
+from workbench_mcp.agent.connection import Command, Connection
+from workbench_mcp.agent.events import AgentFailure
 from workbench_mcp.calls import compact_json
 from workbench_mcp.cli.options import ServerOptions
-from workbench_mcp.cli.results import text_of
-from workbench_mcp.cli.rows import rows_table
+from workbench_mcp.cli.results import rows_table, text_of
 from workbench_mcp.cli.terminal import coloured_diff, console, inert
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.settings.layers import VARIABLES
+from workbench_mcp.settings.model import VARIABLES
 
 _MOST_OPEN_TICKETS = (
     "SELECT c.name, count(*) AS open_tickets, group_concat(t.priority, ', ') AS priorities "

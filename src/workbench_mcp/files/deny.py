@@ -1,24 +1,39 @@
-"""The deny list: secrets that no tool sees, and files that no tool writes."""
+"""Path patterns, and the deny list: secrets that no tool sees, and files that no tool writes."""
 
+import fnmatch
 import os
 import re
+import shlex
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+import bracex
 
 from workbench_mcp import system
-from workbench_mcp.files.globs import Globs
-from workbench_mcp.files.names import folded
-from workbench_mcp.files.programs import program_files
-from workbench_mcp.files.roots import Root, is_within
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.paths import Root, as_typed, folded, is_within
 
 if TYPE_CHECKING:
     from workbench_mcp.settings import Settings
+    from workbench_mcp.settings.sections import OtherServer
+
+_PATTERN_LIMIT = 1_000
+_ALTERNATIVES_LIMIT = 200
+
+_Step = Callable[[str], object] | None
+"""Matches one name. None stands for `**`."""
+
+_CHANGES_FOLDER = frozenset({"--directory", "--cwd", "--chdir", "--prefix", "-C", "cd"})
+_INTERPRETER = re.compile(r"(py|python[\d.]*|node)(\.exe)?", re.IGNORECASE)
+_ENTRY_POINTS = ("__main__.py", "index.js", "package.json")
 
 SECRETS = (
     *(".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env", ".envrc"),
@@ -49,6 +64,185 @@ RUNS_CODE = (
 _ON_THE_WAY = frozenset(
     folded(name) for pattern in (*SECRETS, *RUNS_CODE) for name in pattern.split("/")[:-1]
 )
+
+
+# Shell-style patterns: `*`, `?`, `[a-z]`, `{a,b}`, and `**` for any number of folders.
+
+
+class Globs:
+    """A pattern matches the end of a path, at any depth, unless it starts with `/` or `./`.
+
+    Built on `fnmatch`, whose expressions cannot backtrack without bound.
+    """
+
+    def __init__(self, patterns: Iterable[str], *, case_sensitive: bool = False) -> None:
+        self._spell = as_typed if case_sensitive else folded
+        self._patterns: list[list[_Step]] = []
+        last_names = []
+        for pattern in patterns:
+            for option in _alternatives(self._spell(pattern)):
+                parts = [part for part in option.split("/") if part not in {"", "."}] or ["*"]
+                steps = [None if part == "**" else _compile([part]) for part in parts]
+                self._patterns.append(steps if option.startswith(("/", "./")) else [None, *steps])
+                last_names.append(parts[-1])
+        self._last_name = _compile(last_names)
+        # What a matching name has to contain. Nothing is sure of a pattern with a class.
+        self._cores = [
+            "" if "[" in name else max(re.split(r"[*?]", name), key=len) for name in last_names
+        ]
+
+    def could_end_with(self, name: str) -> bool:
+        """A quick test that rules out nearly every path."""
+        return bool(self._last_name(self._spell(name)))
+
+    def match(self, parts: Sequence[str]) -> bool:
+        if not parts or not self.could_end_with(parts[-1]):
+            return False
+        spelt = [self._spell(part) for part in parts]
+        return any(_match(steps, spelt) for steps in self._patterns)
+
+    def could_match_any(self, folder_names: Iterable[str]) -> bool:
+        """Rules out most folders at once, without looking at each name."""
+        return any(map(self._spell("/".join(folder_names)).__contains__, self._cores))
+
+    def select(
+        self, parts: Sequence[str], entries: Sequence[os.DirEntry[str]]
+    ) -> list[os.DirEntry[str]]:
+        """Those that match, of the entries of the folder at `parts`."""
+        spell, last_name = self._spell, self._last_name
+        likely = [entry for entry in entries if last_name(spell(entry.name))]
+        return [entry for entry in likely if self.match((*parts, entry.name))]
+
+    def match_or_below(self, parts: Sequence[str]) -> bool:
+        return any(self.match(parts[:end]) for end in range(1, len(parts) + 1))
+
+
+def _alternatives(pattern: str) -> list[str]:
+    try:
+        if len(pattern) <= _PATTERN_LIMIT:
+            if "{" not in pattern:  # As in most of the deny list, which every server reads.
+                return [pattern] if pattern else []
+            return bracex.expand(pattern, keep_escapes=True, limit=_ALTERNATIVES_LIMIT)
+    except (bracex.ExpansionLimitException, RecursionError):
+        pass
+    raise ToolFailure(
+        f"The pattern is over {_PATTERN_LIMIT:,} characters or {_ALTERNATIVES_LIMIT} alternatives.",
+        hint="Use a shorter pattern, such as *.{md,txt}.",
+    )
+
+
+def _compile(patterns: list[str]) -> Callable[[str], object]:
+    """Plain names, prefixes and suffixes skip the regex: this runs on every name of a search."""
+    # Each pattern also matches itself, because names such as `[id].tsx` exist.
+    whole = frozenset(patterns)
+    prefixes, suffixes, others = [], [], []
+    for pattern in patterns:
+        if pattern.startswith("*") and _is_plain(pattern[1:]):
+            suffixes.append(pattern[1:])
+        elif pattern.endswith("*") and _is_plain(pattern[:-1]):
+            prefixes.append(pattern[:-1])
+        elif not _is_plain(pattern):
+            others.append(fnmatch.translate(pattern))
+    starts, ends = tuple(prefixes), tuple(suffixes)
+    regex = re.compile("|".join(others)) if others else None
+    return lambda name: (
+        name in whole
+        or name.endswith(ends)
+        or name.startswith(starts)
+        or (regex and regex.match(name))
+    )
+
+
+def _is_plain(text: str) -> bool:
+    return not any(mark in text for mark in "*?[")
+
+
+def _match(steps: list[_Step], parts: list[str]) -> bool:
+    reached = {0}
+    for step in steps:
+        if step is None:
+            reached = set(range(min(reached), len(parts) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(parts) and step(parts[at])}
+        if not reached:
+            return False
+    return len(parts) in reached
+
+
+# The files that `[servers.*]` names, which Workbench runs or hands to a program that it runs.
+
+
+def program_files(settings: "Settings") -> tuple[str, ...]:
+    """Each such file, whether or not it exists, and each link that leads to one."""
+    folder = settings.config_file.parent
+    start = str(folder) if folder.is_dir() else os.path.expanduser("~")
+    named = {path for server in settings.servers.values() for path in _named(server, start)}
+    files = (path for path in named if "\0" not in path and not os.path.isdir(path))
+    return tuple(sorted({step for path in files for step in _way_to(path)}))
+
+
+def _named(server: "OtherServer", start: str) -> Iterator[str]:
+    if not server.command:
+        return
+    own_path = server.env.get("PATH")
+    search = os.get_exec_path({"PATH": own_path.get_secret_value()} if own_path else None)
+    search = [os.path.join(start, folder) for folder in search]
+    # In every folder of the search path, since a new file could come before the one found today.
+    for name in system.program_names(os.path.expanduser(server.command)):
+        yield from (os.path.join(folder, name) for folder in (start, *search))
+
+    folders, previous = [start], ""
+    for word in (word for argument in server.args for word in _words(argument)):
+        paths = [os.path.join(folder, os.path.expanduser(word)) for folder in folders]
+        if previous in _CHANGES_FOLDER:
+            folders.append(paths[-1])
+        previous = word
+        if word.startswith("-"):
+            continue
+        yield from paths
+        # A launcher, such as `env` or `sh -c`, looks its program up too.
+        yield from filter(os.path.isfile, (os.path.join(folder, word) for folder in search))
+
+    # Python and Node run a folder by its entry point, and Node completes a name with `.js`.
+    if _INTERPRETER.fullmatch(os.path.basename(server.command)):
+        for word in [word for word in server.args if not word.startswith("-")][:1]:
+            script = os.path.join(start, os.path.expanduser(word))
+            yield f"{script}.js"
+            yield from (os.path.join(script, name) for name in _ENTRY_POINTS)
+
+
+def _words(argument: str) -> Iterator[str]:
+    """Reads it as a path, a shell's line, `--flag=path`, `file://path` and `script.py:app`."""
+    words = [argument]
+    with suppress(ValueError):  # With an unmatched quote, it is no shell's line.
+        if argument.split() != words:
+            words += [word.rstrip(";") for word in shlex.split(argument)]
+    for word in words:
+        flag, equals, value = word.partition("=")
+        for each in filter(None, [word, flag, value] if equals else [word]):
+            if each.startswith("file://"):
+                yield system.path_from_uri(unquote(each.removeprefix("file://")))
+            elif script := re.fullmatch(r"(.+\.\w+):[\w.]+", each):
+                yield from (each, script[1])
+            else:
+                yield each
+
+
+def _way_to(path: str) -> set[str]:
+    """Where the path ends, and each link that could be replaced to make it end elsewhere."""
+    found, waiting = {os.path.realpath(path)}, [path]
+    links: set[str] = set()
+    while waiting:
+        whole = PurePath(waiting.pop())
+        for step in filter(os.path.islink, (whole, *whole.parents)):
+            folder = os.path.realpath(step.parent)
+            if (link := os.path.join(folder, step.name)) not in links:
+                links.add(link)
+                waiting.append(os.path.join(folder, os.readlink(link)))
+    return found | links
+
+
+# The deny list: secrets that no tool sees, and files that no tool writes.
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,87 @@
-"""`list_directory` and `list_files`."""
+"""Lists of files: `list_directory`, `list_files`, and the `file://` resources."""
 
 import hashlib
+import json
 import os
 import time
-from collections.abc import Generator
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
+from itertools import islice
+from typing import Generic, TypeVar
 
-from workbench_mcp.files.failures import kind_of
-from workbench_mcp.files.globs import Globs
-from workbench_mcp.files.names import shown
-from workbench_mcp.files.report import collect
+from workbench_mcp.calls import PAGE_LIMIT
+from workbench_mcp.decoding import detect
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.blocks import BLOCK_BYTES
+from workbench_mcp.files.deny import Globs
+from workbench_mcp.files.paths import folded, kind_of, shown
 from workbench_mcp.files.sandbox import Sandbox
-from workbench_mcp.files.text import BLOCK_BYTES
 from workbench_mcp.files.walk import UNREADABLE, Entry, Visit, Walker
+from workbench_mcp.workers import TimedOut
+
+T = TypeVar("T")
 
 PAGE_ENTRIES = 500
 
 _CHECKSUM_DIGITS = 16
+
+PAGE_FILES = 200
+
+_SNIFFED_BYTES = 2_048
+
+_Position = tuple[int, tuple[str, ...], str]
+"""Root, folder and name. The walk meets files in the order that these sort in."""
+
+
+# Fills one reply with results, and says truthfully what was left out and how to go on.
+
+
+@dataclass
+class Results(Generic[T]):
+    offset: int
+    items: list[T] = field(default_factory=list)
+    more: bool = False
+    timed_out: bool = False
+
+    def report(self, walker: Walker, title: str, lines: Iterable[str], if_none: str) -> str:
+        notes = walker.notes()
+        if self.timed_out:
+            notes.append(
+                f"Incomplete: stopped at the deadline of {walker.seconds:g} s. "
+                "Continue in smaller folders, or with a narrower pattern."
+            )
+        elif self.more:
+            notes.append(
+                f"Cut: there are more. Continue with offset={self.offset + len(self.items)}."
+            )
+        elif not self.items:
+            notes.insert(0, f"Nothing is left at offset={self.offset}." if self.offset else if_none)
+        return "\n".join([title, *lines, *(f"[{note}]" for note in notes)])
+
+
+def collect(
+    found: Generator[T, None, None], offset: int, limit: int, size: Callable[[T], int]
+) -> Results[T]:
+    """Takes results until there are `limit`, or their `size` in characters fills a page."""
+    results = Results[T](offset)
+    room = PAGE_LIMIT
+    with closing(found):
+        try:
+            for item in islice(found, offset, None):
+                room -= size(item) + 1
+                if results.items and (room < 0 or len(results.items) == limit):
+                    results.more = True
+                    break
+                results.items.append(item)
+        except TimedOut:
+            results.timed_out = True
+    return results
+
+
+# `list_directory` and `list_files`.
 
 
 def list_roots(sandbox: Sandbox) -> str:
@@ -121,3 +186,63 @@ def _checksum(walker: Walker, visit: Visit, name: str) -> str:
     except OSError:
         return "?"
     return digest.hexdigest()[:_CHECKSUM_DIGITS]
+
+
+# The text files in the roots, as a paged list, and completion of their paths.
+
+
+def text_files(
+    walker: Walker, encodings: Sequence[str], cursor: str | None
+) -> tuple[list[str], str | None]:
+    """One page of paths, and the cursor for the next if there may be more."""
+    last = _decode(cursor) if cursor else (0, (), "")
+    paths: list[str] = []
+    with suppress(TimedOut):
+        for position, visit in _files_after(walker, last):
+            if len(paths) == PAGE_FILES:
+                break
+            last = position
+            with suppress(OSError), visit.folder.open_file(position[2]) as file:
+                if detect(encodings, file.read(_SNIFFED_BYTES)).encoding:
+                    paths.append(visit.folder.path_of(position[2]))
+        else:
+            return paths, None
+    return paths, urlsafe_b64encode(json.dumps(last).encode()).decode()
+
+
+def path_completions(walker: Walker, typed: str) -> list[str]:
+    above, slash, start = typed.rpartition("/")
+    roots = [root.path + "/" for root in walker.sandbox.roots if root.path.startswith(typed)]
+    if roots:
+        return roots
+    with walker.sandbox.open_folder(above + slash) as folder:
+        visit = walker.begin(folder)
+        names = [entry.name + "/" for entry in visit.folders]
+        names += (entry.name for entry in visit.others if walker.admits(visit, entry.name))
+    return [above + slash + name for name in names if folded(name).startswith(folded(start))]
+
+
+def _files_after(walker: Walker, last: _Position) -> Iterator[tuple[_Position, Visit]]:
+    for index, root in enumerate(walker.sandbox.outermost_roots()):
+        if index < last[0] or not os.access(root, os.R_OK):
+            continue
+        done = last[1] if index == last[0] else ()
+        with walker.sandbox.open_folder(root) as folder:
+            for visit in walker.descend(walker.begin(folder)):
+                reached = done[: len(visit.parts) + 1]
+                visit.folders = [
+                    entry for entry in visit.folders if (*visit.parts, entry.name) >= reached
+                ]
+                for entry in visit.others:
+                    position = (index, visit.parts, entry.name)
+                    is_new_file = position > last and entry.is_file(follow_symlinks=False)
+                    if is_new_file and walker.admits(visit, entry.name):
+                        yield position, visit
+
+
+def _decode(cursor: str) -> _Position:
+    try:
+        index, parts, name = json.loads(urlsafe_b64decode(cursor))
+        return int(index), tuple(map(str, parts)), str(name)
+    except (ValueError, TypeError):
+        raise ToolFailure("That is not a cursor of this list.", "List again without one.") from None

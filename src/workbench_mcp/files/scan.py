@@ -4,18 +4,26 @@ import codecs
 import os
 import re
 import time
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import BinaryIO, NamedTuple
+from functools import lru_cache
+from typing import Any, BinaryIO, Literal, NamedTuple
 
-from workbench_mcp.files.compressed import GZIP_MARK, inflated
-from workbench_mcp.files.encoding import PDF_MARK, SAMPLE_BYTES, detect, is_utf8
-from workbench_mcp.files.folder import Folder
-from workbench_mcp.files.query import Query, compile_query
-from workbench_mcp.files.sandbox import Sandbox
-from workbench_mcp.files.text import BLOCK_BYTES, TextBlocks
-from workbench_mcp.files.trail import FolderTrail
+import re2
+
+from workbench_mcp.decoding import PDF_MARK, SAMPLE_BYTES, detect, is_utf8
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.blocks import BLOCK_BYTES, GZIP_MARK, TextBlocks, inflated
+from workbench_mcp.files.sandbox import Folder, FolderTrail, Sandbox
+
+QUERY_LIMIT = 2_000
+
+
+_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
+_REGEX_PIECE = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]])*\]|[^\0-\x7f]")
+"""Quoted text, an escape, a class, or outside those a character that may have an accent."""
 
 LINE_LIMIT = 300
 
@@ -27,6 +35,61 @@ _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 Batch = list[tuple[str, list[str]]]
 """Folders, each with the names of files in it."""
+
+
+# What a content search looks for, and its translation for RE2.
+
+
+@dataclass(frozen=True)
+class ContentQuery:
+    text: str
+    is_regex: bool
+    case_sensitive: bool
+    encodings: tuple[str, ...]
+    only_counts: bool = False
+    """Each file gives one hit, whose `line` is the number of lines that match."""
+    opens_gzip: bool = False
+
+
+@lru_cache(maxsize=1)
+def compile_query(query: ContentQuery) -> Any:
+    if len(query.text) > QUERY_LIMIT or "\n" in query.text:
+        raise ToolFailure(
+            f"content_query must be one line of at most {QUERY_LIMIT:,} characters.",
+            hint="Search for one distinctive line, and set context to see its neighbours.",
+        )
+    options = re2.Options()
+    options.case_sensitive = query.case_sensitive
+    options.never_nl = options.never_capture = True
+    options.log_errors = False
+    if query.is_regex:
+        pattern = "(?m)" + _REGEX_PIECE.sub(lambda piece: _adapted(piece[0]), query.text)
+    else:
+        spellings = {query.text, *(unicodedata.normalize(form, query.text) for form in _FORMS)}
+        pattern = "|".join(map(re2.escape, sorted(spellings)))
+    try:
+        return re2.compile(pattern.encode(), options)
+    except UnicodeEncodeError:
+        raise ToolFailure(
+            "content_query holds bytes that are not text.", "Send it as UTF-8."
+        ) from None
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace").replace("(?m)", "", 1)
+        raise ToolFailure(
+            f"content_query is not a valid regular expression: {reason}.",
+            hint="The syntax is RE2's, which has no look-around or back-references. "
+            "For plain text, set regex=false.",
+        ) from None
+
+
+def _adapted(piece: str) -> str:
+    if len(piece) == 1 and (apart := unicodedata.normalize("NFD", piece)) != piece:
+        return f"(?:{piece}|{apart})"
+    # The text that RE2 sees is a block of lines, whose own edges mean nothing to the user.
+    return {r"\A": "^", r"\z": "$"}.get(piece, piece)
+
+
+# Finds matching lines in files. Runs in worker processes, a batch of files at a time.
 
 
 class Hit(NamedTuple):
@@ -60,7 +123,9 @@ class _OutOfTime(Exception):
     pass
 
 
-def scan_batch(sandbox: Sandbox, query: Query, batch: Batch, limit: int, seconds: float) -> Scanned:
+def scan_batch(
+    sandbox: Sandbox, query: ContentQuery, batch: Batch, limit: int, seconds: float
+) -> Scanned:
     """The first `limit` hits, or those found in `seconds`."""
     deadline = time.monotonic() + seconds
 
@@ -119,7 +184,7 @@ def lines_at(
 class _Scanner:
     """Detecting an encoding costs far more than searching, so few files come to it."""
 
-    def __init__(self, query: Query, check: Callable[[], None]) -> None:
+    def __init__(self, query: ContentQuery, check: Callable[[], None]) -> None:
         self._encodings = query.encodings
         self._code_pages = [name for name in query.encodings if not name.startswith("utf")]
         self._check = check
@@ -199,7 +264,7 @@ class _Scanner:
             position = end + 1
 
 
-def _lines_holding(query: Query, lines: bytes) -> int:
+def _lines_holding(query: ContentQuery, lines: bytes) -> int:
     """For plain text in ASCII. RE2 would cost a Python call or two for each line."""
     text = query.text.encode()
     if not query.case_sensitive:

@@ -11,13 +11,11 @@ from itertools import groupby
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files import scan
-from workbench_mcp.files.globs import Globs
-from workbench_mcp.files.listing import link_note, title
-from workbench_mcp.files.query import Query, compile_query
-from workbench_mcp.files.report import collect
-from workbench_mcp.files.scan import Batch, Hit, Scanned
+from workbench_mcp.files.deny import Globs
+from workbench_mcp.files.listing import collect, link_note, title
+from workbench_mcp.files.scan import Batch, ContentQuery, Hit, Scanned, compile_query
 from workbench_mcp.files.walk import UNREADABLE, Visit, Walker
-from workbench_mcp.workers.pool import Crashed, OutOfMemory, TimedOut, WorkerPool
+from workbench_mcp.workers import Crashed, OutOfMemory, TimedOut, WorkerPool
 
 CONTENT_OFFSET_LIMIT = 50_000
 
@@ -82,7 +80,7 @@ class Searcher:
         )
         return results.report(walker, _heading(walker, bases, "Names"), results.items, if_none)
 
-    def by_content(self, walker: Walker, search: Search, query: Query, context: int) -> str:
+    def by_content(self, walker: Walker, search: Search, query: ContentQuery, context: int) -> str:
         compile_query(query)
         if search.offset > CONTENT_OFFSET_LIMIT:
             raise ToolFailure(
@@ -109,7 +107,7 @@ class Searcher:
         ]
         return results.report(walker, _heading(walker, bases, "Lines"), lines, _no_line(query))
 
-    def _counts(self, walker: Walker, search: Search, query: Query, bases: list[str]) -> str:
+    def _counts(self, walker: Walker, search: Search, query: ContentQuery, bases: list[str]) -> str:
         """The total covers all files, though only a page of them is named."""
         batches = _batches(walker, bases, search.globs)
         counts: list[Hit] = []
@@ -127,7 +125,7 @@ class Searcher:
         return results.report(walker, heading, results.items, _no_line(query))
 
     def _hits(
-        self, walker: Walker, query: Query, batches: Iterator[Batch], limit: int
+        self, walker: Walker, query: ContentQuery, batches: Iterator[Batch], limit: int
     ) -> Generator[Hit, None, None]:
         """In the walk's order, however the workers finish, so that `offset` is dependable."""
         work = Call(walker.call.tool, walker.call.caller)
@@ -153,13 +151,15 @@ class Searcher:
                 work.cancelled.set()
 
 
-def _no_line(query: Query) -> str:
+def _no_line(query: ContentQuery) -> str:
     if query.is_regex:
         return "No line matches. A match cannot span lines."
     return "No line matches. The query was taken literally; regex=true makes it a pattern."
 
 
-def _take_first(walker: Walker, running: deque[Future[Scanned]], query: Query) -> Iterator[Hit]:
+def _take_first(
+    walker: Walker, running: deque[Future[Scanned]], query: ContentQuery
+) -> Iterator[Hit]:
     while not wait([running[0]], 0.05).done:
         walker.report_progress()
     try:
@@ -228,7 +228,7 @@ def _batches(walker: Walker, bases: list[str], globs: Globs | None) -> Iterator[
 
 
 def _file_lines(
-    walker: Walker, path: str, hits: list[Hit], query: Query, context: int
+    walker: Walker, path: str, hits: list[Hit], query: ContentQuery, context: int
 ) -> Iterator[str]:
     """As grep prints them: `12:` marks a hit, and `13-` its context."""
     lines = {}

@@ -1,18 +1,28 @@
-"""Walks folders in a fixed order, without following links, and keeps count of what it skips."""
+"""Walks folders in a fixed order, without following links, and as `.gitignore` files say."""
 
 import os
+import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import attrgetter
 
+import re2
+
 from workbench_mcp.calls import Call
-from workbench_mcp.files.failures import explained
-from workbench_mcp.files.folder import Folder
-from workbench_mcp.files.ignore import IgnoreRules, inherited_rules
-from workbench_mcp.files.sandbox import Sandbox
-from workbench_mcp.workers.pool import TimedOut
+from workbench_mcp.files.paths import explained, shown
+from workbench_mcp.files.sandbox import Folder, Sandbox
+from workbench_mcp.workers import TimedOut
+
+_TOKEN = re.compile(
+    r"(?:^|(?<=/))\*\*+(?:/|$)|\*+|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|\\.|.", re.DOTALL
+)
+_FOLDER_MARK = "\n"  # No name is shown with one.
+
+_FILE_BYTES = 2**20
 
 DEPTH_LIMIT = 100
 
@@ -28,7 +38,122 @@ _EXAMPLE_LIMIT = 120
 Entry = os.DirEntry[str]
 
 
-class Skipped:
+# One `.gitignore` file, as a set of regular expressions that is matched in one linear pass. A rule
+# speaks of a path itself, never of what lies below it: the walk prunes folders. (pathspec matches
+# below too, so that `!src/` would bring back a `*.log` that an outer file ignores.)
+
+
+class IgnoreFile:
+    def __init__(self, text: str) -> None:
+        options = re2.Options()
+        options.log_errors = False
+        options.max_mem = 64 * 2**20
+        self._set = re2.Set.FullMatchSet(options)
+        self.ignoring: list[bool] = []
+        for line in text.replace("\r\n", "\n").split("\n"):
+            rule = line.rstrip(" ")
+            rule += " " if rule.endswith("\\") and rule != line else ""
+            if rule and not rule.startswith("#"):
+                with suppress(re2.error):  # Git, too, passes over a rule that it cannot parse.
+                    self._set.Add(_expression(rule.removeprefix("!")))
+                    self.ignoring.append(not rule.startswith("!"))
+        self._set.Compile()
+
+    def verdict(self, path: str, is_folder: bool) -> bool | None:
+        """Whether the last rule that matches ignores the path; None if none matches."""
+        matching = self._set.Match(path + _FOLDER_MARK if is_folder else path)
+        return self.ignoring[max(matching)] if matching else None
+
+
+@lru_cache(maxsize=256)
+def parse_ignore_file(text: str) -> IgnoreFile | None:
+    try:
+        file = IgnoreFile(text)
+    except re2.error:
+        return None  # Too large to compile. Showing too much is the safer error.
+    return file if file.ignoring else None
+
+
+def _expression(rule: str) -> str:
+    pattern = rule.removesuffix("/")
+    start = "" if "/" in pattern else "(?:.*/)?"
+    if pattern.endswith("/**"):
+        pattern += "/*"
+    middle = "".join(map(_translate, _TOKEN.findall(pattern.removeprefix("/"))))
+    return start + middle + (r"\n" if rule.endswith("/") else r"\n?")
+
+
+def _translate(token: str) -> str:
+    if token.startswith("*"):
+        return "(?:.*/)?" if token.endswith("/") else r"[^/\n]*"
+    if token == "?":
+        return r"[^/\n]"
+    if token.startswith(("[!", "[^")):
+        return rf"[^{token[2:-1]}/\n]"
+    return token if token.startswith("[") or token == "\\" else str(re2.escape(token[-1]))
+
+
+# The `.gitignore` rules that are in force in one folder.
+
+
+@dataclass(frozen=True)
+class IgnoreRules:
+    layers: tuple[tuple[str, IgnoreFile], ...] = ()
+    """Outermost first, each with the way from its own folder to this one."""
+
+    def ignores(self, name: str, *, is_folder: bool) -> bool:
+        if name == ".git":
+            return True
+        for way, file in reversed(self.layers):
+            verdict = file.verdict(way + shown(name), is_folder)
+            if verdict is not None:
+                return verdict
+        return False
+
+    def below(self, name: str) -> "IgnoreRules":
+        if not self.layers:
+            return self
+        return IgnoreRules(tuple((f"{way}{shown(name)}/", file) for way, file in self.layers))
+
+    def with_own(self, folder: Folder, names: Container[str]) -> "IgnoreRules":
+        """Adds the folder's own rules. A repository owes nothing to the folders above it."""
+        rules = self
+        if ".git" in names:
+            rules = IgnoreRules()
+            with suppress(OSError), folder.child(".git") as git, git.child("info") as info:
+                rules = rules._with_file(info, "exclude")
+        return rules._with_file(folder, ".gitignore") if ".gitignore" in names else rules
+
+    def _with_file(self, folder: Folder, name: str) -> "IgnoreRules":
+        try:
+            with folder.open_file(name) as file:
+                parsed = parse_ignore_file(file.read(_FILE_BYTES).decode("utf-8-sig", "replace"))
+        except OSError:
+            return self  # As git does with a link or an unreadable file.
+        return IgnoreRules((*self.layers, ("", parsed))) if parsed else self
+
+
+def inherited_rules(root: str, way: list[str]) -> IgnoreRules:
+    """What the folders above pass on to the one that `way` leads to.
+
+    Whoever names an ignored folder wants what is in it, so the rules above it end there.
+    """
+    rules = IgnoreRules()
+    folder = Folder.open(root)
+    for name in way:
+        with folder:
+            present = [own for own in (".git", ".gitignore") if folder.status(own)]
+            rules = rules.with_own(folder, present)
+            rules = IgnoreRules() if rules.ignores(name, is_folder=True) else rules.below(name)
+            folder = folder.child(name)
+    folder.close()
+    return rules
+
+
+# Walks folders in a fixed order, without following links, and keeps count of what it skips.
+
+
+class SkipCounts:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._examples: defaultdict[str, list[str]] = defaultdict(list)
@@ -75,7 +200,7 @@ class Walker:
         self.call = call
         self.seconds = seconds
         self.deadline = time.monotonic() + seconds
-        self.skipped = Skipped()
+        self.skipped = SkipCounts()
         self._include_ignored = include_ignored
         self._seen = 0
 

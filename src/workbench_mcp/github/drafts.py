@@ -7,8 +7,8 @@ from typing import Any
 from workbench_mcp.calls import Proposal
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github.repos import Repos
-from workbench_mcp.invisible import revealed, size_if_long
 from workbench_mcp.settings.sections import GitHubSettings
+from workbench_mcp.text import revealed, size_if_long
 
 DOMAIN = "github"
 BODY_LIMIT = 65_536

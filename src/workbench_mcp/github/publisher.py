@@ -7,14 +7,22 @@ from typing import Any
 from urllib.parse import quote
 
 from workbench_mcp.calls import Call, Fields, Proposal
+from workbench_mcp.control.outbox import MaybePosted
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.github import shapes
-from workbench_mcp.github.client import Client, outcome_unknown
+from workbench_mcp.github.client import (
+    LISTED_BODY,
+    UNTRUSTED,
+    Client,
+    checked_issue,
+    label_names,
+    outcome_unknown,
+    trimmed_comment,
+    trimmed_issue,
+)
 from workbench_mcp.github.drafts import require_token
 from workbench_mcp.github.repos import repo_in
-from workbench_mcp.invisible import stripped
 from workbench_mcp.settings.sections import GitHubSettings
-from workbench_mcp.state.outbox import MaybePosted
+from workbench_mcp.text import stripped
 
 Payload = Mapping[str, Any]
 
@@ -48,7 +56,7 @@ def _create(client: Client, payload: Payload) -> Fields:
     check = "look for its title with list_issues"
     raw = client.send("POST", f"/repos/{payload['repo']}/issues", body, check)
     with _accepted(check):
-        issue = shapes.issue(raw)
+        issue = trimmed_issue(raw)
     missing = _absent(payload["labels"], issue["labels"])
     note = f"Created, but these labels were not applied: {missing}. {_DROPPED}"
     return {"issue": issue, **({"note": note} if missing else {})}
@@ -59,7 +67,7 @@ def _comment(client: Client, payload: Payload) -> Fields:
     check = "look for it with get_issue"
     raw = client.send("POST", path, {"body": payload["body"]}, check)
     with _accepted(check):
-        return {"comment": shapes.comment(raw, shapes.LISTED_BODY)}
+        return {"comment": trimmed_comment(raw, LISTED_BODY)}
 
 
 @contextmanager
@@ -75,7 +83,7 @@ def _update(client: Client, payload: Payload) -> Fields:
     """Labels are added and removed by name, never set as a list, which could undo others' work."""
     path = f"/repos/{payload['repo']}/issues/{payload['number']}"
     read = partial(client.get, Call("update_issue", "workbench"), client.url(path))
-    before = shapes.checked_issue(read().data)
+    before = checked_issue(read().data)
     if (home := repo_in(before.get("repository_url"))) and home.lower() != payload["repo"].lower():
         raise ToolFailure(
             f"The issue was renamed or moved to {home}.",
@@ -85,7 +93,7 @@ def _update(client: Client, payload: Payload) -> Fields:
     unwanted = set(map(_as_seen, payload["remove_labels"]))
     steps: list[tuple[str, str, str, Fields | None]] = [
         (f"removing {stripped(name)!r}", "DELETE", f"/labels/{quote(name, safe='')}", None)
-        for name in shapes.label_names(before)
+        for name in label_names(before)
         if _as_seen(name) in unwanted
     ]
     for what, key in (("labels", "add_labels"), ("assignees", "add_assignees")):
@@ -98,7 +106,7 @@ def _update(client: Client, payload: Payload) -> Fields:
         for name, method, tail, body in steps:
             client.send(method, path + tail, body, "look at it with get_issue")
             done.append(name)
-        issue = shapes.issue(read().data)
+        issue = trimmed_issue(read().data)
     except ToolFailure as failure:
         if not done:
             raise
@@ -111,7 +119,7 @@ def _update(client: Client, payload: Payload) -> Fields:
     )
     note = f"Updated, but these were not applied: {', '.join(filter(None, missing))}. {_DROPPED}"
     return {
-        "untrusted": shapes.UNTRUSTED,
+        "untrusted": UNTRUSTED,
         "issue": issue,
         **({"note": note} if any(missing) else {}),
     }

@@ -1,1 +1,1 @@
-"""The MCP server: the call path, its transports, and one toolset a domain."""
+"""The MCP server: the call path, consent, and the transports."""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from workbench_mcp.auth.callers import current_caller
+from workbench_mcp.web.callers import current_caller
 
 _FILE_BYTES = 2**20
 _OLD_FILES = 3

@@ -31,15 +31,22 @@ from workbench_mcp.calls import (
     Proposal,
 )
 from workbench_mcp.errors import ToolFailure, no_such_tool
-from workbench_mcp.server import arguments as argument_rules
-from workbench_mcp.server import replies
+from workbench_mcp.server import requests as argument_rules
 from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.server.consent import Consent
-from workbench_mcp.server.guards import Guard
-from workbench_mcp.server.requests import call_for, present_as, request_of
-from workbench_mcp.server.threads import run_call
-from workbench_mcp.server.toolset import DeclaredTool
-from workbench_mcp.server.workspace import Workspace
+from workbench_mcp.server.requests import (
+    call_for,
+    cap_result,
+    cap_text,
+    failure_result,
+    present_as,
+    request_of,
+    run_call,
+    success_result,
+)
+from workbench_mcp.toolset import DeclaredTool
+from workbench_mcp.web.callers import Guard
+from workbench_mcp.workspace import Workspace
 
 
 class WorkbenchServer(MCPServer[Any]):
@@ -81,8 +88,8 @@ class WorkbenchServer(MCPServer[Any]):
             except Previewed as preview:
                 reply = {"preview": True, "diff": preview.diff, "version": preview.version}
             except ToolFailure as failure:
-                return _marked(replies.failure(failure), call.untrusted)
-            return _marked(replies.success(reply), tool.untrusted or call.untrusted)
+                return _marked(failure_result(failure), call.untrusted)
+            return _marked(success_result(reply), tool.untrusted or call.untrusted)
 
         present_as(tool.function, handler)
         reads = tool.effect is Effect.READ
@@ -129,7 +136,7 @@ class WorkbenchServer(MCPServer[Any]):
             outcome = "failed" if result.is_error else "ok"
             return result
         except ToolFailure as failure:
-            return replies.failure(failure)
+            return failure_result(failure)
         except asyncio.CancelledError:
             outcome = "cancelled"
             raise
@@ -147,7 +154,7 @@ class WorkbenchServer(MCPServer[Any]):
             known = [argument.name for argument in prompt.arguments or ()]
             if prompt.name == name and (unknown := (arguments or {}).keys() - known):
                 message = f"{name} has no argument {min(unknown)!r}. It takes: {', '.join(known)}."
-                raise MCPError(INVALID_PARAMS, replies.cap_text(message))
+                raise MCPError(INVALID_PARAMS, cap_text(message))
         return await super().get_prompt(name, arguments, context)
 
     def unexpected(self, name: str, error: BaseException) -> ToolFailure:
@@ -178,7 +185,7 @@ class WorkbenchServer(MCPServer[Any]):
             raise ToolFailure(str(cause), "Check the arguments and try again.") from None
         if EFFECT_KEY in (tool.meta or {}) or isinstance(result, InputRequiredResult):
             return result
-        return replies.cap_result(result)
+        return cap_result(result)
 
     async def _find(self, name: str) -> Tool:
         tools = await self._tools_by_name()

@@ -14,16 +14,14 @@ from mcp_types import (
 )
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from workbench_mcp.auth.callers import current_caller
 from workbench_mcp.calls import APPROVE_FIELD, PREVIEW_KEY, QUESTION_KEY, Call, Proposal
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.server import replies
-from workbench_mcp.server.requests import request_of
-from workbench_mcp.server.threads import run_in_thread
+from workbench_mcp.server.requests import request_of, run_in_thread, success_result
+from workbench_mcp.web.callers import current_caller
 
 if TYPE_CHECKING:
-    from workbench_mcp.state.approvals import Approval
-    from workbench_mcp.state.outbox import Outbox
+    from workbench_mcp.control.approvals import Approval
+    from workbench_mcp.control.outbox import Outbox
 
 _ANSWER_KEY = "approval"
 # A field to tick, since some clients accept an empty form without showing it.
@@ -99,7 +97,7 @@ class Consent:
 
 def _whole_preview(proposal: Proposal) -> CallToolResult:
     """The question goes in `_meta`, beyond the cap on replies: a yes needs all of the text."""
-    result = replies.success({"preview": True, "target": proposal.target})
+    result = success_result({"preview": True, "target": proposal.target})
     return result.model_copy(update={"meta": {QUESTION_KEY: proposal.text}})
 
 

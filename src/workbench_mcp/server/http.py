@@ -3,9 +3,11 @@
 import asyncio
 import socket
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import anyio
 from mcp import MCPError
 from mcp.server import MCPServer
 from mcp.server.context import CallNext, HandlerResult
@@ -15,16 +17,66 @@ from starlette.applications import Starlette
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from workbench_mcp.auth.authenticator import Authenticator
-from workbench_mcp.server.admission import Admission
+from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server.call_path import WorkbenchServer
-from workbench_mcp.server.requests import Request
+from workbench_mcp.server.requests import Request, failure_result, failure_text, using_threads
 from workbench_mcp.settings import Settings
 from workbench_mcp.web.addresses import check_exposure, listen, url_of
-from workbench_mcp.web.gate import Gate, has_passed
-from workbench_mcp.web.serving import serve_until_stopped
+from workbench_mcp.web.authenticator import Authenticator
+from workbench_mcp.web.callers import current_caller
+from workbench_mcp.web.gate import Gate, has_passed, serve_until_stopped
+
+_WORK = {"tools/call", "resources/read", "resources/list", "prompts/get", "completion/complete"}
+_THREADS_A_CALLER = 32
 
 _LEFT_TO_THE_GATE = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+
+
+# Bounds what one caller can have running on a shared server.
+
+
+@dataclass
+class _Load:
+    calls: int = 0
+    threads: anyio.CapacityLimiter = field(
+        default_factory=lambda: anyio.CapacityLimiter(_THREADS_A_CALLER)
+    )
+
+
+class Admission:
+    """Counts calls, not HTTP requests: on `/sse` a request is over before its call begins."""
+
+    def __init__(self, max_calls: int) -> None:
+        self._max_calls = max_calls
+        self._loads: dict[str, _Load] = {}
+
+    def is_busy(self) -> bool:
+        return bool(self._loads)
+
+    async def __call__(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+        if ctx.method not in _WORK:
+            return await call_next(ctx)
+        caller = current_caller().id
+        load = self._loads[caller] = self._loads.get(caller) or _Load()
+        if load.calls >= self._max_calls:
+            refusal = ToolFailure(
+                f"Too many calls at once: a caller may have {self._max_calls}. This did not run.",
+                hint="Try again when one has finished.",
+            )
+            if ctx.method == "tools/call":
+                return failure_result(refusal)
+            raise MCPError(INTERNAL_ERROR, failure_text(refusal))
+        load.calls += 1
+        try:
+            with using_threads(load.threads):
+                return await call_next(ctx)
+        finally:
+            load.calls -= 1
+            if not load.calls:
+                del self._loads[caller]
+
+
+# Both HTTP transports in one app, behind the gate.
 
 
 def run(server: WorkbenchServer, host: str, port: int, announce: Callable[[str], None]) -> None:

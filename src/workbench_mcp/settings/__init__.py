@@ -1,4 +1,4 @@
-"""Settings: what they are (`sections`), where they come from (`layers`), and their errors."""
+"""Settings: what they are (`sections`), and where they come from (`model`)."""
 
 from workbench_mcp.settings.model import Settings
 

@@ -188,7 +188,7 @@ class OtherServer(Section):
         return self
 
 
-class Peer(Section):
+class PeerSettings(Section):
     url: Url
     """Its card is at `/.well-known/agent-card.json` under this, unless this ends in `.json`."""
     token: SecretStr | None = None

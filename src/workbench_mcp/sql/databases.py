@@ -1,32 +1,60 @@
-"""From the `database` argument to an engine."""
+"""From the `database` argument to an engine, and the server's side of those that use workers."""
 
 import os
 import re
 import stat
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.errors import ToolFailure, nearest
-from workbench_mcp.files.failures import explained, kind_of
-from workbench_mcp.files.names import shown
-from workbench_mcp.files.roots import Root, configured_roots
+from workbench_mcp.files.paths import Root, configured_roots, explained, kind_of, shown
 from workbench_mcp.settings import Settings
-from workbench_mcp.sql import hints
-from workbench_mcp.sql.engine import Engine, Query, Rows
-from workbench_mcp.sql.failures import UnknownName
-from workbench_mcp.sql.jobs import Jobs
-from workbench_mcp.sql.source import Source
-from workbench_mcp.sql.sqlite.engine import Sqlite
+from workbench_mcp.settings.sections import SqlSettings
+from workbench_mcp.sql import jobs as remote
+from workbench_mcp.sql.engine import (
+    Catalog,
+    Count,
+    Engine,
+    Query,
+    Rows,
+    SourceFile,
+    Table,
+    UnknownName,
+    repaired,
+    too_large,
+    too_slow,
+)
+from workbench_mcp.sql.jobs import (
+    TableOptions,
+    count_sqlite_rows,
+    query_sqlite,
+    read_sqlite_catalog,
+)
 from workbench_mcp.sql.tables import listing
-from workbench_mcp.sql.tables.engine import Loader, Tables
-from workbench_mcp.sql.tables.jobs import Options
+from workbench_mcp.sql.tables.listing import DataFile, Listing, existing_spool
+from workbench_mcp.workers import Crashed, OutOfMemory, TimedOut, Worker, WorkerPool
 
 if TYPE_CHECKING:
     from workbench_mcp.files.sandbox import Sandbox
+
+T = TypeVar("T")
+
+WORKERS = 4
+GRACE_SECONDS = 0.5
+"""An engine gets this long to stop by itself, which keeps its worker and what that has loaded."""
+
+LOAD_SECONDS = 45
+"""Loading has a deadline of its own, just under the minute that many hosts wait."""
+
+_LARGE_BYTES = 20 * 2**20
+_SECONDS_BESIDE_NAMED = 1
+_SECONDS_FOR_ALL = 10
+_SECONDS_TO_SHUN = 300
 
 SAMPLE = "sample"
 SQL_LIMIT = 100_000
@@ -34,6 +62,159 @@ SQL_LIMIT = 100_000
 _SAMPLE_LABEL = (
     "Made-up sample data, not the user's. For theirs, set database to a data file or folder."
 )
+
+
+class Jobs:
+    """Runs an engine's work in killable workers, and words the ways in which that can end."""
+
+    def __init__(self, limits: SqlSettings) -> None:
+        self.seconds = limits.timeout_seconds
+        self.megabytes = limits.memory_megabytes
+        self.pool = WorkerPool(WORKERS, self.megabytes)
+
+    def run(
+        self, call: Call, function: Callable[..., T], *arguments: Any, at_least: float = 0
+    ) -> T:
+        """`at_least` lengthens the deadline, for work that is not the caller's query."""
+        seconds = max(self.seconds + GRACE_SECONDS, at_least)
+        with self.explained():
+            return self.pool.run(call, seconds, function, *arguments)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except TimedOut:
+            raise too_slow(self.seconds) from None
+        except OutOfMemory:
+            raise too_large(self.megabytes) from None
+        except Crashed:
+            raise ToolFailure(
+                "The database engine crashed. Nothing changed.",
+                hint="Try again. If it crashes again, write the query another way; "
+                "the file may also be damaged.",
+            ) from None
+
+
+class Sqlite:
+    """A SQLite file as the server sees it."""
+
+    dialect = "SQLite"
+
+    def __init__(self, source: SourceFile, jobs: Jobs) -> None:
+        self._source = source
+        self._jobs = jobs
+
+    def query(self, call: Call, query: Query) -> Rows:
+        return self._jobs.run(call, query_sqlite, self._source, self._jobs.seconds, query)
+
+    def catalog(self, call: Call, about: str | None = None) -> Catalog:
+        return self._jobs.run(call, read_sqlite_catalog, self._source, self._jobs.seconds)
+
+    def count(self, call: Call, tables: Sequence[Table]) -> dict[str, Count]:
+        names = [table.name for table in tables if table.kind != "view"]
+        return self._jobs.run(call, count_sqlite_rows, self._source, self._jobs.seconds, names)
+
+
+# A data file, or a folder of them, as the server sees it.
+
+
+class _WorkerLost(Exception):
+    """One file of a folder cost the worker its life. The others deserve a new one."""
+
+
+class Loader:
+    """What all file databases share: workers, and the files that those could not survive."""
+
+    def __init__(self, jobs: Jobs, options: TableOptions) -> None:
+        self.jobs = jobs
+        self.options = options
+        self.shunned: dict[DataFile, tuple[float, str]] = {}
+
+
+class Tables:
+    dialect = "DuckDB"
+
+    def __init__(self, listing: Listing, loader: Loader) -> None:
+        self._listing = listing
+        self._loader = loader
+        self._jobs = loader.jobs
+        self._counts: dict[str, Count] = {}
+
+    def query(self, call: Call, query: Query) -> Rows:
+        return self._run(call, query.sql, remote.query_tables, self._jobs.seconds, query)
+
+    def catalog(self, call: Call, about: str | None = None) -> Catalog:
+        catalog, self._counts = self._run(call, about, remote.read_tables_catalog)
+        return catalog
+
+    def count(self, call: Call, tables: Sequence[Table]) -> dict[str, Count]:
+        return self._counts
+
+    def _run(self, call: Call, about: str | None, job: Callable[..., T], *arguments: Any) -> T:
+        jobs = self._jobs
+        loaded_by = time.monotonic() + max(LOAD_SECONDS, jobs.seconds)
+        while True:
+            free_by = time.monotonic() + jobs.seconds
+            try:
+                with jobs.explained(), jobs.pool.lease(call, free_by) as worker:
+                    self._load(call, worker, about, loaded_by)
+                    deadline = time.monotonic() + jobs.seconds + GRACE_SECONDS
+                    return worker.run(call, deadline, job, self._listing.path, *arguments)
+            except _WorkerLost:
+                loaded_by = max(loaded_by, time.monotonic() + _SECONDS_FOR_ALL)
+
+    def _load(self, call: Call, worker: Worker, about: str | None, deadline: float) -> None:
+        listing = self._without_shunned()
+        text = (about or "").lower()
+        named = {f for f in listing.files if f.stem.lower() in text or not listing.is_folder}
+        options = self._loader.options
+        folder, missing = worker.run(call, deadline, remote.refresh_tables, listing, named, options)
+        if not missing:
+            return
+        # Small files come along unasked, so that a bad one is reported. Large ones wait.
+        wanted = [f for f in missing if f in named or not named or f.source.size < _LARGE_BYTES]
+        wanted.sort(key=lambda file: (file not in named, file.source.size))
+        enough = time.monotonic() + (_SECONDS_BESIDE_NAMED if named else _SECONDS_FOR_ALL)
+        # Made and removed here, so that a killed worker leaves no copy of the user's data.
+        with existing_spool(folder):
+            try:
+                for number, file in enumerate(wanted, 1):
+                    if file not in named and time.monotonic() > enough:
+                        break
+                    call.progress(number, f"of {len(wanted):,}: loading {file.name}")
+                    self._load_file(call, worker, file, file in named, deadline)
+            finally:
+                if not worker.reusable:
+                    worker.stop()
+
+    def _load_file(
+        self, call: Call, worker: Worker, file: DataFile, is_named: bool, deadline: float
+    ) -> None:
+        try:
+            worker.run(call, deadline, remote.load_table_file, self._listing.path, file, is_named)
+        except (TimedOut, OutOfMemory, Crashed) as error:
+            reason = {
+                TimedOut: "loading it passed the deadline",
+                OutOfMemory: f"it needs more than the memory limit of {self._jobs.megabytes:,} MB",
+                Crashed: "its reader crashed, so it may be damaged",
+            }[type(error)]
+            problem = f"Cannot read {file.name}: {reason}."
+            if not self._listing.is_folder:
+                hint = "The user can raise memory_megabytes and timeout_seconds under [sql]."
+                raise ToolFailure(problem, hint) from None
+            self._loader.shunned[file] = (time.monotonic() + _SECONDS_TO_SHUN, problem)
+            raise _WorkerLost from None
+
+    def _without_shunned(self) -> Listing:
+        listing, now = self._listing, time.monotonic()
+        known = dict(self._loader.shunned) if listing.is_folder else {}
+        shunned = {f: known[f][1] for f in listing.files if f in known and known[f][0] > now}
+        files = [file for file in listing.files if file not in shunned]
+        return replace(listing, files=files, notes=[*shunned.values(), *listing.notes])
+
+
+# From the `database` argument to an engine.
 
 
 @dataclass(frozen=True)
@@ -54,7 +235,7 @@ class Database:
         except UnknownName as failure:
             with suppress(ToolFailure):
                 catalog = self.engine.catalog(call, query.sql)
-                failure.hint = hints.repaired(failure, query.sql, catalog)
+                failure.hint = repaired(failure, query.sql, catalog)
             failure.fields |= self.label
             raise
 
@@ -68,7 +249,7 @@ class Databases:
         self.names = list(settings.databases) or [SAMPLE]
         # Each has its own workers, so that a killed SQLite query costs no loaded table.
         self.jobs = Jobs(settings.sql)
-        options = Options(
+        options = TableOptions(
             tuple(settings.files.encodings), _zone_name(settings), self.jobs.megabytes
         )
         self._loader = Loader(Jobs(settings.sql), options)
@@ -112,8 +293,8 @@ class Databases:
         return self._on_disk(location, path, status, lambda: self._own_sandbox(path))
 
     def _postgres(self, name: str) -> Engine:
-        from workbench_mcp.sql.postgres.engine import Postgres
-        from workbench_mcp.sql.postgres.session import Sessions
+        from workbench_mcp.sql.postgres import Postgres
+        from workbench_mcp.sql.postgres_session import Sessions
 
         url, limits = self._settings.databases[name], self._settings.sql
         any_login = name in limits.allow_privileged_login
@@ -134,12 +315,12 @@ class Databases:
         return self._own_sandboxes[folder]
 
     def _sample(self) -> Engine:
-        from workbench_mcp.samples.database import ensure_sample_database
+        from workbench_mcp.samples import ensure_sample_database
 
         path = os.path.realpath(self._settings.folders.samples / "support.sqlite")
         with explained(path):
             ensure_sample_database(path)
-            return Sqlite(Source.of(path, os.stat(path)), self.jobs)
+            return Sqlite(SourceFile.of(path, os.stat(path)), self.jobs)
 
     def _in_roots(self, path: str) -> Database:
         sandbox = self._sandbox()
@@ -167,8 +348,8 @@ class Databases:
         # A link lends its name to the table, if that is a data file's name.
         names = (os.path.basename(given), os.path.basename(path))
         if name := next((name for name in names if listing.format_of(name) != "sqlite"), None):
-            return Tables(listing.of_file(Source.of(path, status), name), self._loader)
-        return Sqlite(Source.of(path, status), self.jobs)
+            return Tables(listing.of_file(SourceFile.of(path, status), name), self._loader)
+        return Sqlite(SourceFile.of(path, status), self.jobs)
 
     def _choices(self) -> str:
         return f"Set database to one of: {', '.join(self.names)}; or to a data file or folder."

@@ -1,47 +1,90 @@
-"""Runs an engine's work in killable workers, and words the ways in which that can end."""
+"""What the server asks of a worker. Only the worker loads SQLite or DuckDB."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
 
-from workbench_mcp.calls import Call
-from workbench_mcp.errors import ToolFailure
-from workbench_mcp.settings.sections import SqlSettings
-from workbench_mcp.sql import failures
-from workbench_mcp.workers.pool import Crashed, OutOfMemory, TimedOut, WorkerPool
+from workbench_mcp.sql.engine import Catalog, Count, Query, Rows, SourceFile
+from workbench_mcp.sql.tables.listing import DataFile, Listing
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from workbench_mcp.sql.tables.store import TableStore
 
-WORKERS = 4
-GRACE_SECONDS = 0.5
-"""An engine gets this long to stop by itself, which keeps its worker and what that has loaded."""
+_DATABASES_KEPT = 8
 
 
-class Jobs:
-    def __init__(self, limits: SqlSettings) -> None:
-        self.seconds = limits.timeout_seconds
-        self.megabytes = limits.memory_megabytes
-        self.pool = WorkerPool(WORKERS, self.megabytes)
+# SQLite.
 
-    def run(
-        self, call: Call, function: Callable[..., T], *arguments: Any, at_least: float = 0
-    ) -> T:
-        """`at_least` lengthens the deadline, for work that is not the caller's query."""
-        seconds = max(self.seconds + GRACE_SECONDS, at_least)
-        with self.explained():
-            return self.pool.run(call, seconds, function, *arguments)
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        try:
-            yield
-        except TimedOut:
-            raise failures.too_slow(self.seconds) from None
-        except OutOfMemory:
-            raise failures.too_large(self.megabytes) from None
-        except Crashed:
-            raise ToolFailure(
-                "The database engine crashed. Nothing changed.",
-                hint="Try again. If it crashes again, write the query another way; "
-                "the file may also be damaged.",
-            ) from None
+def query_sqlite(source: SourceFile, seconds: float, query: Query) -> Rows:
+    from workbench_mcp.sql.sqlite import run_statement
+
+    return run_statement(source, seconds, query)
+
+
+def read_sqlite_catalog(source: SourceFile, seconds: float) -> Catalog:
+    from workbench_mcp.sql.sqlite import read_catalog
+
+    return read_catalog(source, seconds)
+
+
+def count_sqlite_rows(source: SourceFile, seconds: float, names: Sequence[str]) -> dict[str, Count]:
+    from workbench_mcp.sql.sqlite import count_rows
+
+    return count_rows(source, seconds, names)
+
+
+# DuckDB.
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    encodings: tuple[str, ...]
+    zone: str
+    megabytes: int
+
+
+@cache
+def _stores() -> dict[str, "TableStore"]:
+    """The databases that this worker has loaded, by path, the last used last."""
+    return {}
+
+
+def refresh_tables(
+    listing: Listing, named: set[DataFile], options: TableOptions
+) -> tuple[str, list[DataFile]]:
+    """Forgets what has changed. Returns the folder that loading needs, and the files to load."""
+    from workbench_mcp.sql.tables.store import TableStore
+
+    stores = _stores()
+    store = stores.pop(listing.path, None)
+    if store and not store.is_sound:
+        store.close()
+        store = None
+    store = store or TableStore(options)
+    missing = store.refresh(listing, named)
+    if missing:
+        room = options.megabytes * 2**20 // 4 - sum(file.source.size for file in missing)
+        while len(stores) >= _DATABASES_KEPT or (
+            stores and sum(other.bytes_held() for other in stores.values()) > room
+        ):
+            stores.pop(next(iter(stores))).close()
+    stores[listing.path] = store
+    return store.spool_folder, missing
+
+
+def load_table_file(path: str, file: DataFile, is_named: bool) -> None:
+    store = _stores()[path]
+    if is_named or store.has_room_for([file]):
+        store.load(file)
+
+
+def read_tables_catalog(path: str) -> tuple[Catalog, dict[str, Count]]:
+    return _stores()[path].catalog()
+
+
+def query_tables(path: str, seconds: float, query: Query) -> Rows:
+    from workbench_mcp.sql.tables.store import run_statement
+
+    return run_statement(_stores()[path], seconds, query)

@@ -1,1 +1,1 @@
-"""What Workbench stores: one database, its migrations, and the journal."""
+"""Where Workbench stores things: one database, its locks and its migrations."""

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -13,16 +14,48 @@ import sqlalchemy as sa
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings import Settings
 from workbench_mcp.state import migrations
-from workbench_mcp.state.sqlite import SqliteStore
-from workbench_mcp.state.store import WAIT_SECONDS, Store
-from workbench_mcp.state.turns import Turns
+from workbench_mcp.state.store import WAIT_SECONDS, SqliteStore, Store
+
+_SECONDS_BETWEEN_CHECKS = 0.25
+
+
+# A lock that threads get in the order in which they asked.
+
+
+class FairLock:
+    """At a plain lock, a thread that wakes to check its call goes to the back, and may starve."""
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._line: deque[threading.Event] = deque()
+
+    @property
+    def is_taken(self) -> bool:
+        return bool(self._line)
+
+    @contextmanager
+    def take(self, keep_waiting: Callable[[], None]) -> Iterator[None]:
+        """`keep_waiting` gives the place up by raising."""
+        mine = threading.Event()
+        with self._guard:
+            self._line.append(mine)
+            self._line[0].set()
+        try:
+            while not mine.wait(_SECONDS_BETWEEN_CHECKS):
+                keep_waiting()
+            yield
+        finally:
+            with self._guard:
+                self._line.remove(mine)
+                if self._line:
+                    self._line[0].set()
 
 
 class StateDatabase:
     def __init__(
         self,
         folder: Path,
-        steps: Sequence[migrations.Step] = migrations.STEPS,
+        steps: Sequence[migrations.Migration] = migrations.STEPS,
         *,
         postgres_url: str | None = None,
     ) -> None:
@@ -33,8 +66,8 @@ class StateDatabase:
         self._steps = steps
         self._is_migrated = False
         # Threads queue here, so that only one of them at a time waits on other processes.
-        self._write_queue = Turns()
-        self._lock_queues: WeakValueDictionary[str, Turns] = WeakValueDictionary()
+        self._write_queue = FairLock()
+        self._lock_queues: WeakValueDictionary[str, FairLock] = WeakValueDictionary()
         self._finding_queue = threading.Lock()
 
     @classmethod
@@ -68,7 +101,7 @@ class StateDatabase:
     def lock(self, name: str, check: Callable[[], None] = lambda: None) -> Iterator[None]:
         """Held across threads and processes, and freed if its holder dies."""
         with self._finding_queue:
-            queue = self._lock_queues.setdefault(name, Turns())
+            queue = self._lock_queues.setdefault(name, FairLock())
         keep_waiting = _patience(check)
         with queue.take(keep_waiting), self._store.lock(name, keep_waiting):
             yield
@@ -93,7 +126,7 @@ class StateDatabase:
 
 
 def _postgres(url: str) -> Store:
-    from workbench_mcp.state.postgres.store import PostgresStore
+    from workbench_mcp.state.postgres import PostgresStore
 
     return PostgresStore(url)
 

@@ -1,1 +1,1 @@
-"""What both HTTP servers stand on: addresses, the gate before every route, and shutdown."""
+"""What both HTTP servers stand on: addresses, who is calling, and the gate before every route."""

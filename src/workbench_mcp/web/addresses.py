@@ -5,9 +5,9 @@ import socket
 from urllib.parse import urlsplit
 
 from workbench_mcp import system
-from workbench_mcp.auth.authenticator import Authenticator
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.settings import Settings
+from workbench_mcp.web.authenticator import Authenticator
 
 
 def is_loopback(host: str) -> bool:

@@ -1,8 +1,14 @@
-"""Stands before every route: Host and Origin, who calls, and limits. No body is read first."""
+"""The gate before every route of both HTTP servers, and the server that runs it."""
 
+import socket
+import time
 from collections import Counter
 from collections.abc import Callable
+from types import FrameType
+from typing import Any
+from urllib.parse import urlsplit
 
+import uvicorn
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.transport_security import RequestBodyLimitMiddleware
@@ -10,19 +16,58 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from workbench_mcp.auth.authenticator import Authenticator
-from workbench_mcp.auth.callers import LOCAL_USER, BadToken, Caller, acting_for
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.rights import TOOLSETS
+from workbench_mcp.rights import APPROVE, EVERY_RIGHT, TOOLSETS
 from workbench_mcp.settings import Settings
-from workbench_mcp.web import metadata
+from workbench_mcp.settings.sections import AuthSettings
 from workbench_mcp.web.addresses import OwnNames
+from workbench_mcp.web.authenticator import Authenticator
+from workbench_mcp.web.callers import LOCAL_USER, BadToken, Caller, acting_for
+
+_WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 _REQUESTS_A_CALL = 4  # Besides its calls, a client holds streams open, and cancels.
 _RETRY_SOON = {"Retry-After": "1"}
 _FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 _MAKE_ONE = "Its owner makes one with `workbench token create NAME`."
 _ADMITTED = "workbench.admitted"
+
+_SECONDS_TO_CLOSE_STREAMS = 2
+_QUIET_TICKS = 3  # Of 0.1 s. A request just admitted, or a reply just made, is not yet counted.
+
+
+# Protected resource metadata (RFC 9728), from which a client learns where to sign in.
+
+
+def metadata_document(auth: AuthSettings) -> dict[str, Any]:
+    return {
+        "resource": _resource(auth),
+        "authorization_servers": [auth.issuer],
+        "scopes_supported": [*sorted(EVERY_RIGHT.scopes - {APPROVE}), APPROVE],
+        "bearer_methods_supported": ["header"],
+        "resource_name": "Workbench",
+    }
+
+
+def metadata_paths(auth: AuthSettings) -> set[str]:
+    """MCP clients try the endpoint's own location, and then the root."""
+    return {_own_path(auth), f"{_WELL_KNOWN}/mcp", _WELL_KNOWN}
+
+
+def metadata_url(auth: AuthSettings) -> str | None:
+    scheme, host, *_ = urlsplit(_resource(auth))
+    return f"{scheme}://{host}{_own_path(auth)}" if scheme in {"http", "https"} else None
+
+
+def _own_path(auth: AuthSettings) -> str:
+    return _WELL_KNOWN + urlsplit(_resource(auth)).path.rstrip("/")
+
+
+def _resource(auth: AuthSettings) -> str:
+    return auth.resource or auth.audience
+
+
+# Stands before every route: Host and Origin, who calls, and limits. No body is read first.
 
 
 def has_passed(scope: Scope) -> bool:
@@ -75,8 +120,8 @@ class Gate:
             return _refusal(421, "That Host is not one of allowed_hosts under [http].")
         if not all(map(self._names.has_origin, headers.getlist("origin"))):
             return _refusal(403, "Pages of that Origin may not call this server.")
-        if self._settings.auth and path in metadata.paths(self._settings.auth):
-            return JSONResponse(metadata.document(self._settings.auth))
+        if self._settings.auth and path in metadata_paths(self._settings.auth):
+            return JSONResponse(metadata_document(self._settings.auth))
         return None
 
     async def _identify(self, scope: Scope, headers: Headers) -> Caller | Response:
@@ -129,10 +174,51 @@ class Gate:
     def _challenge(self, status: int, why: str, error: str | None) -> Response:
         parts = ['realm="workbench"']
         parts += [f'error="{error}"', f'error_description="{why}"'] if error else []
-        if self._settings.auth and (url := metadata.url(self._settings.auth)):
+        if self._settings.auth and (url := metadata_url(self._settings.auth)):
             parts.append(f'resource_metadata="{url}"')
         return _refusal(status, why, {"WWW-Authenticate": f"Bearer {', '.join(parts)}"})
 
 
 def _refusal(status: int, why: str, headers: dict[str, str] | None = None) -> Response:
     return JSONResponse({"ok": False, "error": why}, status, headers)
+
+
+# Runs an app until it is told to stop, and then lets the work that is under way finish.
+
+
+async def serve_until_stopped(gate: Gate, listener: socket.socket) -> None:
+    await _DrainingServer(gate).serve([listener])
+
+
+class _DrainingServer(uvicorn.Server):
+    """Uvicorn's own shutdown ends event streams at once, and with them the replies they carry."""
+
+    def __init__(self, gate: Gate) -> None:
+        config = uvicorn.Config(
+            gate,
+            log_level="warning",
+            access_log=False,
+            ws="none",
+            timeout_graceful_shutdown=_SECONDS_TO_CLOSE_STREAMS,
+            # Longer than clients and proxies keep a connection, so we never close one in use.
+            timeout_keep_alive=75,
+        )
+        super().__init__(config)
+        self._gate = gate
+        self._deadline = 0.0
+        self._quiet_ticks = 0
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A second signal does not wait."""
+        self._deadline = time.monotonic() + (
+            0 if self._gate.is_draining else self._gate.drain_seconds
+        )
+        self._gate.is_draining = True
+
+    async def on_tick(self, counter: int) -> bool:
+        if self._gate.is_draining:
+            self._quiet_ticks = 0 if self._gate.is_busy() else self._quiet_ticks + 1
+            self.should_exit = (
+                self._quiet_ticks >= _QUIET_TICKS or time.monotonic() >= self._deadline
+            )
+        return await super().on_tick(counter)

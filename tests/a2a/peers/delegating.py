@@ -2,9 +2,8 @@
 
 import json
 
-from workbench_mcp.a2a.peers import Delegation
-from workbench_mcp.agent.events import ToolRequest
-from workbench_mcp.agent.outside import Attempt, FollowUp, Terms
+from workbench_mcp.a2a.delegation import Delegation
+from workbench_mcp.agent.events import Attempt, FollowUp, Terms, ToolRequest
 from workbench_mcp.settings import Settings
 
 

@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from tests.a2a.peers.delegating import answer, delegate, said
-from workbench_mcp.a2a.peers import Cards, Delegation, exchange
-from workbench_mcp.agent.events import Decision, ToolRequest
-from workbench_mcp.agent.outside import Attempt
+from workbench_mcp.a2a import exchange
+from workbench_mcp.a2a.delegation import Delegation
+from workbench_mcp.a2a.peers import Cards
+from workbench_mcp.agent.events import Attempt, Decision, ToolRequest
 from workbench_mcp.calls import REPLY_LIMIT, UNTRUSTED_KEY
 from workbench_mcp.settings import Settings
 

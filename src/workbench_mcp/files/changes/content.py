@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from workbench_mcp.decoding import SAMPLE_BYTES, Detected, detect, is_utf8
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.blocks import STATEFUL_ENCODINGS, explicit_codec
 from workbench_mcp.files.changes.edit import encode
 from workbench_mcp.files.changes.streams import blocks_of
-from workbench_mcp.files.encoding import SAMPLE_BYTES, Detected, detect, is_utf8
-from workbench_mcp.files.names import shown
+from workbench_mcp.files.paths import shown
 from workbench_mcp.files.read import is_read_as_text
-from workbench_mcp.files.text import STATEFUL_ENCODINGS, explicit_codec
 
 _BOM = "\ufeff"
 _LINE_ENDS = ("\r\n", "\n", "\r")

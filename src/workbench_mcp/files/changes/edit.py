@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from workbench_mcp.diff import shared_ends
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.changes.streams import shared_ends
 
 _LINES_NAMED = 10
 _LINES_COMPARED = 200

@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import PurePath
 
+from workbench_mcp import diff
+from workbench_mcp.control.entries import Entry
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.changes import diff
 from workbench_mcp.files.changes.splice import as_text
 from workbench_mcp.files.changes.step import DOMAIN, Step, staging_name
 from workbench_mcp.files.changes.streams import BlockReader
@@ -22,10 +23,8 @@ from workbench_mcp.files.changes.tree import (
     unpack,
     write_tree,
 )
-from workbench_mcp.files.folder import Folder
-from workbench_mcp.files.names import shown, size_text
-from workbench_mcp.files.sandbox import Place
-from workbench_mcp.state.entries import Entry
+from workbench_mcp.files.paths import shown, size_text
+from workbench_mcp.files.sandbox import Folder, Place
 
 _SHOWN_BYTES = 64 * 1024
 _MOVE_DIGEST_BYTES = 128 * 2**20

@@ -5,16 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from workbench_mcp.calls import Call
+from workbench_mcp.control.entries import Entry
+from workbench_mcp.control.journal import Journal
 from workbench_mcp.files.changes import placement, splice
 from workbench_mcp.files.changes.step import DOMAIN as DOMAIN
 from workbench_mcp.files.changes.step import Step
 from workbench_mcp.files.deny import DenyRules
-from workbench_mcp.files.failures import explained
-from workbench_mcp.files.roots import Root, is_within
+from workbench_mcp.files.paths import Root, explained, is_within
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.settings import Settings
-from workbench_mcp.state.entries import Entry
-from workbench_mcp.state.journal import Journal
 
 _UNDO = {
     "splice": splice.undo,

@@ -8,19 +8,18 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import BinaryIO
 
-from workbench_mcp import system
+from workbench_mcp import diff, system
+from workbench_mcp.control.entries import Entry
+from workbench_mcp.control.journal import NotBegun
+from workbench_mcp.decoding import SAMPLE_BYTES, detect
+from workbench_mcp.diff import shared_prefix
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.changes import diff
+from workbench_mcp.files.blocks import explicit_codec
 from workbench_mcp.files.changes.step import Step, staging_name
-from workbench_mcp.files.changes.streams import BlockReader, blocks_of, digest_of, shared_prefix
+from workbench_mcp.files.changes.streams import BlockReader, blocks_of, digest_of
 from workbench_mcp.files.changes.tree import Node, remove_tree, write_tree
-from workbench_mcp.files.encoding import SAMPLE_BYTES, detect
-from workbench_mcp.files.names import shown, size_text
+from workbench_mcp.files.paths import shown, size_text, version_of
 from workbench_mcp.files.sandbox import Place
-from workbench_mcp.files.text import explicit_codec
-from workbench_mcp.files.version import version_of
-from workbench_mcp.state.entries import Entry
-from workbench_mcp.state.journal import NotBegun
 
 _DIFFED_BYTES = 8 * 2**20
 _SMALL_APPEND = 64 * 1024

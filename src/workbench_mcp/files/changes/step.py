@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench_mcp.calls import Call, Fields
+from workbench_mcp.control.entries import Entry
+from workbench_mcp.control.journal import Draft, Journal
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.names import shown
+from workbench_mcp.files.paths import shown, version_of
 from workbench_mcp.files.sandbox import Place, Sandbox
-from workbench_mcp.files.version import version_of
-from workbench_mcp.state.entries import Entry
-from workbench_mcp.state.journal import Draft, Journal
 
 DOMAIN = "files"
 

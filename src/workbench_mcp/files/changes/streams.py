@@ -1,7 +1,7 @@
 """Bytes in blocks, so that no change needs a whole file in memory."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 BLOCK_BYTES = 2**20
@@ -43,31 +43,3 @@ class BlockReader:
 
     def read(self, length: int) -> bytes:
         return b"".join(self.take(length))
-
-
-def shared_prefix(one: Sequence[object], other: Sequence[object]) -> int:
-    """How long the two begin alike. Compares slices, which is far quicker than items."""
-    length, step = 0, 2**16
-    while step:
-        piece = one[length : length + step]
-        if len(piece) == step and piece == other[length : length + step]:
-            length += step
-        else:
-            step //= 2
-    return length
-
-
-def shared_ends(one: Sequence[object], other: Sequence[object]) -> tuple[int, int]:
-    """The lengths of the common prefix, and of the common suffix of what is left."""
-    prefix = shared_prefix(one, other)
-    room = min(len(one), len(other)) - prefix
-    suffix, step = 0, 2**16
-    while step:
-        far = suffix + step
-        if far <= room and (
-            one[len(one) - far : len(one) - suffix] == other[len(other) - far : len(other) - suffix]
-        ):
-            suffix = far
-        else:
-            step //= 2
-    return prefix, suffix

@@ -10,11 +10,8 @@ from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import tree
 from workbench_mcp.files.changes.tree import Parts
-from workbench_mcp.files.failures import kind_of
-from workbench_mcp.files.folder import Folder
-from workbench_mcp.files.names import folded, shown, size_text
-from workbench_mcp.files.roots import is_within
-from workbench_mcp.files.sandbox import Place, Sandbox
+from workbench_mcp.files.paths import folded, is_within, kind_of, shown, size_text
+from workbench_mcp.files.sandbox import Folder, Place, Sandbox
 
 ENTRY_LIMIT = 500_000
 

@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 from workbench_mcp import system
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes.streams import BlockReader, blocks_of
-from workbench_mcp.files.failures import explained, kind_of
-from workbench_mcp.files.folder import Folder
-from workbench_mcp.files.names import shown
+from workbench_mcp.files.paths import explained, kind_of, shown
+from workbench_mcp.files.sandbox import Folder
 
 DEPTH_LIMIT = 100
 

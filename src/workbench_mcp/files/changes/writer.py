@@ -7,6 +7,10 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from workbench_mcp.calls import Call, Fields, Previewed
+from workbench_mcp.control.entries import Entry
+from workbench_mcp.control.journal import Journal
+from workbench_mcp.decoding import SAMPLE_BYTES, named_encoding
+from workbench_mcp.diff import shared_ends
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import placement
 from workbench_mcp.files.changes.content import (
@@ -19,16 +23,10 @@ from workbench_mcp.files.changes.content import (
 from workbench_mcp.files.changes.edit import Replacement, apply_edit
 from workbench_mcp.files.changes.splice import Splice, splice
 from workbench_mcp.files.changes.step import Step, staging_name
-from workbench_mcp.files.changes.streams import shared_ends
 from workbench_mcp.files.changes.survey import Survey, survey
 from workbench_mcp.files.changes.tree import Node, Tree, read_tree
-from workbench_mcp.files.encoding import SAMPLE_BYTES, named_encoding
-from workbench_mcp.files.failures import explained, kind_of
-from workbench_mcp.files.names import shown, size_text
+from workbench_mcp.files.paths import explained, kind_of, shown, size_text, version_of
 from workbench_mcp.files.sandbox import Place, Sandbox
-from workbench_mcp.files.version import version_of
-from workbench_mcp.state.entries import Entry
-from workbench_mcp.state.journal import Journal
 
 EDIT_BYTES = 64 * 2**20
 

@@ -11,9 +11,18 @@ from dataclasses import dataclass, field
 import duckdb
 
 from workbench_mcp.sql.engine import quoted
-from workbench_mcp.sql.tables import dates, numbers
+from workbench_mcp.sql.tables.cells import (
+    CELL,
+    NO_TYPE,
+    Verdict,
+    is_date,
+    is_number,
+    judge_dates,
+    judge_numbers,
+    settled_mark,
+    text,
+)
 from workbench_mcp.sql.tables.loading import Loading, Part, excerpt
-from workbench_mcp.sql.tables.verdict import CELL, NO_TYPE, Verdict, text
 
 SAMPLE_ROWS = 200
 _MISFITS_A_ROUND = 200
@@ -65,7 +74,7 @@ class TextColumn:
 
 
 @dataclass(frozen=True)
-class Habit:
+class DecimalMark:
     """The decimal mark to expect where a column's own values leave it open."""
 
     mark: str | None
@@ -77,9 +86,11 @@ def is_missing(value: str) -> bool:
     return value.lower() in _MISSING
 
 
-def create_typed(loading: Loading, rows: str, columns: list[TextColumn], habit: Habit) -> Part:
+def create_typed(
+    loading: Loading, rows: str, columns: list[TextColumn], decimal_mark: DecimalMark
+) -> Part:
     """Makes a table from `rows`, which is SQL for what follows FROM."""
-    verdicts = _judge_all(columns, habit)
+    verdicts = _judge_all(columns, decimal_mark)
     try:
         return _create(loading, rows, columns, verdicts)
     except duckdb.InvalidInputException as error:
@@ -100,7 +111,7 @@ def create_typed(loading: Loading, rows: str, columns: list[TextColumn], habit: 
                 value = excerpt((known or misfits)[0])
                 column.fixed = text(f"stays text, because {value} is not a valid {verdict.type}.")
             column.see(misfits)
-        verdicts = _judge_all(columns, habit)
+        verdicts = _judge_all(columns, decimal_mark)
     part = _create(loading, raw, columns, verdicts)
     loading.drop(raw)
     return part
@@ -147,20 +158,24 @@ def _misfits(loading: Loading, table: str, column: TextColumn, verdict: Verdict)
     return [value for (value,) in found.fetchall()]
 
 
-def _judge_all(columns: Sequence[TextColumn], habit: Habit) -> list[Verdict]:
+def _judge_all(columns: Sequence[TextColumn], decimal_mark: DecimalMark) -> list[Verdict]:
     filled: Mapping[str, list[str]] = {
         column.name: [value for value in column.values if not is_missing(value)]
         for column in columns
         if not column.fixed
     }
     lists: dict[str, Verdict] = {}
-    if not habit.is_certain:
-        marks = {name: numbers.settled_mark(values) for name, values in filled.items()}
-        lists = _possible_lists(filled, marks) if habit.is_likely else {}
+    if not decimal_mark.is_certain:
+        marks = {name: settled_mark(values) for name, values in filled.items()}
+        lists = _possible_lists(filled, marks) if decimal_mark.is_likely else {}
         if shown := set(marks.values()) - {None}:
-            shown |= {habit.mark} if habit.is_likely else set()
-            habit = Habit(shown.pop(), is_likely=True) if len(shown) == 1 else Habit(None)
-    return [c.fixed or lists.get(c.name) or _judge(c, filled[c.name], habit) for c in columns]
+            shown |= {decimal_mark.mark} if decimal_mark.is_likely else set()
+            decimal_mark = (
+                DecimalMark(shown.pop(), is_likely=True) if len(shown) == 1 else DecimalMark(None)
+            )
+    return [
+        c.fixed or lists.get(c.name) or _judge(c, filled[c.name], decimal_mark) for c in columns
+    ]
 
 
 def _possible_lists(
@@ -181,22 +196,24 @@ def _possible_lists(
     return lists if has_points or len(lists) == len(with_commas) else {}
 
 
-def _judge(column: TextColumn, values: list[str], habit: Habit) -> Verdict:
+def _judge(column: TextColumn, values: list[str], decimal_mark: DecimalMark) -> Verdict:
     marks = column.values.keys() - values
     if not column.values:
         return Verdict(NO_TYPE, {})
     if not values:  # Nothing tells yet whether "NA" is a gap or a country.
         return Verdict("VARCHAR", {f"(?i){_any_mark()}": CELL})
     if column.only_dates:
-        verdict = (None if marks else dates.judge(values)) or text()
+        verdict = (None if marks else judge_dates(values)) or text()
     elif all(value.lower() in {"true", "false"} for value in values):
         verdict = Verdict("BOOLEAN", {"(?i)true|false": f"lower({CELL}) = 'true'"})
     elif _CODE_NAME.search(column.name) and (code := next(filter(_DOTTED.fullmatch, values), None)):
         verdict = text(f"stays text, to keep codes such as {excerpt(code)} as they are.")
     else:
-        is_sure = habit.is_certain or habit.is_likely
+        is_sure = decimal_mark.is_certain or decimal_mark.is_likely
         verdict = (
-            numbers.judge(values, habit.mark, is_sure) or dates.judge(values) or _mixed(values)
+            judge_numbers(values, decimal_mark.mark, is_sure)
+            or judge_dates(values)
+            or _mixed(values)
         )
     if _DATE_NAME.search(column.name) and all(map(_SERIAL_DAY.fullmatch, values)):
         verdict.notes.append(
@@ -219,7 +236,7 @@ def _mixed(values: list[str]) -> Verdict:
             f"stays text, so {excerpt(values[0])} sorts and compares as text. Cast it with "
             "::INTERVAL, which reads hours first; epoch() of that gives seconds."
         )
-    for kind, test in (("number", numbers.is_number), ("date", dates.is_date)):
+    for kind, test in (("number", is_number), ("date", is_date)):
         others = [value for value in values if not test(value)]
         if others and len(others) * 2 <= len(values):
             return text(

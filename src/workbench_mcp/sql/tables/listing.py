@@ -1,16 +1,21 @@
-"""Which files a database is made of, and what their tables are called."""
+"""The files that a database is made of, their tables' names, and the folders for their copies."""
 
 import os
+import re
+import secrets
+import shutil
+import tempfile
+import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from workbench_mcp import system
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.failures import explained, kind_of
-from workbench_mcp.files.names import as_typed, shown
-from workbench_mcp.sql.engine import distinct_names
-from workbench_mcp.sql.source import Source
+from workbench_mcp.files.paths import as_typed, explained, kind_of, shown
+from workbench_mcp.sql.engine import SourceFile, distinct_names
 
 if TYPE_CHECKING:
     from workbench_mcp.files.sandbox import Sandbox
@@ -27,10 +32,17 @@ _FORMATS: dict[str, Format] = {
 }
 _ONLY_WHEN_NAMED = (".txt", ".tab", ".psv")  # In a folder, most such files are not tables.
 
+_NAME = re.compile(r"workbench-[0-9a-f]{16}")
+_MARK = "in-use"
+_UNMARKED_SECONDS = 3600
+
+
+# Which files a database is made of, and what their tables are called.
+
 
 @dataclass(frozen=True)
 class DataFile:
-    source: Source
+    source: SourceFile
     format: Format
     name: str
     stem: str
@@ -52,12 +64,12 @@ def format_of(name: str) -> Format:
     return "delimited" if suffix in _ONLY_WHEN_NAMED else _FORMATS.get(suffix, "sqlite")
 
 
-def of_file(source: Source, name: str) -> Listing:
+def of_file(source: SourceFile, name: str) -> Listing:
     return Listing(source.path, [DataFile(source, format_of(name), shown(name), _stem(name))])
 
 
 def of_folder(sandbox: "Sandbox", path: str) -> Listing:
-    sources: dict[str, Source] = {}
+    sources: dict[str, SourceFile] = {}
     notes = []
     with sandbox.open_folder(path) as folder, explained(path):
         is_folder = {
@@ -88,7 +100,7 @@ def of_folder(sandbox: "Sandbox", path: str) -> Listing:
                     notes.append(f"{shown(name)} is left out: it links to no file that is allowed.")
                     continue
             if status and kind_of(status) == "file":
-                sources[name] = Source.of(real, status)
+                sources[name] = SourceFile.of(real, status)
                 if format_of(name) == "sqlite":
                     sources[name] = _with_log(sources[name])
     if not sources:
@@ -109,7 +121,7 @@ def of_folder(sandbox: "Sandbox", path: str) -> Listing:
     return Listing(path, files, is_folder=True, notes=notes, subfolders=subfolders)
 
 
-def _with_log(source: Source) -> Source:
+def _with_log(source: SourceFile) -> SourceFile:
     """A write to a SQLite file may change only its write-ahead log."""
     try:
         log = os.lstat(f"{source.path}-wal")
@@ -129,3 +141,44 @@ def _stems(names: list[str]) -> list[str]:
         for name in names
     ]
     return distinct_names(stems, fold=True)
+
+
+# The private folders that hold a file's copy while it loads, and the clearing of those left over. A
+# folder's maker keeps a file in it in use. The system ends that however the process dies.
+
+
+def new_spool_path() -> str:
+    temporary = os.path.realpath(tempfile.gettempdir())
+    return os.path.join(temporary, f"workbench-{secrets.token_hex(8)}")
+
+
+@contextmanager
+def existing_spool(folder: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        with explained(folder):
+            os.mkdir(folder, 0o700)
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            mark = stack.enter_context(open(os.path.join(folder, _MARK), "xb", buffering=0))
+            system.keep_in_use(mark.fileno())
+            mark.write(b"1")  # Until now, a folder that is being made looks like one left over.
+        # Also before the mark is let go, or another process could clear the path's next folder.
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield
+
+
+def clear_abandoned_spools() -> None:
+    with suppress(OSError), os.scandir(tempfile.gettempdir()) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                if _NAME.fullmatch(entry.name) and _is_abandoned(entry.path):
+                    shutil.rmtree(entry.path)
+
+
+def _is_abandoned(folder: str) -> bool:
+    status = os.lstat(folder)
+    if system.is_link(status) or not system.is_ours(status):
+        return False
+    mark = os.path.join(folder, _MARK)
+    if os.path.exists(mark) and os.path.getsize(mark):
+        return not system.is_in_use(mark)
+    return time.time() - status.st_mtime > _UNMARKED_SECONDS

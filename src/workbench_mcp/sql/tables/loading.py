@@ -8,7 +8,7 @@ from functools import partial
 
 from duckdb import DuckDBPyConnection
 
-from workbench_mcp.files.encoding import detect
+from workbench_mcp.decoding import detect
 from workbench_mcp.sql.tables.listing import DataFile
 
 COLUMN_LIMIT = 16_384  # As in Excel.

@@ -1,0 +1,466 @@
+"""Hands tasks to peers: the agent's tools `list_agents` and `delegate`."""
+
+import asyncio
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from a2a.types import AgentCard, Message, Part, Role
+from mcp_types import CallToolResult, TextContent, Tool
+
+from workbench_mcp.a2a.exchange import Exchange, PeerRequest, TaskView
+from workbench_mcp.a2a.peers import (
+    Cards,
+    Found,
+    NotTaken,
+    Peer,
+    PeerFailure,
+    capable,
+    configured_peers,
+    known_skills,
+    knows_repeats,
+    outline,
+)
+from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, DEPTH_KEY, NO, YES
+from workbench_mcp.agent.events import Attempt, Decision, FollowUp, Terms, ToolRequest, failed
+from workbench_mcp.calls import PAGE_LIMIT, UNTRUSTED_KEY, compact_json
+from workbench_mcp.errors import suggestion
+from workbench_mcp.settings import Settings
+from workbench_mcp.text import encodable, revealed, size_if_long, stripped
+
+TASK_LIMIT = 100_000
+
+_REQUEST_LIMIT = 200_000
+_MAY_HAVE_RUN = "Some of the work may have been done. Check before sending it again, to any agent."
+
+_LIST_AGENTS = Tool(
+    name="list_agents",
+    description="List the other agents that can take a task, with their skills.",
+    input_schema={"type": "object", "properties": {}, "additionalProperties": False},
+)
+_ARGUMENTS = {
+    "task": "What to do, in full. The agent sees nothing else of this conversation.",
+    "skill": "A skill's id, from list_agents. The first agent that has it gets the task.",
+    "agent": "An agent's name, to choose it yourself.",
+}
+
+
+# What the person is asked, and how their answer is put to a peer.
+
+
+def about_sending(peer: Peer, task: str) -> str:
+    question = f"Send this task to the agent {peer.label}:\n\n{revealed(task)}"
+    if not (size := size_if_long(task)):
+        return question
+    return f"{question}\n\n(End of {size} for {peer.name}. Scroll to read them all.)"
+
+
+def about_request(peer: Peer, request: PeerRequest, *, takes_words: bool) -> str:
+    """The peer's lines are marked, so that none can pass for ours."""
+    lines = revealed(peer.without_token(request.text) or "(It does not say what.)").split("\n")
+    if request.is_sign_in:
+        wants, way_on = "needs you to sign in", "Yes waits for that. No cancels the task."
+    elif request.is_for_operator:
+        wants = "needs approval"
+        way_on = (
+            "Your token may not approve there. Its operator can, with "
+            f"`{request.command}`, and the task then goes on by itself. "
+            "Yes waits for that. No declines it."
+        )
+    elif takes_words:
+        wants, way_on = "asks", "Answer yes or no. Anything else is sent to it as you type it."
+    else:
+        wants, way_on = "needs approval", ""
+    quoted = "\n".join(f"> {line}" for line in lines)
+    return f"The agent {peer.label} {wants}:\n\n{quoted}\n\n{way_on}".rstrip()
+
+
+def answer_text(decision: Decision, *, takes_words: bool) -> str:
+    if decision.allow:
+        return YES
+    if not decision.reason:
+        return NO
+    return decision.reason if takes_words else f"{NO}: {decision.reason}"
+
+
+# Takes a task to the first peer that will have it, and the peer's questions to the person.
+
+
+@dataclass(frozen=True)
+class Errand:
+    task: str
+    skill: str | None = None
+    agent: str | None = None
+
+    @property
+    def text(self) -> str:
+        return encodable(self.task)
+
+
+@dataclass(frozen=True)
+class Done:
+    peer: Peer
+    task_id: str
+    answer: str
+    untrusted: bool
+
+
+class Undone(Exception):
+    """`untrusted`: the text may hold words of a peer's that set the mark."""
+
+    def __init__(self, message: str, hint: str, *, untrusted: bool = False) -> None:
+        super().__init__(message)
+        self.hint = hint
+        self.untrusted = untrusted
+
+
+class Errands:
+    """`by_hand`: the person wrote the task and chose where it goes, so sending does not ask."""
+
+    def __init__(
+        self,
+        peers: Mapping[str, Peer],
+        cards: Cards,
+        *,
+        depth: int = 0,
+        by_hand: bool = False,
+        handover: asyncio.Event | None = None,
+    ) -> None:
+        self._peers = peers
+        self._cards = cards
+        self._depth = depth
+        self._by_hand = by_hand
+        self._handover = handover or asyncio.Event()
+
+    async def question(self, errand: Errand, *, marked: bool) -> str | None:
+        """What to ask before it is sent, if anything. Reads cards, and sends nothing."""
+        first = next(iter(_candidates(errand, await self._cards_for(errand))))
+        return self._question(first, errand, marked)
+
+    async def run(self, errand: Errand, attempt: Attempt) -> Done | FollowUp:
+        state: dict[str, Any] = {}
+        approved = attempt.approved
+        if attempt.answered:
+            follow_up, decision = attempt.answered
+            if "task_id" in follow_up.state:
+                return await self._answer(follow_up.state, decision, attempt)
+            state, approved = follow_up.state, follow_up.state["question"]
+            if not decision.allow:
+                said = f" They said: {decision.reason}" if decision.reason else ""
+                raise Undone(
+                    f"The user declined to send the task to {state['peer']}.{said}",
+                    "No agent has taken it. Do not try again unless they ask.",
+                )
+        refusals: dict[str, str] = dict(state.get("refusals", {}))
+        cards = await self._cards_for(errand)
+        # A yes is to one peer. Cards may have changed since, and put another first.
+        allowed = [
+            peer
+            for peer in cards
+            if self._question(peer, errand, attempt.marked) in {None, approved}
+            and peer.name not in refusals
+        ]
+        if attempt.repeated:
+            return await self._repeat(errand, attempt, {peer: cards[peer] for peer in allowed})
+        candidates = _candidates(errand, cards)
+        named = [p for p in candidates if about_sending(p, errand.text) == approved]
+        for peer in dict.fromkeys([*named, *candidates]):
+            if peer.name in refusals:
+                continue
+            if peer not in allowed:
+                question = about_sending(peer, errand.text)
+                return FollowUp(
+                    "\n\n".join([*refusals.values(), question]),
+                    {"peer": peer.name, "question": question, "refusals": refusals},
+                )
+            try:
+                return await self._send(peer, candidates[peer], errand, attempt)
+            except NotTaken as refusal:
+                self._cards.forget(peer)
+                refusals[peer.name] = f"{peer.label} did not take the task. {refusal}"
+                attempt.on_progress(refusals[peer.name])
+        raise Undone(
+            " ".join(refusals.values()),
+            "Nothing was done.",
+            untrusted=any(not p.settings.trusted for p in cards if p.name in refusals),
+        )
+
+    async def abandon(self, state: Mapping[str, Any]) -> str:
+        """Cancels the task that a `FollowUp` came from. Returns a sentence on how that went."""
+        try:
+            exchange = await self._rejoin(state, lambda _: None)
+        except PeerFailure:
+            return "The task could not be cancelled, and still waits."
+        return await exchange.cancel(state["task_id"])
+
+    def _question(self, peer: Peer, errand: Errand, marked: bool) -> str | None:
+        is_free = self._by_hand or (peer.settings.trusted and not marked)
+        return None if is_free else about_sending(peer, errand.text)
+
+    async def _cards_for(self, errand: Errand) -> dict[Peer, Found]:
+        if errand.agent is None:
+            return await self._cards.of(self._peers.values())
+        return await self._cards.of([self._peer(errand.agent)])
+
+    def _peer(self, name: str) -> Peer:
+        if name not in self._peers:
+            raise Undone(
+                f"No agent called {name[:200]!r} is configured.",
+                f"The agents are: {', '.join(self._peers)}.",
+            )
+        return self._peers[name]
+
+    async def _repeat(
+        self, errand: Errand, attempt: Attempt, allowed: Mapping[Peer, Found]
+    ) -> Done | FollowUp:
+        """After a crash: only if just one peer can have had it, and that one will know it."""
+        able = capable(allowed, errand.skill)
+        silent = [peer for peer, found in allowed.items() if isinstance(found, PeerFailure)]
+        if len(able) == 1 and not silent and knows_repeats(*able.values()):
+            try:
+                return await self._send(*able.popitem(), errand, attempt)
+            except NotTaken:
+                pass
+        raise Undone(
+            "Workbench stopped while it delegated this task, and has not sent it again.",
+            _MAY_HAVE_RUN,
+        )
+
+    async def _send(
+        self, peer: Peer, card: AgentCard, errand: Errand, attempt: Attempt
+    ) -> Done | FollowUp:
+        exchange = Exchange(peer, card, attempt.on_progress, self._handover)
+        try:
+            await exchange.begin(self._message(errand.text, attempt.key))
+        except NotTaken:
+            raise
+        except PeerFailure as failure:
+            raise _lost(peer, failure) from None
+        return self._outcome(peer, exchange.task)
+
+    async def _answer(
+        self, state: Mapping[str, Any], decision: Decision, attempt: Attempt
+    ) -> Done | FollowUp:
+        peer, request = self._peer(state["peer"]), PeerRequest(**state["request"])
+        if request.is_sign_in and not decision.allow:
+            raise Undone(f"The user did not sign in. {await self.abandon(state)}", _MAY_HAVE_RUN)
+        text = answer_text(decision, takes_words=self._takes_words(request))
+        answer = self._message(text, f"{attempt.key}:{request.id}")
+        answer.task_id, answer.context_id = state["task_id"], state["context_id"]
+        if request.approval_id:
+            answer.metadata[APPROVAL_ID_KEY] = request.approval_id
+        only_waits = decision.allow and (request.is_for_operator or request.is_sign_in)
+        try:
+            exchange = await self._rejoin(state, attempt.on_progress)
+            await exchange.resume(answer.task_id, request.id, None if only_waits else answer)
+        except PeerFailure as failure:
+            raise _lost(peer, failure) from None
+        return self._outcome(peer, exchange.task)
+
+    async def _rejoin(
+        self, state: Mapping[str, Any], on_progress: Callable[[str], None]
+    ) -> Exchange:
+        peer = self._peer(state["peer"])
+        if peer.address != state["address"]:
+            raise PeerFailure("Its `url` has changed since it asked, so it got no answer.")
+        card = (await self._cards.of([peer]))[peer]
+        if isinstance(card, PeerFailure):
+            raise PeerFailure(f"{card} It did not get the user's answer.")
+        exchange = Exchange(peer, card, on_progress, self._handover)
+        exchange.task.read_untrusted = state["untrusted"]
+        return exchange
+
+    def _takes_words(self, request: PeerRequest) -> bool:
+        """Deeper down, a reason is from a caller, whose "no: yes" must not become a yes."""
+        return self._depth == 0 and not request.approval_id
+
+    def _message(self, text: str, key: str) -> Message:
+        return Message(
+            message_id=str(uuid.uuid5(uuid.NAMESPACE_URL, key)),
+            role=Role.ROLE_USER,
+            parts=[Part(text=text)],
+            metadata={DEPTH_KEY: self._depth + 1},
+        )
+
+    def _outcome(self, peer: Peer, task: TaskView) -> Done | FollowUp:
+        if request := task.request:
+            if len(request.text) > _REQUEST_LIMIT:
+                why = f"It asks a question of over {_REQUEST_LIMIT:,} characters, left unanswered."
+                raise _lost(peer, PeerFailure(why))
+            return FollowUp(
+                about_request(peer, request, takes_words=self._takes_words(request)),
+                {
+                    "peer": peer.name,
+                    "address": peer.address,
+                    "task_id": task.id,
+                    "context_id": task.context_id,
+                    "request": asdict(request),
+                    "untrusted": task.read_untrusted,
+                },
+            )
+        untrusted = task.read_untrusted or not peer.settings.trusted
+        answer = peer.without_token(task.answer)
+        if task.end == "completed":
+            return Done(peer, task.id, answer, untrusted)
+        ended = "failed" if task.end == "failed" else f"was {task.end}"
+        raise Undone(
+            f"The task {ended} at {peer.label}. {answer}".rstrip(),
+            _MAY_HAVE_RUN,
+            untrusted=untrusted,
+        )
+
+
+def _candidates(errand: Errand, cards: Mapping[Peer, Found]) -> dict[Peer, AgentCard]:
+    if errand.skill is None and len(cards) > 1:
+        why = "There are several agents, so a skill or an agent has to be named."
+    elif found := capable(cards, errand.skill):
+        return found
+    elif errand.skill is None:
+        why = "The task was not sent."
+    else:
+        why = f"No available agent has the skill {errand.skill[:200]!r}."
+    raise Undone(
+        f"{why} {known_skills(cards)}",
+        "Nothing was sent.",
+        untrusted=not all(peer.settings.trusted for peer in cards),
+    )
+
+
+def _lost(peer: Peer, failure: PeerFailure) -> Undone:
+    return Undone(
+        f"There is no result from {peer.label}. {failure}",
+        _MAY_HAVE_RUN,
+        untrusted=not peer.settings.trusted,
+    )
+
+
+# `list_agents` and `delegate`, as the model sees them.
+
+
+class Delegation:
+    """An `OutsideTools`. It holds no connection between calls.
+
+    `depth` is the number of delegations that led to this conversation. `handover` is set before a
+    call is cancelled only so that another process can carry it on.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        depth: int = 0,
+        cards: Cards | None = None,
+        handover: asyncio.Event | None = None,
+    ) -> None:
+        self._peers = configured_peers(settings)
+        self._cards = cards or Cards()
+        self._errands = Errands(self._peers, self._cards, depth=depth, handover=handover)
+        self._depth, self._max_depth = depth, settings.a2a.max_depth
+        # Nothing from a card goes in here, where the model would read it without the mark.
+        delegate = Tool(
+            name="delegate",
+            description=(
+                "Hand a task to another agent, which has tools and data of its own, and wait for "
+                f"its answer. The agents are: {', '.join(self._peers)}."
+            ),
+            input_schema={
+                "type": "object",
+                "properties": {
+                    name: {"type": "string", "description": text}
+                    for name, text in _ARGUMENTS.items()
+                },
+                "required": ["task"],
+                "additionalProperties": False,
+            },
+        )
+        self._tools = {tool.name: tool for tool in (_LIST_AGENTS, delegate) if self._peers}
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        return self._tools
+
+    async def open(self) -> list[str]:
+        return []
+
+    async def close(self) -> None:
+        pass
+
+    async def terms(self, request: ToolRequest, *, marked: bool) -> Terms | CallToolResult:
+        if request.name == _LIST_AGENTS.name:
+            return Terms(None, reads_only=True)
+        try:
+            return Terms(await self._errands.question(self._errand(request), marked=marked))
+        except Undone as undone:
+            return _failure(undone)
+
+    async def call(self, request: ToolRequest, attempt: Attempt) -> CallToolResult | FollowUp:
+        if request.name == _LIST_AGENTS.name:
+            return await self._list_agents()
+        try:
+            outcome = await self._errands.run(self._errand(request), attempt)
+        except Undone as undone:
+            return _failure(undone)
+        return _success(outcome) if isinstance(outcome, Done) else outcome
+
+    async def _list_agents(self) -> CallToolResult:
+        share = PAGE_LIMIT // len(self._peers)
+        agents = []
+        for peer, found in (await self._cards.of(self._peers.values())).items():
+            agent: dict[str, Any] = {"name": peer.name, "available": isinstance(found, AgentCard)}
+            agent |= outline(peer, found) if isinstance(found, AgentCard) else {"error": str(found)}
+            while agent.get("skills") and len(compact_json(agent)) > share:
+                agent["skills"].pop()
+                agent["more_skills"] = agent.get("more_skills", 0) + 1
+            agents.append(agent)
+        untrusted = not all(peer.settings.trusted for peer in self._peers.values())
+        return _reply({"agents": agents}, untrusted)
+
+    def _errand(self, request: ToolRequest) -> Errand:
+        if self._depth >= self._max_depth:
+            raise Undone(
+                f"This task has already been delegated {self._depth} deep, and the limit is "
+                f"{self._max_depth}, so nothing was sent.",
+                "Do it with your own tools, or say what you cannot do.",
+            )
+        given = {key: value for key, value in request.arguments.items() if value not in (None, "")}
+        again = "Nothing was sent. Mend the call, and send it again."
+        for key, value in given.items():
+            if key not in _ARGUMENTS:
+                guess = suggestion(key, _ARGUMENTS)
+                raise Undone(f"There is no argument {key[:200]!r}.{guess}", again)
+            if not isinstance(value, str):
+                raise Undone(f"`{key}` must be text.", again)
+        if not 0 < len(given.get("task", "").strip()) <= TASK_LIMIT:
+            raise Undone(f"`task` must have from 1 to {TASK_LIMIT:,} characters.", again)
+        return Errand(**given)
+
+
+def _success(done: Done) -> CallToolResult:
+    fields = {"agent": done.peer.name, "answer": _fitted(done.answer)}
+    task_id = {"task_id": done.peer.quoted(done.task_id)} if done.task_id else {}
+    return _reply(fields | task_id, done.untrusted)
+
+
+def _failure(undone: Undone) -> CallToolResult:
+    result = failed(_fitted(str(undone)), undone.hint)
+    return result.model_copy(update={"meta": _meta(undone.untrusted)})
+
+
+def _reply(fields: Mapping[str, Any], untrusted: bool) -> CallToolResult:
+    whole = {"ok": True, **fields}
+    content = TextContent(text=compact_json(whole))
+    return CallToolResult(content=[content], structured_content=whole, _meta=_meta(untrusted))
+
+
+def _meta(untrusted: bool) -> dict[str, Any] | None:
+    return {UNTRUSTED_KEY: True} if untrusted else None
+
+
+def _fitted(text: str) -> str:
+    """Escapes count against the limit too."""
+    kept = min(len(text), PAGE_LIMIT)
+    while (size := len(compact_json(text[:kept]))) > PAGE_LIMIT:
+        kept = kept * PAGE_LIMIT // size
+    note = f"\n[Cut after {kept:,} of {len(text):,} characters. Ask the agent for less.]"
+    return stripped(text[:kept]) + (note if text[kept:] else "")

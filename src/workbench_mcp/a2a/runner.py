@@ -1,0 +1,311 @@
+"""Runs a task from its checkpoint, as far as a question or its end."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from a2a.types import Message
+from google.protobuf.json_format import ParseDict
+
+from workbench_mcp.a2a.delegation import Delegation
+from workbench_mcp.a2a.notifier import Notifier, Watch
+from workbench_mcp.a2a.peers import Cards
+from workbench_mcp.a2a.protocol import asking, text_of
+from workbench_mcp.a2a.tasks import (
+    APPROVAL_PREFIX,
+    Asked,
+    Order,
+    StoredState,
+    StoredStatus,
+    Task,
+    TaskLifecycle,
+    TaskLookup,
+)
+from workbench_mcp.a2a.wire import UNTRUSTED_KEY
+from workbench_mcp.agent import events
+from workbench_mcp.agent.connection import Connection, InProcess
+from workbench_mcp.agent.conversation import Checkpoints, Conversation
+from workbench_mcp.agent.events import (
+    AgentFailure,
+    Answer,
+    Decision,
+    OutsideTools,
+    Question,
+    Watcher,
+    quote,
+)
+from workbench_mcp.agent.model import Model
+from workbench_mcp.agent.providers import choose_model
+from workbench_mcp.agent.servers import OtherServers
+from workbench_mcp.agent.storage import Conversations
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.rights import APPROVE, TOOLSETS, Rights
+from workbench_mcp.server.call_log import CallLog
+from workbench_mcp.server.call_path import WorkbenchServer
+from workbench_mcp.settings import Settings
+from workbench_mcp.web.authenticator import Authenticator
+from workbench_mcp.web.callers import Caller, acting_for
+
+_SECONDS_BETWEEN_DETAILS = 1
+
+_INSTRUCTIONS = """\
+The user is another agent, which has sent you a task. It gets only the text of your last reply: \
+no tool result and no image. So put every figure and name that it needs in that reply."""
+
+MOST_STARTS = 10
+"""So that a task that brings its replica down cannot do so for ever."""
+
+_CUT_SHORT = "\n\n[The model ran into its limit on output, so this answer is incomplete.]"
+_CHANGES_STAND = "Changes that it made stand, and the operator can undo them."
+
+
+# What a caller is told while its task works. Never an argument or a result.
+
+
+@asynccontextmanager
+async def reporting(
+    report: Callable[[str], Awaitable[object]], warn: Callable[[str], None]
+) -> AsyncIterator[events.Watcher]:
+    lines: asyncio.Queue[str] = asyncio.Queue()
+    next_detail = 0.0
+
+    def watch(event: events.Event) -> None:
+        nonlocal next_detail
+        match event:
+            case events.CallStarted(request):
+                next_detail = time.monotonic() + _SECONDS_BETWEEN_DETAILS
+                lines.put_nowait(f"Calling {request.name}")
+            case events.CallFinished(request, result) if result.is_error:
+                lines.put_nowait(f"{request.name} failed")
+            case events.CallProgress(text) if time.monotonic() > next_detail:
+                next_detail = time.monotonic() + _SECONDS_BETWEEN_DETAILS
+                lines.put_nowait(text)
+            case events.Note(text):
+                warn(quote(text, ()))
+
+    async def write() -> None:
+        while True:
+            line = await lines.get()
+            with suppress(ToolFailure):
+                await report(quote(line, ()))
+            lines.task_done()
+
+    writer = asyncio.create_task(write())
+    try:
+        yield watch
+        await lines.join()
+    finally:
+        writer.cancel()
+
+
+# A task's turn in its conversation, on the same graph as the chat's, with its caller's rights.
+
+
+@dataclass(frozen=True)
+class Agent:
+    """What all tasks of one server share."""
+
+    settings: Settings
+    model: Model
+    server: WorkbenchServer
+    checkpoints: Checkpoints
+    other_servers: OtherServers
+    cards: Cards
+    accept_changes: bool
+    prebuilt: bool
+
+    @asynccontextmanager
+    async def conversation(
+        self, task: Task, before_call: Callable[[], Awaitable[None]], handover: asyncio.Event
+    ) -> AsyncIterator[Conversation]:
+        # The graph passes a yes on only for the very text that the approver was shown.
+        rights = Rights(frozenset({*task.order.scopes, APPROVE}))
+        approver = task.decision.by if task.decision else None
+        caller = Caller(task.order.owner, task.order.caller, rights, approver)
+        async with AsyncExitStack() as stack:
+            stack.enter_context(acting_for(caller))
+            connection = Connection(InProcess(self.server))
+            stack.push_async_callback(connection.close)
+            outside: list[OutsideTools] = []
+            # Peers and other servers act with the operator's rights, which no scope could narrow.
+            if all(map(rights.may_write, TOOLSETS)):
+                outside.append(self.other_servers)
+                if self.settings.peers:
+                    peers = Delegation(
+                        self.settings, depth=task.order.depth, cards=self.cards, handover=handover
+                    )
+                    stack.push_async_callback(peers.close)
+                    outside.append(peers)
+            yield Conversation(
+                self.model,
+                connection,
+                self.settings,
+                self.checkpoints,
+                id=task.conversation,
+                outside=outside,
+                accept_changes=self.accept_changes,
+                prebuilt=self.prebuilt,
+                before_call=before_call,
+                instructions=_INSTRUCTIONS,
+            )
+
+
+@asynccontextmanager
+async def open_agent(
+    server: WorkbenchServer, *, accept_changes: bool, prebuilt: bool
+) -> AsyncIterator[Agent]:
+    settings = server.workspace.settings
+    model = await choose_model(settings.agent)
+    checkpoints = Checkpoints(Conversations(server.workspace.database))
+    others = OtherServers(settings)
+    try:
+        yield Agent(settings, model, server, checkpoints, others, Cards(), accept_changes, prebuilt)
+    finally:
+        await others.close()
+
+
+def sender_of(order: Order) -> Caller:
+    return Caller(order.owner, order.caller, Rights(frozenset(order.scopes)))
+
+
+# Runs a task from its checkpoint, as far as a question or its end.
+
+
+class _Ousted(Exception):
+    """The task has been cancelled, or taken over."""
+
+
+class Runner:
+    def __init__(
+        self,
+        agent: Agent,
+        lookup: TaskLookup,
+        lifecycle: TaskLifecycle,
+        authenticator: Authenticator,
+        watch: Watch,
+        notifier: Notifier,
+        log: CallLog,
+    ) -> None:
+        self._agent = agent
+        self._lookup = lookup
+        self._lifecycle = lifecycle
+        self._authenticator = authenticator
+        self._watch = watch
+        self._notifier = notifier
+        self._log = log
+
+    async def run(self, task_id: str, run: int) -> None:
+        """If this ends with the task still working, the task is queued again."""
+        try:
+            if task := await asyncio.to_thread(self._lifecycle.claim, task_id, run):
+                await self._while_held(task)
+        except _Ousted:
+            pass
+        except ToolFailure as failure:
+            self._log.warn(f"task={task_id} will be tried again. {failure}")
+        finally:
+            self._notifier.notify()
+
+    async def _while_held(self, task: Task) -> None:
+        handover = asyncio.Event()
+        turn = asyncio.create_task(self._outcome(task, handover))
+        guard = asyncio.create_task(self._guard(task))
+        try:
+            done, _ = await asyncio.wait([turn, guard], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            was_cancelled = guard.done() and not guard.exception() and guard.result()
+            if not was_cancelled:
+                handover.set()
+            turn.cancel()
+            guard.cancel()
+            await asyncio.gather(turn, guard, return_exceptions=True)
+        if turn in done:
+            await self._record(task, turn.result())
+        else:
+            guard.result()
+
+    async def _record(self, task: Task, outcome: Asked | StoredStatus) -> None:
+        if isinstance(outcome, StoredStatus):
+            if await self._advance(task, outcome):
+                self._log.task(task.id, task.order.caller, outcome.state)
+            return
+        status = asking(outcome, task.order)
+        if await asyncio.to_thread(self._lifecycle.ask, task, outcome, status):
+            self._log.task(task.id, task.order.caller, f"waits approval={outcome.approval_id}")
+
+    async def _outcome(self, task: Task, handover: asyncio.Event) -> Asked | StoredStatus:
+        if task.starts > MOST_STARTS:
+            return StoredStatus(
+                StoredState.FAILED, f"It was interrupted {MOST_STARTS} times. {_CHANGES_STAND}"
+            )
+        seconds = self._agent.settings.a2a.max_run_seconds
+        admit = partial(self._admit, task)
+        try:
+            async with (
+                asyncio.timeout(seconds) as deadline,
+                self._agent.conversation(task, admit, handover) as conversation,
+                reporting(partial(self._report, task), self._log.warn) as watch,
+            ):
+                await self._admit(task)
+                outcome = await self._converse(task, conversation, watch)
+                await self._admit(task)  # Or the outcome would go to a revoked token's webhooks.
+                untrusted = bool(await conversation.untrusted_sources())
+        except AgentFailure as failure:
+            if isinstance(failure.__cause__, ToolFailure):  # The state's fault, not the task's.
+                raise failure.__cause__ from None
+            return StoredStatus(StoredState.FAILED, str(failure))
+        except (_Ousted, ToolFailure):
+            raise
+        except Exception as error:
+            if deadline.expired():
+                return StoredStatus(
+                    StoredState.FAILED, f"It was stopped after {seconds:g} s. {_CHANGES_STAND}"
+                )
+            self._log.crash(error)
+            return StoredStatus(
+                StoredState.FAILED, f"The agent failed unexpectedly ({type(error).__name__})."
+            )
+        if isinstance(outcome, Question):
+            return Asked(
+                outcome.id, APPROVAL_PREFIX + secrets.token_hex(5), outcome.text, untrusted
+            )
+        text = outcome.text + ("" if outcome.complete else _CUT_SHORT)
+        return StoredStatus(StoredState.COMPLETED, text, {UNTRUSTED_KEY: untrusted})
+
+    async def _converse(
+        self, task: Task, conversation: Conversation, watch: Watcher
+    ) -> Answer | Question:
+        """Either call carries on from the checkpoint, if it has been made before."""
+        if task.question and task.decision:
+            decision = Decision(task.decision.allow, reason=task.decision.reason)
+            return await conversation.decide(decision, watch, question_id=task.question.id)
+        [first] = await asyncio.to_thread(self._lookup.events, task.id, after=0, limit=1)
+        text = text_of(ParseDict(first.message or {}, Message()))
+        return await conversation.send(text, watch, message_id=task.id)
+
+    async def _admit(self, task: Task) -> None:
+        if not await asyncio.to_thread(self._lifecycle.is_held, task):
+            raise _Ousted
+        if await self._authenticator.is_revoked(sender_of(task.order)):
+            raise AgentFailure("The token that sent this task has been revoked.")
+
+    async def _guard(self, task: Task) -> bool:
+        """Waits until the task is no longer ours, and says whether it was cancelled."""
+        seen: int | None = task.last.number
+        while seen and (seen := await self._watch.beyond(task.id, seen)):
+            if not await asyncio.to_thread(self._lifecycle.is_held, task):
+                break
+        now = await asyncio.to_thread(self._lookup.get, task.id)
+        return now is None or now.state is StoredState.CANCELED
+
+    async def _report(self, task: Task, text: str) -> bool:
+        return await self._advance(task, StoredStatus(StoredState.WORKING, text))
+
+    async def _advance(self, task: Task, status: StoredStatus) -> bool:
+        is_written = await asyncio.to_thread(self._lifecycle.advance, task, status)
+        self._notifier.notify()
+        return is_written

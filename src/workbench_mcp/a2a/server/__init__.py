@@ -1,1 +1,0 @@
-"""Workbench as an A2A agent."""

@@ -1,1 +1,0 @@
-"""Who is calling, for both HTTP servers: our own tokens, and an identity provider's."""

@@ -1,0 +1,333 @@
+"""Calendars on other servers: HTTP for feeds, and CalDAV."""
+
+import hashlib
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+from xml.etree import ElementTree
+from xml.sax.saxutils import escape
+
+import httpx2
+
+from workbench_mcp.calendar.ical import Component, parse
+from workbench_mcp.calendar.ics_file import FILE_BYTES, write_file
+from workbench_mcp.calendar.series import User
+from workbench_mcp.calendar.sources import Indexed, Picked, Skipped, Write, pick_from
+from workbench_mcp.calls import Call
+from workbench_mcp.control.journal import NotBegun
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.settings.sections import CalendarSource
+
+SETTINGS_HINT = "The user should check it under [calendar.sources] in Workbench's config."
+
+_NAMES = {"d": "DAV:", "c": "urn:ietf:params:xml:ns:caldav"}
+_DECLARED = " ".join(f'xmlns:{prefix}="{uri}"' for prefix, uri in _NAMES.items())
+_COLLECTION = "<d:resourcetype/><d:displayname/><c:supported-calendar-component-set/>"
+_WAY_ON = "<d:current-user-principal/><c:calendar-home-set/>"
+_REDIRECTS = 5
+
+Found = tuple[str, ElementTree.Element]
+
+_DOWNLOADS_AT_ONCE = 200
+
+
+# HTTP for calendars: bounded in time and size, and never naming the address, which is a secret.
+
+
+@dataclass(frozen=True)
+class HttpResponse:
+    status: int
+    headers: httpx2.Headers
+    body: bytes
+
+    def refusal(self) -> ToolFailure:
+        meaning = {
+            401: "the user name or password is wrong",
+            403: "access is not allowed",
+            404: "nothing is at that address",
+        }.get(self.status, "the server refused")
+        return ToolFailure(f"HTTP {self.status}: {meaning}.", SETTINGS_HINT)
+
+
+class HttpClient:
+    def __init__(self, seconds: float, login: tuple[str, str] | None = None) -> None:
+        self._seconds = seconds
+        self._client = httpx2.Client(
+            auth=login, timeout=seconds, headers={"User-Agent": "Workbench"}
+        )
+
+    def request(self, call: Call, method: str, url: str, **options: Any) -> HttpResponse:
+        deadline = time.monotonic() + self._seconds
+        body = bytearray()
+        try:
+            with self._client.stream(method, url, **options) as response:
+                for block in response.iter_bytes():
+                    call.check()
+                    body += block
+                    if time.monotonic() > deadline:
+                        raise httpx2.ReadTimeout("")
+                    if len(body) > FILE_BYTES:
+                        raise ToolFailure(f"It is over {FILE_BYTES // 2**20} MB.", SETTINGS_HINT)
+        except httpx2.TimeoutException:
+            raise ToolFailure(
+                f"The server did not answer within {self._seconds:g} s.", "Try again later."
+            ) from None
+        except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
+            raise ToolFailure(
+                f"The server cannot be reached ({type(error).__name__}).", SETTINGS_HINT
+            ) from None
+        return HttpResponse(response.status_code, response.headers, bytes(body))
+
+
+# The requests of CalDAV (RFC 4791) that Workbench needs.
+
+
+class Dav:
+    def __init__(self, url: str, web: HttpClient) -> None:
+        self._url = url
+        self._web = web
+        self._listing: tuple[str, int] | None = None
+
+    def calendars(self, call: Call) -> dict[str, str]:
+        """Names by address, as they are now."""
+        self._listing = self._listing or self._locate(call)
+        if not self._listing:
+            return {}
+        url, depth = self._listing
+        listed = self._propfind(call, url, _COLLECTION, depth)
+        return {at: _name(at, each) for at, each in listed if _holds_events(each)}
+
+    def etags(self, call: Call, calendar: str) -> dict[str, str]:
+        listed = self._propfind(call, calendar, "<d:getetag/><d:resourcetype/>", 1)
+        return {
+            url: found.findtext(".//d:getetag", "", _NAMES)
+            for url, found in listed
+            if found.find(".//d:collection", _NAMES) is None
+        }
+
+    def download(
+        self, call: Call, calendar: str, urls: Sequence[str]
+    ) -> Iterator[tuple[str, str, str]]:
+        """The address, ETag and text of each."""
+        hrefs = "".join(f"<d:href>{escape(urlsplit(url).path)}</d:href>" for url in urls)
+        body = (
+            f"<c:calendar-multiget {_DECLARED}><d:prop><d:getetag/><c:calendar-data/></d:prop>"
+            f"{hrefs}</c:calendar-multiget>"
+        )
+        for url, found in self._multistatus(call, "REPORT", calendar, body, 1):
+            if text := found.findtext(".//c:calendar-data", "", _NAMES):
+                yield url, found.findtext(".//d:getetag", "", _NAMES), text
+
+    def store(self, call: Call, url: str, text: str | None, etag: str | None) -> HttpResponse:
+        """Puts, or with no text deletes, only the version `etag`, or only where nothing is."""
+        headers = {"If-None-Match": "*"} if etag is None else {"If-Match": etag}
+        if text is None:
+            return self._web.request(call, "DELETE", self._trusted(url), headers=headers)
+        headers["Content-Type"] = "text/calendar; charset=utf-8"
+        return self._web.request(
+            call, "PUT", self._trusted(url), headers=headers, content=text.encode()
+        )
+
+    def _locate(self, call: Call) -> tuple[str, int] | None:
+        """Where, and how deep, to list. The URL may be a calendar's, an account's or a server's."""
+        url = self._url
+        for _ in ("server", "principal", "home"):
+            here, found = next(self._propfind(call, url, _COLLECTION + _WAY_ON, 0), (url, None))
+            if found is None:
+                break
+            if _holds_events(found):
+                return here, 0
+            if home := found.findtext(".//c:calendar-home-set/d:href", None, _NAMES):
+                return urljoin(here, home.strip()), 1
+            principal = found.findtext(".//d:current-user-principal/d:href", None, _NAMES)
+            url = urljoin(here, (principal or "/.well-known/caldav").strip())
+        return None
+
+    def _propfind(self, call: Call, url: str, properties: str, depth: int) -> Iterator[Found]:
+        body = f"<d:propfind {_DECLARED}><d:prop>{properties}</d:prop></d:propfind>"
+        return self._multistatus(call, "PROPFIND", url, body, depth)
+
+    def _multistatus(
+        self, call: Call, method: str, url: str, body: str, depth: int
+    ) -> Iterator[Found]:
+        headers = {"Depth": str(depth), "Content-Type": "application/xml; charset=utf-8"}
+        # Followed by hand: the client would turn the request into a GET.
+        for _ in range(_REDIRECTS):
+            answer = self._web.request(
+                call, method, self._trusted(url), headers=headers, content=body.encode()
+            )
+            if answer.status not in {301, 302, 307, 308} or "Location" not in answer.headers:
+                break
+            url = urljoin(url, answer.headers["Location"])
+        if answer.status != 207:
+            raise answer.refusal()
+        try:
+            responses = ElementTree.fromstring(answer.body).findall("d:response", _NAMES)
+        except ElementTree.ParseError:
+            raise ToolFailure("The server's answer is not CalDAV.", SETTINGS_HINT) from None
+        for response in responses:
+            yield urljoin(url, response.findtext("d:href", "", _NAMES).strip()), response
+
+    def _trusted(self, url: str) -> str:
+        """The password goes to the configured origin, and for iCloud to its numbered hosts."""
+        ours, theirs = urlsplit(self._url), urlsplit(url)
+        is_icloud = theirs.scheme == "https" and all(
+            str(each.hostname).endswith(".icloud.com") for each in (ours, theirs)
+        )
+        default = {"http": ":80", "https": ":443"}
+        origins = {
+            (
+                each.scheme,
+                each.netloc.rpartition("@")[2].lower().removesuffix(default.get(each.scheme, "")),
+            )
+            for each in (ours, theirs)
+        }
+        if len(origins) > 1 and not is_icloud:
+            raise ToolFailure(
+                f"The server points to {theirs.hostname}, which is not given the password.",
+                hint="If that one is right, the user should put its address in [calendar.sources].",
+            )
+        return url
+
+
+def _holds_events(found: ElementTree.Element) -> bool:
+    kinds = {each.get("name") for each in found.iterfind(".//c:comp", _NAMES)}
+    is_calendar = found.find(".//d:resourcetype/c:calendar", _NAMES) is not None
+    return is_calendar and (not kinds or "VEVENT" in kinds)
+
+
+def _name(url: str, found: ElementTree.Element) -> str:
+    last = unquote(url.rstrip("/").rpartition("/")[2])
+    return found.findtext(".//d:displayname", "", _NAMES).strip() or last
+
+
+# A calendar on a CalDAV server, mirrored in memory and brought up to date by ETag at each use.
+
+
+@dataclass(frozen=True)
+class _Resource:
+    etag: str
+    entry: Indexed | None
+    """None for what is not an event, such as a task."""
+
+
+class CalDavAccount:
+    def __init__(self, name: str, given: CalendarSource, seconds: float, user: User) -> None:
+        password = given.password.get_secret_value() if given.password else ""
+        login = (given.username, password) if given.username else None
+        self._name = name
+        self._dav = Dav(str(given.caldav), HttpClient(seconds, login))
+        self._user = user
+        self._known: dict[tuple[str, str], CalDavSource] = {}
+
+    def sources(self, call: Call) -> list["CalDavSource"]:
+        """As they are now. An only calendar is called `name`, and several `name/Their name`."""
+        if not (calendars := self._dav.calendars(call)):
+            raise ToolFailure("The server has no calendar for this account.", SETTINGS_HINT)
+        urls: dict[str, str] = {}
+        for url, title in sorted(calendars.items()):
+            name = self._name if len(calendars) == 1 else f"{self._name}/{title}"
+            urls[f"{name} ({len(urls) + 1})" if name in urls else name] = url
+        known = self._known = {
+            (name, url): self._known.get((name, url))
+            or CalDavSource(name, self._dav, url, self._user)
+            for name, url in urls.items()
+        }
+        return list(known.values())
+
+
+class CalDavSource:
+    sends_mail = True
+
+    def __init__(self, name: str, dav: Dav, url: str, user: User) -> None:
+        self.name = name
+        self.place = hashlib.sha256(urlsplit(url).path.rstrip("/").encode()).hexdigest()[:16]
+        self._dav = dav
+        self._url = url
+        self._user = user
+        self._lock = threading.Lock()
+        self._mirror: dict[str, _Resource] = {}
+        self._withheld = 0
+        self._read_for_writing: dict[str, tuple[str, str]] = {}
+
+    def pick(self, call: Call, low: datetime, high: datetime) -> Picked:
+        entries = (resource.entry for resource in self._current(call).values())
+        picked = pick_from(filter(None, entries), low, high)
+        if self._withheld:
+            note = f"the server listed {self._withheld} items that it then did not send"
+            picked.skipped.append(Skipped(self.name, None, note))
+        return picked
+
+    def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:
+        found = {}
+        for key in keys:
+            self._read_for_writing.pop(key, None)
+        for url, resource in self._current(call).items():
+            if resource.entry and resource.entry.key in keys:
+                found[resource.entry.key] = resource.entry.item
+                # Kept apart from the mirror, which a later read may move on.
+                self._read_for_writing[resource.entry.key] = url, resource.etag
+        return found
+
+    def write(self, call: Call, writes: Sequence[Write]) -> None:
+        """What is new goes first, so that a failure in between can lose no event."""
+        made: list[tuple[Write, str, str | None]] = []
+        for write in sorted(writes, key=lambda write: write.before is not None):
+            url, etag = f"{self._url.rstrip('/')}/{uuid.uuid4()}.ics", None
+            if write.before:
+                url, etag = self._read_for_writing[write.key]
+            answer = self._dav.store(call, url, _text(write.after), etag)
+            if answer.status >= 500:
+                raise answer.refusal()
+            if answer.status >= 300:
+                for each in made:
+                    self._take_back(call, *each)
+                is_conflict = answer.status == 412 or (answer.status == 404 and etag)
+                cause = "Someone else has just changed it." if is_conflict else answer.refusal()
+                raise NotBegun(
+                    f"The calendar {self.name!r} was not changed. {cause}",
+                    hint="List the events again, then retry." if is_conflict else SETTINGS_HINT,
+                )
+            made.append((write, url, answer.headers.get("ETag")))
+
+    def _take_back(self, call: Call, write: Write, url: str, etag: str | None) -> None:
+        # A server that rewords what it is sent gives no ETag with its answer.
+        if write.after and not etag and self.get(call, [write.key]):
+            url, etag = self._read_for_writing[write.key]
+        answer = self._dav.store(call, url, _text(write.before), etag if write.after else None)
+        if answer.status >= 300:
+            raise answer.refusal()
+
+    def _current(self, call: Call) -> dict[str, _Resource]:
+        with self._lock:
+            etags = self._dav.etags(call, self._url)
+            mirror = self._mirror = {
+                url: resource
+                for url, resource in self._mirror.items()
+                if etags.get(url) == resource.etag
+            }
+            stale = [url for url in etags if url not in mirror]
+            for start in range(0, len(stale), _DOWNLOADS_AT_ONCE):
+                call.progress(start, "events fetched")
+                batch = stale[start : start + _DOWNLOADS_AT_ONCE]
+                for url, etag, text in self._dav.download(call, self._url, batch):
+                    mirror[url] = _Resource(etag, self._entry(text))
+            # Only counted, since a server may spell an address differently the second time.
+            self._withheld = max(0, len(etags) - len(mirror))
+            return mirror
+
+    def _entry(self, text: str) -> Indexed | None:
+        for top in parse(text):
+            if events := top.named("VEVENT"):
+                item = Component(top.name, top.lines, [*top.named("VTIMEZONE"), *events])
+                return Indexed.of(item, self._user, self.name)
+        return None
+
+
+def _text(item: Component | None) -> str | None:
+    return replace(write_file([item]), lines=item.lines).written() if item else None

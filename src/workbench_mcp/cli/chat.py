@@ -1,0 +1,433 @@
+"""`workbench chat`: its turns, its slash commands, and the loop that reads them."""
+
+import re
+import shlex
+import uuid
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any, TypeVar
+
+from mcp import Client, MCPError
+from mcp_types import CallToolResult, GetPromptResult, Prompt, TextContent, TextResourceContents
+from rich.text import Text
+
+import workbench_mcp
+from workbench_mcp.agent.events import (
+    AgentFailure,
+    Answer,
+    Attempt,
+    FollowUp,
+    OutsideTools,
+    Question,
+    Terms,
+    ToolRequest,
+    block_text,
+)
+from workbench_mcp.calls import UNTRUSTED_KEY
+from workbench_mcp.cli.keyboard import Keyboard, NobodyToAsk
+from workbench_mcp.cli.options import AgentOptions
+from workbench_mcp.cli.results import show_result, tool_table
+from workbench_mcp.cli.screen import CUT_SHORT, Screen, error_of, recap_warnings
+from workbench_mcp.cli.session import SHORT_ID, Session, open_session
+from workbench_mcp.cli.terminal import inert, print_error, print_result
+from workbench_mcp.cli.tools import parse_pairs
+from workbench_mcp.errors import SettingsError, ToolFailure, nearest
+from workbench_mcp.settings import Settings
+
+_RECAP_LIMIT = 600
+
+_LISTED = 20
+
+T = TypeVar("T")
+
+_RESOURCES_SHOWN = 40
+
+# "/etc/hosts, what is it?" is a question.
+_COMMAND = re.compile(r"/(\w*)(?:\s+(.*))?", re.DOTALL)
+
+
+# The chat's turns: a new one, one that was left waiting, or a call that the user makes.
+
+
+class Turns:
+    def __init__(self, session: Session, screen: Screen, keyboard: Keyboard) -> None:
+        self._session = session
+        self._screen = screen
+        self._keyboard = keyboard
+
+    def say(self, text: str, untrusted: str | None = None) -> None:
+        with self._screen.turn("Thinking"):
+            watch, decide = self._screen.watch, self._keyboard.decide
+            _require_whole(self._session.turn(text, watch, decide, untrusted=untrusted))
+
+    def resume(self) -> None:
+        """Asks a question that was left open. A turn that was cut off is not carried on."""
+        session = self._session
+        found = session.saved.find(str(session.conversation_id))
+        self._screen.note(f"Carrying on {found.id[:SHORT_ID]}: {found.title}")
+        saved = session.saved_conversation()
+        recap = session.wait(saved.recap())
+        if answer := recap.answer:
+            more = "…" if answer[_RECAP_LIMIT:] else ""
+            self._screen.note(f"The last answer was: {answer[:_RECAP_LIMIT]}{more}")
+        for warning in recap_warnings(recap):
+            self._screen.warn(warning)
+        if question := session.wait(saved.pending()):
+            with self._screen.turn("Thinking"):
+                _require_whole(session.finish(question, self._screen.watch, self._keyboard.decide))
+
+    def open_outside(self) -> None:
+        for source in self._session.outside:
+            with self._screen.busy("Starting"):
+                notes = self._session.wait(source.open())
+            for note in notes:
+                self._screen.warn(note)
+
+    def call_outside(
+        self, owner: OutsideTools, name: str, arguments: dict[str, Any]
+    ) -> CallToolResult:
+        """Typing the call is the yes to it. Whatever it goes on to ask is asked."""
+        request = ToolRequest(uuid.uuid4().hex, name, arguments)
+        with self._screen.busy("Running"):
+            terms = self._session.wait(owner.terms(request, marked=False))
+            if not isinstance(terms, Terms):
+                return terms
+            answered = None
+            while True:
+                attempt = Attempt(
+                    request.id, False, lambda _: None, answered, approved=terms.question
+                )
+                result = self._session.wait(owner.call(request, attempt))
+                if not isinstance(result, FollowUp):
+                    return result
+                question = Question(request.id, request, None, result.question)
+                answered = result, self._keyboard.decide(question)
+
+
+def _require_whole(answer: Answer) -> None:
+    if not answer.complete:
+        raise AgentFailure(CUT_SHORT)
+
+
+# The chat's commands that look back: at conversations, and at the changes that were made.
+
+
+class SavedCommands:
+    def __init__(self, session: Session, screen: Screen) -> None:
+        self._session = session
+        self._screen = screen
+
+    def conversations(self, limit: int = _LISTED) -> list[tuple[str, str]]:
+        rows = []
+        for each in self._session.saved.listed(limit):
+            when = datetime.fromtimestamp(each.updated, self._session.settings.zone)
+            this = "  (this one)" if each.id == self._session.conversation_id else ""
+            rows.append((each.id[:SHORT_ID], f"{when:%Y-%m-%d %H:%M}  {each.title}{this}"))
+        return rows
+
+    def history(self, count: str) -> None:
+        if count and not (count.isdecimal() and len(count) < 7 and int(count)):
+            raise SettingsError("Write it as: /history [HOW MANY]")
+        limit = int(count or _LISTED)
+        rows = self.conversations(limit + 1)
+        self._screen.rows(rows[:limit])
+        if rows[limit:]:
+            self._screen.note(f"There are older ones: /history {limit + _LISTED}")
+
+    def forget(self, prefix: str) -> None:
+        found = self._session.saved.find(prefix)
+        self._session.saved.delete(found.id)
+        if found.id == self._session.conversation_id:
+            self._session.switch_to(None)
+        self._screen.note(f"Deleted: {found.title}")
+
+    def changes(self, _: str) -> None:
+        page = self._call("list_changes", limit=_LISTED)
+        self._screen.rows((change["id"], _described(change)) for change in page["changes"])
+        if page["truncated"]:
+            self._screen.note("There are older ones; `workbench changes --limit N` lists them.")
+
+    def undo(self, change_id: str) -> None:
+        session = self._session
+        conversation = session.saved_conversation() if session.conversation_id else None
+        made = session.wait(conversation.recap()).changes if conversation else {}
+        if not (wanted := [change_id] if change_id else list(reversed(made))):
+            raise SettingsError(
+                "The last turn has no changes to undo. /undo ID takes back any that /changes lists."
+            )
+        undone = []
+        try:
+            for each in wanted:
+                try:
+                    reply = self._call("undo_change", change_id=each)
+                except AgentFailure as failure:
+                    print_error(f"{each} was not undone. {failure}")
+                else:
+                    undone.append(each)
+                    again = f"/undo {reply['change_id']} makes it again"
+                    self._screen.note(f"Undid {each}: {reply['target']} ({again}).")
+        finally:
+            if conversation and undone:
+                session.wait(conversation.note_undone(undone))
+
+    def _call(self, tool: str, **arguments: Any) -> dict[str, Any]:
+        if tool not in self._session.server.tools:
+            raise SettingsError(f"This server does not offer {tool}.")
+        with self._screen.busy("Running"):
+            result = self._session.wait(self._session.server.call(tool, arguments))
+        if result.is_error:
+            raise AgentFailure(error_of(result))
+        return dict(result.structured_content or {})
+
+
+def _described(change: dict[str, Any]) -> str:
+    state = "  (undone)" if change["undone"] else "" if change["undoable"] else "  (not undoable)"
+    return f"{change['time'][:16].replace('T', ' ')}  {change['tool']}  {change['target']}{state}"
+
+
+# The chat's own commands. They never ask the model, except to send it a prompt.
+
+
+class SlashCommands:
+    def __init__(self, session: Session, screen: Screen, turns: Turns) -> None:
+        self._session = session
+        self._screen = screen
+        self._turns = turns
+        self._saved = saved = SavedCommands(session, screen)
+        self._known_prompts: list[Prompt] = []
+        with suppress(AgentFailure, MCPError):  # They are only for completion.
+            self._list_prompts()
+        self._commands: dict[str, tuple[str, str, Callable[[str], None]]] = {
+            "tools": ("[NAME]", "List the tools, or those that begin so", self._tools),
+            "call": ("TOOL k=v", "Call a tool yourself", self._call),
+            "prompts": ("", "List the server's prompts", self._prompts),
+            "prompt": ("NAME k=v", "Send one to the model", self._prompt),
+            "resources": ("", "List the resources", self._resources),
+            "resource": ("URI", "Show one", self._resource),
+            "graph": ("", "Show the agent's graph", self._graph),
+            "changes": ("", "List the newest changes", saved.changes),
+            "undo": ("[ID]", "Take back the last turn's changes, or this one", saved.undo),
+            "history": ("[HOW MANY]", "List the saved conversations", saved.history),
+            "resume": ("ID", "Carry one on", self._resume),
+            "forget": ("ID", "Delete one", saved.forget),
+            "new": ("", "Start a new conversation", self._new),
+            "help": ("", "Show this list", self._help),
+            "quit": ("", "Leave, as Ctrl-D does", self._quit),
+        }
+
+    def run(self, name: str, rest: str) -> None:
+        """Raises EOFError if the user wants to leave."""
+        name = {"": "help", "exit": "quit"}.get(name, name)
+        if name not in self._commands:
+            meant = nearest(name, self._commands, cutoff=0.6)
+            way_on = f"Did you mean /{meant}?" if meant else "/help lists them."
+            raise SettingsError(f"There is no command /{name}. {way_on}")
+        takes, _, command = self._commands[name]
+        if bool(takes) != bool(rest) and not takes.startswith("["):
+            raise SettingsError(f"Write it as: /{name} {takes}".rstrip())
+        command(rest)
+        self._screen.show("")
+
+    def choices(self, words: Sequence[str]) -> Iterable[tuple[str, str]]:
+        tools = self._session.tools
+        prompts = {prompt.name: prompt for prompt in self._known_prompts}
+        match words:
+            case []:
+                return [(f"/{name}", does) for name, (_, does, _) in self._commands.items()]
+            case ["/call" | "/tools"]:
+                return [(name, tool.description or "") for name, tool in tools.items()]
+            case ["/call", name, *_] if name in tools:
+                return [(f"{key}=", "") for key in tools[name].input_schema.get("properties", ())]
+            case ["/prompt"]:
+                return [(name, prompt.description or "") for name, prompt in prompts.items()]
+            case ["/prompt", name, *_] if name in prompts:
+                return [(f"{each.name}=", "") for each in prompts[name].arguments or ()]
+            case ["/resume" | "/forget"]:
+                return self._saved.conversations()
+        return []
+
+    def _tools(self, prefix: str) -> None:
+        self._turns.open_outside()
+        tools = [tool for name, tool in self._session.tools.items() if name.startswith(prefix)]
+        self._screen.out.print(tool_table(tools) if tools else "There are none.")
+
+    def _call(self, rest: str) -> None:
+        name, *pairs = _words(rest)
+        tools = self._session.tools
+        arguments = parse_pairs(pairs, tools[name].input_schema if name in tools else {})
+        if owner := next((each for each in self._session.outside if name in each.tools), None):
+            result = self._turns.call_outside(owner, name, arguments)
+        else:
+            with self._screen.busy("Running"):
+                result = self._session.wait(self._session.server.call(name, arguments))
+        show_result(result)
+
+    def _prompts(self, _: str) -> None:
+        prompts = self._list_prompts()
+        self._screen.rows((_usage(prompt), prompt.description or "") for prompt in prompts)
+
+    def _prompt(self, rest: str) -> None:
+        name, *pairs = _words(rest)
+        arguments = parse_pairs(pairs, {})
+        listed = self._list_prompts()
+        prompt = next((each for each in listed if each.name == name), None)
+        if prompt is None:
+            raise SettingsError(f"There is no prompt {name!r}. /prompts lists them.")
+        known = {argument.name: argument.required for argument in prompt.arguments or ()}
+        if arguments.keys() - known or any(known[key] for key in known.keys() - arguments):
+            raise SettingsError(f"Write it as: /prompt {_usage(prompt)}")
+        filled = self._request(lambda client: client.get_prompt(name, arguments))
+        text = "\n\n".join(block_text(message.content) for message in filled.messages)
+        try:
+            self._session.model()
+        except (AgentFailure, SettingsError):
+            print_result(text)
+            self._screen.note("There is no model to send this to.")
+        else:
+            self._screen.note(text)
+            self._turns.say(text, f"the prompt {name}" if _brings_outside_text(filled) else None)
+
+    def _list_prompts(self) -> list[Prompt]:
+        self._known_prompts = self._request(lambda client: client.list_prompts()).prompts
+        return self._known_prompts
+
+    def _resources(self, _: str) -> None:
+        page = self._request(lambda client: client.list_resources())
+        templates = self._request(lambda client: client.list_resource_templates())
+        shown = page.resources[:_RESOURCES_SHOWN]
+        rows = [(each.uri, each.description or "") for each in shown]
+        rows += [(t.uri_template, t.description or "") for t in templates.resource_templates]
+        self._screen.rows(rows)
+        if page.next_cursor or len(page.resources) > len(shown):
+            self._screen.note(f"These are the first {len(shown)}. /resource shows any of them.")
+
+    def _resource(self, uri: str) -> None:
+        for content in self._request(lambda client: client.read_resource(uri)).contents:
+            if isinstance(content, TextResourceContents):
+                print_result(content.text)
+            else:
+                self._screen.note(f"{content.uri} is not text.")
+
+    def _graph(self, _: str) -> None:
+        from workbench_mcp.agent.graph import build_graph
+
+        targets: dict[str, list[str]] = {}
+        for edge in build_graph(prebuilt=self._session.options.prebuilt).get_graph().edges:
+            targets.setdefault(edge.source.strip("_"), []).append(edge.target.strip("_"))
+        self._screen.rows(
+            (node, f"→ {' | '.join(following)}") for node, following in targets.items()
+        )
+
+    def _resume(self, prefix: str) -> None:
+        self._session.switch_to(self._session.saved.find(prefix).id)
+        self._turns.resume()
+
+    def _new(self, _: str) -> None:
+        self._session.switch_to(None)
+        self._screen.note("New conversation.")
+
+    def _help(self, _: str) -> None:
+        commands = self._commands.items()
+        self._screen.rows((f"/{name} {takes}", does) for name, (takes, does, _) in commands)
+
+    def _quit(self, _: str) -> None:
+        raise EOFError
+
+    def _request(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        with self._screen.busy("Running"):
+            return self._session.wait(self._session.server.request(send))
+
+
+def _brings_outside_text(prompt: GetPromptResult) -> bool:
+    """An embedded resource does not say whose text it is, so it counts."""
+    is_plain = all(isinstance(message.content, TextContent) for message in prompt.messages)
+    return not is_plain or bool((prompt.meta or {}).get(UNTRUSTED_KEY))
+
+
+def _usage(prompt: Prompt) -> str:
+    pairs = (
+        f"{each.name}=…" if each.required else f"[{each.name}=…]" for each in prompt.arguments or ()
+    )
+    return " ".join([prompt.name, *pairs])
+
+
+def _words(text: str) -> list[str]:
+    """Quotes work as in a shell, but a backslash is itself, as Windows paths need."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    try:
+        return list(lexer)
+    except ValueError:
+        raise SettingsError("A quote is not closed. Put the whole value in quotes.") from None
+
+
+# `workbench chat`: reads a line, answers it, and outlives whatever goes wrong.
+
+
+def run_chat(options: AgentOptions, settings: Settings) -> int:
+    screen = Screen()
+    keyboard = Keyboard(screen)
+    confirm = keyboard.confirm if keyboard.is_terminal else None
+    with open_session(options, settings, confirm) as session:
+        turns = Turns(session, screen, keyboard)
+        try:
+            _greet(session, screen)
+            turns.open_outside()
+        except AgentFailure as failure:
+            print_error(str(failure))
+            return 1
+        commands = SlashCommands(session, screen, turns)
+        keyboard.set_up_editing(session.saved, commands.choices)
+
+        status = _outlive(turns.resume, screen) if session.conversation_id else None
+        while status is None:
+            try:
+                line = keyboard.message().strip()
+            except EOFError:
+                status = 0
+            except KeyboardInterrupt:
+                if not keyboard.is_terminal:
+                    raise
+                screen.note("Ctrl-D or /quit leaves.")
+            else:
+                if command := _COMMAND.fullmatch(line):
+                    status = _outlive(partial(commands.run, command[1], command[2] or ""), screen)
+                elif line:
+                    status = _outlive(partial(turns.say, line), screen)
+        if keyboard.is_terminal and (key := session.resumable_id):
+            screen.note(f"To carry on, add: --resume {key[:SHORT_ID]}")
+        return status
+
+
+def _outlive(work: Callable[[], None], screen: Screen) -> int | None:
+    """The exit status, if the chat is to end."""
+    try:
+        work()
+    except EOFError:
+        return 0
+    except NobodyToAsk as nobody:
+        print_error(str(nobody))
+        return 3
+    except (AgentFailure, SettingsError, ToolFailure, MCPError) as failure:
+        print_error(str(failure))
+    except KeyboardInterrupt:
+        screen.note("Cancelled.")
+    return None
+
+
+def _greet(session: Session, screen: Screen) -> None:
+    with screen.busy("Starting"):
+        session.wait(session.server.connect())
+        try:
+            model, problem = session.model().name, ""
+        except (AgentFailure, SettingsError) as failure:
+            model, problem = "no model", f"{failure} The slash commands work without one."
+    facts = [inert(model), f"{len(session.server.tools)} tools"]
+    facts += ["changes are made without asking"] if session.options.accept_changes else []
+    title = f"Workbench {workbench_mcp.__version__}"
+    screen.show(Text.assemble((title, "bold"), "".join(f" · {fact}" for fact in facts)))
+    if problem:
+        screen.warn(problem)
+    screen.note("/help lists the commands. Ctrl-C cancels, Ctrl-D leaves.\n")

@@ -1,1 +1,0 @@
-"""`workbench chat` and `workbench ask`: the agent, in a terminal."""

@@ -1,1 +1,0 @@
-"""`workbench doctor`: one module a kind of check, and the report."""

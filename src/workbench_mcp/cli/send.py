@@ -1,0 +1,53 @@
+"""Sends a task by hand. The peer's questions go to the terminal."""
+
+import asyncio
+import uuid
+
+from workbench_mcp.a2a.delegation import TASK_LIMIT, Errand, Errands, Undone
+from workbench_mcp.a2a.peers import Cards, configured_peers
+from workbench_mcp.agent.events import Attempt, FollowUp, Question, ToolRequest
+from workbench_mcp.cli.keyboard import Keyboard
+from workbench_mcp.cli.peers import named_peer
+from workbench_mcp.cli.screen import Screen
+from workbench_mcp.cli.terminal import draft_panel, print_error, print_result
+from workbench_mcp.errors import SettingsError, ToolFailure
+from workbench_mcp.settings import Settings
+
+
+def send_task(settings: Settings, text: str, name: str | None, skill: str | None) -> int:
+    """Returns the exit status."""
+    if not 0 < len(text.strip()) <= TASK_LIMIT:
+        raise SettingsError(f"The task must have from 1 to {TASK_LIMIT:,} characters.")
+    peers = [named_peer(settings, name)] if name else configured_peers(settings).values()
+    if not peers:
+        raise SettingsError("--skill chooses among the peers in config.toml, which has none.")
+    errands = Errands({peer.name: peer for peer in peers}, Cards(), by_hand=True)
+    screen = Screen()
+    keyboard = Keyboard(screen)
+    request = ToolRequest(uuid.uuid4().hex, "delegate", {"task": text})
+    answered = None
+    try:
+        while True:
+            attempt = Attempt(request.id, False, screen.note, answered)
+            outcome = asyncio.run(errands.run(Errand(text, skill), attempt))
+            if not isinstance(outcome, FollowUp):
+                print_result(outcome.answer)
+                return 0
+            if not keyboard.is_terminal:
+                screen.show(draft_panel(outcome.question))
+                print_error(
+                    "Not done, as nobody is here to answer. Run this in a terminal.",
+                    f"The task {outcome.state['task_id']} still waits at {outcome.state['peer']}.",
+                )
+                return 3
+            question = Question(request.id, request, None, outcome.question)
+            try:
+                answered = outcome, keyboard.decide(question)
+            except KeyboardInterrupt:
+                screen.note(asyncio.run(errands.abandon(outcome.state)))
+                return 130
+    except Undone as undone:
+        raise ToolFailure(str(undone), undone.hint) from None
+    except KeyboardInterrupt:
+        screen.note("Cancelled.")
+        return 130

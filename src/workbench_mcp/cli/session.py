@@ -1,0 +1,243 @@
+"""Joins the agent to a terminal, for `chat` and `ask`."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mcp_types import Tool
+
+from workbench_mcp.agent.connection import Command, Connection, Endpoint
+from workbench_mcp.agent.events import Answer, Decision, OutsideTools, Question, Watcher
+from workbench_mcp.agent.storage import Conversations
+from workbench_mcp.cli.options import AgentOptions
+from workbench_mcp.errors import SettingsError
+from workbench_mcp.settings import Settings
+from workbench_mcp.state.database import StateDatabase
+
+if TYPE_CHECKING:
+    from workbench_mcp.agent.conversation import Conversation, SavedConversation
+    from workbench_mcp.agent.model import Model
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_SIGNAL_CHECKS = 0.1  # On Windows, Ctrl-C does not interrupt a wait.
+
+Decider = Callable[[Question], Decision]
+Confirm = Callable[[str], bool]
+
+SHORT_ID = 8
+"""Characters of a conversation's id that are shown. Any that tell it apart will do."""
+
+
+# An event loop that goes on running while the commands, which are sequential, wait for the user. A
+# cancellation reaches a server by way of the connection's own tasks, some time after the cancelled
+# work has ended. Servers also ping and log between turns.
+
+
+def wait_for(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> T:
+    """Ctrl-C cancels the work, lets it tidy up, and then raises KeyboardInterrupt."""
+    started: list[asyncio.Task[T]] = []
+    ended: SimpleQueue[asyncio.Task[T]] = SimpleQueue()
+    cancelled: SimpleQueue[object] = SimpleQueue()
+
+    def start() -> None:
+        started.append(loop.create_task(work))
+        started[0].add_done_callback(ended.put)
+
+    def cancel() -> None:
+        all_of_it = asyncio.gather(*started, return_exceptions=True)
+        all_of_it.add_done_callback(cancelled.put)
+        all_of_it.cancel()
+
+    try:
+        loop.call_soon_threadsafe(start)
+        return _next(ended).result()
+    except KeyboardInterrupt:
+        loop.call_soon_threadsafe(cancel)
+        _next(cancelled)
+        raise
+
+
+@contextmanager
+def background_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    running: SimpleQueue[asyncio.AbstractEventLoop] = SimpleQueue()
+    stop = asyncio.Event()
+
+    async def run() -> None:
+        running.put(asyncio.get_running_loop())
+        await stop.wait()
+
+    thread = threading.Thread(target=asyncio.run, args=[run()], name="agent", daemon=True)
+    thread.start()
+    loop = _next(running)
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(stop.set)
+        thread.join()
+
+
+def _next(queue: "SimpleQueue[T]") -> T:
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=_SECONDS_BETWEEN_SIGNAL_CHECKS)
+
+
+# Joins the agent to a terminal, for both commands.
+
+
+def outside_tools(settings: Settings, confirm: Confirm | None) -> list[OutsideTools]:
+    """Everything that the model may call besides Workbench's own tools."""
+    outside: list[OutsideTools] = []
+    if settings.servers:
+        from workbench_mcp.agent.servers import OtherServers
+
+        outside.append(OtherServers(settings, confirm))
+    if settings.peers:
+        from workbench_mcp.a2a.delegation import Delegation
+
+        outside.append(Delegation(settings))
+    return outside
+
+
+class Session:
+    """The commands are plain sequential code. They hand work to the event loop with `wait`."""
+
+    def __init__(
+        self,
+        options: AgentOptions,
+        settings: Settings,
+        loop: asyncio.AbstractEventLoop,
+        confirm: Confirm | None,
+    ) -> None:
+        self.options = options
+        self.settings = settings
+        self.server = Connection(_target(options, settings))
+        self.outside = outside_tools(settings, confirm)
+        self._database = StateDatabase.of(settings)
+        self.saved = Conversations(self._database)
+        self.saved.expire()
+        self.conversation_id = self._asked_for()
+        """None until a new conversation's first message."""
+        self._loop = loop
+        self._model: Model | None = None
+        self._conversation: Conversation | None = None
+
+    @property
+    def tools(self) -> dict[str, Tool]:
+        outside = {name: tool for source in self.outside for name, tool in source.tools.items()}
+        named = {name: tool.model_copy(update={"name": name}) for name, tool in outside.items()}
+        return self.server.tools | named
+
+    @property
+    def resumable_id(self) -> str | None:
+        """None if nothing was saved, as when the first message never got to a server."""
+        key = self.conversation_id
+        return key if key and self.saved.listed(1, key) else None
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Ctrl-C cancels the work, and then raises KeyboardInterrupt."""
+        return wait_for(work, self._loop)
+
+    def model(self) -> "Model":
+        """Looks again until there is one, as Ollama may have been started meanwhile."""
+        from workbench_mcp.agent.providers import choose_model
+
+        self._model = self._model or self.wait(choose_model(self.settings.agent))
+        return self._model
+
+    def switch_to(self, conversation_id: str | None) -> None:
+        self.conversation_id, self._conversation = conversation_id, None
+
+    def saved_conversation(self) -> "SavedConversation":
+        """The one that has been begun or resumed. This needs no model."""
+        from workbench_mcp.agent.conversation import Checkpoints, SavedConversation
+
+        return self._conversation or SavedConversation(
+            Checkpoints(self.saved),
+            str(self.conversation_id),
+            accept_changes=self.options.accept_changes,
+            prebuilt=self.options.prebuilt,
+        )
+
+    def conversation(self) -> "Conversation":
+        from workbench_mcp.agent.conversation import Checkpoints, Conversation
+
+        self._conversation = self._conversation or Conversation(
+            self.model(),
+            self.server,
+            self.settings,
+            Checkpoints(self.saved),
+            id=self.conversation_id,
+            outside=self.outside,
+            accept_changes=self.options.accept_changes,
+            prebuilt=self.options.prebuilt,
+        )
+        return self._conversation
+
+    def turn(
+        self, text: str, watch: Watcher, decide: Decider, *, untrusted: str | None = None
+    ) -> Answer:
+        conversation = self.conversation()
+        if self.conversation_id is None:
+            self.saved.begin_listed(conversation.id, text)
+            self.conversation_id = conversation.id
+        outcome = self.wait(conversation.send(text, watch, untrusted=untrusted))
+        return self.finish(outcome, watch, decide)
+
+    def finish(self, outcome: Answer | Question, watch: Watcher, decide: Decider) -> Answer:
+        conversation = self.conversation()  # Without a model, the answer would be asked in vain.
+        while isinstance(outcome, Question):
+            # The question may be from a run that lacked the flag.
+            is_covered = self.options.accept_changes and outcome.allows_always
+            decision = Decision(allow=True) if is_covered else decide(outcome)
+            outcome = self.wait(conversation.decide(decision, watch, question_id=outcome.id))
+        return outcome
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as stack:
+            stack.callback(self._database.close)
+            stack.push_async_callback(self.server.close)
+            for source in self.outside:
+                stack.push_async_callback(source.close)
+
+    def _asked_for(self) -> str | None:
+        if self.options.resume is not None:
+            if self.options.continue_:
+                raise SettingsError("Give either --continue or --resume.")
+            return self.saved.find(self.options.resume).id
+        if not self.options.continue_:
+            return None
+        if not (newest := self.saved.listed(1)):
+            raise SettingsError("There is no conversation to continue.")
+        return newest[0].id
+
+
+@contextmanager
+def open_session(
+    options: AgentOptions, settings: Settings, confirm: Confirm | None
+) -> Iterator[Session]:
+    # The libraries log, with tracebacks, the very failures that we report in one line.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.captureWarnings(True)
+    with background_loop() as loop:
+        session = Session(options, settings, loop, confirm)
+        try:
+            yield session
+        finally:
+            session.wait(session.close())
+
+
+def _target(options: AgentOptions, settings: Settings) -> Command | Endpoint:
+    if (url := options.server_url()) is not None:
+        return Endpoint(url, settings.token.get_secret_value() if settings.token else None)
+    # FORCE_COLOR would otherwise put escapes into the message that we may have to pass on.
+    environment = {**os.environ, "TTY_COMPATIBLE": "0"}
+    # The server needs no keys, and must not judge a provider that a flag has overruled.
+    environment |= dict.fromkeys(("LLM_PROVIDER", "ANTHROPIC_API_KEY", "OPENAI_API_KEY"), "")
+    return Command(options.serve_command(), environment)

@@ -1,0 +1,187 @@
+"""Getting started: `workbench demo`, `install` and `doctor`."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from workbench_mcp.cli.options import Folders, ServerOptions, with_options
+from workbench_mcp.cli.terminal import console, inert, print_note, print_result
+from workbench_mcp.errors import SettingsError
+from workbench_mcp.hosts.catalog import Host, HostName, find_host, known_hosts
+from workbench_mcp.text import counted
+
+if TYPE_CHECKING:
+    from workbench_mcp.doctor.checks import Finding, Given
+
+_STYLES = {"ok": "green", "off": "dim", "warn": "bold yellow", "fail": "bold red"}
+_MARGIN = " " * 6
+
+
+# `workbench demo`.
+
+
+def demo() -> None:
+    """Take a tour on throwaway sample data. Needs no key or network."""
+    import anyio
+
+    from workbench_mcp.cli.tour import run_tour
+
+    anyio.run(run_tour)
+
+
+# `workbench install`.
+
+
+@with_options
+def install(
+    options: ServerOptions,
+    host: Annotated[HostName, typer.Argument(metavar="HOST", help="The program to add it to.")],
+    folders: Folders = None,
+    write: Annotated[
+        bool, typer.Option("--write", help="Merge it into the host's file, after a backup.")
+    ] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Take it out of that file.")] = False,
+    file: Annotated[
+        Path | None,
+        typer.Option("--file", metavar="FILE", help="Another file, such as a project's."),
+    ] = None,
+) -> None:
+    """Add Workbench to claude-desktop, claude-code, cursor, vscode, codex or gemini."""
+    options = options.with_folders(folders)
+    if not remove:
+        _add(find_host(host, file), options, write)
+    elif options.root or options.db:
+        raise SettingsError(
+            "--remove takes out the whole entry. To drop one folder or database, install again "
+            "with the others."
+        )
+    else:
+        _remove(find_host(host, file))
+
+
+def _add(host: Host, options: ServerOptions, write: bool) -> None:
+    from workbench_mcp.hosts.config_file import FOLDER_VARIABLES, ConfigFile, build_entry, printed
+
+    entry = build_entry(host, options)
+    if not write:
+        print_result(printed(host, entry.fields))
+        _tell(f"Add --write to merge this into {host.file}.", entry.warnings)
+        return
+    config = ConfigFile(host)
+    verb = "Updated" if config.entry else "Added"
+    config.put(entry.fields, own_variables=FOLDER_VARIABLES)
+    if config.is_changed:
+        print_result(_saved(f"{verb} the workbench entry in {host.file}.", config.save()))
+    else:
+        print_result(f"{host.file} already has this entry. Nothing was changed.")
+    warnings = [*entry.warnings, *config.objections()]
+    if config.is_switched_off:
+        warnings.append(f"The entry is switched off, and was left so. Enable it in {host.file}.")
+    _tell(host.next_step if config.is_changed else "", warnings)
+
+
+def _remove(host: Host) -> None:
+    from workbench_mcp.hosts.config_file import ConfigFile
+
+    config = ConfigFile(host)
+    config.remove()
+    if config.is_changed:
+        print_result(_saved(f"Removed the workbench entry from {host.file}.", config.save()))
+    else:
+        print_result(f"{host.file} has no workbench entry. Nothing was changed.")
+
+
+def _saved(done: str, backup: Path | None) -> str:
+    return f"{done}\nBackup: {backup}" if backup else done
+
+
+def _tell(next_step: str, warnings: list[str]) -> None:
+    for warning in warnings:
+        print_note(warning, "yellow", label="Warning")
+    if next_step:
+        print_note(next_step)
+
+
+# `workbench doctor`.
+
+
+@with_options
+def doctor(
+    options: ServerOptions,
+    files: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--file", metavar="HOST=FILE", help="Also start the entry in this file. Repeatable."
+        ),
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1, max=3600, help="For all checks together.")
+    ] = 30,
+    as_json: Annotated[bool, typer.Option("--json", help="For a program to read.")] = False,
+) -> None:
+    """Check each configured part, and say how to mend it."""
+    hosts = [*known_hosts().values(), *map(_named_host, files or ())]
+
+    from workbench_mcp.doctor.examination import Examination
+
+    examination = Examination(options, hosts)
+    show = _show_json_report if as_json else _show_report
+    raise typer.Exit(0 if show(examination.values, examination.findings(timeout)) else 1)
+
+
+def _named_host(given: str) -> Host:
+    name, _, file = given.partition("=")
+    if name not in known_hosts() or not file:
+        raise SettingsError(f"--file takes HOST=FILE. The hosts are {', '.join(known_hosts())}.")
+    return find_host(name, Path(file))
+
+
+# The doctor's report, for a person or a program.
+
+
+def _show_report(values: Sequence["Given"], findings: Iterable[tuple[str, "Finding"]]) -> bool:
+    """Prints each finding as it comes. Returns whether nothing failed."""
+    from rich.text import Text
+
+    out = console()
+    for given in values:
+        setting = _indented(f"{given.key} = {given.value}")
+        out.print(Text.assemble(setting, (_indented(f"  [{given.origin}]"), "dim")), soft_wrap=True)
+    if values:
+        out.print()
+    counts: Counter[str] = Counter()
+    for subject, found in findings:
+        counts[found.status] += 1
+        line = Text.assemble(
+            (found.status.ljust(len(_MARGIN)), _STYLES[found.status]),
+            (f"{_indented(subject)}: ", "bold"),
+            _indented(found.detail),
+        )
+        if found.fix:
+            is_fault = found.status != "off"
+            line.append(
+                _indented(f"\n{'Fix: ' * is_fault}{found.fix}"), "cyan" if is_fault else "dim"
+            )
+        out.print(line, soft_wrap=True)
+    failures = f"{counted(counts['fail'], 'check')} failed" if counts["fail"] else "Nothing failed"
+    warnings = f"; {counted(counts['warn'], 'warning')}" if counts["warn"] else ""
+    out.print(f"\n{failures}{warnings}.", style="bold")
+    return not counts["fail"]
+
+
+def _show_json_report(values: Sequence["Given"], findings: Iterable[tuple[str, "Finding"]]) -> bool:
+    checks = [{"subject": subject, **asdict(found)} for subject, found in findings]
+    ok = all(check["status"] != "fail" for check in checks)
+    settings = [asdict(value) for value in values]
+    print_result(json.dumps({"ok": ok, "settings": settings, "checks": checks}, indent=2))
+    return ok
+
+
+def _indented(text: str) -> str:
+    """So that no line of another program's text can pass for a finding."""
+    return inert(text).replace("\n", f"\n{_MARGIN}")

@@ -1,0 +1,116 @@
+"""Drafts that wait for the user's yes. Each covers one payload, expires, and is used once."""
+
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import sqlalchemy as sa
+
+from workbench_mcp.calls import Call, Proposal
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.state.database import StateDatabase
+from workbench_mcp.text import encodable
+
+HOURS_VALID = 24
+WAITING_LIMIT = 100
+
+_WAITING, _USED, _REJECTED = "waiting", "used", "rejected"
+_SECONDS_VALID = HOURS_VALID * 3600
+
+_approvals = sa.table(
+    "approvals",
+    *(sa.column(name) for name in ("id", "time", "caller", "tool", "status", "digest")),
+    sa.column("proposal", sa.JSON),
+)
+_column = _approvals.c
+
+
+@dataclass(frozen=True)
+class Approval:
+    id: str
+    time: float
+    caller: str
+    tool: str
+    status: str
+    proposal: Proposal
+
+
+class Approvals:
+    def __init__(self, database: StateDatabase, clock: Callable[[], float] = time.time) -> None:
+        self._database = database
+        self._clock = clock
+        self._select = sa.select(*(_column[field.name] for field in fields(Approval)))
+
+    def open(self, call: Call, proposal: Proposal) -> Approval:
+        """The same draft twice is one approval."""
+        digest = _digest(proposal)
+        with self._database.writing() as connection:
+            connection.execute(_approvals.delete().where(~self._valid()))
+            waiting = self._select.where(_column.status == _WAITING)
+            if row := connection.execute(waiting.where(_column.digest == digest)).first():
+                return _approval(row)
+            count = sa.select(sa.func.count()).select_from(waiting.subquery())
+            if connection.execute(count).scalar_one() >= WAITING_LIMIT:
+                raise ToolFailure(
+                    f"Nothing was posted, and {WAITING_LIMIT} drafts are already waiting.",
+                    hint="Ask the user to go through `workbench approvals` first.",
+                )
+            approval = Approval(
+                secrets.token_hex(5), self._clock(), call.caller, call.tool, _WAITING, proposal
+            )
+            values = {**vars(approval), "proposal": vars(proposal), "digest": digest}
+            connection.execute(_approvals.insert(), values)
+        return approval
+
+    def waiting(self) -> list[Approval]:
+        query = self._select.where(self._valid(), _column.status == _WAITING).order_by(_column.time)
+        with self._database.reading() as connection:
+            return list(map(_approval, connection.execute(query)))
+
+    def find(self, approval_id: str) -> Approval:
+        """One that still waits."""
+        query = self._select.where(self._valid(), _column.id == encodable(approval_id))
+        with self._database.reading() as connection:
+            row = connection.execute(query).first()
+        if row and row.status == _WAITING:
+            return _approval(row)
+        state = (
+            f"has already been {row.status}"
+            if row
+            else f"does not exist, or is over {HOURS_VALID} hours old"
+        )
+        raise ToolFailure(
+            f"Approval {approval_id!r} {state}. Nothing was posted this time.",
+            hint="`workbench approvals` shows what waits, and `workbench changes` what was posted.",
+        )
+
+    def use(self, approval: Approval) -> None:
+        """Returns for exactly one caller, however many race."""
+        self._close(approval.id, _USED)
+
+    def reject(self, approval_id: str) -> None:
+        self._close(approval_id, _REJECTED)
+
+    def _close(self, approval_id: str, status: str) -> None:
+        open_one = (_column.id == approval_id) & (_column.status == _WAITING) & self._valid()
+        with self._database.writing() as connection:
+            closed = connection.execute(
+                _approvals.update().where(open_one).values(status=status)
+            ).rowcount
+        if not closed:
+            self.find(approval_id)  # Raises, with the reason.
+
+    def _valid(self) -> sa.ColumnElement[bool]:
+        return _column.time > self._clock() - _SECONDS_VALID
+
+
+def _approval(row: sa.Row[Any]) -> Approval:
+    return Approval(row.id, row.time, row.caller, row.tool, row.status, Proposal(**row.proposal))
+
+
+def _digest(proposal: Proposal) -> str:
+    return hashlib.sha256(json.dumps(vars(proposal), sort_keys=True).encode()).hexdigest()

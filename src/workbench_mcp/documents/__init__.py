@@ -1,0 +1,1 @@
+"""Documents as text, for reading and for search."""

@@ -1,1 +1,0 @@
-"""One module a domain. Each has `build(workspace)`, which declares what it offers."""

@@ -1,1 +1,0 @@
-"""PostgreSQL, through psycopg. The work is the database server's, so no worker is needed."""

@@ -1,0 +1,252 @@
+"""The state's format, as the steps that build it. A released step is never edited."""
+
+from collections.abc import Callable, Sequence
+
+import sqlalchemy as sa
+
+from workbench_mcp.errors import ToolFailure
+
+Migration = Callable[[sa.Connection], None]
+
+_applied = sa.Table("format", sa.MetaData(), sa.Column("version", sa.Integer, primary_key=True))
+
+
+def _add_journal(connection: sa.Connection) -> None:
+    """The journal, and the bytes kept to take a change back."""
+    tables = sa.MetaData()
+    sa.Table(
+        "changes",
+        tables,
+        sa.Column("position", sa.Integer, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("time", sa.Double, nullable=False, index=True),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("caller", sa.Text, nullable=False),
+        sa.Column("tool", sa.Text, nullable=False),
+        sa.Column("domain", sa.Text, nullable=False),
+        sa.Column("target", sa.Text, nullable=False),
+        sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("undoes", sa.Text),
+        sa.Column("undone", sa.Boolean, nullable=False),
+        sa.Column("kept_bytes", sa.BigInteger, nullable=False),
+        sa.Column("plan", sa.JSON, nullable=False),
+        sa.Column("diff", sa.Text, nullable=False),
+        sa.Index("ix_changes_status", "status", "kept_bytes"),
+    )
+    sa.Table(
+        "kept",
+        tables,
+        sa.Column("change_id", sa.ForeignKey("changes.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("part", sa.Integer, primary_key=True),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
+    tables.create_all(connection)
+
+
+def _add_calendar(connection: sa.Connection) -> None:
+    """The local calendar."""
+    sa.Table(
+        "calendar_items",
+        sa.MetaData(),
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("starts", sa.BigInteger, nullable=False),
+        sa.Column("ends", sa.BigInteger, nullable=False),
+        sa.Column("is_long", sa.Boolean, nullable=False),
+        sa.Column("ical", sa.Text, nullable=False),
+        sa.Index("ix_calendar_items_time", "is_long", "starts", "ends"),
+    ).create(connection)
+
+
+def _add_approvals(connection: sa.Connection) -> None:
+    """Drafts that wait for the user."""
+    sa.Table(
+        "approvals",
+        sa.MetaData(),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("time", sa.Double, nullable=False),
+        sa.Column("caller", sa.Text, nullable=False),
+        sa.Column("tool", sa.Text, nullable=False),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("digest", sa.Text, nullable=False),
+        sa.Column("proposal", sa.JSON, nullable=False),
+    ).create(connection)
+
+
+def _add_conversations(connection: sa.Connection) -> None:
+    """The agent's saved conversations, and what was typed in the chat."""
+    tables = sa.MetaData()
+    sa.Table(
+        "conversations",
+        tables,
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("title", sa.Text),
+        sa.Column("updated", sa.Double, nullable=False, index=True),
+        sa.Column("version", sa.Text),
+        sa.Column("checkpoint", sa.LargeBinary),
+    )
+    owner = sa.ForeignKey("conversations.id", ondelete="CASCADE")
+    sa.Table(
+        "conversation_messages",
+        tables,
+        sa.Column("conversation", sa.Text, owner, primary_key=True),
+        sa.Column("position", sa.Integer, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("message", sa.LargeBinary, nullable=False),
+        sa.UniqueConstraint("conversation", "id"),
+    )
+    sa.Table(
+        "typed_lines",
+        tables,
+        sa.Column("time", sa.Double, nullable=False, index=True),
+        sa.Column("line", sa.JSON, nullable=False),
+    )
+    tables.create_all(connection)
+
+
+def _add_pins(connection: sa.Connection) -> None:
+    """Other servers' tool definitions, as the user has accepted them."""
+    sa.Table(
+        "pins",
+        sa.MetaData(),
+        sa.Column("server", sa.Text, primary_key=True),
+        sa.Column("tools", sa.JSON, nullable=False),
+    ).create(connection)
+
+
+def _add_tokens(connection: sa.Connection) -> None:
+    """Bearer tokens, by their hashes, and the keys that replicas share."""
+    sa.Table(
+        "tokens",
+        sa.MetaData(),
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("scopes", sa.Text, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("revoked", sa.Double),
+    ).create(connection)
+    sa.Table(
+        "keys",
+        sa.MetaData(),
+        sa.Column("purpose", sa.Text, primary_key=True),
+        sa.Column("value", sa.Text, nullable=False),
+    ).create(connection)
+
+
+def _add_idempotency(connection: sa.Connection) -> None:
+    """The key under which a change or a post was asked for, and the reply that it got."""
+    tables = sa.MetaData()
+    changes, approvals = (
+        sa.Table(name, tables, sa.Column("id", sa.Text)) for name in ("changes", "approvals")
+    )
+    sa.Table(
+        "replies",
+        tables,
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("change_id", sa.ForeignKey(changes.c.id, ondelete="CASCADE"), index=True),
+        sa.Column("approval_id", sa.ForeignKey(approvals.c.id, ondelete="CASCADE"), index=True),
+        sa.Column("reply", sa.JSON),
+        sa.Column("untrusted", sa.Boolean),
+    ).create(connection)
+
+
+# A2A tasks, what has happened to each, who is to be told, and the servers that run them.
+
+
+def _add_tasks(connection: sa.Connection) -> None:
+    tables = sa.MetaData()
+    sa.Table(
+        "tasks",
+        tables,
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("number", sa.BigInteger, nullable=False, unique=True),
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("context", sa.Text, nullable=False),
+        sa.Column("conversation", sa.Text, nullable=False, index=True),
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("url", sa.Text, nullable=False),
+        sa.Column("caller", sa.Text, nullable=False),
+        sa.Column("scopes", sa.JSON, nullable=False),
+        sa.Column("depth", sa.Integer, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("updated", sa.BigInteger, nullable=False),
+        sa.Column("last_event", sa.Integer, nullable=False),
+        sa.Column("run", sa.Integer, nullable=False),
+        sa.Column("queued", sa.Boolean, nullable=False),
+        sa.Column("starts", sa.Integer, nullable=False),
+        sa.Column("approval_id", sa.Text, unique=True),
+        sa.Column("question", sa.JSON),
+        sa.Column("decision", sa.JSON),
+        sa.Index("tasks_by_state", "state", "updated"),
+        sa.Index("tasks_by_owner", "owner", "updated"),
+        sa.Index("tasks_by_context", "owner", "context", "number"),
+    )
+    sa.Table(
+        "task_events",
+        tables,
+        _of_task(),
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("time", sa.BigInteger, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("text", sa.Text, nullable=False),
+        sa.Column("metadata", sa.JSON, nullable=False),
+        sa.Column("message_key", sa.Text, index=True),
+        sa.Column("message", sa.JSON),
+    )
+    sa.Table(
+        "task_webhooks",
+        tables,
+        _of_task(),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("config", sa.JSON, nullable=False),
+        sa.Column("protocol", sa.Text, nullable=False),
+        sa.Column("delivered", sa.Integer, nullable=False),
+        sa.Column("failures", sa.Integer, nullable=False),
+        sa.Column("not_before", sa.Double, index=True),
+    )
+    sa.Table(
+        "replicas",
+        tables,
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("beats", sa.BigInteger, nullable=False),
+    )
+    tables.create_all(connection)
+
+
+def _of_task() -> sa.Column[str]:
+    owner = sa.ForeignKey("tasks.id", ondelete="CASCADE")
+    return sa.Column("task", sa.Text, owner, primary_key=True)
+
+
+STEPS: Sequence[Migration] = (
+    _add_journal,
+    _add_calendar,
+    _add_approvals,
+    _add_conversations,
+    _add_pins,
+    _add_tokens,
+    _add_idempotency,
+    _add_tasks,
+)
+
+
+def version(connection: sa.Connection) -> int:
+    """How many steps have been applied."""
+    if not sa.inspect(connection).has_table(_applied.name):
+        return 0
+    return connection.scalar(sa.select(sa.func.max(_applied.c.version))) or 0
+
+
+def migrate(connection: sa.Connection, steps: Sequence[Migration]) -> None:
+    """Apply the steps that are missing, inside the caller's transaction."""
+    if not (current := version(connection)):
+        _applied.create(connection, checkfirst=True)
+    if current > len(steps):
+        raise ToolFailure(
+            f"The stored state has format {current}, from a newer Workbench; this one reads up "
+            f"to format {len(steps)}. It was left untouched.",
+            hint="The user needs to upgrade this installation.",
+        )
+    for number, step in enumerate(steps[current:], current + 1):
+        step(connection)
+        connection.execute(_applied.insert().values(version=number))

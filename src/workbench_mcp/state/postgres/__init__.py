@@ -1,1 +1,0 @@
-"""The state on PostgreSQL, where replicas share it."""

@@ -1,0 +1,155 @@
+"""Runs functions in reusable processes, and kills those that pass a time or memory limit."""
+
+import pickle
+import queue
+import subprocess
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any, TypeVar
+
+from workbench_mcp import system
+from workbench_mcp.calls import Call
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.02
+
+
+class TimedOut(Exception):
+    """The deadline passed."""
+
+
+class OutOfMemory(Exception):
+    """The worker passed its memory limit."""
+
+
+class Crashed(Exception):
+    """The worker died by itself."""
+
+
+class Worker:
+    """One process. It answers its jobs in the order they were sent."""
+
+    def __init__(self, megabytes: int) -> None:
+        self._byte_limit = megabytes * 2**20
+        self._process = subprocess.Popen(
+            system.python_command("workbench_mcp.worker_process"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        self._outcomes: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._unanswered = 0
+        self.stop = weakref.finalize(self, _stop, self._process)
+        # A thread, because Windows cannot wait on a pipe with a timeout.
+        threading.Thread(
+            target=_read_outcomes, args=(self._process.stdout, self._outcomes), daemon=True
+        ).start()
+
+    @property
+    def reusable(self) -> bool:
+        return self._unanswered == 0 and self._process.poll() is None
+
+    def run(self, call: Call, deadline: float, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a module-level function there. `deadline` is on the `time.monotonic` clock."""
+        self.send(function, *arguments)
+        result: T = self.receive(call, deadline)
+        return result
+
+    def send(self, function: Callable[..., Any], *arguments: Any) -> None:
+        assert self._process.stdin
+        self._unanswered += 1
+        with suppress(OSError):  # `receive` reports a dead process.
+            pickle.dump(pickle.dumps((function, arguments)), self._process.stdin)
+            self._process.stdin.flush()
+
+    def receive(self, call: Call, deadline: float) -> Any:
+        while True:
+            try:
+                outcome = self._outcomes.get(timeout=_POLL_SECONDS)
+                break
+            except queue.Empty:
+                call.check()
+                if time.monotonic() > deadline:
+                    raise TimedOut from None
+                if self._resident_bytes() > self._byte_limit:
+                    raise OutOfMemory from None
+        if outcome is None:
+            raise Crashed
+        result, error = pickle.loads(outcome)
+        if isinstance(error, MemoryError):
+            raise OutOfMemory
+        self._unanswered -= 1
+        if error:
+            raise error
+        return result
+
+    def _resident_bytes(self) -> int:
+        # Watched from outside: address-space limits do not work on macOS or Windows. Children
+        # count, because a virtual environment's python.exe only launches the real one.
+        import psutil
+
+        try:
+            process = psutil.Process(self._process.pid)
+            family = [process, *(process.children() if psutil.WINDOWS else [])]
+            return sum(member.memory_info().rss for member in family)
+        except psutil.Error:
+            return 0
+
+
+class WorkerPool:
+    """Starts up to `size` workers as they are needed, and keeps them for the next call."""
+
+    def __init__(self, size: int, megabytes: int) -> None:
+        self._megabytes = megabytes
+        self._slots = threading.Semaphore(size)
+        # The most recently used comes first: it has the warmest caches.
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+
+    @contextmanager
+    def lease(self, call: Call, deadline: float) -> Iterator[Worker]:
+        """A worker to oneself. It is killed if it is handed back while still busy."""
+        while not self._slots.acquire(timeout=_POLL_SECONDS):
+            call.check()
+            if time.monotonic() > deadline:
+                raise TimedOut
+        try:
+            worker = self._take()
+            try:
+                yield worker
+            finally:
+                if worker.reusable:
+                    self._idle.put(worker)
+                else:
+                    worker.stop()
+        finally:
+            self._slots.release()
+
+    def run(self, call: Call, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
+        deadline = time.monotonic() + seconds
+        with self.lease(call, deadline) as worker:
+            return worker.run(call, deadline, function, *arguments)
+
+    def _take(self) -> Worker:
+        with suppress(queue.Empty):
+            while not (worker := self._idle.get_nowait()).reusable:
+                worker.stop()
+            return worker
+        return Worker(self._megabytes)
+
+
+def _read_outcomes(stream: IO[bytes], outcomes: "queue.SimpleQueue[bytes | None]") -> None:
+    with stream, suppress(EOFError, pickle.UnpicklingError, OSError):
+        while True:
+            outcomes.put(pickle.load(stream))
+    outcomes.put(None)
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    assert process.stdin
+    process.kill()
+    with suppress(OSError):
+        process.stdin.close()
+    process.wait()

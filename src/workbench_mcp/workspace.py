@@ -1,0 +1,101 @@
+"""What toolsets and commands share. Each part is made when first used, so start-up is quick."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from workbench_mcp.calls import Call
+from workbench_mcp.control.marker import unsettled_marker
+from workbench_mcp.files.paths import Root, configured_roots
+from workbench_mcp.rights import TOOLSETS
+from workbench_mcp.settings import Settings
+
+if TYPE_CHECKING:
+    from workbench_mcp.calendar.calendars import Calendars
+    from workbench_mcp.control.journal import Journal
+    from workbench_mcp.control.outbox import Outbox
+    from workbench_mcp.files.sandbox import Sandbox
+    from workbench_mcp.sql.databases import Databases
+    from workbench_mcp.state.database import StateDatabase
+
+
+T = TypeVar("T")
+
+
+def _made_once(make: Callable[["Workspace"], T]) -> "cached_property[T]":
+    """Threads that race for a part all get the first, since parts hold locks and pools."""
+
+    def first_made(workspace: "Workspace") -> T:
+        part: T = vars(workspace).setdefault(make.__name__, make(workspace))
+        return part
+
+    return cached_property(first_made)
+
+
+class Workspace:
+    """A server sees the journal of its own roots and toolsets. A user `at_terminal` sees all."""
+
+    def __init__(self, settings: Settings, *, at_terminal: bool = False) -> None:
+        self.settings = settings
+        self.roots: list[Root] = [] if at_terminal else configured_roots(settings)
+        self._at_terminal = at_terminal
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    @_made_once
+    def sandbox(self) -> "Sandbox":
+        from workbench_mcp.files.sandbox import Sandbox
+
+        return Sandbox.create(self.roots, self.settings)
+
+    @_made_once
+    def databases(self) -> "Databases":
+        from workbench_mcp.sql.databases import Databases
+
+        return Databases(self.settings, lambda: self.sandbox)
+
+    @_made_once
+    def calendars(self) -> "Calendars":
+        from workbench_mcp.calendar.calendars import Calendars
+
+        return Calendars(self.settings, self.database)
+
+    @_made_once
+    def journal(self) -> "Journal":
+        from workbench_mcp.calendar import changes as events
+        from workbench_mcp.control.journal import Journal
+        from workbench_mcp.files.changes import restorer as files
+
+        journal = Journal(self.database, self.settings.journal)
+        sandbox = None if self._at_terminal else lambda: self.sandbox
+        journal.restorers = {
+            files.DOMAIN: files.FileRestorer(journal, self.settings, sandbox),
+            events.DOMAIN: events.CalendarRestorer(journal, lambda: self.calendars),
+        }
+        if not self._at_terminal and self.settings.toolsets:
+            journal.hidden_domains = {
+                name for name in TOOLSETS if name not in self.settings.toolsets
+            }
+        return journal
+
+    @_made_once
+    def outbox(self) -> "Outbox":
+        from workbench_mcp.control.outbox import Outbox
+        from workbench_mcp.github.drafts import DOMAIN
+        from workbench_mcp.github.publisher import GitHubPublisher
+
+        publishers = {DOMAIN: GitHubPublisher(self.settings.github)}
+        return Outbox(self.database, self.journal, publishers)
+
+    @_made_once
+    def database(self) -> "StateDatabase":
+        from workbench_mcp.state.database import StateDatabase
+
+        return StateDatabase.of(self.settings)
+
+    def recover(self) -> None:
+        """Settle a change that an earlier process was killed in the middle of."""
+        if self.settings.state_url or unsettled_marker(self.settings.folders.state).exists():
+            self.journal.recover(Call("recover", caller="workbench"))
