@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.client import connect_in_memory
+from tests.support.fork_server import forking
 from tests.support.processes import isolate
 from workbench_mcp.state.database import StateDatabase
 
@@ -32,6 +33,18 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("WORKBENCH_TEST_FORBID_SKIPS"):
         report.outcome, report.longrepr = "failed", str(report.longrepr)
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server():
+    with forking() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def cold_start(request, fork_server, monkeypatch):
+    if request.node.get_closest_marker("cold_start"):
+        monkeypatch.setattr(fork_server, "enabled", False)
 
 
 @pytest.fixture(autouse=True)

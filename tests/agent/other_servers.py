@@ -85,7 +85,7 @@ class Notes:
     @property
     def is_running(self):
         try:
-            return str(self._folder) in psutil.Process(self._pid).cmdline()
+            return psutil.Process(self._pid).status() != psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return False
 

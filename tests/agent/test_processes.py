@@ -43,6 +43,7 @@ def read_until(stream, words):
     return text
 
 
+@pytest.mark.cold_start
 @pytest.mark.parametrize("wire", ["anthropic"])
 def test_ask_answers_from_the_sample_database_and_calls_nobody_else(model, monkeypatch):
     tracing = {"TRACING": "true", "API_KEY": "key", "ENDPOINT": f"{model.url}/tracing"}

@@ -14,6 +14,7 @@ from tests.support.trees import make, picture
 
 
 @pytest.mark.slow
+@pytest.mark.cold_start
 def test_the_demo_shows_real_results_and_leaves_the_users_things_alone(home, root, monkeypatch):
     make(home, {"config.toml": "not even TOML"})
     monkeypatch.setenv("MCP_ALLOWED_DIRS", str(root))
