@@ -10,6 +10,7 @@ from mcp_types import ElicitResult
 
 from tests.state.support import execute
 from tests.support.client import connect_to, connect_to_process
+from tests.support.hosts import run_here
 from tests.support.processes import WORKBENCH, http_server, workbench
 from workbench_mcp import Settings, create_server
 
@@ -175,14 +176,18 @@ def test_racing_approvals_post_once(client, github):
 
 @pytest.mark.slow
 def test_an_approval_expires_and_never_takes_another_servers_token(
-    client, github, home, monkeypatch
+    client, github, home, monkeypatch, capsys
 ):
     approval = draft(client)
     with monkeypatch.context() as patch:
         patch.setenv("GITHUB_API_URL", f"{github.url}/other")
         assert "this token is for" in workbench("approve", approval, "--yes").stderr
-        patch.setenv("GITHUB_API_URL", "")  # A draft only ever goes to its own server, the fake.
-        assert "is for https://api.github.com" in workbench("approve", approval, "--yes").stderr
+        # The default is the real GitHub, so this runs here, where nothing can connect.
+        patch.setenv("GITHUB_API_URL", "")
+        for way_out in ("socket.getaddrinfo", "socket.socket.connect"):
+            patch.setattr(way_out, lambda *_, **__: pytest.fail("It tried to connect."))
+        refused = run_here(patch, capsys, "approve", approval, "--yes")
+        assert "is for https://api.github.com" in refused.err
     with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
         database.execute("UPDATE approvals SET time = time - 25 * 3600")
     assert "24 hours old" in workbench("approve", approval, "--yes").stderr
