@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import locale
 import os
 import stat
 import sys
@@ -28,6 +29,15 @@ _recent_clients: deque[int] = deque(maxlen=16)
 def python_command(module: str) -> list[str]:
     """Runs one of our modules. `-P` keeps the working directory off the import path."""
     return [sys.executable, "-P", "-m", module]
+
+
+def latin_code_page() -> str:
+    """Short texts in Windows-1252 and -1250 look alike, so the locale chooses, as for Excel."""
+    language = (os.environ.get("LC_ALL") or os.environ.get("LANG", "")).partition("_")[0]
+    central_european = {"bs", "cs", "hr", "hu", "pl", "ro", "sk", "sl", "sq"}
+    return (
+        "cp1250" if language in central_european or locale.getencoding() == "cp1250" else "cp1252"
+    )
 
 
 def host_files() -> dict[str, Path]:

@@ -95,7 +95,8 @@ def test_content_decides_the_encoding_and_the_name_does_not(client, root, name, 
     make(root, {name: GERMAN.encode(encoding)})
     reply = client.text("read_file", path=name)
     assert body(reply) == GERMAN
-    assert f"| {encoding} |" in header(reply)
+    assumed = "" if encoding.startswith("utf") else " (assumed; `encoding` overrides)"
+    assert f"| {encoding}{assumed} |" in header(reply)
 
 
 @pytest.mark.parametrize(
@@ -134,11 +135,32 @@ def test_a_first_accent_after_a_megabyte_is_read_and_found(client, root, encodin
 
 def test_one_bad_byte_spoils_only_itself(client, root):
     make(root, {"a.log": GERMAN.encode() + b"bad \xff byte\n"})
-    assert re.search(r"\| (utf-8|cp1252)", header(client.text("read_file", path="a.log")))
+    assert "(assumed; `encoding` overrides)" in header(client.text("read_file", path="a.log"))
     reply = client.text("read_file", path="a.log", encoding="utf-8")
     assert body(reply) == GERMAN + "bad \ufffd byte\n"
     assert "1 undecodable" in header(reply)
-    assert "1: Grüße aus München" in client.text("search_files", content_query="München")
+    missed = client.text("search_files", content_query="München")
+    assert "No line matches" in missed
+    assert "(assumed; `encoding` overrides): a.log" in missed
+    found = client.text("search_files", content_query="München", encoding="utf-8")
+    assert "1: Grüße aus München" in found
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        ("cp1251", "Оплата аренды квартиры за январь"),
+        ("gb18030", "北京市朝阳区的办公室租金已经支付"),
+        ("cp932", "東京都の事務所の家賃を支払いました"),
+        ("cp1252", "Grüße aus Zürich und München"),
+        ("utf-16-le", "Grüße aus Zürich"),
+        ("utf-16-be", "Grüße aus Zürich"),
+    ],
+)
+def test_reading_and_searching_see_the_same_text(client, root, encoding, word):
+    make(root, {"a.csv": f"n,what\n1,{word}\n2,{word}\n".encode(encoding)})
+    assert f"1,{word}" in client.text("read_file", path="a.csv")
+    assert f"2: 1,{word}" in client.text("search_files", content_query=word)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

@@ -38,7 +38,7 @@ def read_file(data: bytes, encodings: Sequence[str]) -> Contents:
         raise ToolFailure(f"It is over {FILE_BYTES // 2**20} MB.", "Export a shorter period.")
     # Some programs fold a line inside a character, so folds go before decoding.
     data = data if b"\0" in data[:100] else re.sub(rb"\r?\n[ \t]", b"", data)
-    text = data.decode(detect(encodings, data, data).encoding or "utf-8", "replace")
+    text = data.decode(detect(data, encodings).encoding or "utf-8", "replace")
     calendars = [top for top in parse(text.lstrip("\ufeff \r\n")) if top.name == "VCALENDAR"]
     if not calendars:
         raise ToolFailure(

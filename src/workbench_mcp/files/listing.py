@@ -203,7 +203,7 @@ def text_files(
                 break
             last = position
             with suppress(OSError), visit.folder.open_file(position[2]) as file:
-                if detect(encodings, file.read(_SNIFFED_BYTES)).encoding:
+                if detect(file.read(_SNIFFED_BYTES), encodings).encoding:
                     paths.append(visit.folder.path_of(position[2]))
         else:
             return paths, None

@@ -13,7 +13,7 @@ from workbench_mcp.calls import IMAGE_TYPES, PAGE_LIMIT, Call, Picture
 from workbench_mcp.decoding import SAMPLE_BYTES, detect, named_encoding
 from workbench_mcp.documents import extraction
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.blocks import GZIP_MARK, Damaged, TextBlocks, inflated
+from workbench_mcp.files.blocks import GZIP_MARK, Damaged, TextBlocks, explicit_codec, inflated
 from workbench_mcp.files.paths import shown, size_text, version_of
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.workers import Crashed, OutOfMemory, TimedOut, WorkerPool
@@ -151,11 +151,12 @@ class Reader:
             status = os.fstat(file.fileno())
             version, size = version_of(status), status.st_size
             head = file.read(SAMPLE_BYTES)
-            found = detect(self._encodings, head)
+            found = detect(head, self._encodings)
             given = named_encoding(encoding) if encoding else None
             if head.startswith(GZIP_MARK):
                 page, label = self._gzip(call, real, inflated(file), size, selection, given)
-            elif given or found.encoding:
+            # Damaged binary data can pass for UTF-16, which no document is kept in.
+            elif given or (found.encoding and not (b"\0" in head and extraction.kind_of(real, ""))):
                 page, label = self._text(
                     call.check, file, head, size, selection, given, found.encoding
                 )
@@ -178,7 +179,7 @@ class Reader:
         """A text file as a resource: with no header, and a last line only if it is cut."""
         with self._sandbox.open_file(path) as (real, file):
             head = file.read(SAMPLE_BYTES)
-            found = detect(self._encodings, head)
+            found = detect(head, self._encodings)
             if not found.encoding:
                 raise ToolFailure(
                     f"{shown(real)} is binary ({found.mime_type}), and resources are text.",
@@ -207,7 +208,7 @@ class Reader:
 
         try:
             head = file.read(SAMPLE_BYTES)
-            found = detect(self._encodings, head)
+            found = detect(head, self._encodings)
             if not (given or found.encoding):
                 raise ToolFailure(
                     f"{shown(path)} is gzip, and holds {found.mime_type}, not text.", hint
@@ -236,13 +237,14 @@ class Reader:
 
         def codec_for(window: bytes) -> str:
             nonlocal encoding
-            if given or not head.isascii() or window.isascii():
+            if given or blocks.transcoded or (head.isascii() and window.isascii()):
                 return blocks.codec
-            encoding = detect(self._encodings, head, window).encoding or encoding
-            return encoding
+            encoding = detect(file, self._encodings).encoding or encoding
+            return explicit_codec(encoding, head)
 
         page = page_of(blocks, size, selection, codec_for)
-        return page, encoding
+        is_assumed = not (given or encoding.startswith("utf"))
+        return page, f"{encoding} (assumed; `encoding` overrides)" if is_assumed else encoding
 
     def _document(self, call: Call, path: str, version: str, kind: str) -> bytes:
         """The last document is kept, so that paging through it parses it once."""

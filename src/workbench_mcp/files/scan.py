@@ -5,7 +5,7 @@ import os
 import re
 import time
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 
 import re2
 
-from workbench_mcp.decoding import PDF_MARK, SAMPLE_BYTES, detect, is_utf8
+from workbench_mcp.decoding import PDF_MARK, SAMPLE_BYTES, Detected, detect, is_utf8
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.blocks import BLOCK_BYTES, GZIP_MARK, TextBlocks, inflated
 from workbench_mcp.files.sandbox import Folder, FolderTrail, Sandbox
@@ -30,7 +30,7 @@ LINE_LIMIT = 300
 _OVERLAP = 32 * 1024
 """A line longer than a block is searched in pieces that share this much."""
 _BINARY_SIGN_BYTES = 1024
-"""As with grep, a NUL byte this early makes a file binary."""
+"""Two NUL bytes in a row this early make a file binary. Single ones may be UTF-16."""
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 Batch = list[tuple[str, list[str]]]
@@ -49,6 +49,7 @@ class ContentQuery:
     only_counts: bool = False
     """Each file gives one hit, whose `line` is the number of lines that match."""
     opens_gzip: bool = False
+    encoding: str | None = None
 
 
 @lru_cache(maxsize=1)
@@ -103,6 +104,8 @@ class Scanned:
     hits: list[Hit] = field(default_factory=list)
     binary: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
+    assumed: dict[str, str] = field(default_factory=dict)
+    """The code pages of files, where the hits depend on them."""
     timed_out: bool = False
 
 
@@ -135,7 +138,7 @@ def scan_batch(
 
     scanner = _Scanner(query, check)
     find = scanner.count if query.only_counts else scanner.hits
-    scanned = Scanned()
+    scanned = Scanned(assumed=scanner.assumed)
     with FolderTrail(sandbox) as trail:
         for path, names in batch:
             try:
@@ -161,7 +164,7 @@ def scan_batch(
 
 
 def lines_at(
-    file: BinaryIO, numbers: set[int], encodings: Sequence[str], check: Callable[[], None]
+    file: BinaryIO, numbers: set[int], query: ContentQuery, check: Callable[[], None]
 ) -> dict[int, str]:
     """The lines that give hits their context."""
     head = file.read(SAMPLE_BYTES)
@@ -171,12 +174,13 @@ def lines_at(
     found: dict[int, str] = {}
     last = max(numbers)
     with suppress(_NotText):
-        for piece in _pieces(_blocks(file, head, check)):
+        text = _Text(file, head, query, check)
+        for piece in text.pieces():
             if piece.line > last:
                 break
             span = range(piece.line, piece.line + piece.data.count(b"\n") + 1)
             if piece.begins_line and (wanted := [number for number in numbers if number in span]):
-                lines = _as_utf8(piece.data, head, encodings).split(b"\n")
+                lines = text.as_utf8(piece.data).split(b"\n")
                 found |= {number: _excerpt(lines[number - piece.line]) for number in wanted}
     return found
 
@@ -185,8 +189,7 @@ class _Scanner:
     """Detecting an encoding costs far more than searching, so few files come to it."""
 
     def __init__(self, query: ContentQuery, check: Callable[[], None]) -> None:
-        self._encodings = query.encodings
-        self._code_pages = [name for name in query.encodings if not name.startswith("utf")]
+        self.assumed: dict[str, str] = {}
         self._check = check
         self._opens_gzip = query.opens_gzip
         self._search = compile_query(query).search
@@ -222,15 +225,20 @@ class _Scanner:
             if not is_gzip and not head.startswith(_WIDE_MARKS):
                 _require_text(head)
                 is_whole = len(head) < SAMPLE_BYTES and not os.read(descriptor, 1)
+                is_whole = is_whole and not (self._query.encoding or b"\0" in head)
                 if is_whole and self._needs_no_tidying(head) and self._rules_out(head):
                     return
             with open(descriptor, "rb", buffering=0, closefd=False) as raw:
                 file = inflated(raw) if is_gzip else raw
                 if is_gzip and not (head := file.read(SAMPLE_BYTES)).startswith(_WIDE_MARKS):
                     _require_text(head)
-                for piece in _pieces(_blocks(file, head, self._check)):
-                    if not self._rules_out(piece.data):
-                        yield piece._replace(data=_as_utf8(piece.data, head, self._encodings))
+                text = _Text(file, head, self._query, self._check)
+                for piece in text.pieces():
+                    if self._query.encoding or not self._rules_out(piece.data):
+                        data = text.as_utf8(piece.data)
+                        if text.found and text.found.is_assumed and not self._is_plain:
+                            self.assumed[folder.path_of(name)] = str(text.found.encoding)
+                        yield piece._replace(data=data)
         finally:
             os.close(descriptor)
 
@@ -240,12 +248,7 @@ class _Scanner:
 
     def _rules_out(self, data: bytes) -> bool:
         """Whether the bytes cannot match, whichever encoding they turn out to have."""
-        if self._search(data):
-            return False
-        if self._is_plain or data.isascii() or is_utf8(data):
-            return True
-        readings = (data.decode(codec, "replace").encode() for codec in self._code_pages)
-        return not any(map(self._search, readings))
+        return not self._search(data) and (self._is_plain or data.isascii() or is_utf8(data))
 
     def _hits_in(self, piece: _Piece) -> Iterator[tuple[int, str]]:
         data, line, counted = piece.data, piece.line, 0
@@ -273,7 +276,7 @@ def _lines_holding(query: ContentQuery, lines: bytes) -> int:
 
 
 def _require_text(head: bytes) -> None:
-    if head.find(0, 0, _BINARY_SIGN_BYTES) >= 0 or head.startswith((PDF_MARK, GZIP_MARK)):
+    if head.find(b"\0\0", 0, _BINARY_SIGN_BYTES) >= 0 or head.startswith((PDF_MARK, GZIP_MARK)):
         raise _NotText
 
 
@@ -306,22 +309,35 @@ def _between_characters(data: bytes, at: int) -> int:
     return next((index for index in range(at, at - 4, -1) if data[index] & 0xC0 != 0x80), at)
 
 
-def _blocks(file: BinaryIO, head: bytes, check: Callable[[], None]) -> TextBlocks:
-    if head.startswith(codecs.BOM_UTF32_LE):  # It begins like UTF-16's.
-        return TextBlocks(file, head, "utf-32", check)
-    return TextBlocks(file, head, "utf-16" if head.startswith(_WIDE_MARKS) else "utf-8-sig", check)
+class _Text:
+    """A file's pieces, and their text as `read_file` gives it."""
 
+    def __init__(
+        self, file: BinaryIO, head: bytes, query: ContentQuery, check: Callable[[], None]
+    ) -> None:
+        self._file, self._query = file, query
+        self.found: Detected | None = None
+        is_wide = (
+            query.encoding or b"\0" in head[:_BINARY_SIGN_BYTES] or head.startswith(_WIDE_MARKS)
+        )
+        encoding = self._encoding(head if query.encoding else file) if is_wide else "utf-8"
+        self._blocks = TextBlocks(
+            file, head, "utf-8-sig" if encoding == "utf-8" else encoding, check
+        )
 
-def _as_utf8(data: bytes, head: bytes, encodings: Sequence[str]) -> bytes:
-    """Line by line, so that one bad byte in a UTF-8 log does not hide all its other accents."""
-    if is_utf8(data):
-        return data
-    if not (codec := detect(encodings, head, data).encoding):
-        raise _NotText
-    return b"\n".join(
-        line if is_utf8(line) else line.decode(codec, "replace").encode()
-        for line in data.split(b"\n")
-    )
+    def pieces(self) -> Iterator[_Piece]:
+        return _pieces(self._blocks)
+
+    def as_utf8(self, data: bytes) -> bytes:
+        if self._blocks.transcoded or data.isascii():
+            return data
+        return data.decode(self._encoding(self._file), "replace").encode()
+
+    def _encoding(self, source: BinaryIO | bytes) -> str:
+        self.found = self.found or detect(source, self._query.encodings, self._query.encoding)
+        if not self.found.encoding:
+            raise _NotText
+        return self.found.encoding
 
 
 def _excerpt(line: bytes, at: int = 0) -> str:

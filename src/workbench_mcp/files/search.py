@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from workbench_mcp.calls import Call
+from workbench_mcp.decoding import named_encoding
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files import scan
 from workbench_mcp.files.deny import Globs
@@ -82,6 +83,8 @@ class Searcher:
 
     def by_content(self, walker: Walker, search: Search, query: ContentQuery, context: int) -> str:
         compile_query(query)
+        if query.encoding:
+            named_encoding(query.encoding)
         if search.offset > CONTENT_OFFSET_LIMIT:
             raise ToolFailure(
                 f"A content search pages up to offset={CONTENT_OFFSET_LIMIT}.",
@@ -174,6 +177,8 @@ def _take_first(
         walker.skipped.add(_COMPRESSED if is_shut else _BINARY, path)
     for path in scanned.unreadable:
         walker.skipped.add(UNREADABLE, path)
+    for path, encoding in scanned.assumed.items():
+        walker.skipped.add(f"in any reading but {encoding} (assumed; `encoding` overrides)", path)
     yield from scanned.hits
     if scanned.timed_out:
         raise TimedOut
@@ -235,7 +240,7 @@ def _file_lines(
     if context:
         near = {hit.line + step for hit in hits for step in range(-context, context + 1)}
         with walker.sandbox.open_file(path) as (_, file):
-            found = scan.lines_at(file, near, query.encodings, walker.call.check)
+            found = scan.lines_at(file, near, query, walker.call.check)
         lines = {number: f"  {number}- {text}" for number, text in found.items()}
     lines |= {hit.line: f"  {hit.line}: {hit.text}" for hit in hits}
     yield walker.sandbox.short(path)

@@ -141,6 +141,7 @@ def _declare_reads(toolset: Toolset, workspace: Workspace) -> None:
         include_ignored: bool = False,
         max_results: Positive = 20,
         offset: Offset = 0,
+        encoding: str | None = None,
     ) -> str:
         """Find files by name (a glob, at any depth), lines by content (literal, or RE2 with
         regex), or both. Searches all roots unless base_path is given. count: only how many
@@ -158,7 +159,9 @@ def _declare_reads(toolset: Toolset, workspace: Workspace) -> None:
         search = Search(base_path, name_pattern, case_sensitive, max_results, offset)
         if not content_query:
             return searcher().by_name(walker(call, include_ignored), search)
-        query = ContentQuery(content_query, regex, case_sensitive, tuple(limits.encodings), count)
+        query = ContentQuery(
+            content_query, regex, case_sensitive, tuple(limits.encodings), count, encoding=encoding
+        )
         return searcher().by_content(walker(call, include_ignored), search, query, context)
 
     def complete_path(call: Call, typed: str) -> list[str]:

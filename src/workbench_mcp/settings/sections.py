@@ -8,7 +8,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
+from workbench_mcp import system
 from workbench_mcp.errors import nearest
+
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
 def _known_encoding(name: str) -> str:
@@ -59,9 +62,11 @@ class FileSettings(Section):
     allow: list[str] = []
     """Exceptions to the deny list."""
     encodings: list[Annotated[str, AfterValidator(_known_encoding)]] = Field(
-        default=["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp932"], min_length=1
+        default=[*_UNICODE, system.latin_code_page(), "cp1251", "cp932", "gb18030", "mac-roman"],
+        min_length=1,
     )
-    """What detection chooses among. Each added code page makes short texts easier to mistake."""
+    """What detection chooses among. Each added code page makes short texts easier to mistake.
+    In a Central European locale, `cp1250` takes the place of `cp1252`."""
     timeout_seconds: Seconds = 30
     """For a listing, a search or a document."""
 

@@ -1,7 +1,6 @@
 """The bytes that text becomes in a file, given its name and what it holds. Nothing is written."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -17,7 +16,6 @@ from workbench_mcp.files.read import is_read_as_text
 _BOM = "\ufeff"
 _LINE_ENDS = ("\r\n", "\n", "\r")
 _WINDOW_BYTES = 4 * SAMPLE_BYTES
-_NOT_ASCII = re.compile(rb"[\x80-\xff]")
 
 # By kind: its suffixes, and a text format to use in its place. Suffixes that text formats share,
 # such as .dot, .key, .obj, .pot and .pub, are left out.
@@ -61,13 +59,12 @@ def for_overwrite(
     if not size:
         return for_new_file(path, text, given)
     head = _part(file, 0, SAMPLE_BYTES)
-    later = b"" if given else _first_beyond_ascii(file, head)
-    found = detect(encodings, head, later)
+    found = detect(head if given else file, encodings)
     _refuse_binary_file(path, found)
     if given or not found.encoding:
         encoding = given or "utf-8"
         return Encoded(encode(text, encoding, shown(path)), encoding)
-    _refuse_doubt(path, found.encoding, head + b"\n" + later, text)
+    _refuse_doubt(path, found.encoding, found.sample, text)
     codec = explicit_codec(found.encoding, head)
     if head[:4].decode(codec, "replace").startswith(_BOM):
         text = _BOM + text.removeprefix(_BOM)
@@ -81,12 +78,12 @@ def for_append(
     if not size:
         return for_new_file(path, text, given)
     head = _part(file, 0, SAMPLE_BYTES)
-    _refuse_binary_file(path, detect(encodings, head))
+    _refuse_binary_file(path, detect(head, encodings))
     start = max(0, size - _WINDOW_BYTES)
     tail = _part(file, start, size - start)
     # A long log is read through only if the bytes to add depend on it.
-    middle = b"" if given or text.isascii() else _first_beyond_ascii(file, head)
-    codec = codec_for_edit(path, head, middle + b"\n" + tail, text, given, encodings)
+    found = detect(head if given or text.isascii() else file, encodings, given)
+    codec = _codec(path, found, tail, text)
     if size % len("\n".encode(codec)):
         raise ToolFailure(
             f"{shown(path)} ends in the middle of a {codec} character, so what is added could "
@@ -105,20 +102,22 @@ def for_append(
 
 
 def codec_for_edit(
-    path: str, head: bytes, later: bytes, adding: str, given: str | None, encodings: Sequence[str]
+    path: str, data: bytes, adding: str, given: str | None, encodings: Sequence[str]
 ) -> str:
-    """The codec in which a part of the file can be changed."""
-    found = detect(encodings, head, later)
-    encoding = given or found.encoding
-    if not encoding or encoding.startswith(STATEFUL_ENCODINGS):
+    """The codec in which a part of the file, which holds `data`, can be changed."""
+    return _codec(path, detect(data, encodings, given), data, adding)
+
+
+def _codec(path: str, found: Detected, near: bytes, adding: str) -> str:
+    if not found.encoding or found.encoding.startswith(STATEFUL_ENCODINGS):
         raise ToolFailure(
             f"{shown(path)} is binary, or in an encoding that cannot be changed in "
-            f"part ({encoding or found.mime_type}).",
+            f"part ({found.encoding or found.mime_type}).",
             hint="Only plain text files can be edited or appended to.",
         )
-    if not given:
-        _refuse_doubt(path, encoding, head + b"\n" + later, adding)
-    return explicit_codec(encoding, head)
+    if found.is_assumed:
+        _refuse_doubt(path, found.encoding, found.sample + b"\n" + near, adding)
+    return explicit_codec(found.encoding, found.sample)
 
 
 def _refuse_binary_name(path: str) -> None:
@@ -158,16 +157,6 @@ def _line_end_of(sample: str) -> str | None:
     if "\n" not in sample:
         return "\r" if "\r" in sample else None
     return {0: "\n", sample.count("\n"): "\r\n"}.get(sample.count("\r\n"))
-
-
-def _first_beyond_ascii(file: BinaryIO, head: bytes) -> bytes:
-    """The part that tells the encoding, where the head does not."""
-    offset = 0
-    for block in blocks_of(file) if head.isascii() else ():
-        if not block.isascii() and (first := _NOT_ASCII.search(block)):
-            return _part(file, max(0, offset + first.start() - SAMPLE_BYTES), _WINDOW_BYTES)
-        offset += len(block)
-    return b""
 
 
 def _part(file: BinaryIO, start: int, length: int) -> bytes:

@@ -203,7 +203,7 @@ def _diff(step: Step, place: Place, file: BinaryIO, change: Splice, size: int) -
 def as_text(step: Step, data: bytes, head: bytes | None = None) -> str:
     """For a diff. `head` is the start of the file, if `data` is not."""
     head = data[:SAMPLE_BYTES] if head is None else head
-    found = detect(step.encodings, head, data)
+    found = detect(data if data.startswith(head) else head + data, step.encodings)
     if not found.encoding:
         return f"[binary data, {size_text(len(data))}, SHA-256 {digest_of([data])[:12]}]\n"
     return data.decode(explicit_codec(found.encoding, head), "replace").removeprefix("\ufeff")

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from workbench_mcp.calls import Call, Fields, Previewed
 from workbench_mcp.control.entries import Entry
 from workbench_mcp.control.journal import Journal
-from workbench_mcp.decoding import SAMPLE_BYTES, named_encoding
+from workbench_mcp.decoding import named_encoding
 from workbench_mcp.diff import shared_ends
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import placement
@@ -162,7 +162,7 @@ class Writer:
             )
         old = new = file.read(size)
         adding = "".join(edit.new_text for edit in edits)
-        codec = codec_for_edit(place.path, old[:SAMPLE_BYTES], old, adding, given, self._encodings)
+        codec = codec_for_edit(place.path, old, adding, given, self._encodings)
         total = 0
         for number, edit in enumerate(edits, 1):
             call.check()

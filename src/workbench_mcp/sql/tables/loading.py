@@ -63,7 +63,7 @@ class Loading:
                 spool.write(chunk)
             else:
                 return []
-            found = detect(self.encodings, head, chunk)
+            found = detect(source, self.encodings)
             if not found.encoding:
                 raise Unreadable(f"it is not text, but {found.mime_type}")
             decoder = codecs.getincrementaldecoder(found.encoding)("replace")
