@@ -1,17 +1,16 @@
 """What a domain knows of the call it serves, and what it may answer. Free of MCP."""
 
-import json
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any
 
 from workbench_mcp.rights import EVERY_RIGHT, Rights
 
 REPLY_LIMIT = 40_000
-"""No reply's text has more characters than this."""
+"""No reply's text has more bytes of UTF-8 than this."""
 
 PAGE_LIMIT = REPLY_LIMIT - 3_000
 """What a tool may fill with content, leaving room for its header and notes."""
@@ -32,8 +31,6 @@ APPROVE_FIELD = "approve"
 """The one field of the form in which a client asks its user about a publish."""
 
 _SECONDS_BETWEEN_REPORTS = 0.25
-
-T = TypeVar("T")
 
 
 class Effect(StrEnum):
@@ -118,22 +115,6 @@ class Proposal:
 
 Fields = dict[str, Any]
 Reply = str | Mapping[str, Any] | Picture
-
-
-def compact_json(value: object) -> str:
-    """JSON as replies spell it, which is what counts against the limit."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-
-
-def fill_page(items: Iterable[T], room: int, limit: int | None = None) -> tuple[list[T], bool]:
-    """As many as fit in `room` characters of JSON, but at least one; and whether more follow."""
-    page: list[T] = []
-    for item in items:
-        room -= len(compact_json(item)) + 1
-        if page and (room < 0 or len(page) == limit):
-            return page, True
-        page.append(item)
-    return page, False
 
 
 def continuation(more: bool, next_offset: int) -> Fields:

@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 
+from workbench_mcp.text import byte_size, fill_page
+
 DIFF_LIMIT = 16_000
 
 _LINE_LIMIT = 400
@@ -19,12 +21,9 @@ def unified(old_name: str, new_name: str, old: str, new: str, context: int = 3) 
 
 
 def capped(lines: Iterator[str]) -> str:
-    kept, room = [], DIFF_LIMIT
-    for line in lines:
-        if (room := room - len(line) - 1) < 0:
-            kept.append("[The diff is cut here. The change is larger than what is shown.]")
-            break
-        kept.append(line)
+    kept, more = fill_page(lines, DIFF_LIMIT, size=byte_size)
+    if more:
+        kept.append("[The diff is cut here. The change is larger than what is shown.]")
     return "\n".join(kept) + "\n"
 
 

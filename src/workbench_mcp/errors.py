@@ -1,16 +1,28 @@
 """Failures that are meant to be read by a model or a person."""
 
-import difflib
+import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Any
 
+_ACCENT = re.compile("[\u0300-\u036f]")
+_CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
+_WORD = re.compile(r"[^\W\d_]+|\d+|[^\w\s./-]")
+
 
 class ToolFailure(Exception):
-    """The call did not succeed. `hint` says what to try next; `fields` join the reply."""
+    """The call did not succeed. `fields` join the reply.
 
-    def __init__(self, message: str, hint: str = "", **fields: Any) -> None:
+    `hint` tells a model what to try next. Where it names a tool or speaks of "the user", give a
+    `user_hint` too, which the command line shows in its place.
+    """
+
+    def __init__(
+        self, message: str, hint: str = "", *, user_hint: str | None = None, **fields: Any
+    ) -> None:
         super().__init__(message)
         self.hint = hint
+        self.user_hint = hint if user_hint is None else user_hint
         self.fields = fields
 
 
@@ -18,21 +30,56 @@ class SettingsError(Exception):
     """Wrong usage or settings. The command stops with exit status 2."""
 
 
-def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
-    """The choice spelt most like `word`, ignoring case, if any is at least `cutoff` alike."""
-    by_folded = {choice.casefold(): choice for choice in choices}
-    matches = difflib.get_close_matches(word[:200].casefold(), by_folded, n=1, cutoff=cutoff)
-    return by_folded[matches[0]] if matches else None
+def correction(typed: str, choices: Iterable[str]) -> str | None:
+    """The one choice that `typed` is a misspelling of.
+
+    A model takes any suggestion, so a name that is only similar is never offered: `remove_labels`
+    for `remove_assignees` would do the wrong thing, and succeed. A misspelling differs in case,
+    accents and separators, and by at most one slip of the keys in one word.
+    """
+    letters = "".join(_words(typed))
+    spelt = {choice: _words(choice) for choice in choices}
+    found = [choice for choice, words in spelt.items() if "".join(words) == letters]
+    found = found or [choice for choice, words in spelt.items() if _has_one_slip(letters, words)]
+    return found[0] if letters and len(found) == 1 else None
 
 
-def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str:
-    """A sentence to add to a message, with its leading space. Empty if nothing is near."""
-    meant = nearest(word, choices, cutoff)
+def suggestion(typed: str, choices: Iterable[str]) -> str:
+    """A sentence to add to a message, with its leading space. Empty unless it is a misspelling."""
+    meant = correction(typed, choices)
     return f" Did you mean {meant!r}?" if meant else ""
+
+
+def _words(name: str) -> list[str]:
+    plain = _ACCENT.sub("", unicodedata.normalize("NFKD", name))
+    return _WORD.findall(_CAMEL_HUMP.sub(" ", plain).casefold())
+
+
+def _has_one_slip(letters: str, words: list[str]) -> bool:
+    for index, word in enumerate(words):
+        before, after = "".join(words[:index]), "".join(words[index + 1 :])
+        if not letters.startswith(before):
+            break
+        if letters.endswith(after) and _is_slip(letters[len(before) : -len(after) or None], word):
+            return True
+    return False
+
+
+def _is_slip(typed: str, word: str) -> bool:
+    """Two letters swapped, or one left out, added or wrong. Another number is another thing."""
+    if not (typed.isalpha() and word.isalpha()) or abs(len(typed) - len(word)) > 1:
+        return False
+    same = next((at for at, letter in enumerate(word) if typed[at : at + 1] != letter), len(word))
+    one, other = typed[same:], word[same:]
+    if len(word) >= 3 and len(other) >= 2 and one == other[1] + other[0] + other[2:]:
+        return True
+    # A short word, or one with another first letter, is most often another word: get, set.
+    is_long = max(len(typed), len(word)) >= 4
+    return is_long and same > 0 and (one[1:] in (other, other[1:]) or one == other[1:])
 
 
 def no_such_tool(name: str, tools: Collection[str]) -> ToolFailure:
     return ToolFailure(
-        f"There is no tool {name!r}.{suggestion(name, tools, cutoff=0.6)}",
+        f"There is no tool {name!r}.{suggestion(name, tools)}",
         hint=f"The tools are: {', '.join(tools)}.",
     )

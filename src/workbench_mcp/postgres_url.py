@@ -5,6 +5,8 @@ import re
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from workbench_mcp.text import hide_secrets
+
 FORM = (
     "Its form is postgresql://USER:PASSWORD@HOST:PORT/DATABASE. In a password, write "
     "@ as %40, / as %2F, ? as %3F and % as %25."
@@ -26,6 +28,4 @@ def options_of(url: str, malformed: Exception) -> dict[str, str]:
 
 
 def without_secrets(message: str, options: dict[str, str]) -> str:
-    for secret in filter(None, map(options.get, _SECRET_OPTIONS)):
-        message = message.replace(secret, "***")
-    return message
+    return hide_secrets(message, map(options.get, _SECRET_OPTIONS))

@@ -149,7 +149,7 @@ def test_an_address_that_lacks_its_scheme_is_kept_secret_too(connect):
 @pytest.mark.parametrize("kind", ["ics", "caldav"])
 def test_an_address_with_a_mistyped_port_is_said_to_be_unreadable(connect, kind):
     client = connect(calendar={"sources": {"feed": {kind: "http://127.0.0.1:port/"}}})
-    assert "InvalidURL" in client.fields("list_events")["skipped"][0]
+    assert "the address is not valid" in client.fields("list_events")["skipped"][0]
 
 
 def test_two_files_may_mean_different_zones_by_one_name(client, as_source):

@@ -134,7 +134,7 @@ def test_each_setting_is_shown_with_its_origin_and_no_secret(command, home, root
     assert SECRET not in out
     assert {
         f"timezone = Asia/Tokyo  [{home / '.env'}: WORKBENCH_TIMEZONE]",
-        f"github.token = (hidden)  [{home / '.env'}: GITHUB_TOKEN]",
+        f"github.token = [hidden]  [{home / '.env'}: GITHUB_TOKEN]",
         "github.default_repo = acme/app  [environment: GITHUB_DEFAULT_REPO]",
         f"files.roots = {root}  [command line]",
         f"sql.timeout_seconds = 3.0  [{home / 'config.toml'}]",

@@ -319,7 +319,7 @@ def test_nulls_in_a_list_are_passed_over(client, github):
 
 def test_a_token_that_an_answer_quotes_is_not_shown(client, github):
     github.canned = [(400, {}, {"message": f"Bad header: Bearer {TOKEN}"})]
-    assert "Bearer [token]" in client.failure("list_issues")
+    assert "Bearer [hidden]" in client.failure("list_issues")
 
 
 @pytest.mark.parametrize("status", [401, 403])

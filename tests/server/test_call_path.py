@@ -168,8 +168,8 @@ def test_a_programs_own_tools_take_the_same_path(extended, home):
     with extended() as client:
         assert listed(client)["repeat"].input_schema["properties"]["at"]["type"] == "object"
         assert "Did you mean 'times'?" in client.failure("repeat", time=1)
-        assert "over 40,000 characters" in client.failure("repeat", times=50_000)
-        assert "Cut at 40,000 characters" in client.text("chatter")
+        assert "over 40,000 bytes" in client.failure("repeat", times=50_000)
+        assert "Cut at 40,000 bytes" in client.text("chatter")
         preview = {"workbench/preview": True}
         result = client.request("call_tool", "crash", {"password": "x"}, meta=preview)
         assert "cannot be previewed" in result.content[0].text

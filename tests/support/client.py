@@ -27,7 +27,7 @@ class BlockingClient:
 
     def call(self, tool, /, **arguments):
         result = self.request("call_tool", tool, arguments)
-        assert sum(len(getattr(block, "text", "")) for block in result.content) <= 40_000
+        assert sum(len(getattr(block, "text", "").encode()) for block in result.content) <= 40_000
         return result
 
     def text(self, tool, /, **arguments):

@@ -24,10 +24,18 @@ from workbench_mcp.a2a.peers import (
 )
 from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, DEPTH_KEY, NO, YES
 from workbench_mcp.agent.events import Attempt, Decision, FollowUp, Terms, ToolRequest, failed
-from workbench_mcp.calls import PAGE_LIMIT, UNTRUSTED_KEY, compact_json
+from workbench_mcp.calls import PAGE_LIMIT, UNTRUSTED_KEY
 from workbench_mcp.errors import suggestion
 from workbench_mcp.settings import Settings
-from workbench_mcp.text import encodable, revealed, size_if_long, stripped
+from workbench_mcp.text import (
+    compact_json,
+    encodable,
+    fitting_start,
+    json_size,
+    revealed,
+    size_if_long,
+    stripped,
+)
 
 TASK_LIMIT = 100_000
 
@@ -409,7 +417,7 @@ class Delegation:
         for peer, found in (await self._cards.of(self._peers.values())).items():
             agent: dict[str, Any] = {"name": peer.name, "available": isinstance(found, AgentCard)}
             agent |= outline(peer, found) if isinstance(found, AgentCard) else {"error": str(found)}
-            while agent.get("skills") and len(compact_json(agent)) > share:
+            while agent.get("skills") and json_size(agent) > share:
                 agent["skills"].pop()
                 agent["more_skills"] = agent.get("more_skills", 0) + 1
             agents.append(agent)
@@ -459,8 +467,6 @@ def _meta(untrusted: bool) -> dict[str, Any] | None:
 
 def _fitted(text: str) -> str:
     """Escapes count against the limit too."""
-    kept = min(len(text), PAGE_LIMIT)
-    while (size := len(compact_json(text[:kept]))) > PAGE_LIMIT:
-        kept = kept * PAGE_LIMIT // size
+    kept = len(fitting_start(text, PAGE_LIMIT, json_size))
     note = f"\n[Cut after {kept:,} of {len(text):,} characters. Ask the agent for less.]"
     return stripped(text[:kept]) + (note if text[kept:] else "")

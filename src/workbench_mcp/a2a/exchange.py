@@ -34,7 +34,7 @@ from workbench_mcp.a2a.peers import (
     knows_repeats,
 )
 from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, EXTENSION_URI, MAY_APPROVE_KEY, UNTRUSTED_KEY
-from workbench_mcp.calls import compact_json
+from workbench_mcp.text import compact_json
 
 _ASKING = {TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED}
 _ENDS = {

@@ -1,12 +1,11 @@
 """Other A2A agents, from `[peers.NAME]`: reaching them, their cards, and choosing one."""
 
 import asyncio
-import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import httpx2
 from a2a.client.card_resolver import parse_agent_card
@@ -17,12 +16,17 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TransportProtocol
 from workbench_mcp.a2a.wire import EXTENSION_URI
 from workbench_mcp.agent.events import quote
 from workbench_mcp.errors import SettingsError
+from workbench_mcp.http import (
+    HttpFailure,
+    OtherOrigin,
+    is_loopback,
+    origin_of,
+    parse_url,
+    streaming_client,
+    without_login,
+)
 from workbench_mcp.settings import Settings, sections
-from workbench_mcp.text import revealed
-from workbench_mcp.web.addresses import is_loopback
-
-_HTTP_TIMEOUT = (10, None, 30, 30)  # No limit on reading: each caller has a deadline.
-_REDIRECT_LIMIT = 3
+from workbench_mcp.text import hide_secrets, revealed
 
 _REFUSALS = (
     errors.ContentTypeNotSupportedError,
@@ -61,7 +65,7 @@ class Peer:
     settings: sections.PeerSettings
 
     def __post_init__(self) -> None:
-        if not parsed(self.settings.url).host:
+        if not parse_url(self.settings.url).host:
             raise SettingsError(f"The peer {self.name} needs a URL like http://127.0.0.1:8766.")
         if not (self.token.isascii() and self.token.isprintable()):
             raise SettingsError(f"The token of {self.name} has a character that no token has.")
@@ -73,7 +77,7 @@ class Peer:
     @property
     def address(self) -> str:
         """Without the parts that may be secret."""
-        return str(self.url.copy_with(userinfo=b"", query=None))
+        return without_login(self.settings.url)
 
     @property
     def token(self) -> str:
@@ -85,76 +89,18 @@ class Peer:
         return self.name if self.name == origin else f"{self.name} ({origin})"
 
     def without_token(self, text: str) -> str:
-        return text.replace(self.token, "[hidden]") if self.token else text
+        return hide_secrets(text, [self.token])
 
     def quoted(self, words: object) -> str:
         return revealed(quote(str(words), [self.token]))
 
     def http(self, megabytes: int) -> httpx2.AsyncClient:
         """No response may be larger than `megabytes`."""
-
-        async def stay_at_origin(request: httpx2.Request) -> None:
-            if origin_of(request.url) != origin_of(self.url):
-                raise NotTaken(
-                    f"It redirects to {self.quoted(origin_of(request.url))}, which is not its "
-                    "configured origin."
-                )
-
-        async def bound(response: httpx2.Response) -> None:
-            if response.status_code == httpx2.codes.SEE_OTHER and response.request.method == "POST":
-                raise PeerFailure("It answered with a redirect in place of a result.")
-            # A few compressed bytes could unpack to any size.
-            if response.headers.get("content-encoding", "identity") != "identity":
-                raise PeerFailure("It compressed its reply, though asked not to.")
-            response.stream = _Bounded(cast("httpx2.AsyncByteStream", response.stream), megabytes)
-
-        headers = {"User-Agent": "Workbench", "Accept-Encoding": "identity"}
-        return httpx2.AsyncClient(
-            headers=headers | ({"Authorization": f"Bearer {self.token}"} if self.token else {}),
-            auth=(self.url.username, self.url.password) if self.url.userinfo else None,
-            # Loading the trusted certificates would hold up the event loop for 30 ms.
-            verify=self.url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            timeout=_HTTP_TIMEOUT,
-            follow_redirects=True,
-            max_redirects=_REDIRECT_LIMIT,
-            trust_env=not is_loopback(self.url.host),  # A proxy would be shown the token.
-            event_hooks={"request": [stay_at_origin], "response": [bound]},
-        )
+        return streaming_client(self.url, self.token, megabytes)
 
 
 def configured_peers(settings: Settings) -> dict[str, Peer]:
     return {name: Peer(name, section) for name, section in settings.peers.items()}
-
-
-def parsed(url: str) -> httpx2.URL:
-    """Empty, unless it is a usable HTTP address."""
-    try:
-        found = httpx2.URL(url)
-        is_usable = found.scheme in {"http", "https"} and found.host and (found.port or 0) < 2**16
-    except (httpx2.InvalidURL, UnicodeError):
-        return httpx2.URL()
-    return found if is_usable else httpx2.URL()
-
-
-def origin_of(url: httpx2.URL) -> str:
-    return f"{url.scheme}://{url.netloc.decode()}"
-
-
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, megabytes: int) -> None:
-        self._stream = stream
-        self._megabytes = megabytes
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for block in self._stream:
-            size += len(block)
-            if size > self._megabytes * 2**20:
-                raise PeerFailure(f"Its reply is larger than {self._megabytes} MB.")
-            yield block
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
 
 
 # What an error on the way to a peer means: above all, whether the peer may have acted.
@@ -179,7 +125,13 @@ def explained(peer: Peer) -> Iterator[None]:
 
 
 def _failure(peer: Peer, error: Exception) -> PeerFailure:
-    cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__
+    cause = error if isinstance(error, httpx2.HTTPError | HttpFailure) else error.__cause__
+    if isinstance(cause, OtherOrigin):
+        return NotTaken(
+            f"It redirects to {peer.quoted(cause)}, which is not its configured origin."
+        )
+    if isinstance(cause, HttpFailure):
+        return PeerFailure(str(cause))
     if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
         return Unavailable(f"It cannot be reached ({peer.quoted(cause) or 'timed out'}).")
     if isinstance(cause, httpx2.TransportError):
@@ -301,7 +253,7 @@ def outline(peer: Peer, card: AgentCard) -> dict[str, Any]:
 
 
 def _at_own_origin(peer: Peer, interface: AgentInterface) -> AgentInterface | None:
-    url = parsed(interface.url)
+    url = parse_url(interface.url)
     # An agent seldom knows by which name it is reached, and gives the address it listens on.
     if url.host in {"0.0.0.0", "::"} or is_loopback(url.host):
         url = url.copy_with(host=peer.url.host)

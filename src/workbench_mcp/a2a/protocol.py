@@ -49,9 +49,9 @@ from workbench_mcp.a2a.wire import (
     UNTRUSTED_KEY,
     YES,
 )
-from workbench_mcp.calls import compact_json
 from workbench_mcp.rights import APPROVE, TOOLSETS
 from workbench_mcp.settings import Settings
+from workbench_mcp.text import compact_json
 from workbench_mcp.web.callers import LOCAL_USER, Caller, current_caller
 
 VERSIONS = ("1.0", "0.3")

@@ -32,6 +32,7 @@ from pydantic import ValidationError
 from workbench_mcp.agent.events import AgentFailure, failed, quote
 from workbench_mcp.calls import APPROVE_FIELD
 from workbench_mcp.errors import SettingsError
+from workbench_mcp.http import parse_url, without_login
 
 _HTTP_TIMEOUT = (10, None, 30, 30)  # No limit on reading: the server has its own deadlines.
 
@@ -113,18 +114,14 @@ class Endpoint:
     token: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        try:
-            url = httpx2.URL(self.url)
-        except httpx2.InvalidURL:
-            url = httpx2.URL()
-        if url.scheme not in {"http", "https"} or not url.host:
+        if not parse_url(self.url).host:
             raise SettingsError("--url must be like http://127.0.0.1:8765/mcp.")
         if self.token and not (self.token.isascii() and self.token.isprintable()):
             raise SettingsError("WORKBENCH_TOKEN has a character that no token has.")
 
     @property
     def shown(self) -> str:
-        return str(httpx2.URL(self.url).copy_with(userinfo=b"", query=None))
+        return without_login(self.url)
 
     @asynccontextmanager
     async def open(self, answer: ElicitationFnT | None) -> AsyncIterator[Client]:

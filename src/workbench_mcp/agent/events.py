@@ -14,7 +14,7 @@ from mcp_types import (
     Tool,
 )
 
-from workbench_mcp.calls import compact_json
+from workbench_mcp.text import compact_json, hide_secrets, one_line, shorten
 
 _QUOTE_LIMIT = 300
 
@@ -28,10 +28,7 @@ class AgentFailure(Exception):
 
 def quote(text: str, secrets: Iterable[str]) -> str:
     """Another program's words, on one line. Some servers echo the key that they were sent."""
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = text.replace(secret, "[hidden]")
-    line = " ".join(text.split()).rstrip(".")
-    return line if len(line) <= _QUOTE_LIMIT else f"{line[:_QUOTE_LIMIT]}…"
+    return shorten(one_line(hide_secrets(text, secrets)).rstrip("."), _QUOTE_LIMIT)
 
 
 # Tool results as the model gets them.

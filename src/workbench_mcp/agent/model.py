@@ -22,7 +22,8 @@ from mcp_types import CallToolResult, ImageContent, Tool
 from pydantic import ValidationError
 
 from workbench_mcp.agent.events import AgentFailure, Usage, quote
-from workbench_mcp.calls import IMAGE_LIMIT, IMAGE_TYPES, compact_json
+from workbench_mcp.calls import IMAGE_LIMIT, IMAGE_TYPES
+from workbench_mcp.text import compact_json
 
 Place = Literal["result", "message"]
 """In the tool's result, or for APIs whose results are text, in a message after the results."""

@@ -28,12 +28,12 @@ from workbench_mcp.agent.events import (
     quote,
 )
 from workbench_mcp.agent.storage import Definitions, Pins
-from workbench_mcp.calls import IMAGE_LIMIT, IMAGE_TYPES, PAGE_LIMIT, UNTRUSTED_KEY, compact_json
+from workbench_mcp.calls import IMAGE_LIMIT, IMAGE_TYPES, PAGE_LIMIT, UNTRUSTED_KEY
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.sections import OtherServer
 from workbench_mcp.state.database import StateDatabase
-from workbench_mcp.text import revealed, stripped
+from workbench_mcp.text import compact_json, fitting_start, hide_secrets, revealed, stripped
 
 _SHORTEST_SECRET = 8  # A shorter value, like DEBUG=1, would blank out ordinary words.
 
@@ -145,12 +145,10 @@ def relayed(reply: CallToolResult, secrets: Iterable[str], *, believed: bool) ->
     text = "\n".join(texts)
     if not text and not images and reply.structured_content is not None:
         text = compact_json(reply.structured_content)
-    text = stripped(text) if untrusted else text
-    for secret in secrets:
-        text = text.replace(secret, "[hidden]")
-    if len(text) > PAGE_LIMIT:
+    text = hide_secrets(stripped(text) if untrusted else text, secrets)
+    if (kept := fitting_start(text, PAGE_LIMIT)) != text:
         text = (
-            f"{text[:PAGE_LIMIT]}\n[Cut after {PAGE_LIMIT:,} of {len(text):,} characters. "
+            f"{kept}\n[Cut after {len(kept):,} of {len(text):,} characters. "
             "Ask the tool for a smaller part.]"
         )
     return CallToolResult(

@@ -12,7 +12,8 @@ from workbench_mcp.agent import approval, events
 from workbench_mcp.agent.events import Attempt, FollowUp
 from workbench_mcp.agent.model import StreamedReply, TooLong
 from workbench_mcp.agent.state import Context, Ruling, State, requests_of, result_message
-from workbench_mcp.calls import IDEMPOTENCY_KEY, IF_VERSION_KEY, UNTRUSTED_KEY, compact_json
+from workbench_mcp.calls import IDEMPOTENCY_KEY, IF_VERSION_KEY, UNTRUSTED_KEY
+from workbench_mcp.text import compact_json, shorten_middle
 
 _CHARACTERS_A_TOKEN = 4
 _SUMMARY_LIMIT = 12_000
@@ -51,7 +52,7 @@ def size(memory: Memory, counted: int = 0) -> int:
     return counted
 
 
-async def shorten(memory: Memory, run: Context, limit: int) -> Memory:
+async def summarise(memory: Memory, run: Context, limit: int) -> Memory:
     """Returns `memory` itself if there is too little to gain."""
     older, kept = _split(memory.messages, limit // 4)
     if sum(map(_tokens, older)) <= limit // 10:
@@ -64,7 +65,7 @@ async def shorten(memory: Memory, run: Context, limit: int) -> Memory:
     request = HumanMessage(f"<transcript>\n{earlier}{transcript}\n</transcript>\n\nSummarise it.")
     reply = await run.model.reply(_TASK, [request], (), on_text=lambda _: None)
     run.watch(events.SummaryFinished(len(older), reply.usage))
-    return Memory(_clip(str(reply.message.text), _SUMMARY_LIMIT) or memory.summary, kept)
+    return Memory(shorten_middle(str(reply.message.text), _SUMMARY_LIMIT) or memory.summary, kept)
 
 
 def _split(messages: Sequence[AnyMessage], room: int) -> tuple[list[AnyMessage], list[AnyMessage]]:
@@ -90,7 +91,7 @@ def _transcript(messages: Sequence[AnyMessage], room: int) -> str:
     # As JSON, no result can pass for a line of the user's.
     roles = {"human": "user", "ai": "assistant"}
     return "\n".join(
-        compact_json({roles.get(message.type, "tool result"): _clip(text, limit)})
+        compact_json({roles.get(message.type, "tool result"): shorten_middle(text, limit)})
         for message, text in zip(messages, texts, strict=True)
     )
 
@@ -106,11 +107,6 @@ def _tokens(message: AnyMessage) -> int:
     return len(_text(message)) // _CHARACTERS_A_TOKEN + 4
 
 
-def _clip(text: str, limit: int) -> str:
-    half = limit // 2
-    return text if len(text) <= limit else f"{text[:half]} […] {text[-half:]}"
-
-
 # The work of a step, as both graphs do it. Each function returns an update of the state.
 
 
@@ -120,11 +116,11 @@ async def reply(state: State, run: Context) -> State:
     memory = whole
     tokens = size(whole, state.get("tokens", 0))
     if tokens > run.summarise_at_tokens:
-        memory = await shorten(whole, run, run.summarise_at_tokens)
+        memory = await summarise(whole, run, run.summarise_at_tokens)
     try:
         answer = await _ask(memory, run)
     except TooLong:  # The model's window is smaller than we were told, or guessed.
-        longer, memory = memory, await shorten(memory, run, size(memory) // 2)
+        longer, memory = memory, await summarise(memory, run, size(memory) // 2)
         if memory is longer:
             raise
         answer = await _ask(memory, run)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.state.database import StateDatabase
-from workbench_mcp.text import encodable
+from workbench_mcp.text import encodable, escape_controls, one_line
 
 DAYS_KEPT = 90
 LINES_KEPT = 1_000
@@ -123,8 +123,7 @@ class Conversations:
 
     def begin_listed(self, key: str, first_words: str) -> None:
         """Only a conversation that begins here is listed, and expires. Others are their maker's."""
-        line = " ".join(first_words[: _TITLE_LIMIT * 10].split())[:_TITLE_LIMIT]
-        title = "".join(character if character.isprintable() else "?" for character in line)
+        title = escape_controls(one_line(first_words[: _TITLE_LIMIT * 10]))[:_TITLE_LIMIT]
         values = {"id": key, "title": title, "updated": self._clock()}
         with self._database.writing() as connection:
             connection.execute(_conversations.insert(), values)

@@ -33,7 +33,7 @@ from workbench_mcp.settings import Settings
 from workbench_mcp.state.database import StateDatabase
 
 if TYPE_CHECKING:
-    from workbench_mcp.calendar.remote import HttpClient
+    from workbench_mcp.calendar.remote import CalendarClient
 
 OCCURRENCE_LIMIT = 100_000
 HOW_TO_ADD = (
@@ -88,6 +88,8 @@ class IcsSource:
             ) from None
 
     def _fetch(self, call: Call) -> None:
+        from workbench_mcp.calendar.remote import refusal
+
         headers = {"If-None-Match": self._version} if self._version else {}
         answer = self._web.request(
             call, "GET", self._location, headers=headers, follow_redirects=True
@@ -95,7 +97,7 @@ class IcsSource:
         if answer.status == 200:
             self._load(call, answer.body, answer.headers.get("ETag"))
         elif answer.status != 304 or not self._version:
-            raise answer.refusal()
+            raise refusal(answer)
 
     def _load(self, call: Call, data: bytes, version: str | None) -> None:
         index = []
@@ -105,10 +107,10 @@ class IcsSource:
         self._index, self._version = index, version
 
     @cached_property
-    def _web(self) -> "HttpClient":
-        from workbench_mcp.calendar.remote import HttpClient
+    def _web(self) -> "CalendarClient":
+        from workbench_mcp.calendar.remote import CalendarClient
 
-        return HttpClient(self._settings.calendar.timeout_seconds)
+        return CalendarClient(self._settings.calendar.timeout_seconds)
 
 
 # All the user's calendars as one: their names, their events in order, and event ids.
@@ -230,7 +232,7 @@ class Calendars:
         for account in names:
             if name == account or name.startswith(f"{account}/"):
                 return account
-        guess = suggestion(name, names, cutoff=0.6)
+        guess = suggestion(name, names)
         raise ToolFailure(
             f"There is no calendar {name!r}.{guess}",
             hint=f"The calendars are: {', '.join(names)}.{'' if guess else f' {HOW_TO_ADD}'}",

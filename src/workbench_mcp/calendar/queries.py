@@ -11,11 +11,11 @@ from itertools import accumulate, chain, islice, pairwise, takewhile, tee
 from workbench_mcp.calendar.calendars import HOW_TO_ADD, Calendars, Reading, id_of
 from workbench_mcp.calendar.series import Event, Occurrence, Series
 from workbench_mcp.calendar.times import read_time, require_order, shown, weekday
-from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, continuation, fill_page
+from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, continuation
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.paths import folded
 from workbench_mcp.settings.sections import CalendarSettings
-from workbench_mcp.text import stripped
+from workbench_mcp.text import fill_page, shorten, stripped
 
 Span = tuple[datetime, datetime]
 
@@ -152,7 +152,7 @@ def skipped(reading: Reading) -> list[str]:
 
 def _cut(text: str, limit: int, query_helps: bool) -> str:
     way_on = "a query for it shows more" if query_helps else "the user's calendar holds the rest"
-    return text if len(text) <= limit else f"{text[:limit]}… [cut; {way_on}]"
+    return shorten(text, limit, f" [cut; {way_on}]")
 
 
 # `list_events` and `find_free_slot`.
@@ -390,6 +390,7 @@ def _refusal(
         f"{weekday(claim.start, zone)} {shown(claim.start, zone)} clashes with {theirs['title']!r} "
         f"({theirs['start']} to {theirs['end']}, in {theirs['calendar']}). Nothing was changed.",
         hint=f"{way_on} If the user wants both, set allow_conflict=true.",
+        user_hint=way_on,
         **({"next_free_slot": describe_span(slot, zone)} if slot else {}),
     )
 

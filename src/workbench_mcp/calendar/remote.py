@@ -2,7 +2,6 @@
 
 import hashlib
 import threading
-import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,8 +11,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
-import httpx2
-
+from workbench_mcp import http
 from workbench_mcp.calendar.ical import Component, parse
 from workbench_mcp.calendar.ics_file import FILE_BYTES, write_file
 from workbench_mcp.calendar.series import User
@@ -29,66 +27,37 @@ _NAMES = {"d": "DAV:", "c": "urn:ietf:params:xml:ns:caldav"}
 _DECLARED = " ".join(f'xmlns:{prefix}="{uri}"' for prefix, uri in _NAMES.items())
 _COLLECTION = "<d:resourcetype/><d:displayname/><c:supported-calendar-component-set/>"
 _WAY_ON = "<d:current-user-principal/><c:calendar-home-set/>"
-_REDIRECTS = 5
 
 Found = tuple[str, ElementTree.Element]
 
 _DOWNLOADS_AT_ONCE = 200
 
 
-# HTTP for calendars: bounded in time and size, and never naming the address, which is a secret.
-
-
-@dataclass(frozen=True)
-class HttpResponse:
-    status: int
-    headers: httpx2.Headers
-    body: bytes
-
-    def refusal(self) -> ToolFailure:
-        meaning = {
-            401: "the user name or password is wrong",
-            403: "access is not allowed",
-            404: "nothing is at that address",
-        }.get(self.status, "the server refused")
-        return ToolFailure(f"HTTP {self.status}: {meaning}.", SETTINGS_HINT)
-
-
-class HttpClient:
+class CalendarClient:
     def __init__(self, seconds: float, login: tuple[str, str] | None = None) -> None:
-        self._seconds = seconds
-        self._client = httpx2.Client(
-            auth=login, timeout=seconds, headers={"User-Agent": "Workbench"}
-        )
+        self._client = http.Client(seconds, FILE_BYTES // 2**20, login=login)
 
-    def request(self, call: Call, method: str, url: str, **options: Any) -> HttpResponse:
-        deadline = time.monotonic() + self._seconds
-        body = bytearray()
+    def request(self, call: Call, method: str, url: str, **options: Any) -> http.Response:
         try:
-            with self._client.stream(method, url, **options) as response:
-                for block in response.iter_bytes():
-                    call.check()
-                    body += block
-                    if time.monotonic() > deadline:
-                        raise httpx2.ReadTimeout("")
-                    if len(body) > FILE_BYTES:
-                        raise ToolFailure(f"It is over {FILE_BYTES // 2**20} MB.", SETTINGS_HINT)
-        except httpx2.TimeoutException:
-            raise ToolFailure(
-                f"The server did not answer within {self._seconds:g} s.", "Try again later."
-            ) from None
-        except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-            raise ToolFailure(
-                f"The server cannot be reached ({type(error).__name__}).", SETTINGS_HINT
-            ) from None
-        return HttpResponse(response.status_code, response.headers, bytes(body))
+            return self._client.request(method, url, call.check, **options)
+        except http.HttpFailure as failure:
+            raise ToolFailure(str(failure), f"Try again later. {SETTINGS_HINT}") from None
+
+
+def refusal(response: http.Response) -> ToolFailure:
+    meaning = {
+        401: "the user name or password is wrong",
+        403: "access is not allowed",
+        404: "nothing is at that address",
+    }.get(response.status, "the server refused")
+    return ToolFailure(f"HTTP {response.status}: {meaning}.", SETTINGS_HINT)
 
 
 # The requests of CalDAV (RFC 4791) that Workbench needs.
 
 
 class Dav:
-    def __init__(self, url: str, web: HttpClient) -> None:
+    def __init__(self, url: str, web: CalendarClient) -> None:
         self._url = url
         self._web = web
         self._listing: tuple[str, int] | None = None
@@ -123,7 +92,7 @@ class Dav:
             if text := found.findtext(".//c:calendar-data", "", _NAMES):
                 yield url, found.findtext(".//d:getetag", "", _NAMES), text
 
-    def store(self, call: Call, url: str, text: str | None, etag: str | None) -> HttpResponse:
+    def store(self, call: Call, url: str, text: str | None, etag: str | None) -> http.Response:
         """Puts, or with no text deletes, only the version `etag`, or only where nothing is."""
         headers = {"If-None-Match": "*"} if etag is None else {"If-Match": etag}
         if text is None:
@@ -157,15 +126,15 @@ class Dav:
     ) -> Iterator[Found]:
         headers = {"Depth": str(depth), "Content-Type": "application/xml; charset=utf-8"}
         # Followed by hand: the client would turn the request into a GET.
-        for _ in range(_REDIRECTS):
+        for _ in range(http.REDIRECTS):
             answer = self._web.request(
                 call, method, self._trusted(url), headers=headers, content=body.encode()
             )
-            if answer.status not in {301, 302, 307, 308} or "Location" not in answer.headers:
+            if not answer.redirect:
                 break
-            url = urljoin(url, answer.headers["Location"])
+            url = urljoin(url, answer.redirect)
         if answer.status != 207:
-            raise answer.refusal()
+            raise refusal(answer)
         try:
             responses = ElementTree.fromstring(answer.body).findall("d:response", _NAMES)
         except ElementTree.ParseError:
@@ -221,7 +190,7 @@ class CalDavAccount:
         password = given.password.get_secret_value() if given.password else ""
         login = (given.username, password) if given.username else None
         self._name = name
-        self._dav = Dav(str(given.caldav), HttpClient(seconds, login))
+        self._dav = Dav(str(given.caldav), CalendarClient(seconds, login))
         self._user = user
         self._known: dict[tuple[str, str], CalDavSource] = {}
 
@@ -283,12 +252,12 @@ class CalDavSource:
                 url, etag = self._read_for_writing[write.key]
             answer = self._dav.store(call, url, _text(write.after), etag)
             if answer.status >= 500:
-                raise answer.refusal()
+                raise refusal(answer)
             if answer.status >= 300:
                 for each in made:
                     self._take_back(call, *each)
                 is_conflict = answer.status == 412 or (answer.status == 404 and etag)
-                cause = "Someone else has just changed it." if is_conflict else answer.refusal()
+                cause = "Someone else has just changed it." if is_conflict else refusal(answer)
                 raise NotBegun(
                     f"The calendar {self.name!r} was not changed. {cause}",
                     hint="List the events again, then retry." if is_conflict else SETTINGS_HINT,
@@ -301,7 +270,7 @@ class CalDavSource:
             url, etag = self._read_for_writing[write.key]
         answer = self._dav.store(call, url, _text(write.before), etag if write.after else None)
         if answer.status >= 300:
-            raise answer.refusal()
+            raise refusal(answer)
 
     def _current(self, call: Call) -> dict[str, _Resource]:
         with self._lock:

@@ -9,7 +9,8 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from workbench_mcp.calendar.ical import BrokenEvent, Component, Property, parameter_text, parse
-from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.settings.model import zone_advice
 
 _DISPLAY_NAME = re.compile(r"\(?(?:UTC|GMT) ?(?:([+-])(\d\d?)[:.]?(\d\d)?)?\)?\s*(.*)")
 
@@ -243,10 +244,7 @@ def read_time(
 def read_zone(name: str) -> tzinfo:
     if zone := known_zone(name):
         return zone
-    raise ToolFailure(
-        f"{name!r} is not a time zone.",
-        hint=f"Use an IANA name. Did you mean {nearest(name, available_timezones())!r}?",
-    )
+    raise ToolFailure(f"{name!r} is not a time zone.", hint=zone_advice(name))
 
 
 def moment_of(typed: Typed, zone: tzinfo) -> Moment:

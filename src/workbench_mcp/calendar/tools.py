@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from workbench_mcp.calendar.notice import noted
-from workbench_mcp.calls import Call, Reply, compact_json
+from workbench_mcp.calls import Call, Reply
+from workbench_mcp.text import compact_json
 from workbench_mcp.toolset import Offset, Positive, Toolset
 from workbench_mcp.workspace import Workspace
 

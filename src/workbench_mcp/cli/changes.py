@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench_mcp.calls import Call, Fields, compact_json
+from workbench_mcp.calls import Call, Fields
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
 from workbench_mcp.cli.terminal import (
     coloured_diff,
@@ -19,7 +19,7 @@ from workbench_mcp.cli.terminal import (
     print_result,
 )
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.text import counted
+from workbench_mcp.text import compact_json, counted, one_line, shorten
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -145,8 +145,7 @@ def approvals(options: ServerOptions) -> None:
     ]
     for time, approval_id, origin, text in sorted(waiting):
         when = datetime.fromtimestamp(time, workspace.settings.zone)
-        words = " ".join(text.split())
-        summary = words if len(words) <= _SUMMARY_LIMIT else f"{words[:_SUMMARY_LIMIT]}…"
+        summary = shorten(one_line(text), _SUMMARY_LIMIT)
         heading = f"{approval_id}  {when:%Y-%m-%d %H:%M}  {origin}".replace("\n", " ")
         print_result(inert(f"{heading}\n    {summary}"))
     if not waiting:

@@ -33,8 +33,9 @@ from workbench_mcp.cli.screen import CUT_SHORT, Screen, error_of, recap_warnings
 from workbench_mcp.cli.session import SHORT_ID, Session, open_session
 from workbench_mcp.cli.terminal import inert, print_error, print_result
 from workbench_mcp.cli.tools import parse_pairs
-from workbench_mcp.errors import SettingsError, ToolFailure, nearest
+from workbench_mcp.errors import SettingsError, ToolFailure, correction
 from workbench_mcp.settings import Settings
+from workbench_mcp.text import shorten
 
 _RECAP_LIMIT = 600
 
@@ -70,8 +71,7 @@ class Turns:
         saved = session.saved_conversation()
         recap = session.wait(saved.recap())
         if answer := recap.answer:
-            more = "…" if answer[_RECAP_LIMIT:] else ""
-            self._screen.note(f"The last answer was: {answer[:_RECAP_LIMIT]}{more}")
+            self._screen.note(f"The last answer was: {shorten(answer, _RECAP_LIMIT)}")
         for warning in recap_warnings(recap):
             self._screen.warn(warning)
         if question := session.wait(saved.pending()):
@@ -221,7 +221,7 @@ class SlashCommands:
         """Raises EOFError if the user wants to leave."""
         name = {"": "help", "exit": "quit"}.get(name, name)
         if name not in self._commands:
-            meant = nearest(name, self._commands, cutoff=0.6)
+            meant = correction(name, self._commands)
             way_on = f"Did you mean /{meant}?" if meant else "/help lists them."
             raise SettingsError(f"There is no command /{name}. {way_on}")
         takes, _, command = self._commands[name]

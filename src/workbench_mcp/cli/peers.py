@@ -11,14 +11,13 @@ from workbench_mcp.a2a.peers import (
     PeerFailure,
     configured_peers,
     fetch_card,
-    origin_of,
-    parsed,
     usable,
 )
 from workbench_mcp.cli.terminal import print_note, print_result
 from workbench_mcp.errors import SettingsError, ToolFailure
+from workbench_mcp.http import origin_of, parse_url
 from workbench_mcp.settings import Settings, sections
-from workbench_mcp.text import revealed
+from workbench_mcp.text import one_line, revealed
 
 # PEER on the command line: a configured name, or a URL.
 
@@ -28,7 +27,7 @@ def named_peer(settings: Settings, name: str) -> Peer:
     peers = configured_peers(settings)
     if name in peers:
         return peers[name]
-    if not (url := parsed(name)).host:
+    if not (url := parse_url(name)).host:
         known = f"The peers are: {', '.join(peers)}." if peers else "No peer is configured."
         raise SettingsError(
             f"{name!r} is neither a peer's name nor a URL like http://127.0.0.1:8766. {known}"
@@ -67,4 +66,4 @@ def _in_words(card: AgentCard) -> str:
 
 
 def _line(text: str) -> str:
-    return revealed(" ".join(text.split()))
+    return revealed(one_line(text))

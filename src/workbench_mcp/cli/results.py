@@ -13,9 +13,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from workbench_mcp.calls import EFFECT_KEY, compact_json
+from workbench_mcp.calls import EFFECT_KEY
 from workbench_mcp.cli.terminal import console, inert, print_result
-from workbench_mcp.text import counted
+from workbench_mcp.text import compact_json, counted
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
 _NARROWEST_COLUMN = 12

@@ -20,9 +20,9 @@ from rich.text import Text
 
 from workbench_mcp.agent import events
 from workbench_mcp.agent.events import Question, Recap, ToolRequest, Usage, result_text
-from workbench_mcp.calls import compact_json
 from workbench_mcp.cli.results import rows_table, save_image
 from workbench_mcp.cli.terminal import coloured_diff, console, draft_panel, inert, print_result
+from workbench_mcp.text import compact_json, shorten
 
 _VALUE_LIMIT = 400  # Enough for most queries to be read whole.
 _CONTENT_LIMIT = 60
@@ -159,7 +159,7 @@ def call_text(request: ToolRequest, *, whole: bool = False) -> Text:
     for key, value in request.arguments.items():
         shown = _one_line(_spelt(value))
         limit = _CONTENT_LIMIT if key in {"content", "edits"} else _VALUE_LIMIT
-        line.append(f" {_one_line(key)}=", "dim").append(shown if whole else _cut(shown, limit))
+        line.append(f" {_one_line(key)}=", "dim").append(shown if whole else shorten(shown, limit))
     return line
 
 
@@ -233,13 +233,13 @@ def _first_lines(text: str) -> Text:
     lines = inert(text).rstrip("\n").split("\n")
     if len(lines) > _RESULT_LINES + 1:
         lines[_RESULT_LINES:] = [f"… {len(lines) - _RESULT_LINES:,} more lines"]
-    shown = "\n".join(_cut(line, _VALUE_LIMIT) for line in lines)
+    shown = "\n".join(shorten(line, _VALUE_LIMIT) for line in lines)
     return Text(shown, "dim", no_wrap=True, overflow="ellipsis")
 
 
 def _outline(fields: Mapping[str, Any]) -> str:
     parts = [
-        f"{key}={_cut(_spelt(_named(value)), _FIELD_LIMIT)}"
+        f"{key}={shorten(_spelt(_named(value)), _FIELD_LIMIT)}"
         for key, value in fields.items()
         if key not in {"ok", "diff", "version", "encoding", "sample", "untrusted"}
     ]
@@ -256,9 +256,9 @@ def _named(value: Any) -> Any:
 def error_of(result: CallToolResult) -> str:
     text = result_text(result)
     try:
-        return _cut(str(json.loads(text)["error"]), _VALUE_LIMIT)
+        return shorten(str(json.loads(text)["error"]), _VALUE_LIMIT)
     except (ValueError, KeyError, TypeError):
-        return _cut(text, _VALUE_LIMIT)
+        return shorten(text, _VALUE_LIMIT)
 
 
 def _spelt(value: object) -> str:
@@ -269,10 +269,6 @@ def _spelt(value: object) -> str:
 
 def _one_line(text: str) -> str:
     return inert(text).replace("\n", "↵").replace("\t", " ")
-
-
-def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
 # Shows a turn as it happens. Answers go to stdout, and everything else to stderr.

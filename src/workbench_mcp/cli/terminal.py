@@ -3,16 +3,16 @@
 Every command imports this, so Rich is loaded only by what draws with it.
 """
 
-import re
 import sys
 from typing import TYPE_CHECKING
+
+from workbench_mcp.text import escape_controls
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.panel import Panel
     from rich.text import Text
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -25,7 +25,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 def inert(text: str) -> str:
     """Shows escape sequences and direction overrides instead of obeying them."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return escape_controls(text, keep_lines=True)
 
 
 def print_result(text: str) -> None:

@@ -12,12 +12,12 @@ from rich.text import Text
 
 from workbench_mcp.agent.connection import Command, Connection
 from workbench_mcp.agent.events import AgentFailure
-from workbench_mcp.calls import compact_json
 from workbench_mcp.cli.options import ServerOptions
 from workbench_mcp.cli.results import rows_table, text_of
 from workbench_mcp.cli.terminal import coloured_diff, console, inert
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings.model import VARIABLES
+from workbench_mcp.text import compact_json
 
 _MOST_OPEN_TICKETS = (
     "SELECT c.name, count(*) AS open_tickets, group_concat(t.priority, ', ') AS priorities "

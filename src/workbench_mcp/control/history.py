@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from datetime import datetime, tzinfo
 from itertools import islice
 
-from workbench_mcp.calls import PAGE_LIMIT, Fields, continuation, fill_page
+from workbench_mcp.calls import PAGE_LIMIT, Fields, continuation
 from workbench_mcp.control.entries import Entry, Status
+from workbench_mcp.text import fill_page
 
 
 def describe(entry: Entry, zone: tzinfo) -> Fields:

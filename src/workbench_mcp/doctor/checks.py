@@ -19,7 +19,7 @@ from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.hosts.config_file import without_secrets
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.model import Key
-from workbench_mcp.text import counted
+from workbench_mcp.text import HIDDEN, counted
 
 Status = Literal["ok", "off", "warn", "fail"]
 
@@ -29,8 +29,6 @@ _SECONDS_TO_STOP = 6  # A server that ignores the end of its input is given four
 _TO_A_MODEL = re.compile(
     r"(?:The user (?:should|must|has to|needs to|can)|Try again later, or ask the user to) (\w)"
 )
-
-HIDDEN = "(hidden)"
 
 
 # What a check is and finds.

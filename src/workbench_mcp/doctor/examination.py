@@ -20,7 +20,6 @@ from workbench_mcp.agent.events import AgentFailure, quote, result_text
 from workbench_mcp.agent.servers import Link
 from workbench_mcp.cli.options import ServerOptions
 from workbench_mcp.doctor.checks import (
-    HIDDEN,
     Check,
     Finding,
     given_values,
@@ -30,7 +29,7 @@ from workbench_mcp.doctor.checks import (
     run_checks,
     secrets_in,
 )
-from workbench_mcp.errors import SettingsError, ToolFailure, nearest
+from workbench_mcp.errors import SettingsError, ToolFailure, correction
 from workbench_mcp.hosts.catalog import Host
 from workbench_mcp.hosts.config_file import ConfigFile, unseen_secrets, without_secrets
 from workbench_mcp.settings import Settings
@@ -38,7 +37,7 @@ from workbench_mcp.settings.sections import AgentSettings, AuthSettings, GitHubS
 from workbench_mcp.state import migrations
 from workbench_mcp.state.migrations import STEPS
 from workbench_mcp.state.store import RESTORE, SqliteStore, StateUnusable
-from workbench_mcp.text import counted
+from workbench_mcp.text import counted, hide_secrets
 
 if TYPE_CHECKING:
     from workbench_mcp.agent.model import Model
@@ -218,10 +217,10 @@ def _github(settings: Settings) -> Iterator[Check]:
 
 
 def _repo(github: GitHubSettings, given: str | None) -> Finding:
-    from workbench_mcp.github.client import Client
+    from workbench_mcp.github.client import GitHubClient
     from workbench_mcp.github.repos import Repos
 
-    client = Client(github)
+    client = GitHubClient(github)
     if given is None:
         client.get(new_call(), client.url("/user"))
         return Finding("ok", "The token is accepted. No default repository is set.")
@@ -367,7 +366,7 @@ async def _ask_about(model: "Model") -> Finding:
         page = await client.root_async_client.with_options(max_retries=0).models.list()
         names = [each.id for each in page.data]
         if model.name not in names:  # Some servers answer to any name.
-            meant = nearest(model.name, names)
+            meant = correction(model.name, names)
             fix = f"Set LLM_MODEL to one that it lists{f', such as {meant}' if meant else ''}."
             return Finding("warn", f"{model.provider} does not list {model.name}.", fix)
     return Finding("ok", f"{model.provider} has {model.name}.")
@@ -423,17 +422,12 @@ class Examination:
             self._checks = list(_checks(settings))
         self._checks += host_checks(hosts, settings)
         self.values = given_values(settings) if settings else []
-        self._secrets = sorted(secrets_in(settings) if settings else (), key=len, reverse=True)
+        secrets = secrets_in(settings) if settings else ()
+        self._secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
 
     def findings(self, seconds: float) -> Iterator[tuple[str, Finding]]:
         for subject, found in run_checks(self._checks, seconds):
-            yield subject, replace(found, detail=self._without_secrets(found.detail))
-
-    def _without_secrets(self, text: str) -> str:
-        """Another program's words may echo what it was sent."""
-        for secret in self._secrets:
-            text = text.replace(secret, HIDDEN) if len(secret) >= _SHORTEST_SECRET else text
-        return text
+            yield subject, replace(found, detail=hide_secrets(found.detail, self._secrets))
 
 
 def _checks(settings: Settings) -> Iterator[Check]:

@@ -20,6 +20,7 @@ from workbench_mcp.files.deny import Globs
 from workbench_mcp.files.paths import folded, kind_of, shown
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.files.walk import UNREADABLE, Entry, Visit, Walker
+from workbench_mcp.text import byte_size, fill_page
 from workbench_mcp.workers import TimedOut
 
 T = TypeVar("T")
@@ -65,19 +66,17 @@ class Results(Generic[T]):
 def collect(
     found: Generator[T, None, None], offset: int, limit: int, size: Callable[[T], int]
 ) -> Results[T]:
-    """Takes results until there are `limit`, or their `size` in characters fills a page."""
+    """Takes results until there are `limit`, or their `size` in bytes fills a page."""
     results = Results[T](offset)
-    room = PAGE_LIMIT
-    with closing(found):
+
+    def until_deadline() -> Generator[T, None, None]:
         try:
-            for item in islice(found, offset, None):
-                room -= size(item) + 1
-                if results.items and (room < 0 or len(results.items) == limit):
-                    results.more = True
-                    break
-                results.items.append(item)
+            yield from islice(found, offset, None)
         except TimedOut:
             results.timed_out = True
+
+    with closing(found):
+        results.items, results.more = fill_page(until_deadline(), PAGE_LIMIT, limit, size)
     return results
 
 
@@ -105,7 +104,7 @@ def list_tree(walker: Walker, path: str, depth: int, offset: int) -> str:
         yield from lines(walker.begin(folder))
 
     with walker.sandbox.open_folder(path) as folder:
-        results = collect(from_top(), offset, PAGE_ENTRIES, len)
+        results = collect(from_top(), offset, PAGE_ENTRIES, byte_size)
     return results.report(walker, title(walker.sandbox, folder.path), results.items, "Empty.")
 
 
@@ -134,7 +133,7 @@ def list_details(
                     yield _details(walker, visit, entry, zone, checksums) if is_shown else ""
 
     with walker.sandbox.open_folder(path) as folder:
-        results = collect(entries(), offset, PAGE_ENTRIES, len)
+        results = collect(entries(), offset, PAGE_ENTRIES, byte_size)
     columns = f"type, bytes, modified, {'checksum, ' * checksums}path"
     heading = f"{title(walker.sandbox, folder.path)}: {columns}"
     deeper = "" if recursive else " Set recursive=true to look in subfolders."

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 from workbench_mcp import system
 from workbench_mcp.errors import SettingsError, ToolFailure
+from workbench_mcp.text import escape_controls
 
 if TYPE_CHECKING:
     from workbench_mcp.settings import Settings
 
-_UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ODD_SPACES = re.compile("[\u00a0\u2007\u2009\u202f]")
 
 ABSENT = "absent"
@@ -35,7 +35,7 @@ _KINDS = {
 
 def shown(name: str) -> str:
     """Escapes what could pose as another line of a listing, or is not valid text."""
-    return _UNSHOWABLE.sub(lambda match: ascii(match[0])[1:-1], name)
+    return escape_controls(name)
 
 
 def as_typed(name: str) -> str:

@@ -16,6 +16,7 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.blocks import GZIP_MARK, Damaged, TextBlocks, explicit_codec, inflated
 from workbench_mcp.files.paths import shown, size_text, version_of
 from workbench_mcp.files.sandbox import Sandbox
+from workbench_mcp.text import fitting_end, fitting_start
 from workbench_mcp.workers import Crashed, OutOfMemory, TimedOut, WorkerPool
 
 _WINDOW_BYTES = 4 * PAGE_LIMIT + 8  # No character takes more than four.
@@ -92,12 +93,12 @@ def _lines_from(
         if len(lines) == wanted:
             text = text[: len(text) - len(rest)]
     cut = ""
-    if len(text) > PAGE_LIMIT:
-        if end := text.rfind(newline, 0, PAGE_LIMIT) + 1:
+    if (fitting := len(fitting_start(text, PAGE_LIMIT))) < len(text):
+        if end := text.rfind(newline, 0, fitting) + 1:
             text = text[:end]
             cut = f"cut: continue with start_line={first + text.count(newline)}"
         else:
-            text = text[:PAGE_LIMIT]
+            text = text[:fitting]
             offset += len(text.encode(codec, "surrogateescape"))
             cut = f"cut inside a long line: continue with start_line={first} line_offset={offset}"
     last = first + text.count(newline, 0, -1)
@@ -113,12 +114,13 @@ def _last_lines(
     before, *lines = text.removesuffix(newline).rsplit(newline, min(wanted, len(text)))
     if len(lines) == wanted:
         text = text[len(before) + 1 :]
-    is_cut, how = len(text) > PAGE_LIMIT, "cut"
+    fitting = len(fitting_end(text, PAGE_LIMIT))
+    is_cut, how = fitting < len(text), "cut"
     if is_cut:
-        if start := text.find(newline, len(text) - PAGE_LIMIT - 1, -1) + 1:
+        if start := text.find(newline, len(text) - fitting - 1, -1) + 1:
             text = text[start:]
         else:
-            text, how = text[-PAGE_LIMIT:], "cut inside a long line"
+            text, how = text[-fitting:], "cut inside a long line"
         total = total or blocks.count_lines()
     count = text.count(newline, 0, -1) + 1
     if total is None:

@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from workbench_mcp import system
-from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.errors import ToolFailure, correction
 from workbench_mcp.files.deny import DenyList, DenyRules
 from workbench_mcp.files.paths import Root, as_typed, explained, folded, is_within, kind_of, shown
 
@@ -354,7 +354,7 @@ class Sandbox:
         folder = place.folder
         names = folder.names()[:_NAMES_TO_SUGGEST_FROM]
         visible = (name for name in names if not self.deny.hides_entry(folder.path, name))
-        meant = nearest([*place.missing, place.name][0], visible, cutoff=0.7)
+        meant = correction([*place.missing, place.name][0], visible)
         guess = f"Did you mean {self.short(folder.path_of(meant))}? " if meant else ""
         return ToolFailure(
             f"{shown(place.path)} does not exist.",

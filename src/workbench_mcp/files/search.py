@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from workbench_mcp.calls import Call
+from workbench_mcp.calls import PAGE_LIMIT, Call
 from workbench_mcp.decoding import named_encoding
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files import scan
@@ -16,6 +16,7 @@ from workbench_mcp.files.deny import Globs
 from workbench_mcp.files.listing import collect, link_note, title
 from workbench_mcp.files.scan import Batch, ContentQuery, Hit, Scanned, compile_query
 from workbench_mcp.files.walk import UNREADABLE, Visit, Walker
+from workbench_mcp.text import byte_size
 from workbench_mcp.workers import Crashed, OutOfMemory, TimedOut, WorkerPool
 
 CONTENT_OFFSET_LIMIT = 50_000
@@ -74,7 +75,7 @@ class Searcher:
                 for entry in globs.select(visit.parts, visit.folders):
                     yield sandbox.short(visit.folder.path_of(entry.name)) + "/"
 
-        results = collect(paths(), search.offset, search.max_results, len)
+        results = collect(paths(), search.offset, search.max_results, byte_size)
         if_none = (
             "No name matches. A pattern must match a whole name, or the end of a path below the "
             "searched folder. *word* finds part of a name."
@@ -101,13 +102,18 @@ class Searcher:
             hits,
             search.offset,
             search.max_results,
-            lambda hit: len(hit.path) + len(hit.text) + 16 + around,
+            lambda hit: byte_size(hit.path + hit.text) + 16 + around,
         )
-        lines = [
-            line
-            for path, in_file in groupby(results.items, key=lambda hit: hit.path)
-            for line in _file_lines(walker, path, list(in_file), query, context)
-        ]
+        while True:
+            lines = [
+                line
+                for path, in_file in groupby(results.items, key=lambda hit: hit.path)
+                for line in _file_lines(walker, path, list(in_file), query, context)
+            ]
+            if byte_size("\n".join(lines)) <= PAGE_LIMIT or len(results.items) <= 1:
+                break
+            # Context that is not ASCII can take more than the room kept for it.
+            results.items, results.more = results.items[: len(results.items) // 2], True
         return results.report(walker, _heading(walker, bases, "Lines"), lines, _no_line(query))
 
     def _counts(self, walker: Walker, search: Search, query: ContentQuery, bases: list[str]) -> str:
@@ -121,7 +127,7 @@ class Searcher:
         except TimedOut:
             is_late = True
         lines = (f"{walker.sandbox.short(hit.path)}: {hit.line}" for hit in counts)
-        results = collect(lines, search.offset, search.max_results, len)
+        results = collect(lines, search.offset, search.max_results, byte_size)
         results.timed_out = is_late
         total = f"{'at least ' if is_late else ''}{sum(hit.line for hit in counts)}"
         heading = f"{_heading(walker, bases, 'Lines')}: {total}"

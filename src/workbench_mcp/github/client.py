@@ -1,6 +1,5 @@
 """HTTP to GitHub. A read is retried within bounds; a write is sent once, and never redirected."""
 
-import json
 import threading
 import time
 from collections import OrderedDict
@@ -12,11 +11,12 @@ from typing import Any
 
 import httpx2
 
+from workbench_mcp import http
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.outbox import MaybePosted
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings.sections import GitHubSettings
-from workbench_mcp.text import stripped
+from workbench_mcp.text import hide_secrets, shorten, stripped
 
 LISTED_BODY = 500
 UNTRUSTED = (
@@ -31,9 +31,8 @@ LONGEST_WAIT = 10
 PER_PAGE = 100
 
 _ATTEMPTS = 3
-_REDIRECTS = 3
 _CACHED_BYTES = 16 * 2**20
-_ANSWER_BYTES = 32 * 2**20
+_ANSWER_MEGABYTES = 32
 
 _IF_NOT_FOUND = "Check any repository and number. If all calls fail so, GITHUB_API_URL is wrong."
 # By status, or by its first digit.
@@ -144,39 +143,10 @@ class ApiPage:
     previous_url: str | None = None
 
 
-@dataclass(frozen=True)
-class _Answer:
-    status: int
-    headers: httpx2.Headers
-    body: bytes
-    links: dict[str | None, str]
-
-    @property
-    def data(self) -> Any:
-        try:
-            return json.loads(self.body)
-        except ValueError:
-            return None
-
-    @property
-    def may_gain_a_page(self) -> bool:
-        """An ETag covers the body alone, so a full last page stays "unchanged" as a list grows."""
-        return (
-            "next" not in self.links
-            and isinstance(data := self.data, list)
-            and len(data) >= PER_PAGE
-        )
-
-
-class _Unanswered(ToolFailure):
-    """The request may have arrived."""
-
-
-class Client:
+class GitHubClient:
     def __init__(self, settings: GitHubSettings) -> None:
         token = settings.token.get_secret_value() if settings.token else None
         self._token = token
-        self._seconds = settings.timeout_seconds
         headers = {
             "Accept": "application/vnd.github+json",
             "X-GitHub-Api-Version": "2022-11-28",
@@ -188,13 +158,13 @@ class Client:
         try:
             # Spelt as GitHub's links will spell it: a lower-case host, and no default port.
             self.api_url = str(httpx2.URL(settings.api_url).copy_with()).rstrip("/")
-            self._http = httpx2.Client(headers=headers, timeout=settings.timeout_seconds)
+            self._http = http.Client(settings.timeout_seconds, _ANSWER_MEGABYTES, headers)
         except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
             raise ToolFailure(
                 f"No connection to GitHub can be set up ({type(error).__name__}).",
                 hint="The user should check GITHUB_API_URL, SSL_CERT_FILE and any proxy variable.",
             ) from None
-        self._cache: OrderedDict[str, _Answer] = OrderedDict()
+        self._cache: OrderedDict[str, http.Response] = OrderedDict()
         self._lock = threading.Lock()
 
     def url(self, path: str, **query: str | int | None) -> str:
@@ -202,11 +172,11 @@ class Client:
         return str(httpx2.URL(self.api_url + path, params=given or None))
 
     def get(self, call: Call, url: str) -> ApiPage:
-        for _ in range(_REDIRECTS + 1):
+        for _ in range(http.REDIRECTS):
             answer = self._read(call, url)
-            if answer.status not in {301, 302, 307, 308} or "Location" not in answer.headers:
+            if not answer.redirect:
                 break
-            url = str(_joined(url, answer.headers["Location"]))
+            url = str(_joined(url, answer.redirect))
         if answer.status != 200:
             raise self._refusal(answer)
         if not isinstance(data := answer.data, dict | list):
@@ -219,14 +189,14 @@ class Client:
             is_unreadable = answer.status < 300 and answer.body and answer.data is None
             # A 303 is how a gateway may answer a request that it did pass on.
             if answer.status >= 500 or answer.status == 303 or is_unreadable:
-                raise _Unanswered(f"GitHub answered HTTP {answer.status} without a result.")
-        except _Unanswered as failure:
+                raise http.HttpFailure(f"GitHub answered HTTP {answer.status} without a result.")
+        except http.HttpFailure as failure:
             raise outcome_unknown(failure, how_to_check) from None
         if answer.status >= 300:
             raise self._refusal(answer)
         return answer.data
 
-    def _read(self, call: Call, url: str) -> _Answer:
+    def _read(self, call: Call, url: str) -> http.Response:
         with self._lock:
             cached = self._cache.get(url)
         headers = {"If-None-Match": cached.headers["ETag"]} if cached else {}
@@ -238,7 +208,7 @@ class Client:
             call.cancelled.wait(wait)
             call.check()
         answer = cached if cached and answer.status == 304 else answer
-        if answer.status == 200 and "ETag" in answer.headers and not answer.may_gain_a_page:
+        if answer.status == 200 and "ETag" in answer.headers and not _may_gain_a_page(answer):
             with self._lock:
                 self._cache[url] = answer
                 self._cache.move_to_end(url)
@@ -246,36 +216,27 @@ class Client:
                     self._cache.popitem(last=False)
         return answer
 
-    def _request(self, method: str, url: str, **options: Any) -> _Answer:
+    def _request(self, method: str, url: str, **options: Any) -> http.Response:
         ours, theirs = httpx2.URL(self.api_url), _joined(self.api_url, url)
         if (ours.scheme, ours.host, ours.port) != (theirs.scheme, theirs.host, theirs.port):
             raise ToolFailure(
                 f"GitHub pointed to another server ({theirs.host}), which was not contacted.",
                 hint="If GitHub has moved, the user should change GITHUB_API_URL.",
             )
-        deadline, body = time.monotonic() + self._seconds, bytearray()
         try:
-            with self._http.stream(method, theirs, **options) as response:
-                for block in response.iter_bytes():
-                    body += block
-                    if time.monotonic() > deadline or len(body) > _ANSWER_BYTES:
-                        raise _Unanswered(
-                            "GitHub's answer was too slow or too large.", "Try again later."
-                        )
-        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            return self._http.request(method, str(theirs), **options)
+        except http.NotSent as failure:
             raise ToolFailure(
-                f"Cannot reach GitHub at {ours.host} ({str(error) or type(error).__name__}).",
+                f"Cannot reach GitHub at {ours.host}. {failure}",
                 hint="The user should check the network and GITHUB_API_URL. SSL_CERT_FILE names "
                 "a company's own certificates.",
             ) from None
-        except httpx2.HTTPError as error:
-            raise _Unanswered(
-                f"GitHub did not answer ({type(error).__name__}).", "Try again later."
+        except http.HttpFailure as failure:
+            raise http.HttpFailure(
+                f"GitHub did not answer. {failure}", "Try again later."
             ) from None
-        links = {name: link["url"] for name, link in response.links.items()}
-        return _Answer(response.status_code, response.headers, bytes(body), links)
 
-    def _refusal(self, answer: _Answer) -> ToolFailure:
+    def _refusal(self, answer: http.Response) -> ToolFailure:
         said = _message(answer.data, self._token)
         if (wait := _seconds_limited(answer)) is not None:
             until = datetime.fromtimestamp(time.time() + wait, UTC).isoformat(timespec="seconds")
@@ -304,7 +265,13 @@ def _joined(base: str, link: str) -> httpx2.URL:
         raise not_from_github() from None
 
 
-def _seconds_limited(answer: _Answer) -> float | None:
+def _may_gain_a_page(answer: http.Response) -> bool:
+    """An ETag covers the body alone, so a full last page stays "unchanged" as a list grows."""
+    data = None if "next" in answer.links else answer.data
+    return isinstance(data, list) and len(data) >= PER_PAGE
+
+
+def _seconds_limited(answer: http.Response) -> float | None:
     """None unless this is a rate limit, which GitHub reports as 403 as well as 429."""
     headers = answer.headers
     if answer.status not in {403, 429}:
@@ -331,4 +298,4 @@ def _message(data: Any, token: str | None) -> str:
     ]
     said = stripped("; ".join(map(str, [data["message"], *details])))
     # A gateway may quote the request's headers.
-    return f" It said: {(said.replace(token, '[token]') if token else said)[:500]}"
+    return f" It said: {shorten(hide_secrets(said, [token]), 500)}"

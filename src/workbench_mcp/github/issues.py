@@ -9,7 +9,7 @@ from functools import partial
 from typing import Protocol
 from urllib.parse import parse_qs, parse_qsl, urlencode, urlsplit
 
-from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, compact_json
+from workbench_mcp.calls import PAGE_LIMIT, Call, Fields
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github.client import (
     PER_PAGE,
@@ -23,6 +23,7 @@ from workbench_mcp.github.client import (
     trimmed_issue,
 )
 from workbench_mcp.github.repos import IssueQuery, Repos, repo_in
+from workbench_mcp.text import json_size
 
 PAGES_AT_ONCE = 10
 
@@ -281,7 +282,7 @@ class Issues:
         else:
             issue = trimmed_issue(raw)
         if not following:
-            room = PAGE_LIMIT - len(compact_json(issue))
+            room = PAGE_LIMIT - json_size(issue)
             following = self._comments(Walk(call, api, place), api, comments, room)
         kind = {"is_pull_request": True} if is_pull_request(raw) else {}
         return self._heading(api, name, [raw]) | {
@@ -296,7 +297,7 @@ class Issues:
         for place, raw in walk:
             self._admit(api, raw)
             fields = _fitted(partial(trimmed_comment, raw, start=place.characters), _TEXT_ROOM)
-            if (room := room - len(compact_json(fields)) - 1) < 0:
+            if (room := room - json_size(fields) - 1) < 0:
                 return place
             comments.append(fields)
             if fields.get("body_truncated"):
@@ -320,7 +321,7 @@ class Issues:
                 continue
             self._admit(api, raw)
             fields = trimmed_issue(raw)
-            room -= len(compact_json(fields)) + 1
+            room -= json_size(fields) + 1
             if issues and (room < 0 or len(issues) == limit):
                 following = place
                 break
@@ -372,6 +373,6 @@ class Issues:
 def _fitted(shape: Callable[[int], Fields], room: int) -> Fields:
     """JSON spells some characters with six."""
     limit = room
-    while len(compact_json(fields := shape(limit))) > room + 2_000 and limit > 1_000:
+    while json_size(fields := shape(limit)) > room + 2_000 and limit > 1_000:
         limit //= 2
     return fields

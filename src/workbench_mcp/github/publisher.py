@@ -12,7 +12,7 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github.client import (
     LISTED_BODY,
     UNTRUSTED,
-    Client,
+    GitHubClient,
     checked_issue,
     label_names,
     outcome_unknown,
@@ -48,10 +48,10 @@ class GitHubPublisher:
                 hint="Set GITHUB_API_URL and GITHUB_TOKEN as the server has them.",
             )
         actions = {"create": _create, "comment": _comment, "update": _update}
-        return partial(actions[payload["action"]], Client(settings), payload)
+        return partial(actions[payload["action"]], GitHubClient(settings), payload)
 
 
-def _create(client: Client, payload: Payload) -> Fields:
+def _create(client: GitHubClient, payload: Payload) -> Fields:
     body = {name: payload[name] for name in ("title", "body", "labels") if payload[name]}
     check = "look for its title with list_issues"
     raw = client.send("POST", f"/repos/{payload['repo']}/issues", body, check)
@@ -62,7 +62,7 @@ def _create(client: Client, payload: Payload) -> Fields:
     return {"issue": issue, **({"note": note} if missing else {})}
 
 
-def _comment(client: Client, payload: Payload) -> Fields:
+def _comment(client: GitHubClient, payload: Payload) -> Fields:
     path = f"/repos/{payload['repo']}/issues/{payload['number']}/comments"
     check = "look for it with get_issue"
     raw = client.send("POST", path, {"body": payload["body"]}, check)
@@ -79,7 +79,7 @@ def _accepted(how_to_check: str) -> Iterator[None]:
         raise outcome_unknown(failure, how_to_check) from None
 
 
-def _update(client: Client, payload: Payload) -> Fields:
+def _update(client: GitHubClient, payload: Payload) -> Fields:
     """Labels are added and removed by name, never set as a list, which could undo others' work."""
     path = f"/repos/{payload['repo']}/issues/{payload['number']}"
     read = partial(client.get, Call("update_issue", "workbench"), client.url(path))

@@ -3,9 +3,10 @@
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
-from workbench_mcp.calls import Call, Proposal, Reply, compact_json
+from workbench_mcp.calls import Call, Proposal, Reply
 from workbench_mcp.github.repos import Repos
 from workbench_mcp.settings.sections import GitHubSettings
+from workbench_mcp.text import compact_json
 from workbench_mcp.toolset import Positive, Toolset
 from workbench_mcp.workspace import Workspace
 
@@ -42,10 +43,10 @@ def build(workspace: Workspace) -> Toolset:
 def _declare_reads(toolset: Toolset, settings: GitHubSettings) -> None:
     @cache
     def issues() -> "Issues":
-        from workbench_mcp.github.client import Client
+        from workbench_mcp.github.client import GitHubClient
         from workbench_mcp.github.issues import Issues
 
-        return Issues(Client(settings), Repos(settings), has_token=bool(settings.token))
+        return Issues(GitHubClient(settings), Repos(settings), has_token=bool(settings.token))
 
     @toolset.untrusted_read
     def list_issues(

@@ -29,6 +29,7 @@ from workbench_mcp.hosts.formats import (
 )
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.model import VARIABLES
+from workbench_mcp.text import HIDDEN
 
 _PASSWORD = re.compile(r"password\s*=", re.IGNORECASE)
 _SECRET_OPTION = re.compile(r"(?:password|passwd|pwd|secret|token|key)\s*=", re.IGNORECASE)
@@ -58,10 +59,10 @@ def without_secrets(location: str, *, keep_path: bool = True) -> str:
     """For showing. A URL loses its login and its query."""
     scheme, is_url, rest = location.partition("://")
     if not is_url:
-        return "(hidden)" if holds_secret(location) else location
+        return HIDDEN if holds_secret(location) else location
     login, at, address = rest.rpartition("@")
     if "?" in login:  # Either side of that "@" may be part of a password.
-        return f"{scheme}://(hidden)"
+        return f"{scheme}://{HIDDEN}"
     place = re.split(r"[?#]" if keep_path else r"[?#]|/(?=.)", address)[0]
     return f"{scheme}://{'…@' if at else ''}{place}{'' if place == address else '…'}"
 

@@ -26,10 +26,17 @@ from workbench_mcp.calls import (
     Call,
     Picture,
     Reply,
-    compact_json,
 )
 from workbench_mcp.errors import ToolFailure, suggestion
-from workbench_mcp.text import encodable
+from workbench_mcp.text import (
+    byte_size,
+    compact_json,
+    encodable,
+    fitting_start,
+    json_size,
+    one_line,
+    shorten_middle,
+)
 from workbench_mcp.web.callers import current_caller
 
 Request = ServerRequestContext[Any, Any]
@@ -46,7 +53,7 @@ _PROBLEMS_SHOWN = 5
 _DIGITS_LIMIT = 18  # Fits 64 bits, which slices, offsets and engines need.
 
 _FAILURE_PART_LIMIT = 3_000  # Two of these fit even if JSON spells each character with six.
-_CUT_NOTE = f"Cut at {REPLY_LIMIT:,} characters. Ask for a smaller part to see the rest."
+_CUT_NOTE = f"Cut at {REPLY_LIMIT:,} bytes. Ask for a smaller part to see the rest."
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -62,7 +69,7 @@ def present_as(function: Callable[..., Any], handler: Callable[..., Awaitable[An
     handler.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     handler.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     handler.__name__ = function.__name__
-    handler.__doc__ = " ".join((function.__doc__ or "").split())
+    handler.__doc__ = one_line(function.__doc__ or "")
 
 
 def request_of(context: Context[Any, Any]) -> Request | None:
@@ -264,34 +271,38 @@ def success_result(reply: Reply) -> CallToolResult:
 
 def failure_result(error: ToolFailure) -> CallToolResult:
     # No structured content: some clients check it against the schema of a success.
-    fields = {"ok": False, "error": _shorten(str(error)), "hint": _shorten(error.hint)}
-    _, text = _cap_fields(fields | error.fields)
+    _, text = _cap_fields({"ok": False, **_error_and_hint(error), **error.fields})
     return CallToolResult(content=[TextContent(text=text)], is_error=True)
 
 
 def failure_text(error: ToolFailure) -> str:
     """For requests that can only fail as a protocol error."""
-    return cap_text(f"{_shorten(str(error))} {_shorten(error.hint)}")
+    return cap_text(" ".join(_error_and_hint(error).values()))
+
+
+def _error_and_hint(error: ToolFailure) -> dict[str, str]:
+    parts = {"error": str(error), "hint": error.hint}
+    return {key: shorten_middle(text, _FAILURE_PART_LIMIT) for key, text in parts.items()}
 
 
 def cap_text(text: str, limit: int = REPLY_LIMIT) -> str:
     """The last resort. Tools cut their own replies, because they can say how to go on."""
     text = encodable(text)
-    if len(text) <= limit:
+    if byte_size(text) <= limit:
         return text
-    return f"{text[: max(0, limit - len(_CUT_NOTE) - 3)]}\n[{_CUT_NOTE}]"
+    return f"{fitting_start(text, limit - len(_CUT_NOTE) - 3)}\n[{_CUT_NOTE}]"
 
 
 def cap_result(result: CallToolResult) -> CallToolResult:
     """Holds a reply that was built elsewhere, by a program's own tool, to the same cap."""
-    if result.structured_content and len(to_json(result.structured_content).decode()) > REPLY_LIMIT:
+    if result.structured_content and len(to_json(result.structured_content)) > REPLY_LIMIT:
         # It cannot be cut, as it has to fit the tool's output schema.
         raise ToolFailure(
-            f"The tool ran, but its result is over {REPLY_LIMIT:,} characters.",
+            f"The tool ran, but its result is over {REPLY_LIMIT:,} bytes.",
             hint="Ask for a smaller part.",
         )
     texts = [block.text for block in result.content if isinstance(block, TextContent)]
-    if sum(map(len, texts)) <= REPLY_LIMIT:
+    if sum(map(byte_size, texts)) <= REPLY_LIMIT:
         return result
     content: list[ContentBlock] = [TextContent(text=cap_text("\n".join(texts)))]
     content += (block for block in result.content if not isinstance(block, TextContent))
@@ -303,7 +314,7 @@ def _cap_fields(fields: dict[str, Any]) -> tuple[dict[str, Any], str]:
     if _SURROGATE.search(text):
         fields = _sendable(fields)
         text = compact_json(fields)
-    while len(text) > REPLY_LIMIT:
+    while byte_size(text) > REPLY_LIMIT:
         fields = _halve(fields) | {"truncated": True, "note": _CUT_NOTE}
         text = compact_json(fields)
     return fields, text
@@ -311,8 +322,8 @@ def _cap_fields(fields: dict[str, Any]) -> tuple[dict[str, Any], str]:
 
 def _halve(value: Any) -> Any:
     if isinstance(value, Mapping):
-        largest = max(value, key=lambda key: len(compact_json(value[key])))
-        if len(compact_json(value[largest])) < 1_000:
+        largest = max(value, key=lambda key: json_size(value[key]))
+        if json_size(value[largest]) < 1_000:
             return dict(list(value.items())[: len(value) // 2])
         return {**value, largest: _halve(value[largest])}
     return value[: len(value) // 2]
@@ -326,8 +337,3 @@ def _sendable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_sendable(item) for item in value]
     return value
-
-
-def _shorten(text: str) -> str:
-    half = _FAILURE_PART_LIMIT // 2
-    return text if len(text) <= _FAILURE_PART_LIMIT else f"{text[:half]} … {text[-half:]}"

@@ -15,7 +15,7 @@ import platformdirs
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
-from workbench_mcp.errors import SettingsError, nearest
+from workbench_mcp.errors import SettingsError, correction, suggestion
 from workbench_mcp.rights import ToolsetName
 from workbench_mcp.settings import sections
 
@@ -176,7 +176,7 @@ def _unreadable(file: Path, error: OSError | UnicodeError) -> SettingsError:
 def _refuse_misspelt(names: set[str], file: Path) -> None:
     # Unrelated variables may live in the same file, so only a near miss is an error.
     for name in sorted(names - VARIABLES.keys()):
-        if (meant := nearest(name, VARIABLES, cutoff=0.88)) and not name.startswith(f"{meant}_"):
+        if meant := correction(name, VARIABLES):
             raise SettingsError(f"{file}: unknown variable {name}. Did you mean {meant}?")
 
 
@@ -219,14 +219,14 @@ def _explain_one(problem: ErrorDetails, model: type[BaseModel], values: list[Val
     )
     name = ".".join(key)
     if problem["type"] == "extra_forbidden":
-        return f"{origin}: unknown key {name}. Did you mean {_nearest_key(key, model)}?"
+        return f"{origin}: unknown key {name}. {_key_advice(key, model)}"
     if problem["type"] == "missing":
         return f"{origin}: {name} is missing."
     if problem["type"] == "literal_error":
         given = str(problem["input"])
         choices = re.findall(r"'(.+?)'", problem["ctx"]["expected"])
         return (
-            f"{origin}: {name} cannot be {given!r}. Did you mean {nearest(given, choices)!r}? "
+            f"{origin}: {name} cannot be {given!r}.{suggestion(given, choices)} "
             f"Choose from {', '.join(choices)}."
         )
     # Other values are not echoed, because they may be secrets.
@@ -238,12 +238,15 @@ def _overlaps(one: Key, other: Key) -> bool:
     return one[: len(other)] == other[: len(one)]
 
 
-def _nearest_key(key: Key, model: type[BaseModel]) -> str:
+def _key_advice(key: Key, model: type[BaseModel]) -> str:
     known = list(_keys(model, (), key))
     siblings = [other[-1] for other in known if other[:-1] == key[:-1]]
     misplaced = [other for other in known if other[-1] == key[-1]]
-    meant = misplaced[0] if misplaced else (*key[:-1], str(nearest(key[-1], siblings)))
-    return ".".join(meant)
+    if meant := correction(key[-1], siblings):
+        return f"Did you mean {'.'.join((*key[:-1], meant))}?"
+    if len(misplaced) == 1:
+        return f"Did you mean {'.'.join(misplaced[0])}?"
+    return f"The keys here are: {', '.join(siblings)}."
 
 
 def _keys(annotation: Any, prefix: Key, given: Key) -> Iterator[Key]:
@@ -267,9 +270,15 @@ def _known_zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        meant = nearest(name, available_timezones())
-        raise ValueError(f"{name!r} is not a time zone. Did you mean {meant!r}?") from None
+        raise ValueError(f"{name!r} is not a time zone. {zone_advice(name)}") from None
     return name
+
+
+def zone_advice(name: str) -> str:
+    zones = {zone: zone for zone in sorted(available_timezones())}
+    zones = {zone.rpartition("/")[2]: zone for zone in zones if "Etc/" not in zone} | zones
+    meant = correction(name, zones)
+    return f"Did you mean {zones[meant]!r}?" if meant else "Use an IANA name, like Europe/Berlin."
 
 
 def _postgres_url(url: SecretStr) -> SecretStr:

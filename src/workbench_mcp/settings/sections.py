@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from workbench_mcp import system
-from workbench_mcp.errors import nearest
+from workbench_mcp.errors import suggestion
 
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
@@ -148,8 +148,8 @@ class CalendarSettings(Section):
             raise ValueError("a source cannot be called `local`, or have `/` in its name")
         names = ["local", *(name for name, source in self.sources.items() if source.caldav)]
         if self.default.partition("/")[0] not in names:
-            meant = nearest(self.default, names)
-            raise ValueError(f"default must be a writable calendar. Did you mean {meant!r}?")
+            guess = suggestion(self.default, names)
+            raise ValueError(f"default must be a writable calendar: {', '.join(names)}.{guess}")
         return self
 
 

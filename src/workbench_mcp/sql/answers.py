@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, Picture, compact_json, fill_page
-from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, Picture
+from workbench_mcp.errors import ToolFailure, suggestion
 from workbench_mcp.sql import drawing
 from workbench_mcp.sql.databases import Database, Databases, Jobs
 from workbench_mcp.sql.drawing import Chart, Point, Scale, instant
@@ -27,6 +27,7 @@ from workbench_mcp.sql.engine import (
     table_hint,
     within_room,
 )
+from workbench_mcp.text import compact_json, fill_page, json_size, shorten
 
 ROWS_ROOM = PAGE_LIMIT - NOTES_ROOM // 2
 
@@ -136,14 +137,14 @@ def _holding(parts: list[_Part], wanted: str) -> list[_Part]:
 def _page(call: Call, parts: list[_Part], offset: int, render: Callable[[Table], Fields]) -> Fields:
     listed = [(part, table) for part in parts for table in part.catalog.tables]
     notes = [note for part in parts for note in part.catalog.notes]
-    room = PAGE_LIMIT - NOTES_ROOM - len(compact_json([part.summary for part in parts]))
+    room = PAGE_LIMIT - NOTES_ROOM - json_size([part.summary for part in parts])
     page: list[tuple[_Part, Table, Fields]] = []
     for part, table in listed[offset:]:
         entry = render(table) | ({"database": part.summary["name"]} if len(parts) > 1 else {})
-        if len(compact_json(entry)) > PAGE_LIMIT // 2:
+        if json_size(entry) > PAGE_LIMIT // 2:
             entry = {key: entry[key] for key in ("name", "database") if key in entry}
             notes.append(f"{table.name} has {len(table.columns)} columns; describe it by itself.")
-        room -= len(compact_json(entry)) + _ROOM_FOR_COUNT
+        room -= json_size(entry) + _ROOM_FOR_COUNT
         if room < 0 and page:
             break
         page.append((part, table, entry))
@@ -167,7 +168,7 @@ def _one_table(call: Call, part: _Part, offset: int) -> Fields:
     (table,) = part.catalog.tables
     entry = _counted(_full(table), _counts(call, part, [table]).get(table.name))
     columns, entry["columns"] = entry["columns"], []
-    room = PAGE_LIMIT - NOTES_ROOM - len(compact_json(entry))
+    room = PAGE_LIMIT - NOTES_ROOM - json_size(entry)
     entry["columns"], _ = fill_page(columns[offset:], room)
     reply: Fields = {"tables": [entry]}
     notes = by_table([(table.name, table.notes)])
@@ -204,7 +205,7 @@ def _brief(table: Table) -> Fields:
 def _full(table: Table) -> Fields:
     optional = {
         "in_sql": table.sql_name if table.sql_name != table.name else None,
-        "comment": _short(table.comment or ""),
+        "comment": shorten(table.comment or "", _COMMENT_LIMIT),
         "primary_key": table.primary_key,
         "unique": table.unique,
         "foreign_keys": table.foreign_keys,
@@ -214,12 +215,8 @@ def _full(table: Table) -> Fields:
 
 
 def _column(column: Column) -> str:
-    comment = f" -- {_short(column.comment)}" if column.comment else ""
+    comment = f" -- {shorten(column.comment, _COMMENT_LIMIT)}" if column.comment else ""
     return f"{column.sql_name} {column.type}".rstrip() + comment
-
-
-def _short(comment: str) -> str:
-    return comment if len(comment) <= _COMMENT_LIMIT else f"{comment[:_COMMENT_LIMIT]}…"
 
 
 # Draws a query's rows. Nothing is added up or left out here: the picture is the figures.
@@ -269,12 +266,12 @@ def _place(name: str, result: Rows) -> int:
     for spell in (str, str.lower):
         if spell(name) in (names := [spell(column) for column in result.columns]):
             return names.index(spell(name))
-    advice = f"Did you mean {nearest(name, result.columns)!r}?"
+    advice = suggestion(name, result.columns)
     if "," in name:
         advice = "Name one column. To draw several, stack them with UNION ALL, and set series."
     raise ToolFailure(
         f"The query's result has no column {name!r}.",
-        hint=f"{advice} It has: {', '.join(result.columns)}.",
+        hint=f"{advice} It has: {', '.join(result.columns)}.".lstrip(),
     )
 
 
@@ -344,7 +341,7 @@ def _refuse_crowding(points: list[Point], kind: Kind, names: list[str], scale: S
 def _figures(names: list[str], rows: list[list[Any]], notes: list[str]) -> Fields:
     keys = distinct_names(names)
     records = (dict(zip(keys, row, strict=True)) for row in rows)
-    listed, more = fill_page(records, ROWS_ROOM - len(compact_json(keys)))
+    listed, more = fill_page(records, ROWS_ROOM - json_size(keys))
     if more:
         notes.insert(0, f"All {len(rows):,} points are drawn; run_query can list the rest.")
     figures = {"columns": keys, "rows": listed, "truncated": more}

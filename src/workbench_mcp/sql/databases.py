@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from workbench_mcp.calls import Call, Fields
-from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.errors import ToolFailure, correction
 from workbench_mcp.files.paths import Root, configured_roots, explained, kind_of, shown
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.sections import SqlSettings
@@ -328,7 +328,7 @@ class Databases:
             try:
                 status = sandbox.require(place)
             except ToolFailure as failure:
-                meant = nearest(path, self.names, cutoff=0.6)
+                meant = correction(path, self.names)
                 guess = f"Did you mean {meant!r}?" if meant else failure.hint
                 raise ToolFailure(
                     f"There is no database {path!r}, and {failure}", f"{guess} {self._choices()}"

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal
 
+from workbench_mcp.text import escape_controls, shorten
+
 Scale = Literal["category", "number", "time"]
 
 SECONDS = 30
@@ -172,9 +174,9 @@ def _whole_ticks(values: list[float]) -> dict[str, Any]:
 
 
 def _printable(text: str) -> str:
-    """The picture goes through SVG, and XML cannot hold these."""
-    return re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", " ", text)
+    """The picture goes through SVG, and XML cannot hold control characters."""
+    return escape_controls(re.sub(r"[\t\n\r]", " ", text))
 
 
 def _plain(text: str) -> str:
-    return _printable(text if len(text) <= _TEXT_LIMIT else f"{text[:_TEXT_LIMIT]}…")
+    return _printable(shorten(text, _TEXT_LIMIT))

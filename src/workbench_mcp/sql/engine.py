@@ -10,16 +10,16 @@ from decimal import Decimal
 from typing import Any, BinaryIO, Literal, Protocol, Self
 
 from workbench_mcp import system
-from workbench_mcp.calls import PAGE_LIMIT, Call, compact_json
-from workbench_mcp.errors import ToolFailure, nearest
+from workbench_mcp.calls import PAGE_LIMIT, Call
+from workbench_mcp.errors import ToolFailure, correction
 from workbench_mcp.files.paths import explained, shown
+from workbench_mcp.text import compact_json, json_size, shorten
 
 EXACT_COUNT_LIMIT = 100_000
 """A table with more rows than this is estimated, unless the engine knows its size anyway."""
 
 _NAMES_SHOWN = 40
 _TABLES_SHOWN = 4
-_ALIKE = 0.6
 
 _SAFE_INTEGER = 2**53 - 1
 _BLOB_PREFIX_BYTES = 16
@@ -246,7 +246,7 @@ def repaired(failure: UnknownName, sql: str, catalog: Catalog) -> str:
 def table_hint(name: str, catalog: Catalog) -> str:
     spellings = {table.name.rpartition(".")[2]: table.sql_name for table in catalog.tables}
     spellings |= {table.name: table.sql_name for table in catalog.tables}
-    meant = nearest(name, spellings, _ALIKE)
+    meant = correction(name, spellings)
     parts = [f"Did you mean {spellings[meant]}?"] if meant else []
     names = [table.sql_name for table in catalog.tables]
     parts.append(f"Tables: {listed(names)}." if names else "This database has no tables.")
@@ -263,7 +263,7 @@ def _column_hint(name: str, sql: str, tables: Sequence[Table]) -> str:
     used = [table for table in tables if mentions(sql, table.name.rpartition(".")[2])]
     bare = name.rpartition(".")[2].strip('"')
     spellings = {c.name: c.sql_name for table in used or tables for c in table.columns}
-    meant = nearest(bare, spellings, _ALIKE)
+    meant = correction(bare, spellings)
     parts = []
     if meant and spellings[meant] != bare:
         parts.append(f"Did you mean {spellings[meant]}?")
@@ -326,7 +326,7 @@ def collect(
     spell: Callable[[Any], Any] = exact,
 ) -> Rows:
     result = Rows(distinct_names(names), [])
-    header = len(compact_json(result.columns))
+    header = json_size(result.columns)
     keys = 0 if query.compact else header - 1  # An object repeats the names in every row.
     room = query.room - header
     if room < 0:
@@ -355,12 +355,12 @@ def collect(
 
 def _fitted(row: list[Any], room: int, squeeze: bool) -> tuple[list[Any], int]:
     """The row with long cells cut, and its size. `squeeze` cuts deeper until it fits."""
-    size = len(compact_json(row))
+    size = json_size(row)
     limit = CELL_LIMIT
     fitted = row
     while size > limit or (squeeze and size > room):
         fitted = [_cut(cell, limit) for cell in row]
-        size = len(compact_json(fitted))
+        size = json_size(fitted)
         if not squeeze or size <= room or limit <= _SMALLEST_CELL:
             break
         limit //= 2
@@ -371,7 +371,7 @@ def _cut(cell: Any, limit: int) -> Any:
     text = compact_json(cell) if isinstance(cell, list | dict) else cell
     if not isinstance(text, str) or len(text) <= limit:
         return cell
-    cut = f"{text[:limit]}… [cut: {len(text)} characters in all]"
+    cut = shorten(text, limit, f" [cut: {len(text)} characters in all]")
     return cut if len(cut) < len(text) else cell
 
 
@@ -414,8 +414,8 @@ def within_room(notes: Sequence[str]) -> list[str]:
     room = NOTES_ROOM
     unique = list(dict.fromkeys(notes))
     for note in unique:
-        text = note if len(note) <= _NOTE_LIMIT else f"{note[:_NOTE_LIMIT]}…"
-        room -= len(compact_json(text)) + 1
+        text = shorten(note, _NOTE_LIMIT)
+        room -= json_size(text) + 1
         if room < 0:
             left = len(unique) - len(kept)
             return [*kept, f"{left} more notes are left out. describe_schema gives each table's."]

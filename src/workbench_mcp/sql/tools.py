@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Literal
 
-from workbench_mcp.calls import Call, Reply, compact_json
+from workbench_mcp.calls import Call, Reply
+from workbench_mcp.text import compact_json
 from workbench_mcp.toolset import Offset, Positive, Toolset
 from workbench_mcp.workspace import Workspace
 

@@ -6,13 +6,9 @@ from urllib.parse import urlsplit
 
 from workbench_mcp import system
 from workbench_mcp.errors import SettingsError, ToolFailure
+from workbench_mcp.http import is_loopback
 from workbench_mcp.settings import Settings
 from workbench_mcp.web.authenticator import Authenticator
-
-
-def is_loopback(host: str) -> bool:
-    address = _address(host)
-    return address.is_loopback if address else host == "localhost"
 
 
 def check_exposure(host: str, authenticator: Authenticator) -> None:

@@ -4,14 +4,14 @@ import asyncio
 import hmac
 import threading
 import time
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
-import httpx2
 import jwt
 
-from workbench_mcp import system
+from workbench_mcp import http, system
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import EVERY_RIGHT, Rights
 from workbench_mcp.settings import Settings
@@ -91,8 +91,9 @@ class Issuer:
                     )
                     self._client.get_signing_keys()
                     return self._client
-                except (httpx2.HTTPError, jwt.PyJWTError, ValueError) as error:
-                    self._failure = (time.monotonic() + _SECONDS_BETWEEN_FETCHES, str(error))
+                except (http.HttpFailure, jwt.PyJWTError, ValueError) as error:
+                    reason = str(error).rstrip(".")
+                    self._failure = (time.monotonic() + _SECONDS_BETWEEN_FETCHES, reason)
             raise ToolFailure(
                 f"The keys of {self._settings.issuer} cannot be fetched: {self._failure[1]}.",
                 hint="Check `issuer` under [auth], or name the key set with `jwks_url`.",
@@ -102,14 +103,15 @@ class Issuer:
         """OpenID Connect puts its document after the issuer's path, and RFC 8414 before it."""
         issuer = self._settings.issuer
         scheme, host, path, _, _ = urlsplit(issuer.rstrip("/"))
+        client = http.Client(_TIMEOUT_SECONDS, megabytes=1)
         for location in (
             f"{path}/.well-known/openid-configuration",
             f"/.well-known/oauth-authorization-server{path}",
         ):
-            response = httpx2.get(f"{scheme}://{host}{location}", timeout=_TIMEOUT_SECONDS)
-            if response.status_code != httpx2.codes.OK:
+            response = client.request("GET", f"{scheme}://{host}{location}")
+            if response.status != HTTPStatus.OK:
                 continue
-            match response.json():
+            match response.data:
                 case {"issuer": named} if named != issuer:
                     raise ValueError(f"it calls itself {named!r}")
                 case {"jwks_uri": str(url)} if urlsplit(url).scheme in {"https", scheme}:

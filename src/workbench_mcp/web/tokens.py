@@ -64,7 +64,7 @@ class Tokens:
         names = [token.name for token in self.in_force()]
         if name not in names:
             raise ToolFailure(
-                f"No token called {name!r} is in force.{suggestion(name, names, cutoff=0.6)}",
+                f"No token called {name!r} is in force.{suggestion(name, names)}",
                 hint="`workbench token list` shows them.",
             )
         with self._database.writing() as connection:

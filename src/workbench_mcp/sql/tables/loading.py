@@ -10,6 +10,7 @@ from duckdb import DuckDBPyConnection
 
 from workbench_mcp.decoding import detect
 from workbench_mcp.sql.tables.listing import DataFile
+from workbench_mcp.text import shorten
 
 COLUMN_LIMIT = 16_384  # As in Excel.
 LINE_LIMIT = 16 * 2**20
@@ -83,4 +84,4 @@ class Loading:
 
 def excerpt(text: str) -> str:
     """A value, for a note."""
-    return repr(text if len(text) <= 60 else f"{text[:60]}…")
+    return repr(shorten(text, 60))
