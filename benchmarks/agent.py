@@ -75,16 +75,13 @@ def measure(scratch: Path) -> Iterator[Figure]:
 
 async def _step_milliseconds(root: Path, prebuilt: bool) -> list[float]:
     """A new conversation and a long one take turns. The long one is never summarised."""
-    settings = Settings(agent={"summarise_at_tokens": 1_000_000 * SCALE})
+    settings = Settings(agent={"summarise_at_tokens": 1_000_000 * SCALE, "prebuilt": prebuilt})
     model = Model("Benchmark", "instant", _InstantModel(), if_refused="", if_unreachable="")
     server = Connection(Command([*COMMAND, "serve", str(root)], os.environ))
     try:
         with closing(StateDatabase.of(settings)) as database:
             checkpoints = Checkpoints(Conversations(database))
-            new, long = (
-                Conversation(model, server, settings, checkpoints, prebuilt=prebuilt)
-                for _ in range(2)
-            )
+            new, long = (Conversation(model, server, settings, checkpoints) for _ in range(2))
             for _ in range(TURNS):
                 await _turn(long)
             rounds = [(await _turn(new), await _turn(long)) for _ in range(_TURNS_TIMED)]

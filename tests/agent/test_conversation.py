@@ -43,7 +43,7 @@ def file(folder):
 def process(either_state, model, server, graph, folder):
     @asynccontextmanager
     async def process(**options):
-        settings = Settings()
+        settings = Settings(agent={"prebuilt": graph == "prebuilt"})
         async with AsyncExitStack() as stack:
             database = stack.enter_context(closing(StateDatabase.of(settings)))
             connection = Connection(Endpoint(server.url))
@@ -54,7 +54,6 @@ def process(either_state, model, server, graph, folder):
                 settings,
                 Checkpoints(Conversations(database)),
                 id=folder.name,
-                prebuilt=graph == "prebuilt",
                 **options,
             )
 

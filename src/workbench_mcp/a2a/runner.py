@@ -116,7 +116,6 @@ class Agent:
     other_servers: OtherServers
     cards: Cards
     accept_changes: bool
-    prebuilt: bool
 
     @asynccontextmanager
     async def conversation(
@@ -148,22 +147,19 @@ class Agent:
                 id=task.conversation,
                 outside=outside,
                 accept_changes=self.accept_changes,
-                prebuilt=self.prebuilt,
                 before_call=before_call,
                 instructions=_INSTRUCTIONS,
             )
 
 
 @asynccontextmanager
-async def open_agent(
-    server: WorkbenchServer, *, accept_changes: bool, prebuilt: bool
-) -> AsyncIterator[Agent]:
+async def open_agent(server: WorkbenchServer, *, accept_changes: bool) -> AsyncIterator[Agent]:
     settings = server.workspace.settings
     model = await choose_model(settings.agent)
     checkpoints = Checkpoints(Conversations(server.workspace.database))
     others = OtherServers(settings)
     try:
-        yield Agent(settings, model, server, checkpoints, others, Cards(), accept_changes, prebuilt)
+        yield Agent(settings, model, server, checkpoints, others, Cards(), accept_changes)
     finally:
         await others.close()
 

@@ -1,7 +1,6 @@
 """A conversation, turn by turn. It shows nothing and reads nothing: its caller does."""
 
 import asyncio
-import sys
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import asdict, replace
@@ -19,8 +18,6 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START
-from langgraph.types import Command
-from langsmith import tracing_context
 
 from workbench_mcp.agent.approval import due_requests, open_question
 from workbench_mcp.agent.connection import Connection
@@ -34,7 +31,7 @@ from workbench_mcp.agent.events import (
     Recap,
     Watcher,
 )
-from workbench_mcp.agent.graph import Graph, build_graph
+from workbench_mcp.agent.graph import Loop
 from workbench_mcp.agent.model import Model, was_cut
 from workbench_mcp.agent.state import Context, State, Transcript
 from workbench_mcp.agent.storage import Conversations, Overtaken, Update
@@ -176,24 +173,10 @@ async def _in_thread(work: Callable[..., T], *values: Any) -> T:
 
 
 class SavedConversation:
-    def __init__(
-        self,
-        checkpoints: Checkpoints,
-        id: str,
-        *,
-        accept_changes: bool = False,
-        prebuilt: bool = False,
-    ) -> None:
+    def __init__(self, checkpoints: Checkpoints, id: str, *, accept_changes: bool = False) -> None:
         self.id = id
         self._checkpoints = checkpoints
         self._accept_changes = accept_changes
-        self._prebuilt = prebuilt
-        self._graphs: dict[bool, Graph] = {}
-        self._config: RunnableConfig = {
-            "configurable": {"thread_id": self.id},
-            # `steps_left` is the limit. LangGraph's own counts nodes, and ends in an error.
-            "recursion_limit": sys.maxsize,
-        }
 
     async def pending(self) -> Question | None:
         return self._question(await self._state())
@@ -220,30 +203,17 @@ class SavedConversation:
         """Tells the model, which would otherwise take these changes to be in force."""
         undone = dict.fromkeys(change_ids)
         note = HumanMessage(f"[I have undone these changes: {', '.join(undone)}.]")
-        start = State(messages=[note], prebuilt=self._prebuilt, steps_left=0, changes=undone)
-        await self._invoke(start, self._prebuilt, None)
+        start = State(messages=[note], steps_left=0, changes=undone)
+        await Loop(self._checkpoints).begin(self.id, start, None)
 
     async def _state(self) -> State:
-        saved = await self._checkpoints.aget_tuple(self._config)
+        saved = await self._checkpoints.aget_tuple({"configurable": {"thread_id": self.id}})
         values = saved.checkpoint["channel_values"] if saved else {}
         if begun := values.get(START):  # A message is saved one checkpoint before it is added.
             sources = [*values.get("untrusted", ()), *begun.get("untrusted", ())]
             values = {**values, **begun, "untrusted": list(dict.fromkeys(sources))}
             values["changes"] = {}
         return cast("State", values)
-
-    async def _invoke(
-        self, start: State | Command[Any] | None, prebuilt: bool, context: Context | None
-    ) -> State:
-        """`context` may be None for a run that has no steps left."""
-        if prebuilt not in self._graphs:
-            self._graphs[prebuilt] = build_graph(self._checkpoints, prebuilt=prebuilt)
-        # LANGSMITH_TRACING may be set for other work, and would upload the user's data.
-        with tracing_context(enabled=False):
-            state = await self._graphs[prebuilt].ainvoke(
-                start, self._config, context=cast("Context", context), durability="sync"
-            )
-        return cast("State", state)
 
     def _question(self, state: State) -> Question | None:
         return open_question(state, accept_changes=self._accept_changes)
@@ -273,13 +243,13 @@ class Conversation(SavedConversation):
         id: str | None = None,
         outside: Sequence[OutsideTools] = (),
         accept_changes: bool = False,
-        prebuilt: bool = False,
         before_call: Callable[[], Awaitable[None]] | None = None,
         instructions: str = "",
         clock: Callable[[tzinfo], datetime] = datetime.now,
     ) -> None:
         key = id or uuid.uuid4().hex
-        super().__init__(checkpoints, key, accept_changes=accept_changes, prebuilt=prebuilt)
+        super().__init__(checkpoints, key, accept_changes=accept_changes)
+        self._loop = Loop(checkpoints, settings.agent)
         self._settings = settings
         self._instructions = instructions
         self._clock = clock
@@ -316,11 +286,10 @@ class Conversation(SavedConversation):
             messages=[HumanMessage(encodable(text))],
             untrusted=[] if untrusted is None else [encodable(untrusted)],
             message_id=message_id,
-            prebuilt=self._prebuilt,
             steps_left=self._settings.agent.max_steps,
             changes=dict.fromkeys(state.get("changes", ())),
         )
-        return await self._run(start, self._prebuilt, watch)
+        return self._outcome(await self._loop.begin(self.id, start, await self._open(watch)))
 
     async def decide(
         self, decision: Decision, watch: Watcher, *, question_id: str | None = None
@@ -331,8 +300,9 @@ class Conversation(SavedConversation):
         if question is None or question_id not in {None, question.id}:
             return await self._carry_on(state, watch)
         decision = replace(decision, reason=encodable(decision.reason))
-        resume = {"question_id": question.id, "decision": asdict(decision)}
-        return await self._run(Command(resume=resume), state["prebuilt"], watch)
+        answer = {"question_id": question.id, "decision": asdict(decision)}
+        context = await self._open(watch)
+        return self._outcome(await self._loop.resume(self.id, state, context, answer))
 
     async def _carry_on(self, state: State, watch: Watcher) -> Answer | Question:
         if not state:
@@ -340,21 +310,17 @@ class Conversation(SavedConversation):
         if outcome := self._question(state) or answer_of(state):
             return outcome
         begun = {self._context.key(state, request.id) for request in due_requests(state)}
-        return await self._run(None, state["prebuilt"], watch, begun)
+        context = await self._open(watch, begun)
+        return self._outcome(await self._loop.resume(self.id, state, context, None))
 
-    async def _run(
-        self,
-        start: State | Command[Any] | None,
-        prebuilt: bool,
-        watch: Watcher,
-        maybe_begun: Iterable[str] = (),
-    ) -> Answer | Question:
+    async def _open(self, watch: Watcher, maybe_begun: Iterable[str] = ()) -> Context:
         await self._context.server.connect()
         for source in self._context.outside:
             for text in await source.open():
                 watch(Note(text))
-        context = replace(self._context, watch=watch, maybe_begun=set(maybe_begun))
-        state = await self._invoke(start, prebuilt, context)
+        return replace(self._context, watch=watch, maybe_begun=set(maybe_begun))
+
+    def _outcome(self, state: State) -> Answer | Question:
         if outcome := self._question(state) or answer_of(state):
             return outcome
         raise AgentFailure(

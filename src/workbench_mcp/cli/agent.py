@@ -86,9 +86,7 @@ async def _serve(options: GraphOptions, settings: "Settings", host: str, port: i
     from workbench_mcp.a2a.runner import open_agent
     from workbench_mcp.a2a.server import serve
 
-    async with open_agent(
-        server, accept_changes=options.accept_changes, prebuilt=options.prebuilt
-    ) as agent:
+    async with open_agent(server, accept_changes=options.accept_changes) as agent:
         with listen(host, port) as listener:
             await serve(agent, authenticator, host, listener, _started)
 

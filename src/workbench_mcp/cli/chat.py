@@ -311,10 +311,10 @@ class SlashCommands:
                 self._screen.note(f"{content.uri} is not text.")
 
     def _graph(self, _: str) -> None:
-        from workbench_mcp.agent.graph import build_graph
+        from workbench_mcp.agent.graph import Loop
 
         targets: dict[str, list[str]] = {}
-        for edge in build_graph(prebuilt=self._session.options.prebuilt).get_graph().edges:
+        for edge in Loop(None, self._session.settings.agent).edges():
             targets.setdefault(edge.source.strip("_"), []).append(edge.target.strip("_"))
         self._screen.rows(
             (node, f"→ {' | '.join(following)}") for node, following in targets.items()

@@ -178,6 +178,7 @@ class GraphOptions(ServerOptions):
 
     def agent_settings(self) -> "Settings":
         flags = {"provider": self.provider, "model": self.model, "max_steps": self.max_steps}
+        flags["prebuilt"] = self.prebuilt or None
         given = {name: value for name, value in flags.items() if value is not None}
         return self.settings(agent=given) if given else self.settings()
 

@@ -162,7 +162,6 @@ class Session:
             Checkpoints(self.saved),
             str(self.conversation_id),
             accept_changes=self.options.accept_changes,
-            prebuilt=self.options.prebuilt,
         )
 
     def conversation(self) -> "Conversation":
@@ -176,7 +175,6 @@ class Session:
             id=self.conversation_id,
             outside=self.outside,
             accept_changes=self.options.accept_changes,
-            prebuilt=self.options.prebuilt,
         )
         return self._conversation
 

@@ -90,6 +90,8 @@ class SqlSettings(Section):
 class AgentSettings(Section):
     max_steps: Count = 25
     """Model replies allowed for a question."""
+    prebuilt: bool = False
+    """Run on LangChain's `create_agent`."""
     summarise_at_tokens: Count | None = None
     """By default 70% of the model's window, and at most 150,000."""
     provider: Provider | None = None
