@@ -13,6 +13,7 @@ import pytest
 from tests.agent.other_servers import Notes
 from tests.support.a2a_server import Caller, Refusal, Site, answer, approval_id, state, status_text
 from tests.support.github import TOKEN, fake_github
+from tests.support.hosts import run_here
 from tests.support.loopback import loopback
 from tests.support.planned_model import call, plan, say
 from tests.support.processes import free_port, until
@@ -415,7 +416,11 @@ def test_old_tasks_go_with_their_conversations_and_old_questions_lapse(site, sta
         assert file.execute("SELECT count(*) FROM conversations").fetchone() == (3,)
 
 
-def test_it_will_not_start_beyond_loopback_without_tokens(site):
-    refused = site.run("a2a", "serve", "--host=192.0.2.1", status=2)
+def test_it_will_not_start_beyond_loopback_without_tokens(model, monkeypatch, capsys):
+    for name, value in model.environment("ollama").items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(socket.socket, "bind", lambda *_: pytest.fail("It tried to listen."))
 
-    assert "no authentication" in refused.stderr
+    refused = run_here(monkeypatch, capsys, "a2a", "serve", "--host=192.0.2.1")
+
+    assert (refused.status, "no authentication" in refused.err) == (2, True)
