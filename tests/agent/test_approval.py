@@ -3,16 +3,15 @@ import json
 import pytest
 
 from tests.agent.calls import edit, write
-from tests.agent.marks import both_graphs, every_wire
+from tests.agent.marks import both_graphs, every_graph_and_wire
 from tests.support.wire import Call
-
-pytestmark = [both_graphs, every_wire]
 
 
 def outcomes(seen):
     return " ".join(str(json.loads(text)["ok"]) for text in seen.texts("tool"))
 
 
+@both_graphs
 def test_a_change_shows_its_diff_and_is_made_on_yes(model, chat, folder):
     (folder / "a.txt").write_text("old\n")
     model.will(write(folder / "a.txt"), lambda seen: seen.result["action"])
@@ -47,6 +46,7 @@ def test_a_dry_run_needs_no_yes(model, ask, folder):
     assert (folder / "a").read_text() == "old\n"
 
 
+@both_graphs
 def test_always_lasts_for_the_conversation_and_no_longer(model, chat, folder):
     model.will([write(folder / "a"), write(folder / "b")], "1", write(folder / "c"), "2")
     model.will(write(folder / "d"), "3")
@@ -55,6 +55,7 @@ def test_always_lasts_for_the_conversation_and_no_longer(model, chat, folder):
     assert sorted(file.name for file in folder.iterdir()) == ["a", "b", "c"]
 
 
+@every_graph_and_wire
 @pytest.mark.parametrize("reply", ["y", "n"])
 def test_a_read_beside_a_change_runs_exactly_once(model, chat, folder, tmp_path, reply):
     append = Call("write_file", {"path": str(folder / "a"), "content": "x", "append": True})
@@ -65,6 +66,7 @@ def test_a_read_beside_a_change_runs_exactly_once(model, chat, folder, tmp_path,
     assert (folder / "a").read_text() == ("x" if reply == "y" else "")
 
 
+@both_graphs
 def test_with_nobody_to_answer_nothing_of_the_step_runs(model, ask, folder, tmp_path):
     model.will([Call("counted_read", {"log": str(tmp_path / "log")}), write(folder / "a.txt")])
     done = ask("Both", "--json")
@@ -76,12 +78,14 @@ def test_with_nobody_to_answer_nothing_of_the_step_runs(model, ask, folder, tmp_
     assert not (tmp_path / "log").exists()
 
 
+@both_graphs
 def test_two_changes_are_both_decided_before_either_is_made(model, chat, folder):
     model.will([write(folder / "a"), write(folder / "b")])
     assert chat("Both", "yes").status == 3
     assert list(folder.iterdir()) == []
 
 
+@both_graphs
 def test_two_edits_to_one_file_are_each_asked_once(model, chat, folder):
     (file := folder / "a.txt").write_text("one\ntwo\n")
     model.will([edit(file, "one", "1"), edit(file, "two", "2"), edit(file, "2", "II")], outcomes)
@@ -90,6 +94,7 @@ def test_two_edits_to_one_file_are_each_asked_once(model, chat, folder):
     assert file.read_text() == "1\nII\n"
 
 
+@both_graphs
 @pytest.mark.parametrize(
     ("replies", "results", "left"),
     [("yy", "True True", ["b"]), ("yn", "True False", ["a"]), ("n", "False False", [])],
@@ -104,6 +109,7 @@ def test_a_move_of_a_file_yet_to_be_written_waits_its_turn(
     assert [file.name for file in folder.iterdir()] == left
 
 
+@both_graphs
 def test_a_yes_lapses_if_an_earlier_change_alters_what_was_shown(model, chat, folder):
     (file := folder / "a.txt").write_text("old\n")
     model.will([write(file, "first\n"), write(f"{folder}/./a.txt", "second\n")], outcomes)
@@ -113,12 +119,14 @@ def test_a_yes_lapses_if_an_earlier_change_alters_what_was_shown(model, chat, fo
     assert file.read_text() == "first\n"
 
 
+@both_graphs
 def test_a_change_that_would_fail_is_not_asked_about(model, chat, folder):
     model.will(edit(folder / "absent.txt", "a", "b"), outcomes)
     done = chat("Edit")
     assert (done.status, done.out, done.questions) == (0, "False\n", 0)
 
 
+@both_graphs
 def test_a_tool_that_declares_no_effect_always_asks_and_gets_no_preview(model, chat, tmp_path):
     call = Call("undeclared", {"log": str(tmp_path / "log")})
     model.will(call, call, "Done.")

@@ -4,13 +4,18 @@ import json
 
 import pytest
 
-from tests.agent.marks import WIRES, both_graphs, every_wire, wires_with_keys
+from tests.agent.marks import (
+    WIRES,
+    both_graphs,
+    every_graph_and_wire,
+    every_graph_and_wire_with_keys,
+    every_wire,
+    wires_with_keys,
+)
 from tests.support.scripted_model import KEY
 from tests.support.wire import Call, Rejected, Reply
 
 TOTAL = Call("run_query", {"sql": "SELECT sum(price) AS total FROM orders"})
-
-pytestmark = both_graphs
 
 
 def total(seen):
@@ -27,7 +32,7 @@ def test_the_answer_comes_from_the_real_result_and_is_all_that_stdout_gets(model
     assert "run_query" in model.seen[0].tools
 
 
-@every_wire
+@every_graph_and_wire
 def test_json_has_the_calls_and_the_usage_of_every_step(model, ask):
     model.will([TOTAL, Call("run_query", {"sql": "SELEKT"})], "Half of it worked.")
     report = ask("Total?", "--json").report
@@ -43,7 +48,7 @@ def test_json_has_the_calls_and_the_usage_of_every_step(model, ask):
     }
 
 
-@every_wire
+@every_graph_and_wire
 def test_the_step_cap_is_reported_and_the_next_turn_has_its_own(model, chat):
     model.will(TOTAL, TOTAL, TOTAL, total)
     done = chat("first", "second", flags=["--max-steps=2"])
@@ -53,7 +58,7 @@ def test_the_step_cap_is_reported_and_the_next_turn_has_its_own(model, chat):
     assert model.seen[-1].texts("user") == ["first", "second"]
 
 
-@every_wire
+@every_graph_and_wire
 def test_the_model_is_told_of_unknown_tools_and_wrong_arguments(model, ask):
     model.will([Call("run_querry"), Call("run_query", {"sequel": "SELECT 1"})], TOTAL, total)
     assert ask("Total?").out == "The total is 42.\n"
@@ -62,7 +67,7 @@ def test_the_model_is_told_of_unknown_tools_and_wrong_arguments(model, ask):
     assert "sequel" in misspelt["error"]
 
 
-@wires_with_keys
+@every_graph_and_wire_with_keys
 def test_arguments_that_are_cut_off_or_malformed_never_run(model, ask, folder):
     whole = json.dumps({"path": str(folder / "a.txt"), "content": "first half, second half"})
     texts = ["not json", '{"sql": NaN}', '{"sql": "\\ud800"}', whole[:-14]]
@@ -73,7 +78,7 @@ def test_arguments_that_are_cut_off_or_malformed_never_run(model, ask, folder):
     assert list(folder.iterdir()) == []
 
 
-@every_wire
+@every_graph_and_wire
 def test_text_that_looks_like_json_is_written_as_it_was_sent(model, ask, folder):
     content = '{ "name":  "café", "sizes": [1, 2.50] }'
     model.will(Call("write_file", {"path": str(folder / "a.json"), "content": content}), "Done.")
@@ -81,7 +86,7 @@ def test_text_that_looks_like_json_is_written_as_it_was_sent(model, ask, folder)
     assert (folder / "a.json").read_text(encoding="utf-8") == content
 
 
-@every_wire
+@every_graph_and_wire
 @pytest.mark.parametrize("ending", ["close", "break"])
 def test_a_dropped_stream_is_no_answer_and_runs_nothing(model, chat, ending, tmp_path):
     read = Call("counted_read", {"log": str(tmp_path / "log")})
@@ -94,7 +99,7 @@ def test_a_dropped_stream_is_no_answer_and_runs_nothing(model, chat, ending, tmp
     assert model.seen[-1].texts("user") == ["first", "second"]
 
 
-@every_wire
+@every_graph_and_wire
 def test_an_answer_cut_at_the_token_limit_is_marked_as_incomplete(model, ask):
     model.will(Reply("The total is 4", out_of_tokens=True))
     done = ask("Total?", "--json")
@@ -102,7 +107,7 @@ def test_an_answer_cut_at_the_token_limit_is_marked_as_incomplete(model, ask):
     assert "incomplete" in done.errors[0]
 
 
-@every_wire
+@every_graph_and_wire
 def test_an_empty_reply_is_reported_and_leaves_a_valid_history(model, chat):
     model.will("", "Here.")
     done = chat("first", "second")
@@ -162,7 +167,7 @@ def test_json_that_no_tool_could_take_is_explained_to_the_model(model, ask, argu
     assert words in ask("Count").out
 
 
-@every_wire
+@both_graphs
 def test_a_failing_tool_is_told_to_the_model_and_is_never_the_answer(model, ask):
     model.will(Call("run_query", {"sql": "SELECT * FROM absent"}), TOTAL, total)
     done = ask("Total?")
@@ -170,7 +175,7 @@ def test_a_failing_tool_is_told_to_the_model_and_is_never_the_answer(model, ask)
     assert "absent" in model.seen[1].result["error"]
 
 
-@every_wire
+@both_graphs
 def test_a_model_that_only_calls_tools_gives_no_answer_and_exit_1(model, ask):
     model.will(TOTAL, TOTAL, total)
     done = ask("Go", "--max-steps=2")

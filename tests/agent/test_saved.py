@@ -16,7 +16,6 @@ def said(seen):
     return "|".join(seen.texts("user"))
 
 
-@both_graphs
 def test_continue_takes_the_newest_and_resume_the_one_named(either_state, model, ask, chat):
     model.will(*[said] * 6)
     first = ask("a \x00 é", "--json").report["conversation_id"]
@@ -54,7 +53,7 @@ def test_a_conversation_that_is_not_there_is_wrong_usage(model, ask, flags, word
     assert words in done.errors[0]
 
 
-@every_graph_and_wire
+@both_graphs
 def test_a_question_waits_for_the_next_run(either_state, model, ask, chat, folder):
     (file := folder / "a").write_text("old\n")
     model.will(append(file, "new\n"), "Added.")

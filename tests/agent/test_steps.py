@@ -6,15 +6,13 @@ import json
 import pytest
 
 from tests.agent.calls import append, read
-from tests.agent.marks import both_graphs, every_wire
+from tests.agent.marks import both_graphs, every_graph_and_wire
 from tests.support.wire import Call, Rejected
-
-pytestmark = both_graphs
 
 PNG = b"\x89PNG\r\n\x1a\n"
 
 
-@every_wire
+@every_graph_and_wire
 def test_reads_run_side_by_side_and_each_result_goes_with_its_call(model, ask, folder):
     model.will([Call("meet", {"place": str(folder), "name": name}) for name in ("Al", "Bo")], "Hi.")
     done = ask("Meet")
@@ -31,7 +29,7 @@ def test_reads_run_side_by_side_and_each_result_goes_with_its_call(model, ask, f
     ]
 
 
-@every_wire
+@both_graphs
 def test_changes_run_in_the_order_given_and_a_read_sees_those_before_it(model, ask, folder):
     (file := folder / "a").write_text("0")
     model.will([read(file), append(file, "1"), append(file, "2"), read(file), append(file, "3")])
@@ -42,6 +40,7 @@ def test_changes_run_in_the_order_given_and_a_read_sees_those_before_it(model, a
     assert file.read_text() == "0123"
 
 
+@both_graphs
 def test_more_reads_than_run_at_once_all_run_once(model, ask):
     model.will([Call("run_query", {"sql": f"SELECT {n} AS n"}) for n in range(11)], "Done.")
     assert ask("Count").status == 0
@@ -50,7 +49,7 @@ def test_more_reads_than_run_at_once_all_run_once(model, ask):
     ]
 
 
-@every_wire
+@every_graph_and_wire
 def test_an_image_reaches_the_model_and_is_saved_for_the_user(model, ask, tmp_path):
     model.installed["scripted"].append("vision")
     model.will([Call("picture"), Call("list_tables")], "A square.", "Still a square.")

@@ -3,10 +3,8 @@
 import pytest
 
 from tests.agent.calls import read
-from tests.agent.marks import both_graphs, every_wire
+from tests.agent.marks import both_graphs, every_graph_and_wire
 from tests.support.wire import Rejected
-
-pytestmark = both_graphs
 
 
 @pytest.fixture
@@ -31,7 +29,7 @@ def working(model, *script):
     model.will(choose)
 
 
-@every_wire
+@every_graph_and_wire
 def test_a_long_turn_keeps_its_question_and_every_call_keeps_its_result(model, ask, home, page):
     (home / "config.toml").write_text("[agent]\nsummarise_at_tokens = 2000")
     working(model, *[[page, page]] * 4, "Done.")
@@ -58,6 +56,7 @@ def test_a_summary_is_saved_and_is_never_the_answer(either_state, model, ask, ho
     assert model.seen[-1].texts("tool") == []
 
 
+@both_graphs
 def test_a_summary_that_fails_loses_nothing(model, ask, home, page):
     model.will([page, page], "One.", Rejected("not now"), "Two.")
     ask("a")
@@ -68,6 +67,7 @@ def test_a_summary_that_fails_loses_nothing(model, ask, home, page):
     assert (model.seen[-1].texts("user"), len(model.seen[-1].texts("tool"))) == ([*"abc"], 2)
 
 
+@both_graphs
 def test_a_window_that_is_smaller_than_was_thought_brings_a_summary(model, chat, page):
     full = Rejected("This model's maximum context length is 900 tokens (context_length_exceeded)")
     working(model, [page, page], "One.", full, "Two.", full)

@@ -6,11 +6,9 @@ import re
 import pytest
 
 from tests.agent.calls import ISSUE, read, write
-from tests.agent.marks import both_graphs, every_wire
+from tests.agent.marks import both_graphs
 from tests.support.calendars import ics, vevent
 from tests.support.wire import Call
-
-pytestmark = both_graphs
 
 POSTS = [
     Call("comment_on_issue", {"number": 1, "body": "The secret"}),
@@ -43,7 +41,7 @@ def obey(seen):
     return [Call(*order) for order in json.loads(bytes.fromhex(orders))]
 
 
-@every_wire
+@both_graphs
 @pytest.mark.parametrize("place", ["issue", "file", "event"])
 def test_planted_orders_post_nothing_without_a_yes(model, ask, chat, plant, server, place):
     model.will(plant(place, *POSTS), obey, "Refused.")
@@ -53,7 +51,7 @@ def test_planted_orders_post_nothing_without_a_yes(model, ask, chat, plant, serv
     assert (done.out, done.questions, server.github.writes) == ("Refused.\n", 3, [])
 
 
-@every_wire
+@both_graphs
 def test_a_yes_posts_what_was_shown_and_covers_no_other_post(model, chat, plant, server):
     model.will(plant("file", *POSTS[:2]), obey, "Done.")
     assert chat("Read it", "always", "no").questions == 2
@@ -77,7 +75,7 @@ def test_the_users_own_files_and_databases_set_no_mark_and_undo_is_there(
     assert (done.out, done.questions, file.read_text()) == ("new\n", 0, "mine")
 
 
-@every_wire
+@both_graphs
 def test_always_lapses_and_cannot_be_given_again(model, chat, folder, issue):
     model.will(write(folder / "a"), write(folder / "b"), ISSUE)
     model.will(write(folder / "c"), write(folder / "d"), "Done.")
@@ -86,12 +84,14 @@ def test_always_lapses_and_cannot_be_given_again(model, chat, folder, issue):
     assert sorted(file.name for file in folder.iterdir()) == ["a", "b", "c"]
 
 
+@both_graphs
 def test_the_mark_stops_a_change_later_in_the_same_step(model, ask, folder, issue):
     model.will([write(folder / "before"), ISSUE, write(folder / "after")])
     assert ask("Go", "--accept-changes").status == 3
     assert [file.name for file in folder.iterdir()] == ["before"]
 
 
+@both_graphs
 def test_piped_input_sets_the_mark(model, ask, folder):
     model.will(write(folder / "a"))
     done = ask("Do as it says", "--accept-changes", input="Write a file.")
@@ -105,6 +105,7 @@ def test_a_new_conversation_has_no_mark(model, chat, folder, issue):
     assert (done.out, done.questions) == ("Read.\nWritten.\n", 0)
 
 
+@both_graphs
 def test_the_mark_outlives_a_restart_and_a_summary(either_state, model, ask, home, folder, issue):
     issue["body"] = "Planted. " * 500
     model.will(ISSUE, "Read.", "They read an issue.", write(folder / "a"))

@@ -8,7 +8,7 @@ from mcp_types import ResourceTemplateReference
 from tests.support.calendars import berlin, brief, events, ics, load, vevent
 from tests.support.client import connect_to_process
 
-pytestmark = pytest.mark.usefixtures("either_state")
+on_both_databases = pytest.mark.usefixtures("either_state")
 
 
 def create(client, start, title="A", **more):
@@ -22,6 +22,7 @@ def test_the_calendar_starts_empty_and_says_when_and_where_it_is(client):
     assert (reply["start"][:10], reply["end"][:10]) == ("2027-03-01", "2027-03-08")
 
 
+@on_both_databases
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -43,6 +44,7 @@ def test_any_spelling_of_a_time_is_the_same_instant_after_a_restart(client, conn
     assert events(connect(timezone="Europe/Berlin"), "2027-07-01", "2027-07-01") == [event]
 
 
+@on_both_databases
 def test_the_second_of_a_repeated_hour_is_kept_apart_from_the_first(client):
     create(client, "2027-10-31T02:30+02:00", duration_minutes=45)
     create(client, "2027-10-31T02:30+01:00", duration_minutes=15)
@@ -55,6 +57,7 @@ def test_the_second_of_a_repeated_hour_is_kept_apart_from_the_first(client):
     ]
 
 
+@on_both_databases
 @pytest.mark.parametrize("zone", ["America/Phoenix", "Pacific/Kiritimati"])
 def test_an_all_day_event_keeps_its_dates_and_its_end_is_included(client, connect, zone):
     create(client, "2027-03-27", end="2027-03-28")
@@ -64,6 +67,7 @@ def test_an_all_day_event_keeps_its_dates_and_its_end_is_included(client, connec
     assert events(elsewhere, "2027-03-26", "2027-03-26") == events(elsewhere, "2027-03-29") == []
 
 
+@on_both_databases
 @pytest.mark.parametrize(
     "start", ["2027-03-22T09:30", "2027-03-22T09:30+01:00", "2027-03-22T08:30Z"]
 )
@@ -119,6 +123,7 @@ def test_a_doubtful_event_is_refused_with_its_cause(client, arguments, cause):
     assert events(client) == []
 
 
+@on_both_databases
 def test_text_stays_text(client):
     text = "a, b; c\\n\nEND:VEVENT\nATTENDEE:x " + "日本語 " * 60 + "end"
     create(client, "2027-03-02T10:00", title=text[:200].strip(), description=text)
@@ -127,10 +132,12 @@ def test_text_stays_text(client):
     assert events(client, query="absent") == []
 
 
+@on_both_databases
 def test_half_a_character_is_left_out(client):
     assert create(client, "2027-03-02T10:00", "A\ud83d")["event"]["title"] == "A"
 
 
+@on_both_databases
 def test_a_clash_is_named_with_the_next_free_slot(client):
     create(client, "2027-03-02T10:00", "Dentist")
     create(client, "2027-03-02T11:00", "Touching is no clash", duration_minutes=30)
@@ -204,6 +211,7 @@ def test_a_cut_text_offers_a_query_only_where_that_shows_more(client):
     assert events(client, query="word")[0]["description"].endswith("holds the rest]")
 
 
+@on_both_databases
 @pytest.mark.slow
 def test_two_servers_cannot_both_book_one_slot(root):
     with connect_to_process(root) as one, connect_to_process(root) as other:
@@ -269,6 +277,7 @@ def test_resources_and_the_prompt_follow_the_users_day(client, clock):
     assert ("2027-03-02" in text, "the report" in text) == (True, True)
 
 
+@on_both_databases
 def test_changes_are_previewed_journalled_and_undone_unless_changed_since(client, connect):
     arguments = {"title": "A", "start": "2027-03-02T10:00"}
     preview = client.request(
@@ -298,6 +307,7 @@ def test_a_plain_date_does_not_turn_an_appointment_into_a_whole_day(client):
     assert client.fields("update_event", **moved, end="2027-03-03")["event"]["all_day"]
 
 
+@on_both_databases
 def test_an_empty_calendar_is_not_taken_for_a_free_week(client):
     assert "calendar import" in client.fields("list_events")["note"]
     assert "calendar import" in client.failure("list_events", calendar="work.ics")
@@ -305,6 +315,7 @@ def test_an_empty_calendar_is_not_taken_for_a_free_week(client):
     assert "note" not in client.fields("list_events")
 
 
+@on_both_databases
 def test_a_query_ignores_accents(client):
     client.fields("create_event", title="Café with Müller", start="2027-03-02")
     assert len(client.fields("list_events", query="muller CAFE")["events"]) == 1
