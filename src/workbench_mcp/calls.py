@@ -5,9 +5,12 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench_mcp.rights import EVERY_RIGHT, Rights
+
+if TYPE_CHECKING:
+    from workbench_mcp.workspace import Workspace
 
 REPLY_LIMIT = 40_000
 """No reply's text has more bytes of UTF-8 than this."""
@@ -68,8 +71,19 @@ class Call:
     """Set by a domain once its reply is going to hold other people's text."""
     on_progress: Callable[[int, str], None] | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
+    _workspace: "Workspace | None" = field(default=None, init=False)
     _reported_at: float = field(default_factory=time.monotonic, init=False)
     _reported_count: int = field(default=0, init=False)
+
+    @property
+    def workspace(self) -> "Workspace":
+        """The settings, and the parts that tools share."""
+        assert self._workspace
+        return self._workspace
+
+    def within(self, workspace: "Workspace") -> "Call":
+        self._workspace = workspace
+        return self
 
     @property
     def keys(self) -> list[str]:

@@ -6,15 +6,17 @@ annotations and place in read-only mode all derive from its signature and its ef
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
 from workbench_mcp.calls import Call, Effect, Proposal, Reply
+from workbench_mcp.settings import Settings
 
 Positive = Annotated[int, Field(ge=1)]
 Offset = Annotated[int, Field(ge=0)]
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 ToolFunction = TypeVar("ToolFunction", bound=Callable[..., Reply])
 ProposingFunction = TypeVar("ProposingFunction", bound=Callable[..., Proposal])
 TextFunction = TypeVar("TextFunction", bound=Callable[..., str])
@@ -30,7 +32,6 @@ class DeclaredTool:
     destructive: bool = False
     untrusted: bool = False
     """Its results hold other people's text, from the open world."""
-    asks: bool = True
 
 
 @dataclass(frozen=True)
@@ -48,16 +49,33 @@ class ResourcePage:
     next_cursor: str | None
 
 
+ResourceList = Callable[[Call, str | None], ResourcePage]
+"""Pages through the resources that come and go, given the last page's cursor."""
+
+
 @dataclass
 class Toolset:
-    instructions: str = ""
-    asks_to_publish: bool = True
-    """False where the user has left the asking to their host."""
+    instructions: Callable[[Settings], str] = lambda _: ""
     tools: list[DeclaredTool] = field(default_factory=list)
     resources: dict[str, DeclaredText] = field(default_factory=dict)
     prompts: dict[str, DeclaredText] = field(default_factory=dict)
-    list_resources: Callable[[Call, str | None], ResourcePage] | None = None
-    """Pages through the resources that come and go, given the last page's cursor."""
+    list_resources: ResourceList | None = None
+    _conditions: dict[object, Callable[[Settings], bool]] = field(default_factory=dict)
+
+    def offered(self, settings: Settings) -> list[DeclaredTool]:
+        absent = {tool for tool, holds in self._conditions.items() if not holds(settings)}
+        return [tool for tool in self.tools if tool.function not in absent]
+
+    def only_if(self, condition: Callable[[Settings], bool]) -> Callable[[Function], Function]:
+        def declare(function: Function) -> Function:
+            self._conditions[function] = condition
+            return function
+
+        return declare
+
+    def resource_list(self, function: ResourceList) -> ResourceList:
+        self.list_resources = function
+        return function
 
     def read(self, function: ToolFunction) -> ToolFunction:
         self.tools.append(DeclaredTool(function, Effect.READ))
@@ -69,8 +87,7 @@ class Toolset:
 
     def publish(self, function: ProposingFunction) -> ProposingFunction:
         """Seen by others, and beyond undoing, so hosts are told to treat it as destructive."""
-        facts = {"destructive": True, "untrusted": True, "asks": self.asks_to_publish}
-        self.tools.append(DeclaredTool(function, Effect.PUBLISH, **facts))
+        self.tools.append(DeclaredTool(function, Effect.PUBLISH, destructive=True, untrusted=True))
         return function
 
     def change(self, function: ToolFunction) -> ToolFunction:

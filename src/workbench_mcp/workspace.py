@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from workbench_mcp.calls import Call
 from workbench_mcp.control.marker import unsettled_marker
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from workbench_mcp.state.database import StateDatabase
 
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -40,6 +41,13 @@ class Workspace:
         self.settings = settings
         self.roots: list[Root] = [] if at_terminal else configured_roots(settings)
         self._at_terminal = at_terminal
+        self._shared: dict[object, Any] = {}
+
+    def shared(self, make: Callable[P, T], *values: P.args, **named: P.kwargs) -> T:
+        """A feature's own part, such as a pool of workers. Later calls get the first one."""
+        if make not in self._shared:
+            self._shared.setdefault(make, make(*values, **named))
+        return cast(T, self._shared[make])
 
     def now(self) -> datetime:
         return datetime.now(UTC)

@@ -9,7 +9,6 @@ from workbench_mcp.calendar.notice import noted
 from workbench_mcp.calls import Call, Reply
 from workbench_mcp.text import compact_json
 from workbench_mcp.toolset import Offset, Positive, Toolset
-from workbench_mcp.workspace import Workspace
 
 if TYPE_CHECKING:
     from workbench_mcp.calendar.bookings import Bookings
@@ -31,140 +30,145 @@ Help me plan the seven days from {today} ({zone}).
 4. Propose a plan. Create or move events only once I have agreed."""
 
 
-def build(workspace: Workspace) -> Toolset:
-    toolset = Toolset(_INSTRUCTIONS)
-    _declare_reads(toolset, workspace)
-    _declare_changes(toolset, workspace)
-    return toolset
+toolset = Toolset(lambda _: _INSTRUCTIONS)
 
 
-def _declare_reads(toolset: Toolset, workspace: Workspace) -> None:
-    def today() -> date:
-        return workspace.now().astimezone(workspace.settings.zone).date()
-
-    @toolset.read
-    def list_events(
-        call: Call,
-        start: str | None = None,
-        end: str | None = None,
-        query: str | None = None,
-        calendar: str | None = None,
-        limit: Positive = 100,
-        offset: Offset = 0,
-    ) -> Reply:
-        """List events of all calendars, one row an occurrence. By default 7 days from today, or
-        a year with query (words in title, place or notes)."""
-        from workbench_mcp.calendar import queries
-
-        fields = queries.list_events(
-            call,
-            workspace.calendars,
-            workspace.now(),
-            start=start,
-            end=end,
-            query=query,
-            calendar=calendar,
-            limit=limit,
-            offset=offset,
-        )
-        return noted(call, fields)
-
-    @toolset.read
-    def find_free_slot(
-        call: Call,
-        duration_minutes: Minutes,
-        after: str | None = None,
-        before: str | None = None,
-        max_slots: Positive = 5,
-        any_time: bool = False,
-    ) -> Reply:
-        """Find the earliest slot of each free gap, across all calendars. Only in working hours,
-        unless any_time."""
-        from workbench_mcp.calendar import queries
-
-        calendars, now = workspace.calendars, workspace.now()
-        fields = queries.find_free_slot(
-            call, calendars, now, duration_minutes, after, before, max_slots, any_time
-        )
-        return noted(call, fields)
-
-    def coming_days(call: Call, typed: str) -> list[str]:
-        days = ((today() + timedelta(days=ahead)).isoformat() for ahead in range(31))
-        return [day for day in days if day.startswith(typed)]
-
-    @toolset.resource("calendar://day/{day}", "application/json", day=coming_days)
-    def events_of_day(call: Call, day: str) -> str:
-        """The events of one day, given as 2027-04-03."""
-        return compact_json(list_events(call, day, day, limit=1_000))
-
-    @toolset.resource("calendar://today", "application/json")
-    def events_today(call: Call) -> str:
-        """Today's events."""
-        return events_of_day(call, today().isoformat())
-
-    @toolset.prompt()
-    def plan_my_week(call: Call, focus: str = "") -> str:
-        """Plan the coming seven days round what is already in the calendar."""
-        wish = compact_json(focus) if focus.strip() else "focused work"
-        return _PLAN.format(today=today().isoformat(), zone=workspace.settings.zone, focus=wish)
+def _today(call: Call) -> date:
+    return call.workspace.now().astimezone(call.workspace.settings.zone).date()
 
 
-def _declare_changes(toolset: Toolset, workspace: Workspace) -> None:
-    def bookings(call: Call) -> "Bookings":
-        from workbench_mcp.calendar.bookings import Bookings
+@toolset.read
+def list_events(
+    call: Call,
+    start: str | None = None,
+    end: str | None = None,
+    query: str | None = None,
+    calendar: str | None = None,
+    limit: Positive = 100,
+    offset: Offset = 0,
+) -> Reply:
+    """List events of all calendars, one row an occurrence. By default 7 days from today, or
+    a year with query (words in title, place or notes)."""
+    from workbench_mcp.calendar import queries
 
-        return Bookings(call, workspace.calendars, workspace.journal, workspace.now())
+    fields = queries.list_events(
+        call,
+        call.workspace.calendars,
+        call.workspace.now(),
+        start=start,
+        end=end,
+        query=query,
+        calendar=calendar,
+        limit=limit,
+        offset=offset,
+    )
+    return noted(call, fields)
 
-    @toolset.additive_change
-    def create_event(
-        call: Call,
-        title: str,
-        start: str,
-        end: str | None = None,
-        duration_minutes: Minutes | None = None,
-        timezone: str | None = None,
-        location: str | None = None,
-        description: str | None = None,
-        recurrence: str | None = None,
-        calendar: str | None = None,
-        busy: bool = True,
-        allow_conflict: bool = False,
-    ) -> Reply:
-        """Add an event, an hour long by default. recurrence is an RRULE. Refuses to double-book.
-        Can be undone."""
-        from workbench_mcp.calendar.bookings import When
 
-        texts = {"SUMMARY": title, "LOCATION": location, "DESCRIPTION": description}
-        when = When(start, end, duration_minutes, timezone)
-        fields = bookings(call).create(
-            texts, when, recurrence, calendar, busy=busy, allow_conflict=allow_conflict
-        )
-        return noted(call, fields)
+@toolset.read
+def find_free_slot(
+    call: Call,
+    duration_minutes: Minutes,
+    after: str | None = None,
+    before: str | None = None,
+    max_slots: Positive = 5,
+    any_time: bool = False,
+) -> Reply:
+    """Find the earliest slot of each free gap, across all calendars. Only in working hours,
+    unless any_time."""
+    from workbench_mcp.calendar import queries
 
-    @toolset.change
-    def update_event(
-        call: Call,
-        event_id: str,
-        title: str | None = None,
-        start: str | None = None,
-        end: str | None = None,
-        location: str | None = None,
-        description: str | None = None,
-        scope: Scope = "this",
-        allow_conflict: bool = False,
-        busy: bool | None = None,
-    ) -> Reply:
-        """Change an event. start and end are this occurrence's; a new start keeps the length.
-        Can be undone."""
-        from workbench_mcp.calendar.bookings import When
+    calendars, now = call.workspace.calendars, call.workspace.now()
+    fields = queries.find_free_slot(
+        call, calendars, now, duration_minutes, after, before, max_slots, any_time
+    )
+    return noted(call, fields)
 
-        texts = {"SUMMARY": title, "LOCATION": location, "DESCRIPTION": description}
-        fields = bookings(call).update(
-            event_id, texts, When(start, end), scope, busy=busy, allow_conflict=allow_conflict
-        )
-        return noted(call, fields)
 
-    @toolset.change
-    def delete_event(call: Call, event_id: str, scope: Scope = "this") -> Reply:
-        """Delete an event, or occurrences of a series. Can be undone."""
-        return noted(call, bookings(call).delete(event_id, scope))
+def coming_days(call: Call, typed: str) -> list[str]:
+    days = ((_today(call) + timedelta(days=ahead)).isoformat() for ahead in range(31))
+    return [day for day in days if day.startswith(typed)]
+
+
+@toolset.resource("calendar://day/{day}", "application/json", day=coming_days)
+def events_of_day(call: Call, day: str) -> str:
+    """The events of one day, given as 2027-04-03."""
+    return compact_json(list_events(call, day, day, limit=1_000))
+
+
+@toolset.resource("calendar://today", "application/json")
+def events_today(call: Call) -> str:
+    """Today's events."""
+    return events_of_day(call, _today(call).isoformat())
+
+
+@toolset.prompt()
+def plan_my_week(call: Call, focus: str = "") -> str:
+    """Plan the coming seven days round what is already in the calendar."""
+    wish = compact_json(focus) if focus.strip() else "focused work"
+    return _PLAN.format(
+        today=_today(call).isoformat(), zone=call.workspace.settings.zone, focus=wish
+    )
+
+
+def _bookings(call: Call) -> "Bookings":
+    from workbench_mcp.calendar.bookings import Bookings
+
+    return Bookings(call, call.workspace.calendars, call.workspace.journal, call.workspace.now())
+
+
+@toolset.additive_change
+def create_event(
+    call: Call,
+    title: str,
+    start: str,
+    end: str | None = None,
+    duration_minutes: Minutes | None = None,
+    timezone: str | None = None,
+    location: str | None = None,
+    description: str | None = None,
+    recurrence: str | None = None,
+    calendar: str | None = None,
+    busy: bool = True,
+    allow_conflict: bool = False,
+) -> Reply:
+    """Add an event, an hour long by default. recurrence is an RRULE. Refuses to double-book.
+    Can be undone."""
+    from workbench_mcp.calendar.bookings import When
+
+    texts = {"SUMMARY": title, "LOCATION": location, "DESCRIPTION": description}
+    when = When(start, end, duration_minutes, timezone)
+    fields = _bookings(call).create(
+        texts, when, recurrence, calendar, busy=busy, allow_conflict=allow_conflict
+    )
+    return noted(call, fields)
+
+
+@toolset.change
+def update_event(
+    call: Call,
+    event_id: str,
+    title: str | None = None,
+    start: str | None = None,
+    end: str | None = None,
+    location: str | None = None,
+    description: str | None = None,
+    scope: Scope = "this",
+    allow_conflict: bool = False,
+    busy: bool | None = None,
+) -> Reply:
+    """Change an event. start and end are this occurrence's; a new start keeps the length.
+    Can be undone."""
+    from workbench_mcp.calendar.bookings import When
+
+    texts = {"SUMMARY": title, "LOCATION": location, "DESCRIPTION": description}
+    fields = _bookings(call).update(
+        event_id, texts, When(start, end), scope, busy=busy, allow_conflict=allow_conflict
+    )
+    return noted(call, fields)
+
+
+@toolset.change
+def delete_event(call: Call, event_id: str, scope: Scope = "this") -> Reply:
+    """Delete an event, or occurrences of a series. Can be undone."""
+    return noted(call, _bookings(call).delete(event_id, scope))

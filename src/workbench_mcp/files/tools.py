@@ -1,6 +1,5 @@
 """The file tools and the `file://` resources."""
 
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from workbench_mcp import system
 from workbench_mcp.calls import Call, Picture, Reply
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.paths import configured_roots
+from workbench_mcp.settings import Settings
 from workbench_mcp.toolset import Offset, Positive, ResourcePage, Toolset
-from workbench_mcp.workspace import Workspace
 
 if TYPE_CHECKING:
     from workbench_mcp.files.changes.writer import Writer
@@ -30,15 +30,8 @@ class Edit(BaseModel):
     replace_all: bool = False
 
 
-def build(workspace: Workspace) -> Toolset:
-    toolset = Toolset(_instructions(workspace))
-    _declare_reads(toolset, workspace)
-    _declare_changes(toolset, workspace)
-    return toolset
-
-
-def _instructions(workspace: Workspace) -> str:
-    roots = ", ".join(root.label for root in workspace.roots)
+def _instructions(settings: Settings) -> str:
+    roots = ", ".join(root.label for root in configured_roots(settings))
     if len(ascii(roots)) > _ROOTS_NAMED_BYTES:
         roots = "those that list_directory names"
     reading = (
@@ -49,190 +42,209 @@ def _instructions(workspace: Workspace) -> str:
         " Prefer edit_file to write_file for a file that exists. "
         "Every change returns a change_id that undo_change takes."
     )
-    return reading if workspace.settings.read_only else reading + changing
+    return reading if settings.read_only else reading + changing
 
 
-def _declare_reads(toolset: Toolset, workspace: Workspace) -> None:
-    limits = workspace.settings.files
+toolset = Toolset(_instructions)
 
-    def walker(call: Call, include_ignored: bool = False) -> "Walker":
-        from workbench_mcp.files.walk import Walker
 
-        return Walker(workspace.sandbox, call, limits.timeout_seconds, include_ignored)
+def _walker(call: Call, include_ignored: bool = False) -> "Walker":
+    from workbench_mcp.files.walk import Walker
 
-    @cache
-    def reader() -> "Reader":
-        from workbench_mcp.files.read import Reader
+    seconds = call.workspace.settings.files.timeout_seconds
+    return Walker(call.workspace.sandbox, call, seconds, include_ignored)
 
-        return Reader(workspace.sandbox, limits.encodings, limits.timeout_seconds)
 
-    @cache
-    def searcher() -> "Searcher":
-        from workbench_mcp.files.search import Searcher
+def _reader(call: Call) -> "Reader":
+    from workbench_mcp.files.read import Reader
 
-        return Searcher()
+    sandbox, limits = call.workspace.sandbox, call.workspace.settings.files
+    return call.workspace.shared(Reader, sandbox, limits.encodings, limits.timeout_seconds)
 
-    @toolset.read
-    def list_directory(
-        call: Call,
-        path: str | None = None,
-        depth: Positive = 1,
-        include_ignored: bool = False,
-        offset: Offset = 0,
-    ) -> str:
-        """Show a folder as a tree of names. With no path, list the roots."""
-        from workbench_mcp.files import listing
 
-        if not path:
-            return listing.list_roots(workspace.sandbox)
-        return listing.list_tree(walker(call, include_ignored), path, depth, offset)
+def _searcher(call: Call) -> "Searcher":
+    from workbench_mcp.files.search import Searcher
 
-    @toolset.read
-    def list_files(
-        call: Call,
-        path: str,
-        recursive: bool = False,
-        pattern: str | None = None,
-        include_ignored: bool = False,
-        offset: Offset = 0,
-        checksums: bool = False,
-    ) -> str:
-        """List a folder with types, sizes and times. pattern is a glob such as *.{md,txt}.
-        checksums: to find duplicates."""
-        from workbench_mcp.files.listing import list_details
+    return call.workspace.shared(Searcher)
 
-        return list_details(
-            walker(call, include_ignored),
-            path,
-            workspace.settings.zone,
-            recursive=recursive,
-            pattern=pattern,
-            offset=offset,
-            checksums=checksums,
+
+@toolset.read
+def list_directory(
+    call: Call,
+    path: str | None = None,
+    depth: Positive = 1,
+    include_ignored: bool = False,
+    offset: Offset = 0,
+) -> str:
+    """Show a folder as a tree of names. With no path, list the roots."""
+    from workbench_mcp.files import listing
+
+    if not path:
+        return listing.list_roots(call.workspace.sandbox)
+    return listing.list_tree(_walker(call, include_ignored), path, depth, offset)
+
+
+@toolset.read
+def list_files(
+    call: Call,
+    path: str,
+    recursive: bool = False,
+    pattern: str | None = None,
+    include_ignored: bool = False,
+    offset: Offset = 0,
+    checksums: bool = False,
+) -> str:
+    """List a folder with types, sizes and times. pattern is a glob such as *.{md,txt}.
+    checksums: to find duplicates."""
+    from workbench_mcp.files.listing import list_details
+
+    return list_details(
+        _walker(call, include_ignored),
+        path,
+        call.workspace.settings.zone,
+        recursive=recursive,
+        pattern=pattern,
+        offset=offset,
+        checksums=checksums,
+    )
+
+
+@toolset.read
+def read_file(
+    call: Call,
+    path: str,
+    start_line: Positive | None = None,
+    end_line: Positive | None = None,
+    tail: Positive | None = None,
+    encoding: str | None = None,
+    line_offset: Offset = 0,
+) -> str | Picture:
+    """Read text of any size, a PDF, a DOCX or an image. Lines count from 1; tail gives the
+    last N. The first line of the reply is a header, not content."""
+    from workbench_mcp.files.read import Selection
+
+    selection = Selection(start_line, end_line, tail, line_offset)
+    return _reader(call).read(call, path, selection, encoding)
+
+
+@toolset.read
+def search_files(
+    call: Call,
+    base_path: str | None = None,
+    name_pattern: str | None = None,
+    content_query: str | None = None,
+    regex: bool = False,
+    case_sensitive: bool = False,
+    context: Annotated[int, Field(ge=0, le=50)] = 0,
+    count: bool = False,
+    include_ignored: bool = False,
+    max_results: Positive = 20,
+    offset: Offset = 0,
+    encoding: str | None = None,
+) -> str:
+    """Find files by name (a glob, at any depth), lines by content (literal, or RE2 with
+    regex), or both. Searches all roots unless base_path is given. count: only how many
+    lines match."""
+    from workbench_mcp.files.scan import ContentQuery
+    from workbench_mcp.files.search import Search
+
+    if not name_pattern and not content_query:
+        raise ToolFailure(
+            "A search needs name_pattern, content_query, or both.",
+            hint='For example name_pattern="*.md". To see everything, use list_files.',
         )
-
-    @toolset.read
-    def read_file(
-        call: Call,
-        path: str,
-        start_line: Positive | None = None,
-        end_line: Positive | None = None,
-        tail: Positive | None = None,
-        encoding: str | None = None,
-        line_offset: Offset = 0,
-    ) -> str | Picture:
-        """Read text of any size, a PDF, a DOCX or an image. Lines count from 1; tail gives the
-        last N. The first line of the reply is a header, not content."""
-        from workbench_mcp.files.read import Selection
-
-        selection = Selection(start_line, end_line, tail, line_offset)
-        return reader().read(call, path, selection, encoding)
-
-    @toolset.read
-    def search_files(
-        call: Call,
-        base_path: str | None = None,
-        name_pattern: str | None = None,
-        content_query: str | None = None,
-        regex: bool = False,
-        case_sensitive: bool = False,
-        context: Annotated[int, Field(ge=0, le=50)] = 0,
-        count: bool = False,
-        include_ignored: bool = False,
-        max_results: Positive = 20,
-        offset: Offset = 0,
-        encoding: str | None = None,
-    ) -> str:
-        """Find files by name (a glob, at any depth), lines by content (literal, or RE2 with
-        regex), or both. Searches all roots unless base_path is given. count: only how many
-        lines match."""
-        from workbench_mcp.files.scan import ContentQuery
-        from workbench_mcp.files.search import Search
-
-        if not name_pattern and not content_query:
-            raise ToolFailure(
-                "A search needs name_pattern, content_query, or both.",
-                hint='For example name_pattern="*.md". To see everything, use list_files.',
-            )
-        if count and not content_query:
-            raise ToolFailure("count counts lines.", "Give a content_query, or leave count out.")
-        search = Search(base_path, name_pattern, case_sensitive, max_results, offset)
-        if not content_query:
-            return searcher().by_name(walker(call, include_ignored), search)
-        query = ContentQuery(
-            content_query, regex, case_sensitive, tuple(limits.encodings), count, encoding=encoding
-        )
-        return searcher().by_content(walker(call, include_ignored), search, query, context)
-
-    def complete_path(call: Call, typed: str) -> list[str]:
-        from workbench_mcp.files import listing
-
-        return listing.path_completions(walker(call), typed)
-
-    @toolset.resource("file://{+path}", path=complete_path)
-    def file(call: Call, path: str) -> str:
-        """A text file in one of the roots."""
-        return reader().read_plain(call, system.path_from_uri(path))
-
-    def list_resources(call: Call, cursor: str | None) -> ResourcePage:
-        from workbench_mcp.files.listing import text_files
-
-        paths, next_cursor = text_files(walker(call), limits.encodings, cursor)
-        names = {Path(path).as_uri(): workspace.sandbox.short(path) for path in paths}
-        return ResourcePage(names, next_cursor)
-
-    toolset.list_resources = list_resources
+    if count and not content_query:
+        raise ToolFailure("count counts lines.", "Give a content_query, or leave count out.")
+    search = Search(base_path, name_pattern, case_sensitive, max_results, offset)
+    if not content_query:
+        return _searcher(call).by_name(_walker(call, include_ignored), search)
+    query = ContentQuery(
+        content_query,
+        regex,
+        case_sensitive,
+        tuple(call.workspace.settings.files.encodings),
+        count,
+        encoding=encoding,
+    )
+    return _searcher(call).by_content(_walker(call, include_ignored), search, query, context)
 
 
-def _declare_changes(toolset: Toolset, workspace: Workspace) -> None:
-    def writer() -> "Writer":
-        from workbench_mcp.files.changes.writer import Writer
+def complete_path(call: Call, typed: str) -> list[str]:
+    from workbench_mcp.files import listing
 
-        return Writer(workspace.sandbox, workspace.journal, workspace.settings.files.encodings)
+    return listing.path_completions(_walker(call), typed)
 
-    @toolset.change
-    def write_file(
-        call: Call,
-        path: str,
-        content: str,
-        create_directories: bool = False,
-        append: bool = False,
-        if_version: str | None = None,
-        encoding: str | None = None,
-    ) -> Reply:
-        """Create, overwrite or append to a text file. With if_version (from read_file), only
-        if it has not changed since. Can be undone."""
-        call.expect_version(if_version)
-        return writer().write(call, path, content, create_directories, append, encoding)
 
-    @toolset.change
-    def edit_file(
-        call: Call,
-        path: str,
-        edits: Annotated[list[Edit], Field(min_length=1, max_length=500)],
-        dry_run: bool = False,
-        if_version: str | None = None,
-        encoding: str | None = None,
-    ) -> Reply:
-        """Replace exact text, leaving every other byte. Each old_text must match once unless
-        replace_all. Edits apply in order, all or none. Can be undone."""
-        from workbench_mcp.files.changes.edit import Replacement
+@toolset.resource("file://{+path}", path=complete_path)
+def file(call: Call, path: str) -> str:
+    """A text file in one of the roots."""
+    return _reader(call).read_plain(call, system.path_from_uri(path))
 
-        call.expect_version(if_version)
-        replacements = [Replacement(**edit.model_dump()) for edit in edits]
-        return writer().edit(call, path, replacements, dry_run, encoding)
 
-    @toolset.change
-    def move_file(call: Call, source: str, destination: str) -> Reply:
-        """Move or rename a file or folder, making parents. Never overwrites. Can be undone."""
-        return writer().move(call, source, destination)
+@toolset.resource_list
+def list_resources(call: Call, cursor: str | None) -> ResourcePage:
+    from workbench_mcp.files.listing import text_files
 
-    @toolset.additive_change
-    def copy_file(call: Call, source: str, destination: str) -> Reply:
-        """Copy a file or folder, making parents. Never overwrites. Can be undone."""
-        return writer().copy(call, source, destination)
+    paths, next_cursor = text_files(_walker(call), call.workspace.settings.files.encodings, cursor)
+    names = {Path(path).as_uri(): call.workspace.sandbox.short(path) for path in paths}
+    return ResourcePage(names, next_cursor)
 
-    @toolset.change
-    def delete_file(call: Call, path: str, recursive: bool = False) -> Reply:
-        """Delete a file, or with recursive a folder and its contents. Can be undone."""
-        return writer().delete(call, path, recursive)
+
+def _writer(call: Call) -> "Writer":
+    from workbench_mcp.files.changes.writer import Writer
+
+    return Writer(
+        call.workspace.sandbox, call.workspace.journal, call.workspace.settings.files.encodings
+    )
+
+
+@toolset.change
+def write_file(
+    call: Call,
+    path: str,
+    content: str,
+    create_directories: bool = False,
+    append: bool = False,
+    if_version: str | None = None,
+    encoding: str | None = None,
+) -> Reply:
+    """Create, overwrite or append to a text file. With if_version (from read_file), only
+    if it has not changed since. Can be undone."""
+    call.expect_version(if_version)
+    return _writer(call).write(call, path, content, create_directories, append, encoding)
+
+
+@toolset.change
+def edit_file(
+    call: Call,
+    path: str,
+    edits: Annotated[list[Edit], Field(min_length=1, max_length=500)],
+    dry_run: bool = False,
+    if_version: str | None = None,
+    encoding: str | None = None,
+) -> Reply:
+    """Replace exact text, leaving every other byte. Each old_text must match once unless
+    replace_all. Edits apply in order, all or none. Can be undone."""
+    from workbench_mcp.files.changes.edit import Replacement
+
+    call.expect_version(if_version)
+    replacements = [Replacement(**edit.model_dump()) for edit in edits]
+    return _writer(call).edit(call, path, replacements, dry_run, encoding)
+
+
+@toolset.change
+def move_file(call: Call, source: str, destination: str) -> Reply:
+    """Move or rename a file or folder, making parents. Never overwrites. Can be undone."""
+    return _writer(call).move(call, source, destination)
+
+
+@toolset.additive_change
+def copy_file(call: Call, source: str, destination: str) -> Reply:
+    """Copy a file or folder, making parents. Never overwrites. Can be undone."""
+    return _writer(call).copy(call, source, destination)
+
+
+@toolset.change
+def delete_file(call: Call, path: str, recursive: bool = False) -> Reply:
+    """Delete a file, or with recursive a folder and its contents. Can be undone."""
+    return _writer(call).delete(call, path, recursive)

@@ -32,7 +32,14 @@ from workbench_mcp.files import tools as files_tools
 from workbench_mcp.github import tools as github_tools
 from workbench_mcp.rights import EVERY_RIGHT, Rights
 from workbench_mcp.server.call_path import WorkbenchServer
-from workbench_mcp.server.requests import Request, cap_text, failure_text, present_as, run_in_thread
+from workbench_mcp.server.requests import (
+    Request,
+    call_for,
+    cap_text,
+    failure_text,
+    present_as,
+    run_call,
+)
 from workbench_mcp.settings import Settings
 from workbench_mcp.sql import tools as sql_tools
 from workbench_mcp.sql.tables.listing import clear_abandoned_spools
@@ -53,11 +60,11 @@ _LISTINGS = {
 
 _calls_made: ContextVar[list[Call]] = ContextVar("calls_made")
 
-_BUILDERS: Mapping[str, Callable[[Workspace], Toolset]] = {
-    "files": files_tools.build,
-    "sql": sql_tools.build,
-    "calendar": calendar_tools.build,
-    "github": github_tools.build,
+_TOOLSETS: Mapping[str, Toolset] = {
+    "files": files_tools.toolset,
+    "sql": sql_tools.toolset,
+    "calendar": calendar_tools.toolset,
+    "github": github_tools.toolset,
 }
 
 _GENERAL_INSTRUCTIONS = (
@@ -150,7 +157,8 @@ async def _answer(
     server: WorkbenchServer, function: Callable[..., T], /, *values: Any, **named: Any
 ) -> T:
     try:
-        return await run_in_thread(function, None, *values, **named)
+        call = call_for(function.__name__, None).within(server.workspace)
+        return await run_call(function, call, *values, **named)
     except ToolFailure as failure:
         raise MCPError(INVALID_PARAMS, failure_text(failure)) from None
     except Exception as error:
@@ -219,25 +227,26 @@ async def _paged_listing(
 
 def create_server(settings: Settings) -> WorkbenchServer:
     """The Workbench server, as an SDK server that a program can add its own tools to."""
-    wanted = {*(settings.toolsets or _BUILDERS)}
+    wanted = {*(settings.toolsets or _TOOLSETS)}
     workspace = Workspace(settings)
-    toolsets = {name: build(workspace) for name, build in _BUILDERS.items() if name in wanted}
+    toolsets = {name: toolset for name, toolset in _TOOLSETS.items() if name in wanted}
+    instructions = {name: toolset.instructions(settings) for name, toolset in toolsets.items()}
     server = WorkbenchServer(
         workspace,
         name="workbench",
         version=workbench_mcp.__version__,
-        instructions=_instructions(toolsets, EVERY_RIGHT),
+        instructions=_instructions(instructions, EVERY_RIGHT),
         log_level=None,
         request_state_security=request_state_security(workspace),
     )
     for name, toolset in toolsets.items():
-        for tool in toolset.tools:
+        for tool in toolset.offered(settings):
             server.declare(tool, [name])
     if journalled := [name for name in ("files", "calendar") if name in wanted]:
-        for tool in control_tools.build(workspace).tools:
+        for tool in control_tools.toolset.offered(settings):
             server.declare(tool, journalled)
     offer(server, toolsets)
-    server.middleware.append(partial(_instructing_by_rights, toolsets))
+    server.middleware.append(partial(_instructing_by_rights, instructions))
     # In a thread, since a temporary folder can be slow to list.
     threading.Thread(target=clear_abandoned_spools).start()
     try:
@@ -247,17 +256,17 @@ def create_server(settings: Settings) -> WorkbenchServer:
     return server
 
 
-def _instructions(toolsets: Mapping[str, Toolset], rights: Rights) -> str:
-    parts = (each.instructions for name, each in toolsets.items() if rights.may_read(name))
+def _instructions(by_toolset: Mapping[str, str], rights: Rights) -> str:
+    parts = (text for name, text in by_toolset.items() if rights.may_read(name))
     return "\n\n".join(filter(None, [_GENERAL_INSTRUCTIONS, *parts]))
 
 
 async def _instructing_by_rights(
-    toolsets: Mapping[str, Toolset], request: Request, call_next: CallNext
+    by_toolset: Mapping[str, str], request: Request, call_next: CallNext
 ) -> HandlerResult:
     """The instructions name roots and databases, which not every caller may know of."""
     result, rights = await call_next(request), current_caller().rights
     is_greeting = request.method in {"initialize", "server/discover"}
-    if is_greeting and isinstance(result, dict) and not all(map(rights.may_read, toolsets)):
-        return {**result, "instructions": _instructions(toolsets, rights)}
+    if is_greeting and isinstance(result, dict) and not all(map(rights.may_read, by_toolset)):
+        return {**result, "instructions": _instructions(by_toolset, rights)}
     return result

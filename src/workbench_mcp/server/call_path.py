@@ -73,7 +73,7 @@ class WorkbenchServer(MCPServer[Any]):
         async def handler(
             sdk: Context[Any, Any], **arguments: Any
         ) -> CallToolResult | InputRequiredResult:
-            call = call_for(tool.function.__name__, request_of(sdk))
+            call = call_for(tool.function.__name__, request_of(sdk)).within(self.workspace)
             is_keyed_change = call.idempotency_key and tool.effect is Effect.CHANGE
             try:
                 reply = await run_call(
@@ -81,7 +81,8 @@ class WorkbenchServer(MCPServer[Any]):
                 )
                 if isinstance(reply, Proposal):
                     name = tool.function.__name__
-                    outcome = await self._consent.publish(name, reply, sdk, ask=tool.asks)
+                    ask = self.workspace.settings.github.writes != "allow"
+                    outcome = await self._consent.publish(name, reply, sdk, ask=ask)
                     if isinstance(outcome, CallToolResult | InputRequiredResult):
                         return outcome
                     reply = outcome

@@ -7,7 +7,6 @@ from typing import Literal
 from workbench_mcp.calls import Call, Reply
 from workbench_mcp.text import compact_json
 from workbench_mcp.toolset import Offset, Positive, Toolset
-from workbench_mcp.workspace import Workspace
 
 _INSTRUCTIONS = (
     "SQL is read-only. `database` is a name from list_tables, or the path of a SQLite, CSV, TSV, "
@@ -18,77 +17,80 @@ _INSTRUCTIONS = (
 )
 
 
-def build(workspace: Workspace) -> Toolset:
-    toolset = Toolset(_INSTRUCTIONS)
+toolset = Toolset(lambda _: _INSTRUCTIONS)
 
-    @toolset.read
-    def list_tables(call: Call, database: str | None = None, offset: Offset = 0) -> Reply:
-        """List the databases, and their tables with row counts."""
-        from workbench_mcp.sql import answers
 
-        return answers.list_tables(call, workspace.databases, database, offset)
+@toolset.read
+def list_tables(call: Call, database: str | None = None, offset: Offset = 0) -> Reply:
+    """List the databases, and their tables with row counts."""
+    from workbench_mcp.sql import answers
 
-    @toolset.read
-    def describe_schema(
-        call: Call, table: str | None = None, database: str | None = None, offset: Offset = 0
-    ) -> Reply:
-        """Show the SQL dialect, and the columns, types and keys of one table or all."""
-        from workbench_mcp.sql import answers
+    return answers.list_tables(call, call.workspace.databases, database, offset)
 
-        return answers.describe(call, workspace.databases, database, table, offset)
 
-    @toolset.read
-    def run_query(
-        call: Call,
-        sql: str,
-        database: str | None = None,
-        max_rows: Positive = 200,
-        compact: bool = False,
-    ) -> Reply:
-        """Run one read-only SQL query. database: a name, or the path of a data file (CSV, XLSX,
-        SQLite...) or folder; sales.csv is table sales. compact: rows as arrays."""
-        from workbench_mcp.sql import answers
+@toolset.read
+def describe_schema(
+    call: Call, table: str | None = None, database: str | None = None, offset: Offset = 0
+) -> Reply:
+    """Show the SQL dialect, and the columns, types and keys of one table or all."""
+    from workbench_mcp.sql import answers
 
-        return answers.run_query(call, workspace.databases.find(database), sql, max_rows, compact)
+    return answers.describe(call, call.workspace.databases, database, table, offset)
 
-    def chart_query(
-        call: Call,
-        sql: str,
-        kind: Literal["bar", "line", "scatter"],
-        x: str,
-        y: str,
-        series: str | None = None,
-        title: str | None = None,
-        database: str | None = None,
-    ) -> Reply:
-        """Draw a query's result as a PNG. x, y and series name its columns."""
-        from workbench_mcp.sql import answers
 
-        request = answers.ChartRequest(sql, kind, x, y, series, title)
-        return answers.chart_query(
-            call, workspace.databases.find(database), workspace.databases.jobs, request
-        )
+@toolset.read
+def run_query(
+    call: Call,
+    sql: str,
+    database: str | None = None,
+    max_rows: Positive = 200,
+    compact: bool = False,
+) -> Reply:
+    """Run one read-only SQL query. database: a name, or the path of a data file (CSV, XLSX,
+    SQLite...) or folder; sales.csv is table sales. compact: rows as arrays."""
+    from workbench_mcp.sql import answers
 
-    if find_spec("vl_convert"):
-        toolset.read(chart_query)
+    return answers.run_query(call, call.workspace.databases.find(database), sql, max_rows, compact)
 
-    @toolset.resource("db://schema", "application/json")
-    def database_schema(call: Call) -> str:
-        """The tables, columns and keys of the databases, as describe_schema gives them."""
-        from workbench_mcp.sql import answers
 
-        return compact_json(answers.describe(call, workspace.databases, None, None, 0))
+@toolset.only_if(lambda _: bool(find_spec("vl_convert")))
+@toolset.read
+def chart_query(
+    call: Call,
+    sql: str,
+    kind: Literal["bar", "line", "scatter"],
+    x: str,
+    y: str,
+    series: str | None = None,
+    title: str | None = None,
+    database: str | None = None,
+) -> Reply:
+    """Draw a query's result as a PNG. x, y and series name its columns."""
+    from workbench_mcp.sql import answers
 
-    def customer_names(call: Call, typed: str) -> Iterable[str]:
-        from workbench_mcp.sql import answers
+    request = answers.ChartRequest(sql, kind, x, y, series, title)
+    return answers.chart_query(
+        call, call.workspace.databases.find(database), call.workspace.databases.jobs, request
+    )
 
-        return answers.names_starting(call, workspace.databases, typed)
 
-    @toolset.prompt(customer=customer_names)
-    def customer_health_check(call: Call, customer: str) -> str:
-        """Judge how a customer is doing, from their support tickets."""
-        from workbench_mcp.sql import answers
+@toolset.resource("db://schema", "application/json")
+def database_schema(call: Call) -> str:
+    """The tables, columns and keys of the databases, as describe_schema gives them."""
+    from workbench_mcp.sql import answers
 
-        return answers.health_check(customer)
+    return compact_json(answers.describe(call, call.workspace.databases, None, None, 0))
 
-    return toolset
+
+def customer_names(call: Call, typed: str) -> Iterable[str]:
+    from workbench_mcp.sql import answers
+
+    return answers.names_starting(call, call.workspace.databases, typed)
+
+
+@toolset.prompt(customer=customer_names)
+def customer_health_check(call: Call, customer: str) -> str:
+    """Judge how a customer is doing, from their support tickets."""
+    from workbench_mcp.sql import answers
+
+    return answers.health_check(customer)
