@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Literal
 from workbench_mcp.calls import Call, Proposal, Reply
 from workbench_mcp.github.repos import Repos
 from workbench_mcp.settings import Settings
-from workbench_mcp.settings.sections import GitHubSettings
 from workbench_mcp.text import compact_json
 from workbench_mcp.toolset import Positive, Toolset
 
@@ -39,11 +38,11 @@ toolset = Toolset(_instructions)
 
 
 def _issues(call: Call) -> "Issues":
-    from workbench_mcp.github.client import Client
+    from workbench_mcp.github.client import GitHubClient
     from workbench_mcp.github.issues import Issues
 
     settings = call.workspace.settings.github
-    client = call.workspace.shared(Client, settings)
+    client = call.workspace.shared(GitHubClient, settings)
     return Issues(client, Repos(settings), has_token=bool(settings.token))
 
 
@@ -144,107 +143,3 @@ def update_issue(
         remove_labels=remove_labels,
         add_assignees=add_assignees,
     )
-    _declare_reads(toolset, settings)
-    if settings.writes != "off":
-        _declare_posts(toolset, settings)
-    return toolset
-
-
-def _declare_reads(toolset: Toolset, settings: GitHubSettings) -> None:
-    @cache
-    def issues() -> "Issues":
-        from workbench_mcp.github.client import GitHubClient
-        from workbench_mcp.github.issues import Issues
-
-        return Issues(GitHubClient(settings), Repos(settings), has_token=bool(settings.token))
-
-    @toolset.untrusted_read
-    def list_issues(
-        call: Call,
-        repo: str | None = None,
-        state: Literal["open", "closed", "all"] = "open",
-        labels: list[str] | None = None,
-        assignee: str | None = None,
-        limit: Positive = 20,
-        cursor: str | None = None,
-    ) -> Reply:
-        """List GitHub issues, newest first. repo is owner/name or a URL."""
-        filters = {
-            "state": state,
-            "labels": ",".join(labels or ()) or None,
-            "assignee": assignee or None,
-        }
-        return issues().listing(call, repo, filters, limit, cursor)
-
-    @toolset.untrusted_read
-    def get_issue(
-        call: Call, number: Positive, repo: str | None = None, cursor: str | None = None
-    ) -> Reply:
-        """Read a GitHub issue and its comments."""
-        return issues().thread(call, number, repo, cursor)
-
-    @toolset.untrusted_read
-    def search_issues(
-        call: Call,
-        query: str,
-        repo: str | None = None,
-        limit: Positive = 20,
-        cursor: str | None = None,
-    ) -> Reply:
-        """Search one repository's issues, in GitHub's query syntax."""
-        return issues().search(call, query, repo, limit, cursor)
-
-    def known_repos(call: Call, typed: str) -> list[str]:
-        names = Repos(settings).configured()
-        return [name for name in names if name.lower().startswith(typed.lower())]
-
-    @toolset.prompt(repo=known_repos)
-    def triage_issues(call: Call, repo: str = "") -> str:
-        """Sort a repository's open issues, and propose next steps."""
-        named = repo or Repos(settings).named(None)
-        return _TRIAGE.format(repo=compact_json(named) if named else "the default repository")
-
-
-def _declare_posts(toolset: Toolset, settings: GitHubSettings) -> None:
-    def drafts() -> "Drafts":
-        from workbench_mcp.github.drafts import Drafts
-
-        return Drafts(settings)
-
-    @toolset.publish
-    def create_issue(
-        call: Call,
-        title: str,
-        body: str = "",
-        labels: list[str] | None = None,
-        repo: str | None = None,
-    ) -> Proposal:
-        """Open a GitHub issue, once the user approves."""
-        return drafts().create(repo, title, body, labels)
-
-    @toolset.publish
-    def comment_on_issue(
-        call: Call, number: Positive, body: str, repo: str | None = None
-    ) -> Proposal:
-        """Comment on a GitHub issue, once the user approves."""
-        return drafts().comment(repo, number, body)
-
-    @toolset.publish
-    def update_issue(
-        call: Call,
-        number: Positive,
-        state: Literal["open", "closed"] | None = None,
-        add_labels: list[str] | None = None,
-        remove_labels: list[str] | None = None,
-        add_assignees: list[str] | None = None,
-        repo: str | None = None,
-    ) -> Proposal:
-        """Change a GitHub issue, once the user approves."""
-        return drafts().update(
-            repo,
-            number,
-            state,
-            add_labels=add_labels,
-            remove_labels=remove_labels,
-            add_assignees=add_assignees,
-        )
