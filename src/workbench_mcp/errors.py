@@ -5,6 +5,9 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Any
 
+ERROR_LABEL = "Error"
+"""Marks a command's failure on stderr. The agent finds its server's refusal to start by it."""
+
 _ACCENT = re.compile("[\u0300-\u036f]")
 _CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
 _WORD = re.compile(r"[^\W\d_]+|\d+|[^\w\s./-]")
@@ -13,17 +16,22 @@ _WORD = re.compile(r"[^\W\d_]+|\d+|[^\w\s./-]")
 class ToolFailure(Exception):
     """The call did not succeed. `fields` join the reply.
 
-    `hint` tells a model what to try next. Where it names a tool or speaks of "the user", give a
-    `user_hint` too, which the command line shows in its place.
+    `hint` tells a model what to try next, and `user_hint` a person at the command line. Give both
+    where `hint` names a tool or speaks of "the user". What only a person can mend needs just a
+    `user_hint`, which a model is told to pass on.
     """
 
     def __init__(
         self, message: str, hint: str = "", *, user_hint: str | None = None, **fields: Any
     ) -> None:
         super().__init__(message)
-        self.hint = hint
+        self.hint = hint or (f"Tell the user: {user_hint}" if user_hint else "")
         self.user_hint = hint if user_hint is None else user_hint
         self.fields = fields
+
+    def reworded(self, message: str) -> "ToolFailure":
+        """With the same hints."""
+        return ToolFailure(message, self.hint, user_hint=self.user_hint)
 
 
 class SettingsError(Exception):

@@ -184,6 +184,8 @@ def test_each_calendar_source_is_read(doctor, home, site):
     )
     assert statuses(report, "calendar ") == {"a": "ok", "b": "warn", "c": "fail", "d": "fail"}
     assert "1 event in the next 30 days" in report["calendar a"]
+    assert "The first is in b: the event 'Odd' was skipped, because" in report["calendar b"]
+    assert "Component(" not in report["calendar b"]
 
 
 def test_each_repository_is_read_and_a_bad_token_is_named(doctor, monkeypatch):

@@ -151,7 +151,7 @@ def test_the_allow_list_holds_for_qualifiers_redirects_and_forged_cursors(connec
     ]
     github.canned = [(301, {"Location": f"{github.url}/repositories/2/issues/1"}, {})]
     refusals.append(client.failure("get_issue", number=1))
-    assert all("not on the user's list" in each and "SECRET" not in each for each in refusals)
+    assert all("not on the list" in each and "SECRET" not in each for each in refusals)
 
 
 def test_a_renamed_repository_is_followed_but_never_to_another_origin(client, github):
@@ -326,7 +326,7 @@ def test_a_token_that_an_answer_quotes_is_not_shown(client, github):
 def test_a_token_is_not_blamed_when_there_is_none(connect, github, monkeypatch, status):
     monkeypatch.setenv("GITHUB_TOKEN", "")
     github.canned = [(status, {}, {"message": "Must authenticate"})]
-    assert "has to set GITHUB_TOKEN" in connect().failure("list_issues")
+    assert "Set GITHUB_TOKEN" in connect().failure("list_issues")
 
 
 def test_a_token_in_a_clone_address_is_never_shown(connect):

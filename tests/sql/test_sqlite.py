@@ -90,6 +90,7 @@ def test_a_plan_can_be_asked_for(desk, shop):
         ('SELECT "di" FROM pens', "no such column"),
         ('SELECT id FROM item WHERE name = "ink"', "single quotes"),
         ("SELECT * FROM order_lines", 'Did you mean "order lines"?'),
+        ("SELECT [not authorized] FROM item", "no such column"),
         ("SELECT TOP 1 * FROM item", "dialect is SQLite"),
         ("SELECT ?", "placeholder"),
         ("SELECT CAST(x'ff' AS TEXT)", "not valid UTF-8"),

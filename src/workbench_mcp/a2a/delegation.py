@@ -25,7 +25,7 @@ from workbench_mcp.a2a.peers import (
 from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, DEPTH_KEY, NO, YES
 from workbench_mcp.agent.events import Attempt, Decision, FollowUp, Terms, ToolRequest, failed
 from workbench_mcp.calls import PAGE_LIMIT, UNTRUSTED_KEY
-from workbench_mcp.errors import suggestion
+from workbench_mcp.errors import ToolFailure, suggestion
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import (
     compact_json,
@@ -114,12 +114,11 @@ class Done:
     untrusted: bool
 
 
-class Undone(Exception):
+class Undone(ToolFailure):
     """`untrusted`: the text may hold words of a peer's that set the mark."""
 
     def __init__(self, message: str, hint: str, *, untrusted: bool = False) -> None:
-        super().__init__(message)
-        self.hint = hint
+        super().__init__(message, hint)
         self.untrusted = untrusted
 
 
@@ -252,7 +251,7 @@ class Errands:
     ) -> Done | FollowUp:
         peer, request = self._peer(state["peer"]), PeerRequest(**state["request"])
         if request.is_sign_in and not decision.allow:
-            raise Undone(f"The user did not sign in. {await self.abandon(state)}", _MAY_HAVE_RUN)
+            raise Undone(f"Signing in was declined. {await self.abandon(state)}", _MAY_HAVE_RUN)
         text = answer_text(decision, takes_words=self._takes_words(request))
         answer = self._message(text, f"{attempt.key}:{request.id}")
         answer.task_id, answer.context_id = state["task_id"], state["context_id"]
@@ -274,7 +273,7 @@ class Errands:
             raise PeerFailure("Its `url` has changed since it asked, so it got no answer.")
         card = (await self._cards.of([peer]))[peer]
         if isinstance(card, PeerFailure):
-            raise PeerFailure(f"{card} It did not get the user's answer.")
+            raise PeerFailure(f"{card} It did not get the answer.")
         exchange = Exchange(peer, card, on_progress, self._handover)
         exchange.task.read_untrusted = state["untrusted"]
         return exchange

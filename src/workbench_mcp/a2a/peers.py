@@ -15,7 +15,7 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TransportProtocol
 
 from workbench_mcp.a2a.wire import EXTENSION_URI
 from workbench_mcp.agent.events import quote
-from workbench_mcp.errors import SettingsError
+from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.http import (
     HttpFailure,
     OtherOrigin,
@@ -51,7 +51,7 @@ _SKILLS_SHOWN = 50
 # One peer, and HTTP that reaches its origin and nothing else.
 
 
-class PeerFailure(Exception):
+class PeerFailure(ToolFailure):
     """The text is a sentence about "it", and may quote the peer."""
 
 

@@ -31,7 +31,7 @@ from pydantic import ValidationError
 
 from workbench_mcp.agent.events import AgentFailure, failed, quote
 from workbench_mcp.calls import APPROVE_FIELD
-from workbench_mcp.errors import SettingsError
+from workbench_mcp.errors import ERROR_LABEL, SettingsError
 from workbench_mcp.http import parse_url, without_login
 
 _HTTP_TIMEOUT = (10, None, 30, 30)  # No limit on reading: the server has its own deadlines.
@@ -95,8 +95,8 @@ class Command:
                 yield client
 
     def _failure(self, last_words: str) -> Exception:
-        # A stdio server that cannot use its settings ends with "Error: ...". A crash does not.
-        _, refused, message = f"\n{last_words}".rpartition("\nError: ")
+        # The SDK keeps the exit status to itself, but a crash has no such label.
+        _, refused, message = f"\n{last_words}".rpartition(f"\n{ERROR_LABEL}: ")
         if refused:
             return SettingsError(message)
         last_line = last_words.rpartition("\n")[2]

@@ -39,7 +39,6 @@ _NOT_CONNECTED = {"ConnectError", "ConnectTimeout", "ConnectionError", "ModelCon
 _BROKEN = {"IncompleteStreamError", "TransportError", "ModelConnectionError"}
 _SILENT = {"TimeoutException", "TimeoutError", "ModelTimeoutError"}
 _MISSHAPEN = {"ValidationError", "JSONDecodeError", "AttributeError", "KeyError"}
-_NO_EVENTS = "No generation chunks were returned"  # LangChain's words, in a plain ValueError.
 
 NAME_ANOTHER = "Name one that it has with --model."
 SMALL_WINDOW = 32_768
@@ -245,6 +244,7 @@ class Model:
     image_place: Place | None = None
     served_window: int | None = None
     """For a provider that says how much it will read."""
+    calls_tools: bool = True
 
     @property
     def window(self) -> int:
@@ -325,7 +325,7 @@ class Model:
             return TooLong(
                 f"This is more text than {self.name} can take. Send less, or start with /new."
             )
-        elif "does not support tools" in said:
+        elif status == 400 and not self.calls_tools:
             text = f"{self.name} cannot call tools. Name a model that can with --model."
         elif status == 404:
             text = f"{self.provider} has no model {self.name} ({said}). {self.if_unknown}"
@@ -337,10 +337,10 @@ class Model:
             text = f"{self.provider} did not answer in time. Try again."
         elif kinds & _BROKEN:
             text = f"{self.provider} broke off before the reply was complete. Try again."
-        elif said == _NO_EVENTS:
+        elif type(error) is ValueError and not mid_reply:  # As for a reply that is not a stream.
             text = (
-                f"{self.provider} did not answer with a stream of events. "
-                "Check its address, and that it supports streaming."
+                f"{self.provider} sent no reply ({said}). "
+                "If this goes on, check its address, and that it supports streaming."
             )
         elif kinds & _MISSHAPEN:
             text = f"{self.provider} sent a reply that does not follow its API ({said})."

@@ -75,6 +75,7 @@ async def ollama_model(name: str | None, host: str | None, timeout: float) -> Mo
         _model(client, url),
         image_place="message" if "vision" in details.capabilities else None,
         served_window=details.window,
+        calls_tools="tools" in details.capabilities or not details.capabilities,
     )
 
 

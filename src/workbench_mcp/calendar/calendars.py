@@ -83,8 +83,7 @@ class IcsSource:
             # The path is not named: it may be a secret address that lacks its scheme.
             raise ToolFailure(
                 f"Its file cannot be opened: {error.strerror}.",
-                hint="The user should check the path under [calendar.sources]. "
-                "An address begins with https://.",
+                user_hint="Check the path under [calendar.sources]. An address begins with https://.",
             ) from None
 
     def _fetch(self, call: Call) -> None:
@@ -150,9 +149,9 @@ class Reading:
     def require_all(self, consequence: str, hint: str = "") -> None:
         if self.unreadable:
             problems = " ".join(map(str, self.unreadable))
-            raise ToolFailure(
-                f"{problems} {consequence}", f"{self.unreadable[0].hint} {hint}".strip()
-            )
+            failure = self.unreadable[0].reworded(f"{problems} {consequence}")
+            failure.hint = f"{failure.hint} {hint}".strip()
+            raise failure
 
     def _of(self, series: Series, wanted: Wanted) -> Iterator[Occurrence]:
         try:
@@ -236,6 +235,7 @@ class Calendars:
         raise ToolFailure(
             f"There is no calendar {name!r}.{guess}",
             hint=f"The calendars are: {', '.join(names)}.{'' if guess else f' {HOW_TO_ADD}'}",
+            user_hint=f"The calendars are: {', '.join(names)}.",
         )
 
     def _among(self, sources: Sequence[Source], name: str) -> list[Source]:
@@ -267,4 +267,4 @@ def id_of(found: Occurrence) -> str:
 
 
 def _unreadable(name: str, failure: ToolFailure) -> ToolFailure:
-    return ToolFailure(f"The calendar {name!r} cannot be read. {failure}", failure.hint)
+    return failure.reworded(f"The calendar {name!r} cannot be read. {failure}")

@@ -142,7 +142,8 @@ def describe_span(span: Span, zone: tzinfo) -> Fields:
 
 def skipped(reading: Reading) -> list[str]:
     notes = [
-        f"{failure} Its events are missing here. {failure.hint}" for failure in reading.unreadable
+        f"{failure} Its events are missing here. {failure.user_hint}"
+        for failure in reading.unreadable
     ]
     named = reading.skipped[:_SKIPPED_NAMED]
     notes += (each.note(reading.call, reading.authorship) for each in named)

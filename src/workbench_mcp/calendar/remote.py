@@ -21,7 +21,7 @@ from workbench_mcp.control.journal import NotBegun
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings.sections import CalendarSource
 
-SETTINGS_HINT = "The user should check it under [calendar.sources] in Workbench's config."
+SETTINGS_HINT = "Check it under [calendar.sources] in Workbench's config."
 
 _NAMES = {"d": "DAV:", "c": "urn:ietf:params:xml:ns:caldav"}
 _DECLARED = " ".join(f'xmlns:{prefix}="{uri}"' for prefix, uri in _NAMES.items())
@@ -41,7 +41,9 @@ class CalendarClient:
         try:
             return self._client.request(method, url, call.check, **options)
         except http.HttpFailure as failure:
-            raise ToolFailure(str(failure), f"Try again later. {SETTINGS_HINT}") from None
+            raise ToolFailure(
+                str(failure), user_hint=f"{SETTINGS_HINT} Or try again later."
+            ) from None
 
 
 def refusal(response: http.Response) -> ToolFailure:
@@ -50,7 +52,7 @@ def refusal(response: http.Response) -> ToolFailure:
         403: "access is not allowed",
         404: "nothing is at that address",
     }.get(response.status, "the server refused")
-    return ToolFailure(f"HTTP {response.status}: {meaning}.", SETTINGS_HINT)
+    return ToolFailure(f"HTTP {response.status}: {meaning}.", user_hint=SETTINGS_HINT)
 
 
 # The requests of CalDAV (RFC 4791) that Workbench needs.
@@ -138,7 +140,9 @@ class Dav:
         try:
             responses = ElementTree.fromstring(answer.body).findall("d:response", _NAMES)
         except ElementTree.ParseError:
-            raise ToolFailure("The server's answer is not CalDAV.", SETTINGS_HINT) from None
+            raise ToolFailure(
+                "The server's answer is not CalDAV.", user_hint=SETTINGS_HINT
+            ) from None
         for response in responses:
             yield urljoin(url, response.findtext("d:href", "", _NAMES).strip()), response
 
@@ -159,7 +163,7 @@ class Dav:
         if len(origins) > 1 and not is_icloud:
             raise ToolFailure(
                 f"The server points to {theirs.hostname}, which is not given the password.",
-                hint="If that one is right, the user should put its address in [calendar.sources].",
+                user_hint="If that one is right, put its address in [calendar.sources].",
             )
         return url
 
@@ -197,7 +201,9 @@ class CalDavAccount:
     def sources(self, call: Call) -> list["CalDavSource"]:
         """As they are now. An only calendar is called `name`, and several `name/Their name`."""
         if not (calendars := self._dav.calendars(call)):
-            raise ToolFailure("The server has no calendar for this account.", SETTINGS_HINT)
+            raise ToolFailure(
+                "The server has no calendar for this account.", user_hint=SETTINGS_HINT
+            )
         urls: dict[str, str] = {}
         for url, title in sorted(calendars.items()):
             name = self._name if len(calendars) == 1 else f"{self._name}/{title}"
@@ -260,7 +266,8 @@ class CalDavSource:
                 cause = "Someone else has just changed it." if is_conflict else refusal(answer)
                 raise NotBegun(
                     f"The calendar {self.name!r} was not changed. {cause}",
-                    hint="List the events again, then retry." if is_conflict else SETTINGS_HINT,
+                    hint="List the events again, then retry." if is_conflict else "",
+                    user_hint="Try again." if is_conflict else SETTINGS_HINT,
                 )
             made.append((write, url, answer.headers.get("ETag")))
 

@@ -59,9 +59,12 @@ def _run(arguments: list[str]) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     try:
         _build_app()(arguments, prog_name="workbench")
-    except (SettingsError, ToolFailure) as error:
-        print_error(str(error), getattr(error, "hint", ""))
-        sys.exit(2 if isinstance(error, SettingsError) else 1)
+    except SettingsError as error:
+        print_error(str(error))
+        sys.exit(2)
+    except ToolFailure as failure:
+        print_error(str(failure), failure.user_hint)
+        sys.exit(1)
 
 
 def main() -> None:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import typer
 
-from workbench_mcp import system
 from workbench_mcp.errors import SettingsError, ToolFailure
+from workbench_mcp.flags import ServerFlags
 
 if TYPE_CHECKING:
     from workbench_mcp.settings import Settings
@@ -37,7 +37,7 @@ _SERVER = "A server that is already running"
 
 
 @dataclass(frozen=True)
-class ServerOptions:
+class ServerOptions(ServerFlags):
     root: Annotated[
         list[str] | None,
         typer.Option(
@@ -67,20 +67,6 @@ class ServerOptions:
         typer.Option(metavar="FILE", help="Read this config.toml.", rich_help_panel=_PANEL),
     ] = None
 
-    def settings(self, **more_flags: Any) -> "Settings":
-        from workbench_mcp.settings import Settings
-
-        flags: dict[str, Any] = {}
-        if self.root:
-            flags["files"] = {"roots": self.root}
-        if self.db:
-            flags["databases"] = _named_databases(self.db)
-        if self.toolsets is not None:
-            flags["toolsets"] = [name.strip() for name in self.toolsets.split(",") if name.strip()]
-        if self.read_only:
-            flags["read_only"] = True
-        return Settings(config_file=self.config, **flags, **more_flags)
-
     def with_folders(self, folders: list[str] | None) -> Self:
         return replace(self, root=[*(folders or ()), *(self.root or ())] or None)
 
@@ -97,15 +83,6 @@ class ServerOptions:
             raise ToolFailure(f"Nothing can be {done} in read-only mode.", "Leave out --read-only.")
         return workspace
 
-    def serve_command(self) -> list[str]:
-        """Starts a stdio server with these options, given this environment and folder."""
-        flags = [f"--root={root}" for root in self.root or ()]
-        flags += (f"--db={database}" for database in self.db or ())
-        flags += [f"--toolsets={self.toolsets}"] if self.toolsets is not None else []
-        flags += ["--read-only"] if self.read_only else []
-        flags += [f"--config={self.config}"] if self.config else []
-        return [*system.python_command("workbench_mcp"), "serve", *flags]
-
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
     """Spreads a command's first parameter, a dataclass, into one option for each field."""
@@ -120,28 +97,6 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
-
-
-def _named_databases(given: list[str]) -> dict[str, str]:
-    databases: dict[str, str] = {}
-    for text in given:
-        name, equals, location = text.partition("=")
-        # An equals sign further on belongs to a path or a URL's query.
-        if not equals or not name or any(mark in name for mark in "/\\:"):
-            name, location = _default_name(text), text
-        if name in databases:
-            raise SettingsError(f"Two databases are called {name!r}. Name them: --db NAME=PATH.")
-        databases[name] = location
-    return databases
-
-
-def _default_name(location: str) -> str:
-    scheme, is_url, rest = location.partition("://")
-    if not is_url:
-        return Path(location).resolve().stem
-    # From after the last "@", so that no part of a password can become the name.
-    path = rest.rpartition("@")[2].partition("?")[0].partition("/")[2]
-    return path if path.replace("-", "_").isidentifier() else scheme
 
 
 # The options of `chat` and `ask`. `a2a serve` shares those of the graph.

@@ -3,14 +3,14 @@
 import asyncio
 import uuid
 
-from workbench_mcp.a2a.delegation import TASK_LIMIT, Errand, Errands, Undone
+from workbench_mcp.a2a.delegation import TASK_LIMIT, Errand, Errands
 from workbench_mcp.a2a.peers import Cards, configured_peers
 from workbench_mcp.agent.events import Attempt, FollowUp, Question, ToolRequest
 from workbench_mcp.cli.keyboard import Keyboard
 from workbench_mcp.cli.peers import named_peer
 from workbench_mcp.cli.screen import Screen
 from workbench_mcp.cli.terminal import draft_panel, print_error, print_result
-from workbench_mcp.errors import SettingsError, ToolFailure
+from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings import Settings
 
 
@@ -46,8 +46,6 @@ def send_task(settings: Settings, text: str, name: str | None, skill: str | None
             except KeyboardInterrupt:
                 screen.note(asyncio.run(errands.abandon(outcome.state)))
                 return 130
-    except Undone as undone:
-        raise ToolFailure(str(undone), undone.hint) from None
     except KeyboardInterrupt:
         screen.note("Cancelled.")
         return 130

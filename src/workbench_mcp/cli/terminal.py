@@ -6,6 +6,7 @@ Every command imports this, so Rich is loaded only by what draws with it.
 import sys
 from typing import TYPE_CHECKING
 
+from workbench_mcp.errors import ERROR_LABEL
 from workbench_mcp.text import escape_controls
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def print_note(text: str, style: str = "", *, label: str = "") -> None:
 
 
 def print_error(message: str, hint: str = "") -> None:
-    print_note(message, "red", label="Error")
+    print_note(message, "red", label=ERROR_LABEL)
     if hint:
         print_note(hint, "dim")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -14,7 +13,6 @@ from pydantic import BaseModel, SecretStr
 
 from workbench_mcp.agent.events import AgentFailure
 from workbench_mcp.calls import Call
-from workbench_mcp.cli.options import CALLER
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.hosts.config_file import without_secrets
 from workbench_mcp.settings import Settings
@@ -26,9 +24,6 @@ Status = Literal["ok", "off", "warn", "fail"]
 _NAMES_SHOWN = 8
 
 _SECONDS_TO_STOP = 6  # A server that ignores the end of its input is given four by the SDK.
-_TO_A_MODEL = re.compile(
-    r"(?:The user (?:should|must|has to|needs to|can)|Try again later, or ask the user to) (\w)"
-)
 
 
 # What a check is and finds.
@@ -55,7 +50,7 @@ def known(subject: str, finding: Finding) -> Check:
 
 
 def new_call() -> Call:
-    return Call("doctor", CALLER)
+    return Call("doctor", "doctor")
 
 
 def listed(names: list[str], noun: str) -> str:
@@ -100,10 +95,8 @@ def _failure(check: Check, error: Exception, seconds: float) -> Finding:
         fix = f"{check.fix} If it is only slow, raise --timeout."
         return Finding("fail", f"No answer within {seconds:g} s.", fix.strip())
     if isinstance(error, ToolFailure | SettingsError | AgentFailure):
-        hint = getattr(error, "hint", "")
-        is_empty = hint in {"", "Tell the user.", "Try again later."}
-        fix = check.fix if is_empty else _TO_A_MODEL.sub(lambda found: found[1].upper(), hint)
-        return Finding("fail", str(error).strip(), fix)
+        fix = error.user_hint if isinstance(error, ToolFailure) else ""
+        return Finding("fail", str(error).strip(), fix or check.fix)
     # The text of an error that nobody foresaw may quote a secret.
     cause = error.strerror if isinstance(error, OSError) else None
     return Finding("fail", f"It failed: {cause or type(error).__name__}.", check.fix)

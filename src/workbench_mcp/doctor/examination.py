@@ -18,7 +18,6 @@ from workbench_mcp import system
 from workbench_mcp.agent.connection import Command, Connection
 from workbench_mcp.agent.events import AgentFailure, quote, result_text
 from workbench_mcp.agent.servers import Link
-from workbench_mcp.cli.options import ServerOptions
 from workbench_mcp.doctor.checks import (
     Check,
     Finding,
@@ -30,6 +29,7 @@ from workbench_mcp.doctor.checks import (
     secrets_in,
 )
 from workbench_mcp.errors import SettingsError, ToolFailure, correction
+from workbench_mcp.flags import ServerFlags
 from workbench_mcp.hosts.catalog import Host
 from workbench_mcp.hosts.config_file import ConfigFile, unseen_secrets, without_secrets
 from workbench_mcp.settings import Settings
@@ -58,7 +58,7 @@ _SHORTEST_SECRET = 6  # Hiding every "1" or "true" of a server's `env` would gar
 def state_check(settings: Settings) -> Check:
     if settings.state_url:
         fix = "Check that the server runs, and WORKBENCH_STATE_URL."
-        return Check("state", partial(_postgres, settings.state_url.get_secret_value(), fix), fix)
+        return Check("state", partial(_postgres, settings.state_url.get_secret_value()), fix)
     return Check("state", partial(_sqlite, settings.folders.state), _OWN_FOLDER)
 
 
@@ -82,26 +82,23 @@ def _sqlite(folder: Path) -> Finding:
         raise ToolFailure(str(failure), RESTORE) from None
 
 
-def _postgres(url: str, fix: str) -> Finding:
+def _postgres(url: str) -> Finding:
     from workbench_mcp.state.postgres import PostgresStore
 
     store = PostgresStore(url)
-    try:
-        with closing(store), store.reading() as connection:
-            database, may_create, read_only = connection.exec_driver_sql(
-                "SELECT current_database(), has_schema_privilege(current_schema(), 'CREATE'), "
-                "current_setting('transaction_read_only')"
-            ).one()
-            if read_only == "on":
-                raise ToolFailure(f"{database} is read-only.", "Name the primary server.")
-            if not may_create and migrations.version(connection) < len(STEPS):
-                raise ToolFailure(
-                    f"The login may not create Workbench's tables in {database}.",
-                    hint="Make it the database's owner, or grant it CREATE on its schema.",
-                )
-            return _format(connection, f"PostgreSQL, database {database}")
-    except StateUnusable as failure:
-        raise ToolFailure(str(failure), fix) from None
+    with closing(store), store.reading() as connection:
+        database, may_create, read_only = connection.exec_driver_sql(
+            "SELECT current_database(), has_schema_privilege(current_schema(), 'CREATE'), "
+            "current_setting('transaction_read_only')"
+        ).one()
+        if read_only == "on":
+            raise ToolFailure(f"{database} is read-only.", "Name the primary server.")
+        if not may_create and migrations.version(connection) < len(STEPS):
+            raise ToolFailure(
+                f"The login may not create Workbench's tables in {database}.",
+                hint="Make it the database's owner, or grant it CREATE on its schema.",
+            )
+        return _format(connection, f"PostgreSQL, database {database}")
 
 
 def _format(connection: sa.Connection, place: str) -> Finding:
@@ -194,7 +191,8 @@ def _calendars(settings: Settings) -> Iterator[Check]:
         events = counted(sum(1 for _ in reading.occurrences(lambda _: True)), "event")
         detail = f"{events} in the next {_DAYS_AHEAD} days."
         if reading.skipped:
-            detail += f" {len(reading.skipped):,} cannot be read. {reading.skipped[0]}"
+            first = reading.skipped[0].note(reading.call, reading.authorship)
+            detail += f" {len(reading.skipped):,} cannot be read. The first is in {first}"
             return Finding("warn", detail, "Mend them in the calendar's own program.")
         return Finding("ok", detail)
 
@@ -411,10 +409,10 @@ def _issuer(auth: AuthSettings) -> Finding:
 
 
 class Examination:
-    def __init__(self, options: ServerOptions, hosts: Iterable[Host]) -> None:
+    def __init__(self, flags: ServerFlags, hosts: Iterable[Host]) -> None:
         settings = None
         try:
-            settings = options.settings()
+            settings = flags.settings()
         except SettingsError as error:
             fix = "Correct that, and run this again: no other setting was checked."
             self._checks = [known("settings", Finding("fail", str(error), fix))]

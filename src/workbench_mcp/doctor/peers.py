@@ -9,17 +9,13 @@ from a2a.types import AgentCard, GetTaskRequest
 
 from workbench_mcp.a2a.peers import BINDINGS, Peer, PeerFailure, explained, fetch_card, usable
 from workbench_mcp.doctor.checks import Finding, listed
-from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings import Settings
 
 
 async def check_peer(settings: Settings, name: str) -> Finding:
     peer = Peer(name, settings.peers[name])
-    try:
-        card = usable(peer, await fetch_card(peer))
-        statuses = await _ask_for_no_task(peer, card)
-    except PeerFailure as failure:
-        raise ToolFailure(str(failure)) from None
+    card = usable(peer, await fetch_card(peer))
+    statuses = await _ask_for_no_task(peer, card)
     if refusals := statuses & {httpx2.codes.UNAUTHORIZED, httpx2.codes.FORBIDDEN}:
         problem = "refuses the token" if peer.token else "wants a token"
         fix = f"Get one from its operator, and set `token` under [peers.{name}]."

@@ -126,6 +126,7 @@ def _explain(error: OSError, path: str) -> ToolFailure:
         return ToolFailure(
             f"No permission to use {path}: the operating system refused.",
             hint="Only the user can grant access. Tell them, or work with another path.",
+            user_hint="Check its permissions.",
         )
     if error.errno in {errno.ENOENT, errno.ELOOP, errno.ENOTDIR, errno.EEXIST}:
         return ToolFailure(
@@ -133,12 +134,11 @@ def _explain(error: OSError, path: str) -> ToolFailure:
             hint="Look at it again, then retry.",
         )
     if error.errno in {errno.ENOSPC, errno.EDQUOT}:
-        return ToolFailure(
-            f"No space is left on the disk for {path}.", "Ask the user to free some."
-        )
+        return ToolFailure(f"No space is left on the disk for {path}.", user_hint="Free some.")
     if error.errno == errno.ENAMETOOLONG:
         return ToolFailure(f"A name in {path} is too long.", "Most systems allow 255 bytes a name.")
     return ToolFailure(
         f"Cannot use {path}: {error.strerror or type(error).__name__}.",
         hint="The operating system refused. Tell the user, or work with another path.",
+        user_hint="",
     )

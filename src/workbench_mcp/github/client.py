@@ -35,29 +35,24 @@ _CACHED_BYTES = 16 * 2**20
 _ANSWER_MEGABYTES = 32
 
 _IF_NOT_FOUND = "Check any repository and number. If all calls fail so, GITHUB_API_URL is wrong."
-# By status, or by its first digit.
+# By status, or by its first digit: the cause, a hint for a model, and one for a person.
 _CAUSES = {
     3: (
         "the repository was renamed or moved, or the issue was",
         "get_issue or list_issues shows where to. To post there, the user has to name it in "
         "GITHUB_DEFAULT_REPO or `repos`.",
+        "Put its new name in GITHUB_DEFAULT_REPO or `repos`.",
     ),
-    401: ("the token is wrong or has expired", "The user should renew GITHUB_TOKEN."),
-    403: ("this is not permitted", "The token needs Issues read and write on the repository."),
-    404: (
-        "it does not exist, or the token cannot see it",
-        _IF_NOT_FOUND,
-    ),
-    410: ("it is gone: deleted, or the repository has issues switched off", "Tell the user."),
-    422: ("the request is not valid", "Mend what GitHub names, and try again."),
-    5: ("it has a fault of its own", "Try again later."),
+    401: ("the token is wrong or has expired", "", "Renew GITHUB_TOKEN."),
+    403: ("this is not permitted", "", "The token needs Issues read and write on the repository."),
+    404: ("it does not exist, or the token cannot see it", _IF_NOT_FOUND, None),
+    410: ("it is gone: deleted, or the repository has issues switched off", "Tell the user.", ""),
+    422: ("the request is not valid", "Mend what GitHub names, and try again.", None),
+    5: ("it has a fault of its own", "Try again later.", None),
 }
 _CAUSES_WITHOUT_TOKEN = {
-    **dict.fromkeys((401, 403), ("this needs a token", "The user has to set GITHUB_TOKEN.")),
-    404: (
-        "it does not exist, or it is private and no GITHUB_TOKEN is set",
-        _IF_NOT_FOUND,
-    ),
+    **dict.fromkeys((401, 403), ("this needs a token", "", "Set GITHUB_TOKEN.")),
+    404: ("it does not exist, or it is private and no GITHUB_TOKEN is set", _IF_NOT_FOUND, None),
 }
 
 
@@ -67,7 +62,7 @@ _CAUSES_WITHOUT_TOKEN = {
 def not_from_github() -> ToolFailure:
     return ToolFailure(
         "The answer is not from GitHub's API.",
-        "The user should check GITHUB_API_URL; for Enterprise it ends in /api/v3.",
+        user_hint="Check GITHUB_API_URL; for Enterprise it ends in /api/v3.",
     )
 
 
@@ -162,7 +157,7 @@ class GitHubClient:
         except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
             raise ToolFailure(
                 f"No connection to GitHub can be set up ({type(error).__name__}).",
-                hint="The user should check GITHUB_API_URL, SSL_CERT_FILE and any proxy variable.",
+                user_hint="Check GITHUB_API_URL, SSL_CERT_FILE and any proxy variable.",
             ) from None
         self._cache: OrderedDict[str, http.Response] = OrderedDict()
         self._lock = threading.Lock()
@@ -221,14 +216,14 @@ class GitHubClient:
         if (ours.scheme, ours.host, ours.port) != (theirs.scheme, theirs.host, theirs.port):
             raise ToolFailure(
                 f"GitHub pointed to another server ({theirs.host}), which was not contacted.",
-                hint="If GitHub has moved, the user should change GITHUB_API_URL.",
+                user_hint="If GitHub has moved, change GITHUB_API_URL.",
             )
         try:
             return self._http.request(method, str(theirs), **options)
         except http.NotSent as failure:
             raise ToolFailure(
                 f"Cannot reach GitHub at {ours.host}. {failure}",
-                hint="The user should check the network and GITHUB_API_URL. SSL_CERT_FILE names "
+                user_hint="Check the network and GITHUB_API_URL. SSL_CERT_FILE names "
                 "a company's own certificates.",
             ) from None
         except http.HttpFailure as failure:
@@ -247,14 +242,16 @@ class GitHubClient:
             )
         causes = _CAUSES if self._token else _CAUSES | _CAUSES_WITHOUT_TOKEN
         kind = answer.status if answer.status // 100 == 4 else answer.status // 100
-        cause, hint = causes.get(kind, ("it refused", "Tell the user."))
-        return ToolFailure(f"GitHub answered HTTP {answer.status}: {cause}.{said}", hint)
+        cause, hint, user_hint = causes.get(kind, ("it refused", "Tell the user.", ""))
+        message = f"GitHub answered HTTP {answer.status}: {cause}.{said}"
+        return ToolFailure(message, hint, user_hint=user_hint)
 
 
 def outcome_unknown(cause: ToolFailure, how_to_check: str) -> MaybePosted:
     return MaybePosted(
         f"The outcome is unknown: it may or may not have been posted. {cause}",
         hint=f"It was sent once, and not again. Before any retry, {how_to_check}.",
+        user_hint="It was sent once, and not again. Look on GitHub before you repeat it.",
     )
 
 

@@ -78,7 +78,7 @@ def require_token(settings: GitHubSettings) -> None:
     if not settings.token:
         raise ToolFailure(
             "Nothing was posted: GITHUB_TOKEN is not set.",
-            hint="The user has to set it, to a token with Issues read and write.",
+            user_hint="Set it to a token with Issues read and write.",
         )
 
 

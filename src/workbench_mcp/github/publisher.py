@@ -87,8 +87,7 @@ def _update(client: GitHubClient, payload: Payload) -> Fields:
     if (home := repo_in(before.get("repository_url"))) and home.lower() != payload["repo"].lower():
         raise ToolFailure(
             f"The issue was renamed or moved to {home}.",
-            "To change it there, the user has to name that repository in "
-            "GITHUB_DEFAULT_REPO or `repos`.",
+            user_hint="To change it there, name that repository in GITHUB_DEFAULT_REPO or `repos`.",
         )
     unwanted = set(map(_as_seen, payload["remove_labels"]))
     steps: list[tuple[str, str, str, Fields | None]] = [
@@ -110,9 +109,8 @@ def _update(client: GitHubClient, payload: Payload) -> Fields:
     except ToolFailure as failure:
         if not done:
             raise
-        raise MaybePosted(
-            f"This much was done: {', '.join(done)}. Then: {failure}", failure.hint
-        ) from None
+        message = f"This much was done: {', '.join(done)}. Then: {failure}"
+        raise MaybePosted(message, failure.hint, user_hint=failure.user_hint) from None
     missing = (
         _absent(payload["add_labels"], issue["labels"]),
         _absent(payload["add_assignees"], issue["assignees"]),

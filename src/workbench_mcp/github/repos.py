@@ -77,9 +77,10 @@ class Repos:
     def require_readable(self, repo: str) -> None:
         if self.are_limited and repo.lower() not in map(str.lower, self._listed()):
             raise ToolFailure(
-                f"{repo} is not on the user's list of repositories.",
+                f"{repo} is not on the list of repositories.",
                 hint=f"Use one of: {', '.join(self._listed())}. If one was renamed or moved, the "
                 "user has to update `repos` under [github].",
+                user_hint="Add it to `repos` under [github].",
             )
 
     def _listed(self) -> list[str]:

@@ -15,9 +15,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from workbench_mcp import system
-from workbench_mcp.cli.options import ServerOptions
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.files.paths import configured_roots
+from workbench_mcp.flags import ServerFlags
 from workbench_mcp.hosts.catalog import ENTRY, Host
 from workbench_mcp.hosts.formats import (
     Document,
@@ -76,14 +76,14 @@ class HostEntry:
     warnings: list[str]
 
 
-def build_entry(host: Host, options: ServerOptions) -> HostEntry:
-    settings = options.settings()
+def build_entry(host: Host, flags: ServerFlags) -> HostEntry:
+    settings = flags.settings()
     roots = configured_roots(settings)
     portable = replace(
-        options,
-        root=list(map(str, settings.files.roots)) if _has_own_roots(options, settings) else None,
-        db=list(_databases(options, settings)),
-        config=options.config and settings.config_file,
+        flags,
+        root=list(map(str, settings.files.roots)) if _has_own_roots(flags, settings) else None,
+        db=list(_databases(flags, settings)),
+        config=flags.config and settings.config_file,
     )
     command, *arguments = portable.serve_command()
     environment = _environment(settings)
@@ -128,13 +128,13 @@ def _is_from_shell(settings: Settings, variable: str) -> bool:
     return settings.origins.get(VARIABLES[variable]) == f"environment: {variable}"
 
 
-def _has_own_roots(options: ServerOptions, settings: Settings) -> bool:
+def _has_own_roots(flags: ServerFlags, settings: Settings) -> bool:
     """Those in a file are left there, so that editing it takes effect."""
-    return bool(options.root) or _is_from_shell(settings, "MCP_ALLOWED_DIRS")
+    return bool(flags.root) or _is_from_shell(settings, "MCP_ALLOWED_DIRS")
 
 
-def _databases(options: ServerOptions, settings: Settings) -> Iterator[str]:
-    for given, (name, location) in zip(options.db or (), settings.databases.items(), strict=False):
+def _databases(flags: ServerFlags, settings: Settings) -> Iterator[str]:
+    for given, (name, location) in zip(flags.db or (), settings.databases.items(), strict=False):
         if holds_secret(given):
             raise SettingsError(
                 "A --db address has a password in it, and a host's file is no place for one. "

@@ -201,8 +201,8 @@ class Tables:
             }[type(error)]
             problem = f"Cannot read {file.name}: {reason}."
             if not self._listing.is_folder:
-                hint = "The user can raise memory_megabytes and timeout_seconds under [sql]."
-                raise ToolFailure(problem, hint) from None
+                hint = "Raise memory_megabytes and timeout_seconds under [sql]."
+                raise ToolFailure(problem, user_hint=hint) from None
             self._loader.shunned[file] = (time.monotonic() + _SECONDS_TO_SHUN, problem)
             raise _WorkerLost from None
 
@@ -279,7 +279,7 @@ class Databases:
         if _is_address(location) and not os.path.exists(location):
             raise ToolFailure(  # Without the address, which may hold a password.
                 f"The database {name!r} is of a kind that is not supported.",
-                hint="The user can set it to a postgresql:// URL, or to a file's or folder's path.",
+                user_hint="Set it to a postgresql:// URL, or to a file's or folder's path.",
             )
         path = os.path.realpath(location)
         with explained(path):
@@ -288,7 +288,7 @@ class Databases:
             except (FileNotFoundError, NotADirectoryError):
                 raise ToolFailure(
                     f"The database {name!r} is set to {shown(path)}, which does not exist.",
-                    hint="The user must correct the path, in --db or under [databases].",
+                    user_hint="Correct the path, in --db or under [databases].",
                 ) from None
         return self._on_disk(location, path, status, lambda: self._own_sandbox(path))
 

@@ -217,6 +217,7 @@ def too_slow(seconds: float) -> ToolFailure:
         f"The query timed out: it was stopped at the deadline of {seconds:g} seconds.",
         hint="Filter earlier, check that each join has a condition and each recursion an end. "
         "The user can raise timeout_seconds under [sql].",
+        user_hint="Raise timeout_seconds under [sql].",
     )
 
 
@@ -225,6 +226,7 @@ def too_large(megabytes: int) -> ToolFailure:
         f"The query was stopped at the memory limit of {megabytes:,} MB.",
         hint="Select fewer or smaller values, or aggregate. "
         "The user can raise memory_megabytes under [sql].",
+        user_hint="Raise memory_megabytes under [sql].",
     )
 
 

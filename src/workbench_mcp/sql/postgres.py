@@ -138,6 +138,9 @@ _FIRST_WORD = re.compile(r"(?:[\s;]|--[^\r\n]*+|/\*(?:(?!/\*).)*?\*/)*+(\w*)", r
 _QUERIES = frozenset({"", "select", "with", "values", "table"})
 _REPORTS = frozenset({"explain", "show"})
 _HAS_WRITTEN = "SELECT pg_catalog.txid_current_if_assigned() IS NOT NULL"
+_WRITES_IN_WITH = {
+    (errors.FeatureNotSupported, place) for place in ("transformDeclareCursorStmt", "analyzeCTE")
+}
 _UNKNOWN = re.compile(r'(relation|column) "?(.*?)"? does not exist')
 
 
@@ -423,9 +426,11 @@ def _explained(error: psycopg.Error) -> ToolFailure:
     about = error.diag
     message = about.message_primary or str(error)
     advice = " ".join(filter(None, [about.message_detail, about.message_hint]))
-    if "multiple commands" in message:
+    # Messages are translated, and quote the query. The code and the place that raised it are not.
+    cause = type(error), about.source_function
+    if cause == (errors.SyntaxError, "exec_parse_message"):
         return not_one_statement(2)
-    if isinstance(error, errors.ReadOnlySqlTransaction) or "data-modifying" in message:
+    if isinstance(error, errors.ReadOnlySqlTransaction) or cause in _WRITES_IN_WITH:
         return not_a_read()
     if isinstance(error, errors.InsufficientPrivilege):
         return ToolFailure(message, advice or "This login may not. Only the user can grant more.")

@@ -113,8 +113,7 @@ def connect(name: str, url: str, seconds: float) -> Connection:
         reason = without_secrets(reason, options)
         raise ToolFailure(
             f"Cannot connect to the database {name!r}: {reason}",
-            hint="Try again later, or ask the user to check that the server runs and that its "
-            "URL is right.",
+            user_hint="Check that the server runs and that its URL is right.",
         ) from None
     register_exact_loaders(connection)
     return connection
@@ -125,7 +124,7 @@ def refuse_if_privileged(name: str, connection: Connection) -> None:
         raise ToolFailure(
             f"The login for {name!r} is privileged: it {power[1]}. With it, even a SELECT could "
             "read the server's files or disturb its work, so it is refused.",
-            hint="The user should make a reader, and put that in the URL: "
+            user_hint="Make a reader, and put that in the URL: "
             "CREATE ROLE workbench_reader LOGIN PASSWORD 'choose-one'; "
             f"GRANT CONNECT ON DATABASE {quoted(connection.info.dbname)} TO workbench_reader; "
             "GRANT USAGE ON SCHEMA public TO workbench_reader; "

@@ -56,6 +56,8 @@ _READABLE_SETTINGS = frozenset(
     page_count page_size schema_version user_version""".split()  # noqa: SIM905
 )
 _NOTHING = re.compile(r"(?:[\s;]|--[^\n]*+|/\*.*?(?:\*/|\Z))*+", re.DOTALL)
+# SQLite gives these errors one code, so only its words tell them apart.
+_FORBIDDEN = re.compile(r"not authorized.*|table .* may not be modified", re.DOTALL)
 _UNKNOWN = re.compile(r"no such (table|column): (.*?)(?: - should this be .*)?", re.DOTALL)
 _QUERY_ERRORS = (apsw.SQLError, apsw.TooBigError, apsw.MismatchError, apsw.ConstraintError)
 
@@ -153,7 +155,7 @@ def _unusable(source: SourceFile, error: apsw.Error) -> ToolFailure:
     if isinstance(error, apsw.BusyError | apsw.LockedError):
         hint = "Another program is writing to it. Try again when that has finished."
     elif isinstance(error, apsw.CorruptError | apsw.NotADBError):
-        hint = "The file is damaged. The user may have a backup, or can try sqlite3's .recover."
+        hint = "The file is damaged. A backup, or sqlite3's .recover, may bring it back."
     else:
         hint = "If its own program crashed while writing, opening it there once will mend it."
     return ToolFailure(f"Cannot read {shown(source.path)}: {error}.", hint)
@@ -352,9 +354,9 @@ def _is_quoting_in_a_view(connection: apsw.Connection, message: str, sql: str) -
 
 
 def _explained(message: str) -> ToolFailure:
-    if "not authorized" in message or "may not be modified" in message:
-        return not_a_read()
     if unknown := _UNKNOWN.fullmatch(message):
         is_table = unknown[1] == "table"
         return UnknownName(message, "", "table" if is_table else "column", unknown[2])
+    if _FORBIDDEN.fullmatch(message):
+        return not_a_read()
     return ToolFailure(message, dialect_hint("SQLite"))

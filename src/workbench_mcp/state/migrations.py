@@ -245,7 +245,7 @@ def migrate(connection: sa.Connection, steps: Sequence[Migration]) -> None:
         raise ToolFailure(
             f"The stored state has format {current}, from a newer Workbench; this one reads up "
             f"to format {len(steps)}. It was left untouched.",
-            hint="The user needs to upgrade this installation.",
+            user_hint="Upgrade this installation.",
         )
     for number, step in enumerate(steps[current:], current + 1):
         step(connection)

@@ -105,8 +105,8 @@ class Login:
         reason = without_secrets(reason, self._options)
         return StateUnusable(
             f"Workbench cannot use its state on PostgreSQL: {reason}.",
-            hint="No change is made without it. Try again shortly, or ask the user to check that "
-            "the server runs and that WORKBENCH_STATE_URL is right.",
+            hint="No change is made without it. Try again shortly, or tell the user.",
+            user_hint="Check that the server runs and that WORKBENCH_STATE_URL is right.",
         )
 
 

@@ -159,13 +159,13 @@ class SqliteStore:
     def _lost(self, how: str) -> StateUnusable:
         return StateUnusable(
             f"Workbench cannot use its state: {self._file} {how}.",
-            hint=f"No change is made without it. This is for the user to do: {RESTORE}",
+            user_hint=f"No change is made without it. {RESTORE}",
         )
 
     def _unusable(self, cause: str | None) -> StateUnusable:
         return StateUnusable(
             f"Workbench cannot use its state in {self._folder}: {cause}.",
-            hint="No change is made without it. The user should check that folder and its disk.",
+            user_hint="No change is made without it. Check that folder and its disk.",
         )
 
 
