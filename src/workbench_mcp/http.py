@@ -13,9 +13,9 @@ import httpx2
 from workbench_mcp.errors import ToolFailure
 
 REDIRECTS = 5
+STREAM_TIMEOUT = (10, None, 30, 30)  # No limit on reading: each caller has a deadline.
 
 _HEADERS = {"User-Agent": "Workbench"}
-_STREAM_TIMEOUT = (10, None, 30, 30)  # No limit on reading: each caller has a deadline.
 
 
 class HttpFailure(ToolFailure):
@@ -149,7 +149,7 @@ def streaming_client(url: httpx2.URL, token: str, megabytes: int) -> httpx2.Asyn
         auth=(url.username, url.password) if url.userinfo else None,
         # Loading the trusted certificates would hold up the event loop for 30 ms.
         verify=url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-        timeout=_STREAM_TIMEOUT,
+        timeout=STREAM_TIMEOUT,
         follow_redirects=True,
         max_redirects=REDIRECTS,
         trust_env=not is_loopback(url.host),  # A proxy would be shown the token.

@@ -91,7 +91,7 @@ class Workspace:
     @_made_once
     def outbox(self) -> "Outbox":
         from workbench_mcp.control.outbox import Outbox
-        from workbench_mcp.github.drafts import DOMAIN
+        from workbench_mcp.github.proposals import DOMAIN
         from workbench_mcp.github.publisher import GitHubPublisher
 
         publishers = {DOMAIN: GitHubPublisher(self.settings.github)}

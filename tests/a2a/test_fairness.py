@@ -7,10 +7,10 @@ import pytest
 
 from workbench_mcp.a2a.scheduler import Backlog
 from workbench_mcp.a2a.tasks import (
-    Order,
-    Received,
+    ReceivedMessage,
     StoredState,
     StoredStatus,
+    Submission,
     TaskLifecycle,
     Webhook,
     Webhooks,
@@ -26,8 +26,8 @@ def database(either_state):
 
 
 def submit(database, owner, context):
-    order = Order(owner, "agent", "url", owner, [], context, 0)
-    message = Received(order, uuid.uuid4().hex, {})
+    order = Submission(owner, "agent", "url", owner, [], context, 0)
+    message = ReceivedMessage(order, uuid.uuid4().hex, {})
     return TaskLifecycle(database).submit(order, message, StoredStatus(StoredState.SUBMITTED)).id
 
 

@@ -15,7 +15,7 @@ from tests.state.support import execute, state
 from tests.support.calendars import berlin, events, ics, load, vevent
 from tests.support.client import connect_to_process
 from tests.support.trees import make, picture
-from workbench_mcp.agent.storage import Conversations, Overtaken, Update
+from workbench_mcp.agent.storage import CheckpointUpdate, Conversations, WriteConflict
 from workbench_mcp.calls import Call, Cancelled, Proposal
 from workbench_mcp.control.approvals import WAITING_LIMIT, Approvals
 from workbench_mcp.errors import ToolFailure
@@ -188,8 +188,8 @@ def test_two_processes_book_a_slot_once_and_lose_no_write(root):
 
 def test_of_replicas_that_save_from_one_checkpoint_exactly_one_succeeds(replicas):
     def save(replaces, database, number):
-        with suppress(Overtaken):
-            update = Update(
+        with suppress(WriteConflict):
+            update = CheckpointUpdate(
                 version=f"{replaces}.{number}",
                 replaces=replaces,
                 checkpoint=b"",

@@ -11,8 +11,8 @@ from mcp_types import CallToolResult, TextContent, Tool
 
 from workbench_mcp.a2a.exchange import Exchange, PeerRequest, TaskView
 from workbench_mcp.a2a.peers import (
-    Cards,
-    Found,
+    CardCache,
+    CardOrFailure,
     NotTaken,
     Peer,
     PeerFailure,
@@ -92,11 +92,8 @@ def answer_text(decision: Decision, *, takes_words: bool) -> str:
     return decision.reason if takes_words else f"{NO}: {decision.reason}"
 
 
-# Takes a task to the first peer that will have it, and the peer's questions to the person.
-
-
 @dataclass(frozen=True)
-class Errand:
+class Assignment:
     task: str
     skill: str | None = None
     agent: str | None = None
@@ -107,14 +104,14 @@ class Errand:
 
 
 @dataclass(frozen=True)
-class Done:
+class PeerAnswer:
     peer: Peer
     task_id: str
     answer: str
     untrusted: bool
 
 
-class Undone(ToolFailure):
+class DelegationFailure(ToolFailure):
     """`untrusted`: the text may hold words of a peer's that set the mark."""
 
     def __init__(self, message: str, hint: str, *, untrusted: bool = False) -> None:
@@ -122,13 +119,16 @@ class Undone(ToolFailure):
         self.untrusted = untrusted
 
 
-class Errands:
-    """`by_hand`: the person wrote the task and chose where it goes, so sending does not ask."""
+class Delegator:
+    """Takes a task to the first peer that will have it, and the peer's questions to the person.
+
+    `by_hand`: the person wrote the task and chose where it goes, so sending does not ask.
+    """
 
     def __init__(
         self,
         peers: Mapping[str, Peer],
-        cards: Cards,
+        cards: CardCache,
         *,
         depth: int = 0,
         by_hand: bool = False,
@@ -140,12 +140,12 @@ class Errands:
         self._by_hand = by_hand
         self._handover = handover or asyncio.Event()
 
-    async def question(self, errand: Errand, *, marked: bool) -> str | None:
+    async def question(self, assignment: Assignment, *, marked: bool) -> str | None:
         """What to ask before it is sent, if anything. Reads cards, and sends nothing."""
-        first = next(iter(_candidates(errand, await self._cards_for(errand))))
-        return self._question(first, errand, marked)
+        first = next(iter(_candidates(assignment, await self._cards_for(assignment))))
+        return self._question(first, assignment, marked)
 
-    async def run(self, errand: Errand, attempt: Attempt) -> Done | FollowUp:
+    async def run(self, assignment: Assignment, attempt: Attempt) -> PeerAnswer | FollowUp:
         state: dict[str, Any] = {}
         approved = attempt.approved
         if attempt.answered:
@@ -155,39 +155,39 @@ class Errands:
             state, approved = follow_up.state, follow_up.state["question"]
             if not decision.allow:
                 said = f" They said: {decision.reason}" if decision.reason else ""
-                raise Undone(
+                raise DelegationFailure(
                     f"The user declined to send the task to {state['peer']}.{said}",
                     "No agent has taken it. Do not try again unless they ask.",
                 )
         refusals: dict[str, str] = dict(state.get("refusals", {}))
-        cards = await self._cards_for(errand)
+        cards = await self._cards_for(assignment)
         # A yes is to one peer. Cards may have changed since, and put another first.
         allowed = [
             peer
             for peer in cards
-            if self._question(peer, errand, attempt.marked) in {None, approved}
+            if self._question(peer, assignment, attempt.marked) in {None, approved}
             and peer.name not in refusals
         ]
         if attempt.repeated:
-            return await self._repeat(errand, attempt, {peer: cards[peer] for peer in allowed})
-        candidates = _candidates(errand, cards)
-        named = [p for p in candidates if about_sending(p, errand.text) == approved]
+            return await self._repeat(assignment, attempt, {peer: cards[peer] for peer in allowed})
+        candidates = _candidates(assignment, cards)
+        named = [p for p in candidates if about_sending(p, assignment.text) == approved]
         for peer in dict.fromkeys([*named, *candidates]):
             if peer.name in refusals:
                 continue
             if peer not in allowed:
-                question = about_sending(peer, errand.text)
+                question = about_sending(peer, assignment.text)
                 return FollowUp(
                     "\n\n".join([*refusals.values(), question]),
                     {"peer": peer.name, "question": question, "refusals": refusals},
                 )
             try:
-                return await self._send(peer, candidates[peer], errand, attempt)
+                return await self._send(peer, candidates[peer], assignment, attempt)
             except NotTaken as refusal:
                 self._cards.forget(peer)
                 refusals[peer.name] = f"{peer.label} did not take the task. {refusal}"
                 attempt.on_progress(refusals[peer.name])
-        raise Undone(
+        raise DelegationFailure(
             " ".join(refusals.values()),
             "Nothing was done.",
             untrusted=any(not p.settings.trusted for p in cards if p.name in refusals),
@@ -201,45 +201,45 @@ class Errands:
             return "The task could not be cancelled, and still waits."
         return await exchange.cancel(state["task_id"])
 
-    def _question(self, peer: Peer, errand: Errand, marked: bool) -> str | None:
+    def _question(self, peer: Peer, assignment: Assignment, marked: bool) -> str | None:
         is_free = self._by_hand or (peer.settings.trusted and not marked)
-        return None if is_free else about_sending(peer, errand.text)
+        return None if is_free else about_sending(peer, assignment.text)
 
-    async def _cards_for(self, errand: Errand) -> dict[Peer, Found]:
-        if errand.agent is None:
+    async def _cards_for(self, assignment: Assignment) -> dict[Peer, CardOrFailure]:
+        if assignment.agent is None:
             return await self._cards.of(self._peers.values())
-        return await self._cards.of([self._peer(errand.agent)])
+        return await self._cards.of([self._peer(assignment.agent)])
 
     def _peer(self, name: str) -> Peer:
         if name not in self._peers:
-            raise Undone(
+            raise DelegationFailure(
                 f"No agent called {name[:200]!r} is configured.",
                 f"The agents are: {', '.join(self._peers)}.",
             )
         return self._peers[name]
 
     async def _repeat(
-        self, errand: Errand, attempt: Attempt, allowed: Mapping[Peer, Found]
-    ) -> Done | FollowUp:
+        self, assignment: Assignment, attempt: Attempt, allowed: Mapping[Peer, CardOrFailure]
+    ) -> PeerAnswer | FollowUp:
         """After a crash: only if just one peer can have had it, and that one will know it."""
-        able = capable(allowed, errand.skill)
+        able = capable(allowed, assignment.skill)
         silent = [peer for peer, found in allowed.items() if isinstance(found, PeerFailure)]
         if len(able) == 1 and not silent and knows_repeats(*able.values()):
             try:
-                return await self._send(*able.popitem(), errand, attempt)
+                return await self._send(*able.popitem(), assignment, attempt)
             except NotTaken:
                 pass
-        raise Undone(
+        raise DelegationFailure(
             "Workbench stopped while it delegated this task, and has not sent it again.",
             _MAY_HAVE_RUN,
         )
 
     async def _send(
-        self, peer: Peer, card: AgentCard, errand: Errand, attempt: Attempt
-    ) -> Done | FollowUp:
+        self, peer: Peer, card: AgentCard, assignment: Assignment, attempt: Attempt
+    ) -> PeerAnswer | FollowUp:
         exchange = Exchange(peer, card, attempt.on_progress, self._handover)
         try:
-            await exchange.begin(self._message(errand.text, attempt.key))
+            await exchange.begin(self._message(assignment.text, attempt.key))
         except NotTaken:
             raise
         except PeerFailure as failure:
@@ -248,10 +248,12 @@ class Errands:
 
     async def _answer(
         self, state: Mapping[str, Any], decision: Decision, attempt: Attempt
-    ) -> Done | FollowUp:
+    ) -> PeerAnswer | FollowUp:
         peer, request = self._peer(state["peer"]), PeerRequest(**state["request"])
         if request.is_sign_in and not decision.allow:
-            raise Undone(f"Signing in was declined. {await self.abandon(state)}", _MAY_HAVE_RUN)
+            raise DelegationFailure(
+                f"Signing in was declined. {await self.abandon(state)}", _MAY_HAVE_RUN
+            )
         text = answer_text(decision, takes_words=self._takes_words(request))
         answer = self._message(text, f"{attempt.key}:{request.id}")
         answer.task_id, answer.context_id = state["task_id"], state["context_id"]
@@ -290,7 +292,7 @@ class Errands:
             metadata={DEPTH_KEY: self._depth + 1},
         )
 
-    def _outcome(self, peer: Peer, task: TaskView) -> Done | FollowUp:
+    def _outcome(self, peer: Peer, task: TaskView) -> PeerAnswer | FollowUp:
         if request := task.request:
             if len(request.text) > _REQUEST_LIMIT:
                 why = f"It asks a question of over {_REQUEST_LIMIT:,} characters, left unanswered."
@@ -309,40 +311,39 @@ class Errands:
         untrusted = task.read_untrusted or not peer.settings.trusted
         answer = peer.without_token(task.answer)
         if task.end == "completed":
-            return Done(peer, task.id, answer, untrusted)
+            return PeerAnswer(peer, task.id, answer, untrusted)
         ended = "failed" if task.end == "failed" else f"was {task.end}"
-        raise Undone(
+        raise DelegationFailure(
             f"The task {ended} at {peer.label}. {answer}".rstrip(),
             _MAY_HAVE_RUN,
             untrusted=untrusted,
         )
 
 
-def _candidates(errand: Errand, cards: Mapping[Peer, Found]) -> dict[Peer, AgentCard]:
-    if errand.skill is None and len(cards) > 1:
+def _candidates(
+    assignment: Assignment, cards: Mapping[Peer, CardOrFailure]
+) -> dict[Peer, AgentCard]:
+    if assignment.skill is None and len(cards) > 1:
         why = "There are several agents, so a skill or an agent has to be named."
-    elif found := capable(cards, errand.skill):
+    elif found := capable(cards, assignment.skill):
         return found
-    elif errand.skill is None:
+    elif assignment.skill is None:
         why = "The task was not sent."
     else:
-        why = f"No available agent has the skill {errand.skill[:200]!r}."
-    raise Undone(
+        why = f"No available agent has the skill {assignment.skill[:200]!r}."
+    raise DelegationFailure(
         f"{why} {known_skills(cards)}",
         "Nothing was sent.",
         untrusted=not all(peer.settings.trusted for peer in cards),
     )
 
 
-def _lost(peer: Peer, failure: PeerFailure) -> Undone:
-    return Undone(
+def _lost(peer: Peer, failure: PeerFailure) -> DelegationFailure:
+    return DelegationFailure(
         f"There is no result from {peer.label}. {failure}",
         _MAY_HAVE_RUN,
         untrusted=not peer.settings.trusted,
     )
-
-
-# `list_agents` and `delegate`, as the model sees them.
 
 
 class Delegation:
@@ -357,12 +358,12 @@ class Delegation:
         settings: Settings,
         *,
         depth: int = 0,
-        cards: Cards | None = None,
+        cards: CardCache | None = None,
         handover: asyncio.Event | None = None,
     ) -> None:
         self._peers = configured_peers(settings)
-        self._cards = cards or Cards()
-        self._errands = Errands(self._peers, self._cards, depth=depth, handover=handover)
+        self._cards = cards or CardCache()
+        self._delegator = Delegator(self._peers, self._cards, depth=depth, handover=handover)
         self._depth, self._max_depth = depth, settings.a2a.max_depth
         # Nothing from a card goes in here, where the model would read it without the mark.
         delegate = Tool(
@@ -397,18 +398,18 @@ class Delegation:
         if request.name == _LIST_AGENTS.name:
             return Terms(None, reads_only=True)
         try:
-            return Terms(await self._errands.question(self._errand(request), marked=marked))
-        except Undone as undone:
-            return _failure(undone)
+            return Terms(await self._delegator.question(self._assignment(request), marked=marked))
+        except DelegationFailure as failure:
+            return _failure(failure)
 
     async def call(self, request: ToolRequest, attempt: Attempt) -> CallToolResult | FollowUp:
         if request.name == _LIST_AGENTS.name:
             return await self._list_agents()
         try:
-            outcome = await self._errands.run(self._errand(request), attempt)
-        except Undone as undone:
-            return _failure(undone)
-        return _success(outcome) if isinstance(outcome, Done) else outcome
+            outcome = await self._delegator.run(self._assignment(request), attempt)
+        except DelegationFailure as failure:
+            return _failure(failure)
+        return _success(outcome) if isinstance(outcome, PeerAnswer) else outcome
 
     async def _list_agents(self) -> CallToolResult:
         share = PAGE_LIMIT // len(self._peers)
@@ -423,9 +424,9 @@ class Delegation:
         untrusted = not all(peer.settings.trusted for peer in self._peers.values())
         return _reply({"agents": agents}, untrusted)
 
-    def _errand(self, request: ToolRequest) -> Errand:
+    def _assignment(self, request: ToolRequest) -> Assignment:
         if self._depth >= self._max_depth:
-            raise Undone(
+            raise DelegationFailure(
                 f"This task has already been delegated {self._depth} deep, and the limit is "
                 f"{self._max_depth}, so nothing was sent.",
                 "Do it with your own tools, or say what you cannot do.",
@@ -435,23 +436,23 @@ class Delegation:
         for key, value in given.items():
             if key not in _ARGUMENTS:
                 guess = suggestion(key, _ARGUMENTS)
-                raise Undone(f"There is no argument {key[:200]!r}.{guess}", again)
+                raise DelegationFailure(f"There is no argument {key[:200]!r}.{guess}", again)
             if not isinstance(value, str):
-                raise Undone(f"`{key}` must be text.", again)
+                raise DelegationFailure(f"`{key}` must be text.", again)
         if not 0 < len(given.get("task", "").strip()) <= TASK_LIMIT:
-            raise Undone(f"`task` must have from 1 to {TASK_LIMIT:,} characters.", again)
-        return Errand(**given)
+            raise DelegationFailure(f"`task` must have from 1 to {TASK_LIMIT:,} characters.", again)
+        return Assignment(**given)
 
 
-def _success(done: Done) -> CallToolResult:
+def _success(done: PeerAnswer) -> CallToolResult:
     fields = {"agent": done.peer.name, "answer": _fitted(done.answer)}
     task_id = {"task_id": done.peer.quoted(done.task_id)} if done.task_id else {}
     return _reply(fields | task_id, done.untrusted)
 
 
-def _failure(undone: Undone) -> CallToolResult:
-    result = failed(_fitted(str(undone)), undone.hint)
-    return result.model_copy(update={"meta": _meta(undone.untrusted)})
+def _failure(failure: DelegationFailure) -> CallToolResult:
+    result = failed(_fitted(str(failure)), failure.hint)
+    return result.model_copy(update={"meta": _meta(failure.untrusted)})
 
 
 def _reply(fields: Mapping[str, Any], untrusted: bool) -> CallToolResult:

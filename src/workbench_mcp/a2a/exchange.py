@@ -27,13 +27,14 @@ from google.protobuf.json_format import MessageToDict
 from workbench_mcp.a2a.peers import (
     BINDINGS,
     NotTaken,
-    Passing,
     Peer,
     PeerFailure,
+    TransientFailure,
     explained,
     knows_repeats,
 )
-from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, EXTENSION_URI, MAY_APPROVE_KEY, UNTRUSTED_KEY
+from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, EXTENSION_URI, MAY_APPROVE_KEY
+from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.text import compact_json
 
 _ASKING = {TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED}
@@ -50,9 +51,6 @@ _SECONDS_BETWEEN_CHECKS = 15
 _SECONDS_OF_OUTAGE = 60  # Twice what a Workbench replica takes, by default, to take a task over.
 _SECONDS_TO_CANCEL = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-
-
-# What we know of a task at a peer, put together from whatever the peer has sent.
 
 
 @dataclass(frozen=True)
@@ -73,6 +71,8 @@ class PeerRequest:
 
 
 class TaskView:
+    """What we know of a task at a peer, put together from whatever the peer has sent."""
+
     def __init__(self, *, streams: bool) -> None:
         self.id = ""
         self.context_id = ""
@@ -185,9 +185,6 @@ def _with_integers(value: Any) -> Any:
     return int(value) if is_whole else value
 
 
-# Follows one task at a peer until it ends or asks, through broken streams and restarts.
-
-
 class Exchange:
     """Good for one `begin` or `resume`. Cancelling either cancels the task at the peer.
 
@@ -238,7 +235,7 @@ class Exchange:
     async def _begin(self, message: Message) -> None:
         try:
             await self._send(message)
-        except Passing as failure:
+        except TransientFailure as failure:
             if isinstance(failure, NotTaken) or not knows_repeats(self._card):
                 raise
             try:
@@ -279,11 +276,11 @@ class Exchange:
                         self.task.take(event)
                     self._notice()
                     has_heard = bool(self.task.id or self.task.end)
-        except Passing:
+        except TransientFailure:
             if not has_heard:
                 raise
         if not has_heard:
-            raise Passing("It ended its reply without naming a task.")
+            raise TransientFailure("It ended its reply without naming a task.")
 
     @asynccontextmanager
     async def _unless_stale(self) -> AsyncIterator[None]:
@@ -309,7 +306,7 @@ class Exchange:
                 finally:
                     watcher.cancel()
         except TimeoutError:
-            raise Passing("Its stream has stalled.") from None
+            raise TransientFailure("Its stream has stalled.") from None
 
     async def _poll(self) -> None:
         pause = _FIRST_PAUSE
@@ -329,14 +326,14 @@ class Exchange:
                 with explained(self._peer):
                     view.take_whole(await self._client.get_task(request))
         except TimeoutError:
-            raise Passing("It has stopped answering.") from None
+            raise TransientFailure("It has stopped answering.") from None
 
     async def _patiently(self, request: Callable[[], Awaitable[None]]) -> None:
         pause, limit = _FIRST_PAUSE, time.monotonic() + _SECONDS_OF_OUTAGE
         while True:
             try:
                 return await request()
-            except Passing as failure:
+            except TransientFailure as failure:
                 if time.monotonic() > limit:
                     raise
                 self._report(f"{failure} Trying again.")

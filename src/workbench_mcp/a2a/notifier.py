@@ -56,7 +56,7 @@ class Notifier:
             await pause()
 
 
-class Watch:
+class TaskPoller:
     """Waits for tasks to move on, with one query for all that are watched."""
 
     def __init__(self, lookup: TaskLookup, notifier: Notifier) -> None:

@@ -48,9 +48,6 @@ _MEGABYTES = 1
 _SKILLS_SHOWN = 50
 
 
-# One peer, and HTTP that reaches its origin and nothing else.
-
-
 class PeerFailure(ToolFailure):
     """The text is a sentence about "it", and may quote the peer."""
 
@@ -61,6 +58,8 @@ class NotTaken(PeerFailure):
 
 @dataclass(frozen=True)
 class Peer:
+    """One peer, and HTTP that reaches its origin and nothing else."""
+
     name: str
     settings: sections.PeerSettings
 
@@ -106,11 +105,11 @@ def configured_peers(settings: Settings) -> dict[str, Peer]:
 # What an error on the way to a peer means: above all, whether the peer may have acted.
 
 
-class Passing(PeerFailure):
+class TransientFailure(PeerFailure):
     """The same request may work in a moment, as after a restart."""
 
 
-class Unavailable(Passing, NotTaken):
+class Unavailable(TransientFailure, NotTaken):
     pass
 
 
@@ -135,7 +134,7 @@ def _failure(peer: Peer, error: Exception) -> PeerFailure:
     if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
         return Unavailable(f"It cannot be reached ({peer.quoted(cause) or 'timed out'}).")
     if isinstance(cause, httpx2.TransportError):
-        return Passing("The connection to it broke.")
+        return TransientFailure("The connection to it broke.")
     if isinstance(error, errors.TaskNotFoundError):
         return PeerFailure("It no longer knows the task.")
     if isinstance(cause, httpx2.HTTPStatusError) and not _has_own_words(error):
@@ -160,24 +159,24 @@ def _of_status(response: httpx2.Response) -> PeerFailure:
     if status == 429 or (status == 503 and "retry-after" in response.headers):
         return Unavailable(f"It is too busy (HTTP {status}).")
     if status >= 500:
-        return Passing(f"It failed (HTTP {status}).")
+        return TransientFailure(f"It failed (HTTP {status}).")
     return NotTaken(f"It did not answer as an A2A agent (HTTP {status}). Check its `url`.")
 
 
 # Peers' cards: fetched with a deadline, and kept for a while.
 
 
-Found = AgentCard | PeerFailure
+CardOrFailure = AgentCard | PeerFailure
 
 
-class Cards:
+class CardCache:
     """Holds no connection, so conversations on any thread or event loop can share one."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._kept: dict[Peer, tuple[float, Found]] = {}
+        self._kept: dict[Peer, tuple[float, CardOrFailure]] = {}
 
-    async def of(self, peers: Iterable[Peer]) -> dict[Peer, Found]:
+    async def of(self, peers: Iterable[Peer]) -> dict[Peer, CardOrFailure]:
         """A card that is returned has endpoints that we may use, and only those."""
         peers = list(peers)
         return dict(zip(peers, await asyncio.gather(*map(self._one, peers)), strict=True))
@@ -185,7 +184,7 @@ class Cards:
     def forget(self, peer: Peer) -> None:
         self._kept.pop(peer, None)
 
-    async def _one(self, peer: Peer) -> Found:
+    async def _one(self, peer: Peer) -> CardOrFailure:
         expiry, found = self._kept.get(peer, (0, None))
         if found is not None and self._clock() < expiry:
             return found
@@ -268,7 +267,7 @@ def _at_own_origin(peer: Peer, interface: AgentInterface) -> AgentInterface | No
 # Which peers could take a task, by the skills on their cards.
 
 
-def capable(cards: Mapping[Peer, Found], skill: str | None) -> dict[Peer, AgentCard]:
+def capable(cards: Mapping[Peer, CardOrFailure], skill: str | None) -> dict[Peer, AgentCard]:
     """In the order of the config. Names and tags count only if no skill has that id."""
     live = {peer: card for peer, card in cards.items() if isinstance(card, AgentCard)}
     if skill is None:
@@ -285,11 +284,11 @@ def capable(cards: Mapping[Peer, Found], skill: str | None) -> dict[Peer, AgentC
     }
 
 
-def known_skills(cards: Mapping[Peer, Found]) -> str:
+def known_skills(cards: Mapping[Peer, CardOrFailure]) -> str:
     return " ".join(_skills_of(peer, found) for peer, found in cards.items())
 
 
-def _skills_of(peer: Peer, found: Found) -> str:
+def _skills_of(peer: Peer, found: CardOrFailure) -> str:
     if not isinstance(found, AgentCard):
         return f"{peer.label} is not available. {found}"
     ids = ", ".join(skill["id"] for skill in outline(peer, found)["skills"])

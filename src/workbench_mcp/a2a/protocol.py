@@ -33,10 +33,10 @@ from starlette.requests import Request
 import workbench_mcp
 from workbench_mcp.a2a.tasks import (
     ApprovalAnswer,
-    Asked,
-    Order,
+    StoredQuestion,
     StoredState,
     StoredStatus,
+    Submission,
     Task,
     TaskEvent,
 )
@@ -46,9 +46,9 @@ from workbench_mcp.a2a.wire import (
     EXTENSION_URI,
     MAY_APPROVE_KEY,
     NO,
-    UNTRUSTED_KEY,
     YES,
 )
+from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.rights import APPROVE, TOOLSETS
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import compact_json
@@ -101,10 +101,8 @@ Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 _STATE_PREFIX = "TASK_STATE_"
 
 
-# The agent card. It is public, so it names no folder, database or repository.
-
-
 def agent_card(settings: Settings, url: str, *, needs_token: bool) -> AgentCard:
+    """The agent card. It is public, so it names no folder, database or repository."""
     extension = AgentExtension(
         uri=EXTENSION_URI,
         description="A repeated messageId is the same task. Metadata gives the depth of "
@@ -144,10 +142,9 @@ def _skill(toolset: str, settings: Settings) -> AgentSkill:
     )
 
 
-# Who a request is from, and which version of A2A it speaks.
-
-
 class ContextBuilder(ServerCallContextBuilder):
+    """Who a request is from, and which version of A2A it speaks."""
+
     def build(self, request: Request) -> ServerCallContext:
         named = request.headers.get(VERSION_HEADER) or request.query_params.get(VERSION_HEADER)
         version = ".".join((named or OLDER_VERSION).split(".")[:2])
@@ -253,21 +250,21 @@ def _whole_numbers(value: object) -> object:
 # How a task asks for an approval, and whose answer counts.
 
 
-def may_approve(order: Order) -> bool:
+def may_approve(submission: Submission) -> bool:
     """With no token there is no telling a person from a model, so no yes counts."""
-    return order.owner != LOCAL_USER.id and APPROVE in order.scopes
+    return submission.owner != LOCAL_USER.id and APPROVE in submission.scopes
 
 
-def asking(question: Asked, order: Order, opening: str = "") -> StoredStatus:
+def asking(question: StoredQuestion, submission: Submission, opening: str = "") -> StoredStatus:
     how = (
         f'Answer "{YES}", or "{NO}" with or without a colon and a reason.'
-        if may_approve(order)
+        if may_approve(submission)
         else "Only this agent's operator can allow it, with: workbench approve "
         f'{question.approval_id}\nThe task then goes on by itself. You can answer "{NO}".'
     )
     metadata = {
         APPROVAL_ID_KEY: question.approval_id,
-        MAY_APPROVE_KEY: may_approve(order),
+        MAY_APPROVE_KEY: may_approve(submission),
         UNTRUSTED_KEY: question.untrusted,
     }
     text = f"{opening}This needs approval:\n\n{question.text}\n\n{how}"
@@ -290,13 +287,13 @@ def whole_task(task: Task, exchange: Sequence[TaskEvent], *, with_answer: bool =
             break
         if event.message:
             sent = ParseDict(event.message, a2a.Message())
-            sent.task_id, sent.context_id = task.id, task.order.context
+            sent.task_id, sent.context_id = task.id, task.submission.context
             history.append(sent)
         if event.status.state is StoredState.INPUT_REQUIRED:
             history.append(_message(task, event))
     return a2a.Task(
         id=task.id,
-        context_id=task.order.context,
+        context_id=task.submission.context,
         status=_status(task, task.last),
         artifacts=[_answer(task.last)]
         if with_answer and task.state is StoredState.COMPLETED
@@ -306,7 +303,7 @@ def whole_task(task: Task, exchange: Sequence[TaskEvent], *, with_answer: bool =
 
 
 def task_updates(task: Task, event: TaskEvent) -> list[Update]:
-    context = task.order.context
+    context = task.submission.context
     status = a2a.TaskStatusUpdateEvent(
         task_id=task.id, context_id=context, status=_status(task, event)
     )
@@ -341,7 +338,7 @@ def _message(task: Task, event: TaskEvent) -> a2a.Message:
     return a2a.Message(
         message_id=f"{task.id}.{event.number}",
         task_id=task.id,
-        context_id=task.order.context,
+        context_id=task.submission.context,
         role=a2a.Role.ROLE_AGENT,
         parts=[a2a.Part(text=event.status.text)],
         metadata=event.status.metadata or None,

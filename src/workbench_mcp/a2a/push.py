@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx2
@@ -20,6 +20,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from workbench_mcp.a2a.protocol import ID_LIMIT, OLDER_VERSION, task_updates, whole_task
 from workbench_mcp.a2a.tasks import Task, TaskEvent, TaskLookup, Webhook, Webhooks
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.http import parse_url
 from workbench_mcp.server.call_log import CallLog
 
 _CONFIG_BYTES = 16_384
@@ -33,10 +34,9 @@ _AT_ONCE = 64
 _SECONDS_AN_EVENT = 10
 
 
-# Keeps a caller from aiming push notifications at what only this machine can reach.
-
-
 class AddressFilter:
+    """Keeps a caller from aiming push notifications at what only this machine can reach."""
+
     def __init__(self, allowed_hosts: Iterable[str]) -> None:
         self._allowed_hosts = {host.lower() for host in allowed_hosts}
         # Its own, so that names which are slow to resolve keep no task from the database.
@@ -55,14 +55,11 @@ class AddressFilter:
 
     async def addresses(self, text: str) -> list[str]:
         """Connect to these, and not by name: a second look-up may give another answer."""
-        try:
-            url = httpx2.URL(text)
-        except httpx2.InvalidURL:
-            url = httpx2.URL()
-        if url.scheme not in {"http", "https"} or not url.host or url.userinfo:
-            raise InvalidParamsError("A webhook needs an http or https URL, with no login in it.")
-        if url.port is not None and not 0 < url.port < 2**16:
-            raise InvalidParamsError("A webhook's port must be from 1 to 65535.")
+        url = parse_url(text)
+        if not url.host or url.userinfo or url.port == 0:
+            raise InvalidParamsError(
+                "A webhook needs an http or https URL, with a valid port and no login in it."
+            )
         try:
             found = await asyncio.wrap_future(
                 self._threads.submit(socket.getaddrinfo, url.raw_host, None, 0, socket.SOCK_STREAM)
@@ -90,30 +87,24 @@ def _is_public(text: str) -> bool:
     return address.is_global and not (address.is_multicast or address.is_reserved)
 
 
-# Sends each task's events to its webhooks: in order, and at least once.
+@dataclass
+class PushSender:
+    """Sends each task's events to its webhooks: in order, and at least once."""
 
+    agent: str
+    lookup: TaskLookup
+    webhooks: Webhooks
+    address_filter: AddressFilter
+    log: CallLog
 
-class Push:
-    def __init__(
-        self,
-        agent: str,
-        lookup: TaskLookup,
-        webhooks: Webhooks,
-        address_filter: AddressFilter,
-        log: CallLog,
-    ) -> None:
-        self._agent = agent
-        self._lookup = lookup
-        self._webhooks = webhooks
-        self._address_filter = address_filter
-        self._log = log
+    def __post_init__(self) -> None:
         self._deliveries: set[asyncio.Task[None]] = set()
         self._tls = httpx2.create_ssl_context()
 
     async def look(self) -> None:
         room = _AT_ONCE - len(self._deliveries)
         due = await asyncio.to_thread(
-            self._webhooks.take_due, self._agent, room, seconds=3 * _SECONDS_AN_EVENT
+            self.webhooks.take_due, self.agent, room, seconds=3 * _SECONDS_AN_EVENT
         )
         for webhook in due:
             delivery = asyncio.create_task(self._deliver(webhook))
@@ -122,8 +113,8 @@ class Push:
 
     async def _deliver(self, webhook: Webhook) -> None:
         with suppress(ToolFailure):  # It is due again when our hold on it runs out.
-            if task := await asyncio.to_thread(self._lookup.get, webhook.task):
-                await asyncio.to_thread(self._webhooks.give_back, *await self._send(webhook, task))
+            if task := await asyncio.to_thread(self.lookup.get, webhook.task):
+                await asyncio.to_thread(self.webhooks.give_back, *await self._send(webhook, task))
 
     async def _send(self, webhook: Webhook, task: Task) -> tuple[Webhook, float]:
         """Returns where it has got to, and how long to wait before going on."""
@@ -131,8 +122,8 @@ class Push:
         clock = asyncio.get_running_loop().time
         stop = clock() + _SECONDS_AN_EVENT
         try:
-            for event in await asyncio.to_thread(self._lookup.events, task.id, webhook.delivered):
-                in_force = await asyncio.to_thread(self._webhooks.of, task.id)
+            for event in await asyncio.to_thread(self.lookup.events, task.id, webhook.delivered):
+                in_force = await asyncio.to_thread(self.webhooks.of, task.id)
                 if all(each.config != webhook.config for each in in_force):
                     break  # It has been deleted or replaced.
                 async with asyncio.timeout(_SECONDS_AN_EVENT):
@@ -144,7 +135,7 @@ class Push:
         except (httpx2.HTTPError, InvalidParamsError, TimeoutError) as error:
             if webhook.failures + 1 < ATTEMPTS:
                 return replace(webhook, failures=webhook.failures + 1), 2**webhook.failures
-            self._log.warn(f"task={task.id} push given up: {type(error).__name__}")
+            self.log.warn(f"task={task.id} push given up: {type(error).__name__}")
             return replace(webhook, delivered=task.last.number, failures=0), 0
         return webhook, 0
 
@@ -156,7 +147,7 @@ class Push:
             headers["X-A2A-Notification-Token"] = config.token
         if (login := config.authentication).scheme and login.credentials:
             headers["Authorization"] = f"{login.scheme} {login.credentials}"
-        addresses = await self._address_filter.addresses(config.url)
+        addresses = await self.address_filter.addresses(config.url)
         async with httpx2.AsyncClient(verify=self._tls, trust_env=False, timeout=None) as http:
             for address in addresses:
                 try:

@@ -12,20 +12,19 @@ from a2a.types import Message
 from google.protobuf.json_format import ParseDict
 
 from workbench_mcp.a2a.delegation import Delegation
-from workbench_mcp.a2a.notifier import Notifier, Watch
-from workbench_mcp.a2a.peers import Cards
+from workbench_mcp.a2a.notifier import Notifier, TaskPoller
+from workbench_mcp.a2a.peers import CardCache
 from workbench_mcp.a2a.protocol import asking, text_of
 from workbench_mcp.a2a.tasks import (
     APPROVAL_PREFIX,
-    Asked,
-    Order,
+    StoredQuestion,
     StoredState,
     StoredStatus,
+    Submission,
     Task,
     TaskLifecycle,
     TaskLookup,
 )
-from workbench_mcp.a2a.wire import UNTRUSTED_KEY
 from workbench_mcp.agent import events
 from workbench_mcp.agent.connection import Connection, InProcess
 from workbench_mcp.agent.conversation import Checkpoints, Conversation
@@ -42,6 +41,7 @@ from workbench_mcp.agent.model import Model
 from workbench_mcp.agent.providers import choose_model
 from workbench_mcp.agent.servers import OtherServers
 from workbench_mcp.agent.storage import Conversations
+from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import APPROVE, TOOLSETS, Rights
 from workbench_mcp.server.call_log import CallLog
@@ -63,13 +63,11 @@ _CUT_SHORT = "\n\n[The model ran into its limit on output, so this answer is inc
 _CHANGES_STAND = "Changes that it made stand, and the operator can undo them."
 
 
-# What a caller is told while its task works. Never an argument or a result.
-
-
 @asynccontextmanager
 async def reporting(
     report: Callable[[str], Awaitable[object]], warn: Callable[[str], None]
 ) -> AsyncIterator[events.Watcher]:
+    """What a caller is told while its task works. Never an argument or a result."""
     lines: asyncio.Queue[str] = asyncio.Queue()
     next_detail = 0.0
 
@@ -114,7 +112,7 @@ class Agent:
     server: WorkbenchServer
     checkpoints: Checkpoints
     other_servers: OtherServers
-    cards: Cards
+    cards: CardCache
     accept_changes: bool
 
     @asynccontextmanager
@@ -122,9 +120,9 @@ class Agent:
         self, task: Task, before_call: Callable[[], Awaitable[None]], handover: asyncio.Event
     ) -> AsyncIterator[Conversation]:
         # The graph passes a yes on only for the very text that the approver was shown.
-        rights = Rights(frozenset({*task.order.scopes, APPROVE}))
+        rights = Rights(frozenset({*task.submission.scopes, APPROVE}))
         approver = task.decision.by if task.decision else None
-        caller = Caller(task.order.owner, task.order.caller, rights, approver)
+        caller = Caller(task.submission.owner, task.submission.caller, rights, approver)
         async with AsyncExitStack() as stack:
             stack.enter_context(acting_for(caller))
             connection = Connection(InProcess(self.server))
@@ -135,7 +133,10 @@ class Agent:
                 outside.append(self.other_servers)
                 if self.settings.peers:
                     peers = Delegation(
-                        self.settings, depth=task.order.depth, cards=self.cards, handover=handover
+                        self.settings,
+                        depth=task.submission.depth,
+                        cards=self.cards,
+                        handover=handover,
                     )
                     stack.push_async_callback(peers.close)
                     outside.append(peers)
@@ -159,52 +160,40 @@ async def open_agent(server: WorkbenchServer, *, accept_changes: bool) -> AsyncI
     checkpoints = Checkpoints(Conversations(server.workspace.database))
     others = OtherServers(settings)
     try:
-        yield Agent(settings, model, server, checkpoints, others, Cards(), accept_changes)
+        yield Agent(settings, model, server, checkpoints, others, CardCache(), accept_changes)
     finally:
         await others.close()
 
 
-def sender_of(order: Order) -> Caller:
-    return Caller(order.owner, order.caller, Rights(frozenset(order.scopes)))
+def sender_of(submission: Submission) -> Caller:
+    return Caller(submission.owner, submission.caller, Rights(frozenset(submission.scopes)))
 
 
-# Runs a task from its checkpoint, as far as a question or its end.
-
-
-class _Ousted(Exception):
+class _NoLongerHeld(Exception):
     """The task has been cancelled, or taken over."""
 
 
+@dataclass
 class Runner:
-    def __init__(
-        self,
-        agent: Agent,
-        lookup: TaskLookup,
-        lifecycle: TaskLifecycle,
-        authenticator: Authenticator,
-        watch: Watch,
-        notifier: Notifier,
-        log: CallLog,
-    ) -> None:
-        self._agent = agent
-        self._lookup = lookup
-        self._lifecycle = lifecycle
-        self._authenticator = authenticator
-        self._watch = watch
-        self._notifier = notifier
-        self._log = log
+    agent: Agent
+    lookup: TaskLookup
+    lifecycle: TaskLifecycle
+    authenticator: Authenticator
+    poller: TaskPoller
+    notifier: Notifier
+    log: CallLog
 
     async def run(self, task_id: str, run: int) -> None:
         """If this ends with the task still working, the task is queued again."""
         try:
-            if task := await asyncio.to_thread(self._lifecycle.claim, task_id, run):
+            if task := await asyncio.to_thread(self.lifecycle.claim, task_id, run):
                 await self._while_held(task)
-        except _Ousted:
+        except _NoLongerHeld:
             pass
         except ToolFailure as failure:
-            self._log.warn(f"task={task_id} will be tried again. {failure}")
+            self.log.warn(f"task={task_id} will be tried again. {failure}")
         finally:
-            self._notifier.notify()
+            self.notifier.notify()
 
     async def _while_held(self, task: Task) -> None:
         handover = asyncio.Event()
@@ -224,27 +213,27 @@ class Runner:
         else:
             guard.result()
 
-    async def _record(self, task: Task, outcome: Asked | StoredStatus) -> None:
+    async def _record(self, task: Task, outcome: StoredQuestion | StoredStatus) -> None:
         if isinstance(outcome, StoredStatus):
             if await self._advance(task, outcome):
-                self._log.task(task.id, task.order.caller, outcome.state)
+                self.log.task(task.id, task.submission.caller, outcome.state)
             return
-        status = asking(outcome, task.order)
-        if await asyncio.to_thread(self._lifecycle.ask, task, outcome, status):
-            self._log.task(task.id, task.order.caller, f"waits approval={outcome.approval_id}")
+        status = asking(outcome, task.submission)
+        if await asyncio.to_thread(self.lifecycle.ask, task, outcome, status):
+            self.log.task(task.id, task.submission.caller, f"waits approval={outcome.approval_id}")
 
-    async def _outcome(self, task: Task, handover: asyncio.Event) -> Asked | StoredStatus:
+    async def _outcome(self, task: Task, handover: asyncio.Event) -> StoredQuestion | StoredStatus:
         if task.starts > MOST_STARTS:
             return StoredStatus(
                 StoredState.FAILED, f"It was interrupted {MOST_STARTS} times. {_CHANGES_STAND}"
             )
-        seconds = self._agent.settings.a2a.max_run_seconds
+        seconds = self.agent.settings.a2a.max_run_seconds
         admit = partial(self._admit, task)
         try:
             async with (
                 asyncio.timeout(seconds) as deadline,
-                self._agent.conversation(task, admit, handover) as conversation,
-                reporting(partial(self._report, task), self._log.warn) as watch,
+                self.agent.conversation(task, admit, handover) as conversation,
+                reporting(partial(self._report, task), self.log.warn) as watch,
             ):
                 await self._admit(task)
                 outcome = await self._converse(task, conversation, watch)
@@ -254,19 +243,19 @@ class Runner:
             if isinstance(failure.__cause__, ToolFailure):  # The state's fault, not the task's.
                 raise failure.__cause__ from None
             return StoredStatus(StoredState.FAILED, str(failure))
-        except (_Ousted, ToolFailure):
+        except (_NoLongerHeld, ToolFailure):
             raise
         except Exception as error:
             if deadline.expired():
                 return StoredStatus(
                     StoredState.FAILED, f"It was stopped after {seconds:g} s. {_CHANGES_STAND}"
                 )
-            self._log.crash(error)
+            self.log.crash(error)
             return StoredStatus(
                 StoredState.FAILED, f"The agent failed unexpectedly ({type(error).__name__})."
             )
         if isinstance(outcome, Question):
-            return Asked(
+            return StoredQuestion(
                 outcome.id, APPROVAL_PREFIX + secrets.token_hex(5), outcome.text, untrusted
             )
         text = outcome.text + ("" if outcome.complete else _CUT_SHORT)
@@ -279,29 +268,29 @@ class Runner:
         if task.question and task.decision:
             decision = Decision(task.decision.allow, reason=task.decision.reason)
             return await conversation.decide(decision, watch, question_id=task.question.id)
-        [first] = await asyncio.to_thread(self._lookup.events, task.id, after=0, limit=1)
+        [first] = await asyncio.to_thread(self.lookup.events, task.id, after=0, limit=1)
         text = text_of(ParseDict(first.message or {}, Message()))
         return await conversation.send(text, watch, message_id=task.id)
 
     async def _admit(self, task: Task) -> None:
-        if not await asyncio.to_thread(self._lifecycle.is_held, task):
-            raise _Ousted
-        if await self._authenticator.is_revoked(sender_of(task.order)):
+        if not await asyncio.to_thread(self.lifecycle.is_held, task):
+            raise _NoLongerHeld
+        if await self.authenticator.is_revoked(sender_of(task.submission)):
             raise AgentFailure("The token that sent this task has been revoked.")
 
     async def _guard(self, task: Task) -> bool:
         """Waits until the task is no longer ours, and says whether it was cancelled."""
         seen: int | None = task.last.number
-        while seen and (seen := await self._watch.beyond(task.id, seen)):
-            if not await asyncio.to_thread(self._lifecycle.is_held, task):
+        while seen and (seen := await self.poller.beyond(task.id, seen)):
+            if not await asyncio.to_thread(self.lifecycle.is_held, task):
                 break
-        now = await asyncio.to_thread(self._lookup.get, task.id)
+        now = await asyncio.to_thread(self.lookup.get, task.id)
         return now is None or now.state is StoredState.CANCELED
 
     async def _report(self, task: Task, text: str) -> bool:
         return await self._advance(task, StoredStatus(StoredState.WORKING, text))
 
     async def _advance(self, task: Task, status: StoredStatus) -> bool:
-        is_written = await asyncio.to_thread(self._lifecycle.advance, task, status)
-        self._notifier.notify()
+        is_written = await asyncio.to_thread(self.lifecycle.advance, task, status)
+        self.notifier.notify()
         return is_written

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -155,11 +156,13 @@ class Backlog:
                 )
 
 
-# Which A2A servers are alive. A killed one is known at once, by its lock. One that is frozen or cut
-# off is known by a counter that has stopped, so machines need not agree on the time.
-
-
 class Replicas:
+    """Which A2A servers are alive.
+
+    A killed one is known at once, by its lock. One that is frozen or cut off is known by a counter
+    that has stopped, so machines need not agree on the time.
+    """
+
     def __init__(self, database: StateDatabase, agent: str, takeover_seconds: float) -> None:
         self.id = secrets.token_hex(8)
         self.seconds_between_looks = min(takeover_seconds / 8, 1)
@@ -227,7 +230,7 @@ def _lock(replica_id: str) -> str:
     return f"replica-{replica_id}"
 
 
-class Slots:
+class RunPool:
     """Joins the queue's threads to the event loop, on which tasks run."""
 
     def __init__(
@@ -377,43 +380,37 @@ def _create_file(file: Path) -> None:
 # Keeps tasks moving: queues those that are due, rescues those that are stuck, drops old ones.
 
 
+@dataclass
 class Scheduler:
     """Every replica does all of this, and none is special. Every method blocks."""
 
-    def __init__(
-        self,
-        settings: A2ASettings,
-        url: str,
-        backlog: Backlog,
-        lifecycle: TaskLifecycle,
-        replicas: Replicas,
-        queue: Queue,
-    ) -> None:
-        self._settings = settings
-        self._url = url
-        self._backlog = backlog
-        self._lifecycle = lifecycle
-        self._replicas = replicas
-        self._queue = queue
+    settings: A2ASettings
+    url: str
+    backlog: Backlog
+    lifecycle: TaskLifecycle
+    replicas: Replicas
+    queue: Queue
+
+    def __post_init__(self) -> None:
         self._next_tidying = 0.0
         self._replica_count = 1
 
     def dispatch(self) -> None:
         # The queue picks at random. A caller gets enough of it to fill every slot twice, and no
         # more, so that another's one task does not have to be drawn from among its thousand.
-        due = self._backlog.due(share=2 * self._settings.max_running * self._replica_count)
-        self._queue.add(due)
-        self._backlog.mark_queued(due)
+        due = self.backlog.due(share=2 * self.settings.max_running * self._replica_count)
+        self.queue.add(due)
+        self.backlog.mark_queued(due)
 
     def rescue(self) -> None:
         # In this order, nothing that begins meanwhile can look lost or dead.
-        lost, running = self._queue.survey(self._backlog.queued())
-        alive = self._replicas.alive()
-        self._replica_count = [*alive.values()].count(alive[self._replicas.id])
+        lost, running = self.queue.survey(self.backlog.queued())
+        alive = self.replicas.alive()
+        self._replica_count = [*alive.values()].count(alive[self.replicas.id])
         if dead := running - alive.keys():
-            self._queue.take_back(dead)
-        self._backlog.requeue(lost)
-        self._backlog.adopt(self._url, alive.values())
+            self.queue.take_back(dead)
+        self.backlog.requeue(lost)
+        self.backlog.adopt(self.url, alive.values())
         if time.monotonic() >= self._next_tidying:
             self._next_tidying = time.monotonic() + _SECONDS_BETWEEN_TIDYING
             self._tidy({*alive.values()})
@@ -421,14 +418,14 @@ class Scheduler:
     def _tidy(self, running_agents: set[str]) -> None:
         overdue = _ago(HOURS_VALID * 3600)
         for status, stale in (
-            (_UNANSWERED, self._backlog.unanswered(overdue)),
-            (_ORPHANED, self._backlog.orphaned(overdue, running_agents)),
+            (_UNANSWERED, self.backlog.unanswered(overdue)),
+            (_ORPHANED, self.backlog.orphaned(overdue, running_agents)),
         ):
             for task in stale:
-                self._lifecycle.end(task.id, status, if_last_event=task.last.number)
-        while self._backlog.prune(_ago(self._settings.keep_days * 86_400)):
+                self.lifecycle.end(task.id, status, if_last_event=task.last.number)
+        while self.backlog.prune(_ago(self.settings.keep_days * 86_400)):
             pass
-        self._queue.prune(datetime.fromtimestamp(overdue / 1e6 - 86_400, UTC))
+        self.queue.prune(datetime.fromtimestamp(overdue / 1e6 - 86_400, UTC))
 
 
 def _ago(seconds: float) -> int:

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import ParamSpec, TypeVar
 
@@ -26,7 +27,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from workbench_mcp.a2a.notifier import Notifier, Watch
+from workbench_mcp.a2a.notifier import Notifier, TaskPoller
 from workbench_mcp.a2a.protocol import (
     DOES_NOT_COUNT,
     NOT_PLAIN,
@@ -49,21 +50,21 @@ from workbench_mcp.a2a.protocol import (
     was_overtaken,
     whole_task,
 )
-from workbench_mcp.a2a.push import AddressFilter, Push
+from workbench_mcp.a2a.push import AddressFilter, PushSender
 from workbench_mcp.a2a.runner import Agent, Runner
-from workbench_mcp.a2a.scheduler import Backlog, Queue, Replicas, Scheduler, Slots
+from workbench_mcp.a2a.scheduler import Backlog, Queue, Replicas, RunPool, Scheduler
 from workbench_mcp.a2a.tasks import (
     ACTIVE,
     UNFINISHED,
-    Account,
-    Order,
-    Received,
+    ReceivedMessage,
     StoredState,
     StoredStatus,
+    Submission,
     Task,
     TaskLifecycle,
     TaskLookup,
     TaskRefused,
+    Tenant,
     Webhook,
     Webhooks,
 )
@@ -92,98 +93,93 @@ _CARD_PATHS = frozenset({"/.well-known/agent-card.json", "/.well-known/agent.jso
 _SPARE_THREADS = 16  # Beyond one for each running task, so that reads need not wait on writes.
 
 
+@dataclass
 class Intake:
     """A caller's message becomes a new task, or the answer to a task's question."""
 
-    def __init__(
-        self, lookup: TaskLookup, lifecycle: TaskLifecycle, *, agent: str, url: str, max_depth: int
-    ) -> None:
-        self._lookup = lookup
-        self._lifecycle = lifecycle
-        self._agent = agent
-        self._url = url
-        self._max_depth = max_depth
+    lookup: TaskLookup
+    lifecycle: TaskLifecycle
+    agent: str
+    url: str
+    max_depth: int
 
-    def account(self, caller: Caller) -> Account:
-        return Account(caller.id, self._agent, self._url)
+    def tenant(self, caller: Caller) -> Tenant:
+        return Tenant(caller.id, self.agent, self.url)
 
     def own_task(self, task_id: str, caller: Caller) -> Task:
         """Another caller's task is as absent as one that never was."""
-        if (task := self._lookup.get(task_id, self.account(caller))) is None:
+        if (task := self.lookup.get(task_id, self.tenant(caller))) is None:
             raise TaskNotFoundError
         return task
 
     def take(self, message: Message, caller: Caller) -> Task:
         check_message(message)
-        order = Order(
+        submission = Submission(
             caller.id,
-            self._agent,
-            self._url,
+            self.agent,
+            self.url,
             caller.name or _NAMELESS,
             sorted(caller.rights.scopes),
             message.context_id or str(uuid.uuid4()),
             depth_of(message),
         )
-        received = Received(order, message.message_id, MessageToDict(message))
-        if earlier := self._lookup.of_message(order, received.key):
+        received = ReceivedMessage(submission, message.message_id, MessageToDict(message))
+        if earlier := self.lookup.of_message(submission, received.key):
             return earlier
         if message.task_id:
-            return self._answer(self.own_task(message.task_id, caller), message, received, order)
-        if order.depth > self._max_depth:
-            why = f"Delegation may go {self._max_depth} agents deep. This may be a cycle."
-            return self._lifecycle.submit(order, received, StoredStatus(StoredState.REJECTED, why))
-        return self._lifecycle.submit(order, received, StoredStatus(StoredState.SUBMITTED))
+            return self._answer(
+                self.own_task(message.task_id, caller), message, received, submission
+            )
+        if submission.depth > self.max_depth:
+            why = f"Delegation may go {self.max_depth} agents deep. This may be a cycle."
+            return self.lifecycle.submit(
+                submission, received, StoredStatus(StoredState.REJECTED, why)
+            )
+        return self.lifecycle.submit(submission, received, StoredStatus(StoredState.SUBMITTED))
 
-    def _answer(self, task: Task, message: Message, received: Received, order: Order) -> Task:
-        if message.context_id not in {"", task.order.context}:
+    def _answer(
+        self, task: Task, message: Message, received: ReceivedMessage, submission: Submission
+    ) -> Task:
+        if message.context_id not in {"", task.submission.context}:
             raise InvalidParamsError(f"Task {task.id} belongs to another context.")
         if task.question is None:
             raise TaskRefused(f"Task {task.id} is {task.state}, and waits for no answer.")
         named = approval_named(message)
         approval_id = named or task.question.approval_id
-        verdict = verdict_of(message, f"{order.caller}, over A2A")
-        exchanges = self._lookup.exchanges([task.id])[task.id]
+        verdict = verdict_of(message, f"{submission.caller}, over A2A")
+        exchanges = self.lookup.exchanges([task.id])[task.id]
         if verdict is None:
             why = NOT_PLAIN
-        elif verdict.allow and not may_approve(order):
+        elif verdict.allow and not may_approve(submission):
             why = DOES_NOT_COUNT
         elif verdict.allow and not named and was_overtaken(exchanges):
             why = OVERTAKEN
         else:
-            return self._lifecycle.answer(task.id, approval_id, verdict, received)
+            return self.lifecycle.answer(task.id, approval_id, verdict, received)
         if len(exchanges) >= _HISTORY_LIMIT:
             raise TaskRefused(f"A task's history may hold {_HISTORY_LIMIT} exchanges.")
-        again = asking(task.question, order, why)
-        return self._lifecycle.answer(task.id, approval_id, again, received)
+        again = asking(task.question, submission, why)
+        return self.lifecycle.answer(task.id, approval_id, again, received)
 
 
-# A2A's methods. The SDK carries them over JSON-RPC and HTTP+JSON, in 1.0 and 0.3. The SDK's own
-# handler runs a task in the process that took the request, which is the one thing that a durable
-# queue must be free not to do.
-
-
+@dataclass
 class Handler(RequestHandler):
-    def __init__(
-        self,
-        lookup: TaskLookup,
-        lifecycle: TaskLifecycle,
-        webhooks: Webhooks,
-        intake: Intake,
-        address_filter: AddressFilter,
-        watch: Watch,
-        notifier: Notifier,
-        authenticator: Authenticator,
-        log: CallLog,
-    ) -> None:
-        self._lookup = lookup
-        self._lifecycle = lifecycle
-        self._webhooks = webhooks
-        self._intake = intake
-        self._address_filter = address_filter
-        self._watch = watch
-        self._notifier = notifier
-        self._authenticator = authenticator
-        self._log = log
+    """A2A's methods.
+
+    The SDK carries them over JSON-RPC and HTTP+JSON, in 1.0 and 0.3. The SDK's own handler runs a
+    task in the process that took the request, which is the one thing that a durable queue must be
+    free not to do.
+    """
+
+    lookup: TaskLookup
+    lifecycle: TaskLifecycle
+    webhooks: Webhooks
+    intake: Intake
+    address_filter: AddressFilter
+    poller: TaskPoller
+    notifier: Notifier
+    authenticator: Authenticator
+    log: CallLog
 
     @validate_request_params
     async def on_message_send(
@@ -229,8 +225,8 @@ class Handler(RequestHandler):
         size = params.page_size if params.HasField("page_size") else _PAGE_SIZE
         paging.validate_page_size(size)
         found, total = await self._read(
-            self._lookup.page,
-            self._intake.account(caller_of(context)),
+            self.lookup.page,
+            self.intake.tenant(caller_of(context)),
             size + 1,
             context=params.context_id,
             state=state_name(params.status) if params.status else None,
@@ -238,7 +234,7 @@ class Handler(RequestHandler):
             after=_position(params.page_token) if params.page_token else None,
         )
         page = found[:size]
-        exchanges = await self._read(self._lookup.exchanges, [task.id for task in page])
+        exchanges = await self._read(self.lookup.exchanges, [task.id for task in page])
         shown = (
             whole_task(task, exchanges[task.id], with_answer=params.include_artifacts)
             for task in page
@@ -256,7 +252,7 @@ class Handler(RequestHandler):
     ) -> a2a.Task:
         task = await self._own(params.id, context)
         cancelled = await self._write(
-            self._lifecycle.end, task.id, StoredStatus(StoredState.CANCELED)
+            self.lifecycle.end, task.id, StoredStatus(StoredState.CANCELED)
         )
         if cancelled is None:
             raise errors.TaskNotCancelableError(f"Task {task.id} has already ended.")
@@ -267,7 +263,7 @@ class Handler(RequestHandler):
         self, params: PushConfig, context: ServerCallContext
     ) -> PushConfig:
         task = await self._own(params.task_id, context)
-        await self._address_filter.check(params)
+        await self.address_filter.check(params)
         return await self._notify(task, params, context)
 
     @validate_request_params
@@ -293,7 +289,7 @@ class Handler(RequestHandler):
     ) -> None:
         for webhook in await self._own_webhooks(params.task_id, context):
             if webhook.id == params.id:
-                await self._write(self._webhooks.delete, webhook)
+                await self._write(self.webhooks.delete, webhook)
 
     async def on_get_extended_agent_card(
         self, params: a2a.GetExtendedAgentCardRequest, context: ServerCallContext
@@ -304,8 +300,8 @@ class Handler(RequestHandler):
         configuration = params.configuration
         paging.validate_history_length(configuration)
         if wants_push := configuration.HasField("task_push_notification_config"):
-            await self._address_filter.check(configuration.task_push_notification_config)
-        task = await self._write(self._intake.take, params.message, caller_of(context))
+            await self.address_filter.check(configuration.task_push_notification_config)
+        task = await self._write(self.intake.take, params.message, caller_of(context))
         if wants_push:
             await self._notify(task, configuration.task_push_notification_config, context)
         return task
@@ -320,14 +316,14 @@ class Handler(RequestHandler):
         config.id = config.id or (task.id if version == OLDER_VERSION else by_url)
         config.task_id = task.id
         webhook = Webhook(task.id, config.id, MessageToDict(config), version, task.last.number - 1)
-        await self._write(self._webhooks.put, webhook)
+        await self._write(self.webhooks.put, webhook)
         return config
 
     async def _follow(self, task: Task, context: ServerCallContext) -> AsyncGenerator[Update]:
         """Until it ends, or next asks something."""
         seen = task.last.number
         while await self._moves_on(task.id, seen, context):
-            for event in await self._read(self._lookup.events, task.id, seen):
+            for event in await self._read(self.lookup.events, task.id, seen):
                 seen = event.number
                 for update in task_updates(task, event):
                     yield update
@@ -336,12 +332,12 @@ class Handler(RequestHandler):
 
     async def _moves_on(self, task_id: str, seen: int, context: ServerCallContext) -> bool:
         """Waits for a later event, while the caller's token holds. False if the task is gone."""
-        news = asyncio.create_task(self._watch.beyond(task_id, seen))
+        news = asyncio.create_task(self.poller.beyond(task_id, seen))
         try:
             while True:
                 done, _ = await asyncio.wait([news], timeout=_SECONDS_BETWEEN_TOKEN_CHECKS)
                 with suppress(ToolFailure):  # A stream outlasts a restart of the database.
-                    await self._authenticator.check_again(caller_of(context), token_of(context))
+                    await self.authenticator.check_again(caller_of(context), token_of(context))
                 if done:
                     return news.result() is not None
         except BadToken as error:
@@ -350,13 +346,13 @@ class Handler(RequestHandler):
             news.cancel()
 
     async def _own(self, task_id: str, context: ServerCallContext) -> Task:
-        return await self._read(self._intake.own_task, task_id, caller_of(context))
+        return await self._read(self.intake.own_task, task_id, caller_of(context))
 
     async def _own_webhooks(self, task_id: str, context: ServerCallContext) -> list[Webhook]:
-        return await self._read(self._webhooks.of, (await self._own(task_id, context)).id)
+        return await self._read(self.webhooks.of, (await self._own(task_id, context)).id)
 
     async def _shown(self, task: Task, length: paging.HistoryLengthConfig | None) -> a2a.Task:
-        exchanges = await self._read(self._lookup.exchanges, [task.id])
+        exchanges = await self._read(self.lookup.exchanges, [task.id])
         return paging.apply_history_length(whole_task(task, exchanges[task.id]), length)
 
     async def _read(self, work: Callable[P, T], *values: P.args, **named: P.kwargs) -> T:
@@ -368,17 +364,17 @@ class Handler(RequestHandler):
         except TaskRefused as refusal:
             raise errors.UnsupportedOperationError(str(refusal)) from None
         except ToolFailure as failure:
-            self._log.warn(str(failure))
+            self.log.warn(str(failure))
             raise errors.InternalError("The agent cannot use its state. Try again soon.") from None
         except Exception as error:
-            self._log.crash(error)
+            self.log.crash(error)
             raise errors.InternalError("The agent failed unexpectedly.") from None
 
     async def _write(self, work: Callable[P, T], *values: P.args, **named: P.kwargs) -> T:
         try:
             return await self._read(work, *values, **named)
         finally:
-            self._notifier.notify()
+            self.notifier.notify()
 
 
 def _page_token(task: Task) -> str:
@@ -392,9 +388,6 @@ def _position(token: str) -> tuple[int, str]:
     return (cursor.timestamp_ns or 0) // 1000, cursor.task_id
 
 
-# Puts the A2A server together, and runs it until it is told to stop.
-
-
 async def serve(
     agent: Agent,
     authenticator: Authenticator,
@@ -402,6 +395,7 @@ async def serve(
     listener: socket.socket,
     announce: Callable[[str], None],
 ) -> None:
+    """Puts the A2A server together, and runs it until it is told to stop."""
     settings, log = agent.settings, agent.server.log
     database = agent.server.workspace.database
     threads = ThreadPoolExecutor(settings.a2a.max_running + _SPARE_THREADS)
@@ -412,34 +406,34 @@ async def serve(
 
     lookup, lifecycle, webhooks = TaskLookup(database), TaskLifecycle(database), Webhooks(database)
     notifier, address_filter = Notifier(log), AddressFilter(settings.a2a.webhook_hosts)
-    watch = Watch(lookup, notifier)
+    poller = TaskPoller(lookup, notifier)
     intake = Intake(lookup, lifecycle, agent=profile, url=url, max_depth=settings.a2a.max_depth)
     handler = Handler(
-        lookup, lifecycle, webhooks, intake, address_filter, watch, notifier, authenticator, log
+        lookup, lifecycle, webhooks, intake, address_filter, poller, notifier, authenticator, log
     )
-    runner = Runner(agent, lookup, lifecycle, authenticator, watch, notifier, log)
-    slots: Slots = Slots(runner.run, lambda: gate.is_draining)
+    runner = Runner(agent, lookup, lifecycle, authenticator, poller, notifier, log)
+    pool: RunPool = RunPool(runner.run, lambda: gate.is_draining)
     gate = Gate(
         _app(handler, settings, authenticator),
         settings,
         authenticator,
         host=host,
-        is_busy=slots.is_busy,
+        is_busy=pool.is_busy,
         warn=log.warn,
         public_paths=_CARD_PATHS,
     )
     replicas = Replicas(database, profile, settings.a2a.takeover_seconds)
-    queue = Queue(profile, slots.work)
+    queue = Queue(profile, pool.work)
     scheduler = Scheduler(settings.a2a, url, Backlog(database, profile), lifecycle, replicas, queue)
 
     async with AsyncExitStack() as stack:
         stack.enter_context(replicas.joined())
         stack.push_async_callback(asyncio.to_thread, queue.stop)
-        stack.push_async_callback(slots.close)
+        stack.push_async_callback(pool.close)
         await asyncio.to_thread(queue.start, database, replicas.id, settings.a2a.max_running)
         for chore in (
-            notifier.keep_up(watch.look),
-            notifier.keep_up(Push(profile, lookup, webhooks, address_filter, log).look),
+            notifier.keep_up(poller.look),
+            notifier.keep_up(PushSender(profile, lookup, webhooks, address_filter, log).look),
             notifier.keep_up(partial(asyncio.to_thread, scheduler.dispatch)),
             notifier.every(
                 replicas.seconds_between_looks, partial(asyncio.to_thread, scheduler.rescue)

@@ -95,7 +95,7 @@ class TaskEvent:
 
 
 @dataclass(frozen=True)
-class Account:
+class Tenant:
     """One caller at one server. Other servers may use the same state."""
 
     owner: str
@@ -111,7 +111,7 @@ class Account:
 
 
 @dataclass(frozen=True)
-class Order(Account):
+class Submission(Tenant):
     """Who wants a task, and of whom."""
 
     caller: str
@@ -122,7 +122,7 @@ class Order(Account):
 
 
 @dataclass(frozen=True)
-class Asked:
+class StoredQuestion:
     id: str
     """The conversation's name for the question."""
     approval_id: str
@@ -140,14 +140,14 @@ class ApprovalAnswer:
 @dataclass(frozen=True)
 class Task:
     id: str
-    order: Order
+    submission: Submission
     conversation: str
     last: TaskEvent
     run: int
     """Each stretch of work, up to a question or the end, is queued under a new number."""
     starts: int
     """How often it was taken up since its caller last spoke. Only the last taker may go on."""
-    question: Asked | None
+    question: StoredQuestion | None
     """The newest, whether or not it has had its `decision`."""
     decision: ApprovalAnswer | None
 
@@ -157,34 +157,33 @@ class Task:
 
     @classmethod
     def of(cls, row: sa.Row[*tuple[Any, ...]]) -> Self:
-        order = Order(**{each.name: getattr(row, each.name) for each in fields(Order)})
+        submission = Submission(
+            **{each.name: getattr(row, each.name) for each in fields(Submission)}
+        )
         return cls(
             row.id,
-            order,
+            submission,
             row.conversation,
             TaskEvent.of(row),
             row.run,
             row.starts,
-            Asked(**row.question) if row.question else None,
+            StoredQuestion(**row.question) if row.question else None,
             ApprovalAnswer(**row.decision) if row.decision else None,
         )
-
-
-# Reads tasks.
 
 
 class TaskLookup:
     def __init__(self, database: StateDatabase) -> None:
         self._database = database
 
-    def get(self, task_id: str, account: Account | None = None) -> Task | None:
+    def get(self, task_id: str, tenant: Tenant | None = None) -> Task | None:
         with self._database.reading() as connection:
-            whose = account.its_tasks if account else sa.true()
+            whose = tenant.its_tasks if tenant else sa.true()
             return find_task(connection, tasks.c.id == task_id, whose)
 
-    def of_message(self, account: Account, key: str) -> Task | None:
+    def of_message(self, tenant: Tenant, key: str) -> Task | None:
         with self._database.reading() as connection:
-            return task_of_message(connection, account, key)
+            return task_of_message(connection, tenant, key)
 
     def waiting(self, approval_id: str | None = None) -> list[Task]:
         query = whole_tasks.where(tasks.c.state == StoredState.INPUT_REQUIRED.value)
@@ -194,7 +193,7 @@ class TaskLookup:
 
     def page(
         self,
-        account: Account,
+        tenant: Tenant,
         size: int,
         *,
         context: str | None,
@@ -203,7 +202,7 @@ class TaskLookup:
         after: tuple[int, str] | None,
     ) -> tuple[list[Task], int]:
         """The latest to change first, and the number on all pages."""
-        wanted = [account.its_tasks]
+        wanted = [tenant.its_tasks]
         wanted += [tasks.c.context == context] if context else []
         wanted += [tasks.c.state == state] if state else []
         wanted += [tasks.c.updated >= since] if since else []
@@ -247,12 +246,9 @@ def find_task(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) ->
     return Task.of(row) if row else None
 
 
-def task_of_message(connection: sa.Connection, account: Account, key: str) -> Task | None:
+def task_of_message(connection: sa.Connection, tenant: Tenant, key: str) -> Task | None:
     found = [*connection.scalars(sa.select(events.c.task).where(events.c.message_key == key))]
-    return find_task(connection, tasks.c.id.in_(found), account.its_tasks) if found else None
-
-
-# Every way in which a task moves on. Each is one transaction, and adds an event.
+    return find_task(connection, tasks.c.id.in_(found), tenant.its_tasks) if found else None
 
 
 class TaskRefused(ToolFailure):
@@ -260,33 +256,37 @@ class TaskRefused(ToolFailure):
 
 
 @dataclass(frozen=True)
-class Received:
+class ReceivedMessage:
     """A caller's message."""
 
-    account: Account
+    tenant: Tenant
     id: str
     content: dict[str, Any]
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(json.dumps([self.account.owner, self.id]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([self.tenant.owner, self.id]).encode()).hexdigest()
 
 
 class TaskLifecycle:
+    """Every way in which a task moves on. Each is one transaction, and adds an event."""
+
     def __init__(self, database: StateDatabase, clock: Callable[[], float] = time.time) -> None:
         self._database = database
         self._clock = clock
 
-    def submit(self, order: Order, message: Received, status: StoredStatus) -> Task:
+    def submit(
+        self, submission: Submission, message: ReceivedMessage, status: StoredStatus
+    ) -> Task:
         """A message that has been here before gets its task again."""
         with self._database.writing() as connection:
-            if earlier := task_of_message(connection, order, message.key):
+            if earlier := task_of_message(connection, submission, message.key):
                 return earlier
-            owned = order.its_tasks
+            owned = submission.its_tasks
             unfinished = sa.select(sa.func.count()).where(owned, tasks.c.state.in_(UNFINISHED))
             if connection.execute(unfinished).scalar_one() >= UNFINISHED_LIMIT:
                 raise TaskRefused(f"A caller may have {UNFINISHED_LIMIT:,} unfinished tasks.")
-            in_context = owned & (tasks.c.context == order.context)
+            in_context = owned & (tasks.c.context == submission.context)
             waiting = find_task(connection, in_context, tasks.c.state == StoredState.INPUT_REQUIRED)
             if waiting and status.state is StoredState.SUBMITTED:
                 why = "Its caller went on to another task instead of answering."
@@ -295,7 +295,7 @@ class TaskLifecycle:
             conversation = connection.scalar(sa.select(tasks.c.conversation).where(in_context))
             task_id = str(uuid.uuid4())
             row = {
-                **vars(order),
+                **vars(submission),
                 "id": task_id,
                 "number": (connection.scalar(sa.select(sa.func.max(tasks.c.number))) or 0) + 1,
                 "conversation": conversation or uuid.uuid4().hex,
@@ -311,11 +311,11 @@ class TaskLifecycle:
         task_id: str,
         approval_id: str | None,
         outcome: ApprovalAnswer | StoredStatus,
-        message: Received | None = None,
+        message: ReceivedMessage | None = None,
     ) -> Task:
         """A verdict sends the task back to work. A status leaves its question open."""
         with self._database.writing() as connection:
-            if message and (earlier := task_of_message(connection, message.account, message.key)):
+            if message and (earlier := task_of_message(connection, message.tenant, message.key)):
                 return earlier
             task = find_task(connection, tasks.c.id == task_id)
             if task is None or task.state is not StoredState.INPUT_REQUIRED:
@@ -348,7 +348,7 @@ class TaskLifecycle:
                 self._add(connection, task, status)
             return task is not None
 
-    def ask(self, claimed: Task, question: Asked, status: StoredStatus) -> bool:
+    def ask(self, claimed: Task, question: StoredQuestion, status: StoredStatus) -> bool:
         with self._database.writing() as connection:
             if task := _still_held(connection, claimed):
                 asked = {"approval_id": question.approval_id, "question": vars(question)}
@@ -374,7 +374,7 @@ class TaskLifecycle:
         connection: sa.Connection,
         task: Task,
         status: StoredStatus,
-        message: Received | None = None,
+        message: ReceivedMessage | None = None,
         **changes: Any,
     ) -> Task:
         idle = (webhooks.c.task == task.id) & webhooks.c.not_before.is_(None)
@@ -387,7 +387,7 @@ class TaskLifecycle:
         task_id: str,
         number: int,
         status: StoredStatus,
-        message: Received | None,
+        message: ReceivedMessage | None,
         **changes: Any,
     ) -> Task:
         now = int(self._clock() * 1e6)

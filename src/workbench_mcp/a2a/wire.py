@@ -1,17 +1,5 @@
 """What Workbench agents tell each other beyond plain A2A. Other agents ignore all of it."""
 
-from workbench_mcp.calls import UNTRUSTED_KEY
-
-__all__ = [
-    "APPROVAL_ID_KEY",
-    "DEPTH_KEY",
-    "EXTENSION_URI",
-    "MAY_APPROVE_KEY",
-    "NO",
-    "UNTRUSTED_KEY",
-    "YES",
-]
-
 EXTENSION_URI = "urn:workbench:a2a:v1"
 """On a card: the agent uses these metadata keys, and a repeated `messageId` is the same task."""
 

@@ -5,14 +5,14 @@ import difflib
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from jsonschema import Draft202012Validator, SchemaError  # type: ignore[import-untyped]
 from mcp_types import Tool
 
-from workbench_mcp.agent.events import AgentFailure, quote
+from workbench_mcp.agent.events import AgentFailure, Confirm, quote
 from workbench_mcp.agent.storage import Definitions, Pins
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.text import revealed, stripped
@@ -28,9 +28,6 @@ _DEFINITION_LIMIT = 100_000
 _NAME_LIMIT = 64
 _ODD_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _PLAIN_ARGUMENT = re.compile(r"[A-Za-z0-9_.-]{1,64}")  # Anthropic's rule.
-
-Confirm = Callable[[str], bool]
-"""Shows a text, and asks yes or no."""
 
 
 # Another server's argument schema, in the dialect that every provider accepts. A provider refuses
@@ -188,9 +185,6 @@ def _tool_name(server: str, tool: str) -> str:
 def _alias(name: str, identity: str) -> str:
     digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
     return f"{_ODD_IN_A_NAME.sub('_', name)[: _NAME_LIMIT - 9]}_{digest}"
-
-
-# Which of one server's tools the model is offered: those that the user has accepted.
 
 
 class Catalogue:

@@ -3,11 +3,7 @@
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import (
-    AbstractAsyncContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
-)
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -32,18 +28,13 @@ from pydantic import ValidationError
 from workbench_mcp.agent.events import AgentFailure, failed, quote
 from workbench_mcp.calls import APPROVE_FIELD
 from workbench_mcp.errors import ERROR_LABEL, SettingsError
-from workbench_mcp.http import parse_url, without_login
-
-_HTTP_TIMEOUT = (10, None, 30, 30)  # No limit on reading: the server has its own deadlines.
+from workbench_mcp.http import STREAM_TIMEOUT, parse_url, without_login
 
 T = TypeVar("T")
 
 _SECONDS_TO_CONNECT = 60
 _TOOL_LIMIT = 1000
 _MAYBE_POSTED = "The post may or may not have been made; `workbench changes` shows if it was sent."
-
-
-# Where an MCP server is, and how it is reached.
 
 
 class Target(Protocol):
@@ -133,7 +124,7 @@ class Endpoint:
         async with AsyncExitStack() as stack:
             http = httpx2.AsyncClient(
                 headers={"Authorization": f"Bearer {self.token}"} if self.token else None,
-                timeout=_HTTP_TIMEOUT,
+                timeout=STREAM_TIMEOUT,
                 event_hooks={"response": [note]},
             )
             try:
@@ -174,9 +165,6 @@ def _client(server: Any, answer: ElicitationFnT | None) -> Client:
 
 def first_cause(error: BaseException) -> BaseException:
     return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
-# One connection to an MCP server, kept for a whole conversation.
 
 
 class Connection:

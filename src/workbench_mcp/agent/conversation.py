@@ -34,7 +34,7 @@ from workbench_mcp.agent.events import (
 from workbench_mcp.agent.graph import Loop
 from workbench_mcp.agent.model import Model, was_cut
 from workbench_mcp.agent.state import Context, State, Transcript
-from workbench_mcp.agent.storage import Conversations, Overtaken, Update
+from workbench_mcp.agent.storage import CheckpointUpdate, Conversations, WriteConflict
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import encodable
@@ -99,7 +99,7 @@ class Checkpoints(BaseCheckpointSaver[int]):
         # A new conversation starts from an empty checkpoint, which is never saved.
         parent = _NONE if metadata["step"] == -1 else await self._messages_at(config)
         added, dropped = _difference(parent.messages, messages)
-        update = Update(
+        update = CheckpointUpdate(
             parent.version,
             checkpoint["id"],
             self._encode([{**checkpoint, "channel_values": values}, metadata]),
@@ -126,7 +126,7 @@ class Checkpoints(BaseCheckpointSaver[int]):
             return known
         saved = await self.aget_tuple(config)
         if saved is None or saved.checkpoint["id"] != version:
-            raise AgentFailure(str(Overtaken()))
+            raise AgentFailure(str(WriteConflict()))
         return _Messages(version, saved.checkpoint["channel_values"]["messages"])
 
     def _remember(self, key: str, messages: _Messages) -> None:
@@ -169,10 +169,9 @@ async def _in_thread(work: Callable[..., T], *values: Any) -> T:
         raise AgentFailure(str(failure)) from failure
 
 
-# What can be done with a conversation without a model: looking at it, and adding a note.
-
-
 class SavedConversation:
+    """What can be done with a conversation without a model: looking at it, and adding a note."""
+
     def __init__(self, checkpoints: Checkpoints, id: str, *, accept_changes: bool = False) -> None:
         self.id = id
         self._checkpoints = checkpoints

@@ -19,9 +19,6 @@ from workbench_mcp.text import compact_json, hide_secrets, one_line, shorten
 _QUOTE_LIMIT = 300
 
 
-# Why a turn ended early, in one line for a person.
-
-
 class AgentFailure(Exception):
     """The turn cannot go on, but the conversation can. The text names the cause and the way on."""
 
@@ -168,6 +165,8 @@ Event = (
     | ApprovalLapsed
 )
 Watcher = Callable[[Event], None]
+Confirm = Callable[[str], bool]
+"""Shows a text, and asks yes or no."""
 
 
 @dataclass(frozen=True)

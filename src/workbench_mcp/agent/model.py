@@ -82,11 +82,6 @@ def _blocks(text: str, images: list[dict[str, str]]) -> list[str | dict[Any, Any
     return [{"type": "text", "text": text}, *images]
 
 
-# Puts the chunks of a streamed reply together. LangChain's own sum closes cut-off JSON, and so
-# would write half a file. It also takes a stream to be exactly as OpenAI and Anthropic send it,
-# which that of a compatible server seldom is.
-
-
 @dataclass(frozen=True)
 class StreamedReply:
     message: AIMessage
@@ -96,12 +91,12 @@ class StreamedReply:
 
 
 @dataclass
-class _Call:
+class _PartialCall:
     id: str | None
     name: str | None
     text: str = ""
 
-    def is_followed_by(self, piece: "_Call") -> bool:
+    def is_followed_by(self, piece: "_PartialCall") -> bool:
         """Some servers give all calls one index, and others repeat the name in every piece."""
         if not (piece.name and self.name):
             return False
@@ -112,6 +107,11 @@ class _Call:
 
 
 def assemble(chunks: Sequence[AIMessageChunk], author: str) -> StreamedReply:
+    """Puts the chunks of a streamed reply together.
+
+    LangChain's own sum closes cut-off JSON, and so would write half a file. It also takes a stream
+    to be exactly as OpenAI and Anthropic send it, which that of a compatible server seldom is.
+    """
     whole = add_ai_message_chunks(*chunks)
     ending = _ending(chunks)
     calls: dict[str, ToolCall] = {}
@@ -156,11 +156,11 @@ def readable_by(author: str, messages: Sequence[AnyMessage]) -> list[AnyMessage]
     ]
 
 
-def _calls(chunks: Sequence[AIMessageChunk]) -> list[_Call]:
-    calls: list[_Call] = []
-    newest: dict[int | None, _Call] = {}
+def _calls(chunks: Sequence[AIMessageChunk]) -> list[_PartialCall]:
+    calls: list[_PartialCall] = []
+    newest: dict[int | None, _PartialCall] = {}
     for part in (part for chunk in chunks for part in chunk.tool_call_chunks):
-        piece = _Call(part["id"], part["name"], part["args"] or "")
+        piece = _PartialCall(part["id"], part["name"], part["args"] or "")
         call = newest.get(part["index"])
         if call is None or call.is_followed_by(piece):
             calls.append(piece)
@@ -215,9 +215,6 @@ def _arguments(text: str) -> dict[str, Any]:
         raise ValueError("they are not an object")
     compact_json(arguments).encode()  # Refuses NaN and lone surrogates.
     return arguments
-
-
-# Gets one reply from a model, whichever provider is behind it.
 
 
 class TooLong(AgentFailure):

@@ -54,13 +54,7 @@ def _anthropic_model(name: str | None, key: SecretStr, url: str) -> Model:
     from workbench_mcp.agent.anthropic import Anthropic
 
     name = name or _ANTHROPIC_MODEL
-    client = Anthropic(
-        model_name=name,
-        api_key=key,
-        base_url=url,
-        stop=None,
-        **_streaming(),
-    )
+    client = Anthropic(model_name=name, api_key=key, base_url=url, stop=None, **_streaming())
     return Model(
         "Anthropic",
         name,
@@ -76,19 +70,10 @@ def _anthropic_model(name: str | None, key: SecretStr, url: str) -> Model:
 
 def _openai_model(name: str | None, key: SecretStr, url: str) -> Model:
     """OpenAI's own service, over the Responses API."""
-    from langchain_openai import ChatOpenAI
-
+    # Replies are otherwise kept on OpenAI's side. Reasoning then has to travel with us.
+    options = {"store": False, "include": ["reasoning.encrypted_content"]}
     name = name or _OPENAI_MODEL
-    client = ChatOpenAI(
-        model=name,
-        api_key=key,
-        base_url=url,
-        use_responses_api=True,
-        # Replies are otherwise kept on OpenAI's side. Reasoning then has to travel with us.
-        store=False,
-        include=["reasoning.encrypted_content"],
-        **_streaming(),
-    )
+    client = _openai_client(name, key, url, use_responses_api=True, **options)
     return Model(
         "OpenAI",
         name,
@@ -104,17 +89,8 @@ def _openai_model(name: str | None, key: SecretStr, url: str) -> Model:
 
 def _compatible_model(name: str | None, key: SecretStr, url: str) -> Model:
     """Any server that speaks Chat Completions."""
-    from langchain_openai import ChatOpenAI
-
     name = name or _OPENAI_MODEL
-    client = ChatOpenAI(
-        model=name,
-        api_key=key,
-        base_url=url,
-        use_responses_api=False,
-        stream_usage=True,
-        **_streaming(),
-    )
+    client = _openai_client(name, key, url, use_responses_api=False, stream_usage=True)
     return Model(
         "The OpenAI-compatible server",
         name,
@@ -125,6 +101,12 @@ def _compatible_model(name: str | None, key: SecretStr, url: str) -> Model:
         secrets=(key.get_secret_value(), url),
         image_place=_if_it_sees(client, "message"),
     )
+
+
+def _openai_client(name: str, key: SecretStr, url: str, **options: Any) -> BaseChatModel:
+    from langchain_openai import ChatOpenAI
+
+    return ChatOpenAI(model=name, api_key=key, base_url=url, **options, **_streaming())
 
 
 def _if_it_sees(client: BaseChatModel, place: Place) -> Place | None:

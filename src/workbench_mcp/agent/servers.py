@@ -16,11 +16,12 @@ from mcp.client.sse import sse_client
 from mcp_types import CallToolResult, ContentBlock, ImageContent, TextContent, Tool
 from pydantic import ValidationError
 
-from workbench_mcp.agent.catalogue import Catalogue, Confirm, Offer, definition_of, spelt_out
+from workbench_mcp.agent.catalogue import Catalogue, Offer, definition_of, spelt_out
 from workbench_mcp.agent.connection import Command, Connection, Endpoint, Target, all_tools
 from workbench_mcp.agent.events import (
     AgentFailure,
     Attempt,
+    Confirm,
     Terms,
     ToolRequest,
     block_text,
@@ -30,6 +31,7 @@ from workbench_mcp.agent.events import (
 from workbench_mcp.agent.storage import Definitions, Pins
 from workbench_mcp.calls import IMAGE_LIMIT, IMAGE_TYPES, PAGE_LIMIT, UNTRUSTED_KEY
 from workbench_mcp.errors import SettingsError
+from workbench_mcp.http import origin_of
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.sections import OtherServer
 from workbench_mcp.state.database import StateDatabase
@@ -111,8 +113,7 @@ class _Service(Endpoint):
     @property
     def shown(self) -> str:
         """Without the path, where hosted servers often keep a key."""
-        url = httpx2.URL(self.url)
-        return f"{url.scheme}://{url.netloc.decode()}"
+        return origin_of(httpx2.URL(self.url))
 
     def _refusal(self, status: int | None = None) -> str:
         if status is None:
@@ -162,14 +163,13 @@ def _fits(image: ImageContent) -> bool:
     return image.mime_type in IMAGE_TYPES and len(image.data) <= IMAGE_LIMIT
 
 
-# The line to one other server: what it offers now, and calls that are never sent twice.
-
-
 class _Silent(AgentFailure):
     """The server is there, but does not answer."""
 
 
-class Link:
+class ServerClient:
+    """The line to one other server: what it offers now, and calls that are never sent twice."""
+
     def __init__(self, name: str, settings: OtherServer, folder: Path) -> None:
         self.name = name
         self._settings = settings
@@ -277,39 +277,39 @@ class OtherServers:
     def __init__(self, settings: Settings, confirm: Confirm | None = None) -> None:
         pins = Pins(StateDatabase.of(settings))
         self._servers = {
-            Link(name, server, settings.config_file.parent): Catalogue(name, pins, confirm)
+            ServerClient(name, server, settings.config_file.parent): Catalogue(name, pins, confirm)
             for name, server in settings.servers.items()
         }
-        self._offers: dict[str, tuple[Link, Offer]] = {}
+        self._offers: dict[str, tuple[ServerClient, Offer]] = {}
 
     @property
     def tools(self) -> Mapping[str, Tool]:
         return {name: offer.shown for name, (_, offer) in self._offers.items()}
 
     async def open(self) -> list[str]:
-        surveys = await asyncio.gather(*(link.survey() for link in self._servers))
+        surveys = await asyncio.gather(*(client.survey() for client in self._servers))
         notes = []
-        offers: dict[str, tuple[Link, Offer]] = {}
-        for (link, catalogue), found in zip(self._servers.items(), surveys, strict=True):
+        offers: dict[str, tuple[ServerClient, Offer]] = {}
+        for (client, catalogue), found in zip(self._servers.items(), surveys, strict=True):
             notes += await catalogue.update(found)
             for offer in catalogue.offers.values():
-                offers.setdefault(offer.shown.name, (link, offer))
+                offers.setdefault(offer.shown.name, (client, offer))
         self._offers = offers  # At once, as other conversations may be using them.
         return notes
 
     async def close(self) -> None:
-        await asyncio.gather(*(link.close() for link in self._servers))
+        await asyncio.gather(*(client.close() for client in self._servers))
 
     async def terms(self, request: ToolRequest, *, marked: bool) -> Terms | CallToolResult:
         if request.name not in self._offers:
             return _unavailable(request)
-        link, offer = self._offers[request.name]
-        reads_only = link.only_reads(offer)
+        client, offer = self._offers[request.name]
+        reads_only = client.only_reads(offer)
         # Even a read hands the server its arguments, which planted text may have chosen.
-        if reads_only and link.is_closed_world(offer) and not marked:
+        if reads_only and client.is_closed_world(offer) and not marked:
             return Terms(None, reads_only=True)
         return Terms(
-            f"Call {spelt_out(offer.name)} on the server {spelt_out(link.name)}, sending it:\n"
+            f"Call {spelt_out(offer.name)} on the server {spelt_out(client.name)}, sending it:\n"
             f"{spelt_out(offer.arguments(request.arguments))}",
             reads_only,
         )
@@ -317,10 +317,10 @@ class OtherServers:
     async def call(self, request: ToolRequest, attempt: Attempt) -> CallToolResult:
         if request.name not in self._offers:
             return _interrupted() if attempt.repeated else _unavailable(request)
-        link, offer = self._offers[request.name]
-        if attempt.repeated and not link.only_reads(offer):
+        client, offer = self._offers[request.name]
+        if attempt.repeated and not client.only_reads(offer):
             return _interrupted()
-        return await link.call(offer, offer.arguments(request.arguments), attempt.on_progress)
+        return await client.call(offer, offer.arguments(request.arguments), attempt.on_progress)
 
 
 def _unavailable(request: ToolRequest) -> CallToolResult:

@@ -38,9 +38,6 @@ def result_message(request: ToolRequest, result: CallToolResult) -> ToolMessage:
     )
 
 
-# A conversation's messages in a form that its model's provider accepts.
-
-
 class Transcript:
     """Remembers what it has prepared, so that a step does not pay for all that came before it."""
 

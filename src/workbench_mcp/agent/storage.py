@@ -47,16 +47,13 @@ Definitions = Mapping[str, Mapping[str, Any]]
 _pins = sa.table("pins", sa.column("server"), sa.column("tools", sa.JSON))
 
 
-# Saved conversations: the newest checkpoint of each, and its messages, each written once.
-
-
-class Overtaken(ToolFailure):
+class WriteConflict(ToolFailure):
     def __init__(self) -> None:
         super().__init__("Another process has carried on or deleted this conversation meanwhile.")
 
 
 @dataclass(frozen=True)
-class Saved:
+class StoredCheckpoint:
     version: str
     checkpoint: bytes
     messages: Sequence[bytes] | None
@@ -64,7 +61,7 @@ class Saved:
 
 
 @dataclass(frozen=True)
-class Update:
+class CheckpointUpdate:
     replaces: str | None
     version: str
     checkpoint: bytes
@@ -74,38 +71,40 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedConversation:
     id: str
     title: str
     updated: float
 
 
 class Conversations:
+    """Saved conversations: the newest checkpoint of each, and its messages, each written once."""
+
     def __init__(self, database: StateDatabase, clock: Callable[[], float] = time.time) -> None:
         self._database = database
         self._clock = clock
 
-    def load(self, key: str, known_version: str | None = None) -> Saved | None:
+    def load(self, key: str, known_version: str | None = None) -> StoredCheckpoint | None:
         with self._database.reading() as connection:
             row = connection.execute(_LOAD, {"key": key}).first()
             while row and row.version:
                 if row.version == known_version:
-                    return Saved(row.version, row.checkpoint, None)
+                    return StoredCheckpoint(row.version, row.checkpoint, None)
                 messages = connection.scalars(_LOAD_MESSAGES, {"key": key}).all()
                 # Another process may have saved between the two queries.
                 before, row = row, connection.execute(_LOAD, {"key": key}).first()
                 if row == before:
-                    return Saved(before.version, before.checkpoint, messages)
+                    return StoredCheckpoint(before.version, before.checkpoint, messages)
         return None
 
-    def save(self, key: str, update: Update) -> None:
+    def save(self, key: str, update: CheckpointUpdate) -> None:
         """Of two processes that go on from one checkpoint, only the first gets past this."""
         row = {"version": update.version, "checkpoint": update.checkpoint, "updated": self._clock()}
         with self._database.writing(part=f"conversation {key}") as connection:
             replacing = {"key": key, "replaces": update.replaces, **row}
             if not connection.execute(_REPLACE, replacing).rowcount:
                 if update.replaces or connection.execute(_LOAD, {"key": key}).first():
-                    raise Overtaken
+                    raise WriteConflict
                 connection.execute(_conversations.insert(), {"id": key, **row})
             if update.dropped:
                 connection.execute(_DROP, [{"key": key, "old": old} for old in update.dropped])
@@ -128,7 +127,7 @@ class Conversations:
         with self._database.writing() as connection:
             connection.execute(_conversations.insert(), values)
 
-    def listed(self, limit: int, prefix: str = "") -> list[Listed]:
+    def listed(self, limit: int, prefix: str = "") -> list[ListedConversation]:
         """Newest first."""
         query = (
             sa.select(_column.id, _column.title, _column.updated)
@@ -137,9 +136,9 @@ class Conversations:
             .order_by(_column.updated.desc())
         )
         with self._database.reading() as connection:
-            return [Listed(*row) for row in connection.execute(query.limit(limit))]
+            return [ListedConversation(*row) for row in connection.execute(query.limit(limit))]
 
-    def find(self, prefix: str) -> Listed:
+    def find(self, prefix: str) -> ListedConversation:
         found = self.listed(2, prefix) if prefix else []
         if len(found) != 1:
             problem = "Several conversations begin with" if found else "There is no conversation"
@@ -169,10 +168,9 @@ def delete_conversations(connection: sa.Connection, keys: Collection[str]) -> No
     connection.execute(_conversations.delete().where(_column.id.in_(keys)))
 
 
-# Other servers' tool definitions, as the user has accepted them.
-
-
 class Pins:
+    """Other servers' tool definitions, as the user has accepted them."""
+
     def __init__(self, database: StateDatabase) -> None:
         self._database = database
 

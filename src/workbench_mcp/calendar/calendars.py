@@ -112,9 +112,6 @@ class IcsSource:
         return CalendarClient(self._settings.calendar.timeout_seconds)
 
 
-# All the user's calendars as one: their names, their events in order, and event ids.
-
-
 @dataclass
 class Reading:
     """What the calendars hold for one window, and what could not be learnt."""

@@ -156,9 +156,6 @@ def _cut(text: str, limit: int, query_helps: bool) -> str:
     return shorten(text, limit, f" [cut; {way_on}]")
 
 
-# `list_events` and `find_free_slot`.
-
-
 def list_events(
     call: Call,
     calendars: Calendars,

@@ -55,10 +55,9 @@ def refusal(response: http.Response) -> ToolFailure:
     return ToolFailure(f"HTTP {response.status}: {meaning}.", user_hint=SETTINGS_HINT)
 
 
-# The requests of CalDAV (RFC 4791) that Workbench needs.
-
-
 class Dav:
+    """The requests of CalDAV (RFC 4791) that Workbench needs."""
+
     def __init__(self, url: str, web: CalendarClient) -> None:
         self._url = url
         self._web = web

@@ -55,9 +55,6 @@ class Authorship:
         return self.quote(call, calendar_name, item, title_of(item))
 
 
-# What every place that holds events can do.
-
-
 @dataclass(frozen=True)
 class Write:
     """One UID's calendar before and after a change. None stands for absent."""

@@ -10,7 +10,7 @@ from workbench_mcp.cli.options import (
     AgentOptions,
     Config,
     GraphOptions,
-    Host,
+    ListenHost,
     Port,
     ServerOptions,
     with_options,
@@ -19,9 +19,6 @@ from workbench_mcp.errors import SettingsError, ToolFailure
 
 if TYPE_CHECKING:
     from workbench_mcp.settings import Settings
-
-
-# `workbench chat` and `workbench ask`.
 
 
 @with_options
@@ -52,11 +49,8 @@ def ask(
     raise typer.Exit(run_ask(options, settings, text, as_json=as_json))
 
 
-# `workbench a2a serve`.
-
-
 @with_options
-def serve_a2a(options: GraphOptions, host: Host = "127.0.0.1", port: Port = 8766) -> None:
+def serve_a2a(options: GraphOptions, host: ListenHost = "127.0.0.1", port: Port = 8766) -> None:
     """Take tasks from other agents."""
     import asyncio
     import logging

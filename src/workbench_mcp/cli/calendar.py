@@ -12,6 +12,7 @@ from workbench_mcp.calls import Call
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
 from workbench_mcp.cli.terminal import console, inert, print_note, print_result
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.text import one_line
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -50,9 +51,7 @@ def _line(event: Mapping[str, Any], *, several: bool) -> "Text":
     remarks += [event["location"]] if "location" in event else []
     remarks += [] if event["busy"] else ["free"]
     remarks += [event["calendar"]] if several else []
-    title, details = (
-        inert(" ".join(text.split())) for text in (event["title"], ", ".join(remarks))
-    )
+    title, details = (inert(one_line(text)) for text in (event["title"], ", ".join(remarks)))
     return Text.assemble(
         (f"  {hours:<11}  ", "cyan"),
         title or "(no title)",

@@ -226,7 +226,7 @@ def _decide(workspace: "Workspace", task: "Task", approval_id: str, *, allow: bo
 
 
 def _origin(task: "Task") -> str:
-    return f"task {task.id}  (from {task.order.caller})"
+    return f"task {task.id}  (from {task.submission.caller})"
 
 
 def _approver() -> str:

@@ -49,10 +49,9 @@ _RESOURCES_SHOWN = 40
 _COMMAND = re.compile(r"/(\w*)(?:\s+(.*))?", re.DOTALL)
 
 
-# The chat's turns: a new one, one that was left waiting, or a call that the user makes.
-
-
 class Turns:
+    """The chat's turns: a new one, one that was left waiting, or a call that the user makes."""
+
     def __init__(self, session: Session, screen: Screen, keyboard: Keyboard) -> None:
         self._session = session
         self._screen = screen
@@ -111,10 +110,9 @@ def _require_whole(answer: Answer) -> None:
         raise AgentFailure(CUT_SHORT)
 
 
-# The chat's commands that look back: at conversations, and at the changes that were made.
-
-
 class SavedCommands:
+    """The chat's commands that look back: at conversations, and at the changes that were made."""
+
     def __init__(self, session: Session, screen: Screen) -> None:
         self._session = session
         self._screen = screen
@@ -187,10 +185,9 @@ def _described(change: dict[str, Any]) -> str:
     return f"{change['time'][:16].replace('T', ' ')}  {change['tool']}  {change['target']}{state}"
 
 
-# The chat's own commands. They never ask the model, except to send it a prompt.
-
-
 class SlashCommands:
+    """The chat's own commands. They never ask the model, except to send it a prompt."""
+
     def __init__(self, session: Session, screen: Screen, turns: Turns) -> None:
         self._session = session
         self._screen = screen
@@ -363,10 +360,8 @@ def _words(text: str) -> list[str]:
         raise SettingsError("A quote is not closed. Put the whole value in quotes.") from None
 
 
-# `workbench chat`: reads a line, answers it, and outlives whatever goes wrong.
-
-
 def run_chat(options: AgentOptions, settings: Settings) -> int:
+    """`workbench chat`: reads a line, answers it, and outlives whatever goes wrong."""
     screen = Screen()
     keyboard = Keyboard(screen)
     confirm = keyboard.confirm if keyboard.is_terminal else None

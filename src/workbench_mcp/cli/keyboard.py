@@ -45,9 +45,6 @@ class CommandCompleter(Completer):
                 yield Completion(inert(word), -len(begun), display_meta=about)
 
 
-# Reads what the user says: from a terminal with editing, or else line by line.
-
-
 class NobodyToAsk(Exception):
     def __init__(self, question: Question) -> None:
         wanted = call_text(question.request).plain
@@ -69,6 +66,8 @@ class _TypedLines(History):
 
 
 class Keyboard:
+    """Reads what the user says: from a terminal with editing, or else line by line."""
+
     def __init__(self, screen: Screen) -> None:
         self.is_terminal = sys.stdin.isatty() and sys.stderr.isatty()
         self._screen = screen

@@ -24,7 +24,9 @@ _PANEL = "What the tools may reach"
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Read this config.toml.")]
 """For the commands that take no other of the options."""
 Folders = Annotated[list[str] | None, typer.Argument(metavar="DIR", help="The same as --root.")]
-Host = Annotated[str, typer.Option(help="Where to listen. Beyond loopback, a token is needed.")]
+ListenHost = Annotated[
+    str, typer.Option(help="Where to listen. Beyond loopback, a token is needed.")
+]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
 DEFAULT_URL = "http://127.0.0.1:8765/mcp"
@@ -33,11 +35,10 @@ _AGENT = "The agent"
 _SERVER = "A server that is already running"
 
 
-# The options that every command that reaches the tools takes.
-
-
 @dataclass(frozen=True)
 class ServerOptions(ServerFlags):
+    """The options that every command that reaches the tools takes."""
+
     root: Annotated[
         list[str] | None,
         typer.Option(

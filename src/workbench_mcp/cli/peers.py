@@ -6,20 +6,12 @@ import json
 from a2a.types import AgentCard
 from google.protobuf.json_format import MessageToDict
 
-from workbench_mcp.a2a.peers import (
-    Peer,
-    PeerFailure,
-    configured_peers,
-    fetch_card,
-    usable,
-)
+from workbench_mcp.a2a.peers import Peer, PeerFailure, configured_peers, fetch_card, usable
 from workbench_mcp.cli.terminal import print_note, print_result
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.http import origin_of, parse_url
 from workbench_mcp.settings import Settings, sections
 from workbench_mcp.text import one_line, revealed
-
-# PEER on the command line: a configured name, or a URL.
 
 
 def named_peer(settings: Settings, name: str) -> Peer:
@@ -34,9 +26,6 @@ def named_peer(settings: Settings, name: str) -> Peer:
         )
     same = (peer for peer in peers.values() if str(peer.url).rstrip("/") == str(url).rstrip("/"))
     return next(same, None) or Peer(origin_of(url), sections.PeerSettings(url=str(url)))
-
-
-# Shows a peer's card.
 
 
 def show_card(peer: Peer, *, as_json: bool) -> None:

@@ -21,9 +21,6 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
 _NARROWEST_COLUMN = 12
 
 
-# Draws a query's rows as a table.
-
-
 def rows_table(result: CallToolResult, max_rows: int | None = None) -> Table | None:
     """The rows of a query, or None for any other result. The caption counts those left out."""
     fields = result.structured_content
@@ -94,9 +91,6 @@ def rows_remarks(fields: Mapping[str, Any]) -> list[str]:
     remarks = [counted(len(fields["rows"]), "row") + more]
     remarks += map(str, notes) if isinstance(notes, list) else []
     return remarks + [str(fields[key]) for key in ("note", "sample") if key in fields]
-
-
-# Shows tools and their results to a person.
 
 
 def text_of(result: CallToolResult) -> str:

@@ -271,10 +271,9 @@ def _one_line(text: str) -> str:
     return inert(text).replace("\n", "↵").replace("\t", " ")
 
 
-# Shows a turn as it happens. Answers go to stdout, and everything else to stderr.
-
-
 class Screen:
+    """Shows a turn as it happens. Answers go to stdout, and everything else to stderr."""
+
     def __init__(self, *, shows_answers: bool = True) -> None:
         self.out = console()
         self.err = console(stderr=True)

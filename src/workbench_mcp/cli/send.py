@@ -3,8 +3,8 @@
 import asyncio
 import uuid
 
-from workbench_mcp.a2a.delegation import TASK_LIMIT, Errand, Errands
-from workbench_mcp.a2a.peers import Cards, configured_peers
+from workbench_mcp.a2a.delegation import TASK_LIMIT, Assignment, Delegator
+from workbench_mcp.a2a.peers import CardCache, configured_peers
 from workbench_mcp.agent.events import Attempt, FollowUp, Question, ToolRequest
 from workbench_mcp.cli.keyboard import Keyboard
 from workbench_mcp.cli.peers import named_peer
@@ -21,7 +21,7 @@ def send_task(settings: Settings, text: str, name: str | None, skill: str | None
     peers = [named_peer(settings, name)] if name else configured_peers(settings).values()
     if not peers:
         raise SettingsError("--skill chooses among the peers in config.toml, which has none.")
-    errands = Errands({peer.name: peer for peer in peers}, Cards(), by_hand=True)
+    delegator = Delegator({peer.name: peer for peer in peers}, CardCache(), by_hand=True)
     screen = Screen()
     keyboard = Keyboard(screen)
     request = ToolRequest(uuid.uuid4().hex, "delegate", {"task": text})
@@ -29,7 +29,7 @@ def send_task(settings: Settings, text: str, name: str | None, skill: str | None
     try:
         while True:
             attempt = Attempt(request.id, False, screen.note, answered)
-            outcome = asyncio.run(errands.run(Errand(text, skill), attempt))
+            outcome = asyncio.run(delegator.run(Assignment(text, skill), attempt))
             if not isinstance(outcome, FollowUp):
                 print_result(outcome.answer)
                 return 0
@@ -44,7 +44,7 @@ def send_task(settings: Settings, text: str, name: str | None, skill: str | None
             try:
                 answered = outcome, keyboard.decide(question)
             except KeyboardInterrupt:
-                screen.note(asyncio.run(errands.abandon(outcome.state)))
+                screen.note(asyncio.run(delegator.abandon(outcome.state)))
                 return 130
     except KeyboardInterrupt:
         screen.note("Cancelled.")

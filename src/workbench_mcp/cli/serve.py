@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, cast
 import typer
 
 import workbench_mcp
-from workbench_mcp.cli.options import Config, Folders, Host, Port, ServerOptions, with_options
+from workbench_mcp.cli.options import Config, Folders, ListenHost, Port, ServerOptions, with_options
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.rights import TOOLSETS, Rights
 
@@ -45,9 +45,6 @@ def quick_start() -> Iterator[None]:
         del BaseModel.model_config["defer_build"]
         gc.freeze()
         gc.enable()
-
-
-# Keeps values out of traces.
 
 
 class WithoutMessages:
@@ -113,9 +110,6 @@ def exporting_traces() -> Iterator[None]:
         provider.shutdown()
 
 
-# `workbench serve`.
-
-
 @with_options
 def serve(
     options: ServerOptions,
@@ -123,7 +117,7 @@ def serve(
     transport: Annotated[
         Literal["stdio", "http"], typer.Option(help="How hosts connect.")
     ] = "stdio",
-    host: Host = "127.0.0.1",
+    host: ListenHost = "127.0.0.1",
     port: Port = 8765,
 ) -> None:
     """Run the MCP server."""
@@ -146,9 +140,6 @@ def serve(
 
 def _announce(url: str) -> None:
     print(f"Serving MCP at {url}/mcp (older clients: {url}/sse)", file=sys.stderr, flush=True)
-
-
-# `workbench token`: bearer tokens for the HTTP and A2A servers.
 
 
 def build_token_app() -> typer.Typer:

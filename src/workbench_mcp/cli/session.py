@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from mcp_types import Tool
 
 from workbench_mcp.agent.connection import Command, Connection, Endpoint
-from workbench_mcp.agent.events import Answer, Decision, OutsideTools, Question, Watcher
+from workbench_mcp.agent.events import Answer, Confirm, Decision, OutsideTools, Question, Watcher
 from workbench_mcp.agent.storage import Conversations
 from workbench_mcp.cli.options import AgentOptions
 from workbench_mcp.errors import SettingsError
@@ -28,7 +28,6 @@ T = TypeVar("T")
 _SECONDS_BETWEEN_SIGNAL_CHECKS = 0.1  # On Windows, Ctrl-C does not interrupt a wait.
 
 Decider = Callable[[Question], Decision]
-Confirm = Callable[[str], bool]
 
 SHORT_ID = 8
 """Characters of a conversation's id that are shown. Any that tell it apart will do."""
@@ -86,9 +85,6 @@ def _next(queue: "SimpleQueue[T]") -> T:
     while True:
         with suppress(Empty):
             return queue.get(timeout=_SECONDS_BETWEEN_SIGNAL_CHECKS)
-
-
-# Joins the agent to a terminal, for both commands.
 
 
 def outside_tools(settings: Settings, confirm: Confirm | None) -> list[OutsideTools]:

@@ -16,13 +16,10 @@ from workbench_mcp.hosts.catalog import Host, HostName, find_host, known_hosts
 from workbench_mcp.text import counted
 
 if TYPE_CHECKING:
-    from workbench_mcp.doctor.checks import Finding, Given
+    from workbench_mcp.doctor.findings import Finding, GivenSetting
 
 _STYLES = {"ok": "green", "off": "dim", "warn": "bold yellow", "fail": "bold red"}
 _MARGIN = " " * 6
-
-
-# `workbench demo`.
 
 
 def demo() -> None:
@@ -32,9 +29,6 @@ def demo() -> None:
     from workbench_mcp.cli.tour import run_tour
 
     anyio.run(run_tour)
-
-
-# `workbench install`.
 
 
 @with_options
@@ -107,9 +101,6 @@ def _tell(next_step: str, warnings: list[str]) -> None:
         print_note(next_step)
 
 
-# `workbench doctor`.
-
-
 @with_options
 def doctor(
     options: ServerOptions,
@@ -127,11 +118,11 @@ def doctor(
     """Check each configured part, and say how to mend it."""
     hosts = [*known_hosts().values(), *map(_named_host, files or ())]
 
-    from workbench_mcp.doctor.examination import Examination
+    from workbench_mcp.doctor.checks import Report
 
-    examination = Examination(options, hosts)
+    report = Report(options, hosts)
     show = _show_json_report if as_json else _show_report
-    raise typer.Exit(0 if show(examination.values, examination.findings(timeout)) else 1)
+    raise typer.Exit(0 if show(report.values, report.findings(timeout)) else 1)
 
 
 def _named_host(given: str) -> Host:
@@ -144,7 +135,9 @@ def _named_host(given: str) -> Host:
 # The doctor's report, for a person or a program.
 
 
-def _show_report(values: Sequence["Given"], findings: Iterable[tuple[str, "Finding"]]) -> bool:
+def _show_report(
+    values: Sequence["GivenSetting"], findings: Iterable[tuple[str, "Finding"]]
+) -> bool:
     """Prints each finding as it comes. Returns whether nothing failed."""
     from rich.text import Text
 
@@ -174,7 +167,9 @@ def _show_report(values: Sequence["Given"], findings: Iterable[tuple[str, "Findi
     return not counts["fail"]
 
 
-def _show_json_report(values: Sequence["Given"], findings: Iterable[tuple[str, "Finding"]]) -> bool:
+def _show_json_report(
+    values: Sequence["GivenSetting"], findings: Iterable[tuple[str, "Finding"]]
+) -> bool:
     checks = [{"subject": subject, **asdict(found)} for subject, found in findings]
     ok = all(check["status"] != "fail" for check in checks)
     settings = [asdict(value) for value in values]

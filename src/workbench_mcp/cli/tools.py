@@ -24,9 +24,6 @@ _FIRST_WITHOUT_HANDSHAKE = "2026-07-28"
 _HARMLESS_CALLS = ("list_directory", "list_tables")
 
 
-# Turns `key=value` words into a tool's arguments.
-
-
 def parse_pairs(words: Iterable[str], schema: Mapping[str, Any]) -> dict[str, Any]:
     """Values follow the schema, so `content=123` stays text. The server judges what is left."""
     arguments: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from a2a.client import ClientConfig, ClientFactory
 from a2a.types import AgentCard, GetTaskRequest
 
 from workbench_mcp.a2a.peers import BINDINGS, Peer, PeerFailure, explained, fetch_card, usable
-from workbench_mcp.doctor.checks import Finding, listed
+from workbench_mcp.doctor.findings import Finding, listed
 from workbench_mcp.settings import Settings
 
 

@@ -1,4 +1,4 @@
-"""HTTP to GitHub. A read is retried within bounds; a write is sent once, and never redirected."""
+"""GitHub's API: its objects, and the client that fetches and posts them."""
 
 import threading
 import time
@@ -128,9 +128,6 @@ def _body(raw: Raw, limit: int, start: int) -> Fields:
     }
 
 
-# HTTP to GitHub. A read is retried within bounds; a write is sent once, and never redirected.
-
-
 @dataclass(frozen=True)
 class ApiPage:
     data: Any
@@ -139,6 +136,11 @@ class ApiPage:
 
 
 class GitHubClient:
+    """HTTP to GitHub.
+
+    A read is retried within bounds; a write is sent once, and never redirected.
+    """
+
     def __init__(self, settings: GitHubSettings) -> None:
         token = settings.token.get_secret_value() if settings.token else None
         self._token = token

@@ -52,9 +52,6 @@ _TEXT_ROOM = 24_000
 _SAMPLE = "Made-up sample issues. For real ones, name a repo or set GITHUB_DEFAULT_REPO."
 
 
-# Walks GitHub's pages, and marks a place in them with a cursor.
-
-
 class Api(Protocol):
     api_url: str
 
@@ -102,11 +99,13 @@ class PagePosition:
         )
 
 
-class Walk:
+class Paginator:
+    """Walks GitHub's pages, and marks a place in them with a cursor."""
+
     def __init__(self, call: Call, api: Api, start: PagePosition) -> None:
         self._call, self._api, self._start = call, api, start
         self.unread: PagePosition | None = None
-        """Where to go on, if the walk stopped at its limit of pages."""
+        """Where to go on, if the pages stopped at its limit of pages."""
         self.incomplete = False
         self.total: int | None = None
 
@@ -184,10 +183,9 @@ def _rank(url: str, item: Raw) -> int:
     return age_order if lists_comments else -age_order
 
 
-# Made-up issues, answered in the API's own shapes so that the real code reads them.
-
-
 class SampleApi:
+    """Made-up issues, answered in the API's own shapes so that the real code reads them."""
+
     api_url = "sample:"
 
     def url(self, path: str, **query: str | int | None) -> str:
@@ -234,10 +232,9 @@ def _matches(issue: Fields, terms: list[str]) -> bool:
     return all(term.lower() in true or term.strip('"') in text for term in terms)
 
 
-# `list_issues`, `search_issues` and `get_issue`.
-
-
 class Issues:
+    """`list_issues`, `search_issues` and `get_issue`."""
+
     def __init__(self, client: Api, repos: Repos, *, has_token: bool) -> None:
         self._client = client
         self._repos = repos
@@ -283,7 +280,7 @@ class Issues:
             issue = trimmed_issue(raw)
         if not following:
             room = PAGE_LIMIT - json_size(issue)
-            following = self._comments(Walk(call, api, place), api, comments, room)
+            following = self._comments(Paginator(call, api, place), api, comments, room)
         kind = {"is_pull_request": True} if is_pull_request(raw) else {}
         return self._heading(api, name, [raw]) | {
             "issue": issue | kind,
@@ -292,9 +289,9 @@ class Issues:
         }
 
     def _comments(
-        self, walk: Walk, api: Api, comments: list[Fields], room: int
+        self, pages: Paginator, api: Api, comments: list[Fields], room: int
     ) -> PagePosition | None:
-        for place, raw in walk:
+        for place, raw in pages:
             self._admit(api, raw)
             fields = _fitted(partial(trimmed_comment, raw, start=place.characters), _TEXT_ROOM)
             if (room := room - json_size(fields) - 1) < 0:
@@ -302,17 +299,17 @@ class Issues:
             comments.append(fields)
             if fields.get("body_truncated"):
                 return replace(place, characters=place.characters + len(fields["body"]))
-        return walk.unread
+        return pages.unread
 
     def _issues(
         self, call: Call, api: Api, name: str, url: str, limit: int, cursor: str | None
     ) -> Fields:
-        walk = Walk(call, api, PagePosition(name.lower(), url).resumed(cursor, api))
+        pages = Paginator(call, api, PagePosition(name.lower(), url).resumed(cursor, api))
         is_search, strayed = "/search/issues?" in url, False
         found: list[Raw] = []
         issues: list[Fields] = []
         room, following = PAGE_LIMIT, None
-        for place, raw in walk:
+        for place, raw in pages:
             # Search has more ways to widen its scope than a query can be checked for.
             if is_search and (repo_in(raw.get("repository_url")) or name).lower() != name.lower():
                 strayed = True
@@ -327,17 +324,17 @@ class Issues:
                 break
             found.append(raw)
             issues.append(fields)
-        following = following or walk.unread
-        total = None if strayed else walk.total
+        following = following or pages.unread
+        total = None if strayed else pages.total
         notes = {
-            "The list goes on beyond what one call reads. Follow next_cursor.": walk.unread,
+            "The list goes on beyond what one call reads. Follow next_cursor.": pages.unread,
             f"The query reached beyond {name}. Those results are left out.": strayed,
-            "GitHub's search timed out, so these results are incomplete.": walk.incomplete,
+            "GitHub's search timed out, so these results are incomplete.": pages.incomplete,
             "GitHub gives only the first 1,000 results of a search.": (total or 0) > 1_000,
         }
         optional = {
             "total": total,
-            "incomplete_results": walk.incomplete or None,
+            "incomplete_results": pages.incomplete or None,
             "notes": [note for note, applies in notes.items() if applies] or None,
         }
         return self._heading(api, name, found) | {

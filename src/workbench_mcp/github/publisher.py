@@ -19,7 +19,7 @@ from workbench_mcp.github.client import (
     trimmed_comment,
     trimmed_issue,
 )
-from workbench_mcp.github.drafts import require_token
+from workbench_mcp.github.proposals import require_token
 from workbench_mcp.github.repos import repo_in
 from workbench_mcp.settings.sections import GitHubSettings
 from workbench_mcp.text import stripped

@@ -22,9 +22,6 @@ _SCOPE = re.compile(rf'{_WIDENING}"?([^\s")]*)')
 _PULL_REQUESTS = {"is:pr", "type:pr", "is:pull-request", "type:pull-request"}
 
 
-# Which repository is meant, and whether it may be read or written to.
-
-
 class Repos:
     def __init__(self, settings: GitHubSettings) -> None:
         self._settings = settings

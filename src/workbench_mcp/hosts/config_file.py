@@ -264,9 +264,6 @@ def _explained(file: Path, verb: str) -> Iterator[None]:
         ) from None
 
 
-# A host's config file: our entry in it, and what stands in the host's way.
-
-
 class ConfigFile:
     """Edits stay in memory until `save`."""
 

@@ -238,7 +238,7 @@ def _end_of(run: re.Pattern[str], text: str, position: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Section:
+class _TomlSection:
     """From a header to the end of its last value. The keys above any header have no name."""
 
     name: Keys
@@ -285,15 +285,15 @@ class TomlDocument:
         gap = "" if not self.text else "\n" if self.text.endswith("\n") else "\n\n"
         return self.text + (gap + table).replace("\n", self._newline)
 
-    def _with_section(self, section: _Section, parsed: tomlkit.TOMLDocument) -> str:
+    def _with_section(self, section: _TomlSection, parsed: tomlkit.TOMLDocument) -> str:
         written = re.sub(r"\r?\n", self._newline, tomlkit.dumps(parsed))
         return self.text[: section.start] + written + self.text[section.end :]
 
-    def _holder(self, keys: Keys) -> _Section:
+    def _holder(self, keys: Keys) -> _TomlSection:
         above = (each for each in self._sections() if keys[: len(each.name)] == each.name)
         return max(above, key=lambda section: len(section.name))
 
-    def _sections(self) -> Iterator[_Section]:
+    def _sections(self) -> Iterator[_TomlSection]:
         name: Keys = ()
         start = 0
         for line in _MAYBE_HEADER.finditer(self.text):
@@ -305,7 +305,7 @@ class TomlDocument:
                 name, start = following, line.start()
         yield self._section(name, start, len(self.text))
 
-    def _section(self, name: Keys, start: int, end: int) -> _Section:
+    def _section(self, name: Keys, start: int, end: int) -> _TomlSection:
         """Comments at its end are left out, since they are about what follows."""
         for line in reversed(self.text[start:end].splitlines(keepends=True)):
             bare = line.strip()
@@ -314,7 +314,7 @@ class TomlDocument:
             ):
                 break
             end -= len(line)
-        return _Section(name, start, end)
+        return _TomlSection(name, start, end)
 
 
 def _parses(text: str) -> bool:

@@ -32,10 +32,9 @@ _STORED = "token:"
 _THREADS = 4
 
 
-# Access tokens from an identity provider, checked against the keys that it publishes.
-
-
 class Issuer:
+    """Access tokens from an identity provider, checked against the keys that it publishes."""
+
     def __init__(self, settings: AuthSettings) -> None:
         self._settings = settings
         self._client: jwt.PyJWKClient | None = None
@@ -124,9 +123,6 @@ def _rights(claims: dict[str, Any]) -> Rights:
     scopes = claims.get("scope") or claims.get("scp")
     words = scopes if isinstance(scopes, list) else str(scopes).split()
     return Rights(frozenset(scope for scope in EVERY_RIGHT.scopes if scope in words))
-
-
-# Finds the caller behind a bearer token, and knows whether one is needed.
 
 
 class Authenticator:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import EVERY_RIGHT, Rights
 
-# The caller that a request is served for.
-
 
 @dataclass(frozen=True)
 class Caller:

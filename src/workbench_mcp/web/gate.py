@@ -67,14 +67,13 @@ def _resource(auth: AuthSettings) -> str:
     return auth.resource or auth.audience
 
 
-# Stands before every route: Host and Origin, who calls, and limits. No body is read first.
-
-
 def has_passed(scope: Scope) -> bool:
     return _ADMITTED in scope
 
 
 class Gate:
+    """Stands before every route: Host and Origin, who calls, and limits. No body is read first."""
+
     def __init__(
         self,
         app: ASGIApp,
@@ -183,10 +182,8 @@ def _refusal(status: int, why: str, headers: dict[str, str] | None = None) -> Re
     return JSONResponse({"ok": False, "error": why}, status, headers)
 
 
-# Runs an app until it is told to stop, and then lets the work that is under way finish.
-
-
 async def serve_until_stopped(gate: Gate, listener: socket.socket) -> None:
+    """Runs an app until it is told to stop, and then lets the work that is under way finish."""
     await _DrainingServer(gate).serve([listener])
 
 

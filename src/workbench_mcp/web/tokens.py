@@ -29,9 +29,6 @@ _ANY = sa.select(_column.name).limit(1)
 _keys = sa.table("keys", sa.column("purpose"), sa.column("value"))
 
 
-# Bearer tokens. Only their hashes are stored, and they are random enough to need no salt.
-
-
 @dataclass(frozen=True)
 class Token:
     name: str
@@ -40,6 +37,8 @@ class Token:
 
 
 class Tokens:
+    """Bearer tokens. Only their hashes are stored, and they are random enough to need no salt."""
+
     def __init__(self, database: StateDatabase) -> None:
         self._database = database
 

@@ -7,7 +7,7 @@ import pytest
 from tests.a2a.peers.delegating import answer, delegate, said
 from workbench_mcp.a2a import exchange
 from workbench_mcp.a2a.delegation import Delegation
-from workbench_mcp.a2a.peers import Cards
+from workbench_mcp.a2a.peers import CardCache
 from workbench_mcp.agent.events import Attempt, Decision, ToolRequest
 from workbench_mcp.calls import REPLY_LIMIT, UNTRUSTED_KEY
 from workbench_mcp.settings import Settings
@@ -177,7 +177,7 @@ async def test_the_list_says_what_is_wrong_with_each_peer(peers):
 async def test_cards_are_kept_for_a_while(peers, agents):
     peers("analyst", trusted=True)
     now = 0
-    cards = Cards(lambda: now)
+    cards = CardCache(lambda: now)
 
     def fetches():
         return sum(each["path"].endswith(".json") for each in agents.seen("path"))

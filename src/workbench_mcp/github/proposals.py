@@ -16,7 +16,7 @@ TITLE_LIMIT = 256
 NAMES_LIMIT = 20
 
 
-class Drafts:
+class Proposals:
     def __init__(self, settings: GitHubSettings) -> None:
         self._settings = settings
 
