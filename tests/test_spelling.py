@@ -1,7 +1,10 @@
 """A suggestion is offered for a misspelling, and for nothing else."""
 
+import re
+
 import pytest
 
+from tests.support.hosts import run_here
 from workbench_mcp.errors import correction
 from workbench_mcp.settings.model import zone_advice
 
@@ -83,3 +86,30 @@ def test_an_unknown_argument_gets_the_usage_and_no_guess(client):
         failure = client.failure(tool, **arguments)
         assert "has no argument" in failure
         assert "Did you mean" not in failure
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [
+        (["aprove"], "Did you mean 'approve'?"),
+        (["token", "revok"], "Did you mean 'revoke'?"),
+        (["tools", "--jsn"], "(Possible options: --json)"),
+        (["token", "remove"], None),
+        (["install", "--move"], None),
+        (["token", "create", "--approve"], None),
+    ],
+)
+def test_the_command_line_offers_only_corrections(monkeypatch, capsys, words, offered):
+    done = run_here(monkeypatch, capsys, *words)
+    assert (done.status, "No such" in done.err) == (2, True)
+    assert (offered in done.err) if offered else not re.search("Did you|Possible", done.err)
+
+
+def test_an_sql_function_is_offered_only_for_its_misspelling(client, root):
+    (root / "a.csv").write_text("n\n1\n")
+    misspelt, other = (
+        client.failure("run_query", database="a.csv", sql=f"SELECT {name}(n) FROM a")
+        for name in ("medain", "date_format")
+    )
+    assert 'Did you mean "median"?' in misspelt
+    assert "Did you mean" not in other

@@ -5,11 +5,15 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from typing import TypeVar
+from urllib.parse import unquote
 
 T = TypeVar("T")
 
 HIDDEN = "[hidden]"
 """Stands where a secret was."""
+
+_PASSWORD = re.compile(r"password\s*=", re.IGNORECASE)
+_SECRET_OPTION = re.compile(r"(?:password|passwd|pwd|secret|token|key)\s*=", re.IGNORECASE)
 
 _LINES_AT_A_GLANCE = 10
 _CHARACTERS_AT_A_GLANCE = 800
@@ -84,6 +88,27 @@ def hide_secrets(text: str, secrets: Iterable[str | None]) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     return text
+
+
+def holds_secret(location: str) -> bool:
+    """Whether the address of a database or server has a password in it."""
+    _, is_url, rest = location.partition("://")
+    # Up to the last "@", because people leave "/" and "@" unescaped in passwords.
+    if is_url and ":" in rest.rpartition("@")[0]:
+        return True
+    return bool(_SECRET_OPTION.search(unquote(rest)) or _PASSWORD.search(location))
+
+
+def redacted_address(location: str, *, keep_path: bool = True) -> str:
+    """For showing. A URL loses its login and its query."""
+    scheme, is_url, rest = location.partition("://")
+    if not is_url:
+        return HIDDEN if holds_secret(location) else location
+    login, at, address = rest.rpartition("@")
+    if "?" in login:  # Either side of that "@" may be part of a password.
+        return f"{scheme}://{HIDDEN}"
+    place = re.split(r"[?#]" if keep_path else r"[?#]|/(?=.)", address)[0]
+    return f"{scheme}://{'…@' if at else ''}{place}{'' if place == address else '…'}"
 
 
 # Pages. They are measured in bytes of UTF-8, as hosts measure them.

@@ -173,7 +173,7 @@ def test_the_schema_has_every_schema_view_and_comment(shop):
 @pytest.mark.parametrize(
     ("sql", "words"),
     [
-        ('SELECT "nme" FROM item', 'the column "item.name"'),
+        ('SELECT "nme" FROM item', "Did you mean name?"),
         ("SELECT nme FROM item", "item has: id, name, size."),
         ('SELECT ItemId FROM sales."Order Lines"', 'Did you mean "ItemId"?'),
         ("SELECT * FROM order_lines", 'Did you mean sales."Order Lines"?'),

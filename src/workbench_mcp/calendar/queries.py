@@ -145,10 +145,10 @@ def skipped(reading: Reading) -> list[str]:
         f"{failure} Its events are missing here. {failure.user_hint}"
         for failure in reading.unreadable
     ]
-    named = reading.skipped[:_SKIPPED_NAMED]
-    notes += (each.note(reading.call, reading.authorship) for each in named)
-    more = len(reading.skipped) - _SKIPPED_NAMED
-    return notes + ([f"{more} more events were skipped."] if more > 0 else [])
+    events = (each.note(reading.call, reading.authorship) for each in reading.skipped)
+    named, _ = fill_page(islice(events, _SKIPPED_NAMED), _SKIPPED_ROOM)
+    more = len(reading.skipped) - len(named)
+    return notes + named + ([f"{more} more events were skipped."] if more else [])
 
 
 def _cut(text: str, limit: int, query_helps: bool) -> str:

@@ -11,7 +11,7 @@ from workbench_mcp.calendar.ical import BrokenEvent, Component, parse
 from workbench_mcp.calendar.series import Series, User, key_of, title_of
 from workbench_mcp.calls import Call
 from workbench_mcp.state.database import StateDatabase
-from workbench_mcp.text import stripped
+from workbench_mcp.text import shorten, stripped
 
 LOCAL = "local"
 
@@ -142,7 +142,7 @@ def pick_from(index: Iterable[Indexed], low: datetime, high: datetime) -> Picked
 
 
 def skip_note(calendar_name: str, item: Component, error: BrokenEvent) -> Skipped:
-    return Skipped(calendar_name, item, f"{error!s:.250}")
+    return Skipped(calendar_name, item, shorten(str(error), 250))
 
 
 class LocalSource:

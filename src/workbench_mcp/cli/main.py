@@ -2,14 +2,33 @@
 
 import io
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer._click.exceptions import NoSuchOption
+from typer.core import TyperGroup
 
 import workbench_mcp
 from workbench_mcp.cli import agent, calendar, changes, serve, setup, tools
 from workbench_mcp.cli.terminal import print_error
-from workbench_mcp.errors import SettingsError, ToolFailure
+from workbench_mcp.errors import SettingsError, ToolFailure, correction, suggestion
+
+
+class _Commands(TyperGroup):
+    """Typer offers whatever looks alike, such as --remove for --move. We offer only corrections."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] not in self.commands and not args[0].startswith("-"):
+            ctx.fail(f"No such command {args[0]!r}.{suggestion(args[0], self.commands)}")
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except NoSuchOption as error:
+            meant = correction(error.option_name, error.possibilities or ())
+            error.possibilities = [meant] if meant else None
+            raise
 
 
 def _root(
@@ -23,6 +42,7 @@ def _root(
 
 def _build_app() -> typer.Typer:
     app = typer.Typer(
+        cls=_Commands,
         add_completion=False,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -45,9 +65,9 @@ def _build_app() -> typer.Typer:
         changes.reject,
     ):
         app.command()(command)
-    app.add_typer(calendar.build_app(), name="calendar")
-    app.add_typer(serve.build_token_app(), name="token")
-    app.add_typer(agent.build_a2a_app(), name="a2a")
+    app.add_typer(calendar.build_app(), name="calendar", cls=_Commands)
+    app.add_typer(serve.build_token_app(), name="token", cls=_Commands)
+    app.add_typer(agent.build_a2a_app(), name="a2a", cls=_Commands)
     return app
 
 

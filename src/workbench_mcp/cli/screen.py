@@ -155,11 +155,11 @@ def call_line(request: ToolRequest, mark: str = "●", *, whole: bool = False) -
 
 
 def call_text(request: ToolRequest, *, whole: bool = False) -> Text:
-    line = Text.assemble((_one_line(request.name), "bold"))
+    line = Text.assemble((_inline(request.name), "bold"))
     for key, value in request.arguments.items():
-        shown = _one_line(_spelt(value))
+        shown = _inline(_spelt(value))
         limit = _CONTENT_LIMIT if key in {"content", "edits"} else _VALUE_LIMIT
-        line.append(f" {_one_line(key)}=", "dim").append(shown if whole else shorten(shown, limit))
+        line.append(f" {_inline(key)}=", "dim").append(shown if whole else shorten(shown, limit))
     return line
 
 
@@ -170,7 +170,7 @@ def result_summary(result: CallToolResult) -> RenderableType:
     elif not isinstance(fields, Mapping):
         summary = _first_lines(result_text(result))
     else:
-        summary = _first_rows(result, fields) or Text(_one_line(_outline(fields)), "dim")
+        summary = _first_rows(result, fields) or Text(_inline(_outline(fields)), "dim")
     return Padding(summary, (0, 0, 0, 2), expand=False)
 
 
@@ -195,7 +195,7 @@ def recap_warnings(recap: Recap) -> list[str]:
 
 
 def question_view(question: Question) -> RenderableType:
-    warning = [Text(_one_line(question.warning), "yellow")] if question.warning else []
+    warning = [Text(_inline(question.warning), "yellow")] if question.warning else []
     return Group(_wanted(question), *warning)
 
 
@@ -215,7 +215,7 @@ def whole_call(request: ToolRequest) -> Text:
     text = Text()
     for key, value in request.arguments.items():
         spelt = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
-        text.append(f"{_one_line(key)}:\n", "bold").append(f"{inert(spelt)}\n")
+        text.append(f"{_inline(key)}:\n", "bold").append(f"{inert(spelt)}\n")
     return text
 
 
@@ -267,7 +267,7 @@ def _spelt(value: object) -> str:
     return value if value.split() == [value] else f'"{value}"'
 
 
-def _one_line(text: str) -> str:
+def _inline(text: str) -> str:
     return inert(text).replace("\n", "↵").replace("\t", " ")
 
 

@@ -31,13 +31,13 @@ from workbench_mcp.doctor.findings import (
 from workbench_mcp.errors import SettingsError, ToolFailure, correction
 from workbench_mcp.flags import ServerFlags
 from workbench_mcp.hosts.catalog import Host
-from workbench_mcp.hosts.config_file import ConfigFile, unseen_secrets, without_secrets
+from workbench_mcp.hosts.config_file import ConfigFile, unseen_secrets
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.sections import AgentSettings, AuthSettings, GitHubSettings
 from workbench_mcp.state import migrations
 from workbench_mcp.state.migrations import STEPS
 from workbench_mcp.state.store import RESTORE, SqliteStore, StateUnusable
-from workbench_mcp.text import counted, hide_secrets
+from workbench_mcp.text import counted, hide_secrets, redacted_address
 
 if TYPE_CHECKING:
     from workbench_mcp.agent.model import Model
@@ -205,7 +205,7 @@ def _github(settings: Settings) -> Iterator[Check]:
     repos = dict.fromkeys(filter(None, [github.default_repo, *github.repos]))
     fix = "Check GITHUB_TOKEN, GITHUB_API_URL and the network."
     for repo in repos:
-        yield Check(f"github {without_secrets(repo)}", partial(_repo, github, repo), fix)
+        yield Check(f"github {redacted_address(repo)}", partial(_repo, github, repo), fix)
     if not repos and github.token:
         yield Check("github", partial(_repo, github, None), fix)
     elif not repos:

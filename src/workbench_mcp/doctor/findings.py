@@ -14,10 +14,9 @@ from pydantic import BaseModel, SecretStr
 from workbench_mcp.agent.events import AgentFailure
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import SettingsError, ToolFailure
-from workbench_mcp.hosts.config_file import without_secrets
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.model import Key
-from workbench_mcp.text import HIDDEN, counted
+from workbench_mcp.text import HIDDEN, counted, redacted_address, shorten
 
 Status = Literal["ok", "off", "warn", "fail"]
 
@@ -51,7 +50,7 @@ def new_call() -> Call:
 
 
 def listed(names: list[str], noun: str) -> str:
-    shown = ", ".join(f"{name!s:.64}" for name in names[:_NAMES_SHOWN])
+    shown = ", ".join(shorten(name, 64) for name in names[:_NAMES_SHOWN])
     ending = ", …" if names[_NAMES_SHOWN:] else "."
     return f"{counted(len(names), noun)}{f': {shown}' if names else ''}{ending}"
 
@@ -139,5 +138,5 @@ def _shown(key: Key, value: Any) -> str:
     if isinstance(value, SecretStr) or (is_foreign and key[-1] == "args"):
         return HIDDEN
     if isinstance(value, str):
-        return without_secrets(value, keep_path=not is_foreign)
+        return redacted_address(value, keep_path=not is_foreign)
     return ", ".join(map(str, value)) if isinstance(value, list) else json.dumps(value)

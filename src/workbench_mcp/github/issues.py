@@ -105,7 +105,7 @@ class Paginator:
     def __init__(self, call: Call, api: Api, start: PagePosition) -> None:
         self._call, self._api, self._start = call, api, start
         self.unread: PagePosition | None = None
-        """Where to go on, if the pages stopped at its limit of pages."""
+        """Where to go on, if it stopped at its limit of pages."""
         self.incomplete = False
         self.total: int | None = None
 

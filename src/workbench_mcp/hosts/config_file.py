@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from workbench_mcp import system
 from workbench_mcp.errors import SettingsError, ToolFailure
@@ -29,10 +28,7 @@ from workbench_mcp.hosts.formats import (
 )
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.model import VARIABLES
-from workbench_mcp.text import HIDDEN
-
-_PASSWORD = re.compile(r"password\s*=", re.IGNORECASE)
-_SECRET_OPTION = re.compile(r"(?:password|passwd|pwd|secret|token|key)\s*=", re.IGNORECASE)
+from workbench_mcp.text import holds_secret
 
 # The last is for the deny list, which cannot tell Codex's config.toml by its name.
 FOLDER_VARIABLES = ("WORKBENCH_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "CODEX_HOME")
@@ -42,29 +38,6 @@ _SECRET_VARIABLES = ("GITHUB_TOKEN", "WORKBENCH_STATE_URL")
 _MEGABYTES = 256
 
 _BOM = "\ufeff"
-
-
-# Passwords in the addresses of databases and servers.
-
-
-def holds_secret(location: str) -> bool:
-    _, is_url, rest = location.partition("://")
-    # Up to the last "@", because people leave "/" and "@" unescaped in passwords.
-    if is_url and ":" in rest.rpartition("@")[0]:
-        return True
-    return bool(_SECRET_OPTION.search(unquote(rest)) or _PASSWORD.search(location))
-
-
-def without_secrets(location: str, *, keep_path: bool = True) -> str:
-    """For showing. A URL loses its login and its query."""
-    scheme, is_url, rest = location.partition("://")
-    if not is_url:
-        return HIDDEN if holds_secret(location) else location
-    login, at, address = rest.rpartition("@")
-    if "?" in login:  # Either side of that "@" may be part of a password.
-        return f"{scheme}://{HIDDEN}"
-    place = re.split(r"[?#]" if keep_path else r"[?#]|/(?=.)", address)[0]
-    return f"{scheme}://{'…@' if at else ''}{place}{'' if place == address else '…'}"
 
 
 # The entry that starts this installation with these settings, from any folder and with no PATH.

@@ -436,5 +436,7 @@ def _explained(error: psycopg.Error) -> ToolFailure:
         return ToolFailure(message, advice or "This login may not. Only the user can grant more.")
     if unknown := _UNKNOWN.fullmatch(message):
         is_table = unknown[1] == "relation"
+        # A hint with no detail is the server's guess at a column, which may be another one.
+        advice = advice if about.message_detail else ""
         return UnknownName(message, advice, "table" if is_table else "column", unknown[2])
     return ToolFailure(message, advice or dialect_hint("PostgreSQL"))

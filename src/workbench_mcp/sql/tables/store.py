@@ -17,7 +17,7 @@ import duckdb
 from duckdb import StatementType
 from duckdb.sqltypes import DuckDBPyType
 
-from workbench_mcp.errors import ToolFailure
+from workbench_mcp.errors import ToolFailure, correction
 from workbench_mcp.files.paths import explained
 from workbench_mcp.sql.engine import (
     Catalog,
@@ -300,5 +300,8 @@ def _explained(error: duckdb.Error, notes: list[str]) -> ToolFailure:
     if unknown := _UNKNOWN_COLUMN.search(first):
         return UnknownName(first, "", "column", unknown[1])
     doubts = [note for note in notes if "stays text" in note] if "VARCHAR" in message else []
+    guess = re.match(r'Did you mean "(.*?)"\?', advice)
+    if guess and not any(correction(word, [guess[1]]) for word in first.split()):
+        advice = advice[guess.end() :]  # DuckDB offers its nearest function, however far it is.
     advice = "" if "INSTALL" in advice else " ".join(advice.split())[:600]
     return ToolFailure(first, " ".join([*doubts[:3], advice, dialect_hint("DuckDB")]).strip())
