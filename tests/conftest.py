@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 from hypothesis import settings
 
+from tests.support.certificates import unused_authority
 from tests.support.client import connect_in_memory
 from tests.support.fork_server import forking
 from tests.support.processes import isolate
@@ -33,6 +34,17 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("WORKBENCH_TEST_FORBID_SKIPS"):
         report.outcome, report.longrepr = "failed", str(report.longrepr)
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_public_authorities(tmp_path_factory):
+    """No test talks to a public host, and each HTTP client would spend 50 ms on their list."""
+    file = tmp_path_factory.mktemp("authorities") / "nobody.pem"
+    file.write_bytes(unused_authority())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", str(file))
+        patch.setenv("SSL_CERT_DIR", str(file.parent))
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -365,7 +365,7 @@ def test_it_will_not_start_without_its_database_or_model(site, variable, url, ca
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")
 def test_sigterm_waits_for_tasks_and_leaves_the_slow_one_to_a_restart(site, start, model):
-    site.configure(http={"drain_seconds": 8})
+    site.configure(http={"drain_seconds": 5})
     first = start(site)
     quick, slow = (first.caller.start(plan(say(name, hold=name))) for name in ("quick", "slow"))
     model.wait_at("quick")
@@ -383,7 +383,7 @@ def test_sigterm_waits_for_tasks_and_leaves_the_slow_one_to_a_restart(site, star
 
 
 def test_running_tasks_are_bounded_in_number_and_in_time(site, start, model):
-    site.configure(a2a={"max_running": 1, "max_run_seconds": 8})
+    site.configure(a2a={"max_running": 1, "max_run_seconds": 5})
     caller = start(site).caller
     stuck = caller.start(plan(say(hold="for ever")))
     model.wait_at("for ever")
@@ -392,7 +392,7 @@ def test_running_tasks_are_bounded_in_number_and_in_time(site, start, model):
 
     assert answer(second) == "second"
     assert state(caller.get(stuck)) == "failed"
-    assert "stopped after 8 s" in status_text(caller.get(stuck))
+    assert "stopped after 5 s" in status_text(caller.get(stuck))
 
 
 def test_old_tasks_go_with_their_conversations_and_old_questions_lapse(site, start):

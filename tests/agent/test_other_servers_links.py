@@ -106,9 +106,9 @@ async def test_a_wrong_token_is_named(notes):
 
 @pytest.mark.parametrize("kind", ["mcp1-http"])
 async def test_a_call_has_a_deadline_and_a_url_may_end_in_a_slash(notes):
-    notes.configure(url=f"{Settings().servers['notes'].url}/", timeout_seconds=5)
+    notes.configure(url=f"{Settings().servers['notes'].url}/", timeout_seconds=3)
     async with opened() as servers:
-        assert "within 5 seconds" in await said(servers, "save", "hang")
+        assert "within 3 seconds" in await said(servers, "save", "hang")
 
 
 async def test_a_silent_server_is_left_out(home):
@@ -126,7 +126,11 @@ async def test_after_a_crash_only_a_trusted_read_is_repeated(notes):
     assert notes.calls == [("look", "a")]
 
 
-@pytest.mark.parametrize("kind", ["mcp1-stdio", "mcp2-http"])
+@pytest.mark.parametrize(
+    ("kind", "either_state"),
+    [("mcp1-stdio", "sqlite"), ("mcp2-http", "postgres")],
+    indirect=["either_state"],
+)
 async def test_a_tool_that_changes_under_us_needs_consent(either_state, notes):
     shown, answers = [], [False, True]
 

@@ -3,12 +3,15 @@ from types import SimpleNamespace
 
 import httpx2
 import pytest
+from starlette.testclient import TestClient
 
 from tests.support.identity import AUDIENCE, Provider, identity_provider
 from tests.support.processes import http_server, isolate, until
 from tests.support.shared_server import bearer, connect_with
-from workbench_mcp import Settings
+from workbench_mcp import Settings, create_server
 from workbench_mcp.errors import SettingsError
+from workbench_mcp.server.http import create_app
+from workbench_mcp.web import authenticator
 
 
 def configure(home, provider):
@@ -76,16 +79,22 @@ def test_a_wrong_token_is_refused_with_its_cause(signed, claims, status, cause):
 
 
 @pytest.mark.slow
-def test_an_outage_is_not_blamed_on_the_token_and_new_keys_are_found(home):
+def test_an_outage_is_not_blamed_on_the_token_and_new_keys_are_found(home, monkeypatch):
+    monkeypatch.setattr(authenticator, "_SECONDS_BETWEEN_FETCHES", 0.2)
     with identity_provider() as provider:
         configure(home, provider)
         provider.is_down = True
-        with http_server() as url:
-            assert knock(url, provider.sign()).status_code == 503
+        app = create_app(create_server(Settings()), "127.0.0.1")
+        with TestClient(app, "http://127.0.0.1") as http:
+
+            def status(*key):
+                return http.get("/other", headers=bearer(provider.sign(*key))).status_code
+
+            assert status() == 503
             provider.is_down = False
-            until(lambda: knock(url, provider.sign()).status_code == 404)
+            until(lambda: status() == 404)
             provider.add_key("second")
-            until(lambda: knock(url, provider.sign("second")).status_code == 404)
+            until(lambda: status("second") == 404)
 
 
 def test_keys_are_not_fetched_in_the_clear():

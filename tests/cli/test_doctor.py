@@ -384,7 +384,7 @@ def test_silent_parts_wait_together_and_leave_no_process(home, monkeypatch):
     monkeypatch.setenv("LLM_PROVIDER", "anthropic")  # With no key, no client is loaded meanwhile.
     hang = "import os, time; open(f'{os.getpid()}.pid', 'w'); time.sleep(100)"
     make(home, {"config.toml": "".join(server(n, sys.executable, "-c", hang) for n in "abc")})
-    run = workbench("doctor", "--timeout=10")
+    run = workbench("doctor", "--timeout=5")
     assert (run.returncode, run.stderr) == (1, "")
-    assert all(f"server {name}: No answer within 10 s." in run.stdout for name in "abc")
+    assert all(f"server {name}: No answer within 5 s." in run.stdout for name in "abc")
     assert [psutil.pid_exists(int(file.stem)) for file in home.glob("*.pid")] == [False] * 3

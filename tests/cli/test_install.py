@@ -67,6 +67,7 @@ def test_it_prints_then_writes_once_then_removes(install, user, root, host):
 
 
 @pytest.mark.slow
+@pytest.mark.cold_start
 def test_the_entry_starts_from_any_folder_with_an_empty_path(install, root, tmp_path, monkeypatch):
     make(root, {"Bücher & notes/a.txt": "hello", "my.toml": "read_only = true"})
     make(tmp_path, {"elsewhere/workbench_mcp/__main__.py": "raise SystemExit('not ours')"})

@@ -62,7 +62,7 @@ def test_a_caller_past_a_limit_is_refused_and_others_are_served(home):
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["auto", "legacy", "sse"])
 def test_sigterm_lets_a_running_call_answer_and_takes_no_more(home, way):
-    (home / "config.toml").write_text("[sql]\ntimeout_seconds = 4")
+    (home / "config.toml").write_text("[sql]\ntimeout_seconds = 3")
     with serving() as server:
         target = sse_client(f"{server.url}/sse") if way == "sse" else f"{server.url}/mcp"
         with connect_to(target, mode="auto" if way == "auto" else "legacy") as client:
@@ -70,7 +70,7 @@ def test_sigterm_lets_a_running_call_answer_and_takes_no_more(home, way):
             wait_for_query(server)
             server.send_signal(signal.SIGTERM)
             until(lambda: httpx2.get(f"{server.url}/healthz", trust_env=False).status_code == 503)
-            assert "4 s" in running.result(60).content[0].text
+            assert "3 s" in running.result(60).content[0].text
         assert server.wait(60) == 0
     assert [line for line in server.log if "tool=run_query" not in line] == []
 

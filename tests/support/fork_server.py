@@ -14,6 +14,7 @@ import io
 import os
 import pickle
 import pkgutil
+import re
 import runpy
 import signal
 import socket
@@ -27,6 +28,8 @@ PACKAGE = "workbench_mcp"
 LOADED_ON_FIRST_USE = ["langchain_openai", "httpcore2", "icalendar", "sqlalchemy.dialects.sqlite"]
 READ_AT_START = (b"PYTHON", b"LANG=", b"LC_", b"TZ=", b"LD_", b"OTEL_")
 """A program that differs in one of these variables cannot be a fork."""
+HARMLESS = re.compile(rb"PYTHON(UNBUFFERED|DONTWRITEBYTECODE)=.*|(LANG|LC_CTYPE)=.*\.UTF-8")
+"""Except in these, which the MCP SDK does not pass on. With no locale, Python takes UTF-8."""
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LARGEST_REQUEST = 200_000
@@ -117,7 +120,7 @@ def _as_lines(variables):
 
 
 def _read_at_start(lines):
-    return {line for line in lines if line.startswith(READ_AT_START)}
+    return {line for line in lines if line.startswith(READ_AT_START) and not HARMLESS.match(line)}
 
 
 @contextmanager

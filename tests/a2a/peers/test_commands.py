@@ -85,7 +85,6 @@ def test_ctrl_c_cancels_the_task(peers, agents, model, agent_flags, way):
         stdin=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),  # noqa: PLW1509
     ) as process:
         assert any("Looking it up" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
