@@ -6,20 +6,6 @@ from collections.abc import Sequence
 from a2a import types as a2a
 from a2a.server.context import ServerCallContext
 from a2a.server.routes import ServerCallContextBuilder
-from a2a.types import (
-    AgentCapabilities,
-    AgentCard,
-    AgentExtension,
-    AgentInterface,
-    AgentSkill,
-    HTTPAuthSecurityScheme,
-    Message,
-    Part,
-    Role,
-    SecurityRequirement,
-    SecurityScheme,
-    StringList,
-)
 from a2a.utils.constants import VERSION_HEADER
 from a2a.utils.errors import (
     ContentTypeNotSupportedError,
@@ -101,23 +87,23 @@ Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 _STATE_PREFIX = "TASK_STATE_"
 
 
-def agent_card(settings: Settings, url: str, *, needs_token: bool) -> AgentCard:
+def agent_card(settings: Settings, url: str, *, needs_token: bool) -> a2a.AgentCard:
     """The agent card. It is public, so it names no folder, database or repository."""
-    extension = AgentExtension(
+    extension = a2a.AgentExtension(
         uri=EXTENSION_URI,
         description="A repeated messageId is the same task. Metadata gives the depth of "
         "delegation, marks answers that rest on untrusted text, and names approvals.",
     )
-    card = AgentCard(
+    card = a2a.AgentCard(
         name=settings.a2a.name,
         description=settings.a2a.description or _DESCRIPTION,
         version=workbench_mcp.__version__,
         supported_interfaces=[
-            AgentInterface(url=address, protocol_binding=binding, protocol_version=version)
+            a2a.AgentInterface(url=address, protocol_binding=binding, protocol_version=version)
             for version in VERSIONS
             for binding, address in (("JSONRPC", f"{url}/"), ("HTTP+JSON", url))
         ],
-        capabilities=AgentCapabilities(
+        capabilities=a2a.AgentCapabilities(
             streaming=True, push_notifications=True, extensions=[extension]
         ),
         default_input_modes=["text/plain", "application/json"],
@@ -127,17 +113,21 @@ def agent_card(settings: Settings, url: str, *, needs_token: bool) -> AgentCard:
     if needs_token:
         how = "A token from `workbench token create`"
         how += f", or a JWT from {settings.auth.issuer}." if settings.auth else "."
-        bearer = HTTPAuthSecurityScheme(scheme="Bearer", description=how)
-        card.security_schemes["bearer"].CopyFrom(SecurityScheme(http_auth_security_scheme=bearer))
-        card.security_requirements.append(SecurityRequirement(schemes={"bearer": StringList()}))
+        bearer = a2a.HTTPAuthSecurityScheme(scheme="Bearer", description=how)
+        card.security_schemes["bearer"].CopyFrom(
+            a2a.SecurityScheme(http_auth_security_scheme=bearer)
+        )
+        card.security_requirements.append(
+            a2a.SecurityRequirement(schemes={"bearer": a2a.StringList()})
+        )
     return card
 
 
-def _skill(toolset: str, settings: Settings) -> AgentSkill:
+def _skill(toolset: str, settings: Settings) -> a2a.AgentSkill:
     name, reading, writing, example = _SKILLS[toolset]
     only_reads = settings.read_only or (toolset == "github" and settings.github.writes == "off")
     description = reading if only_reads else f"{reading} {writing}".strip()
-    return AgentSkill(
+    return a2a.AgentSkill(
         id=toolset, name=name, description=description, tags=[toolset], examples=[example]
     )
 
@@ -171,12 +161,12 @@ def version_of(context: ServerCallContext) -> str:
 # What a caller's message says.
 
 
-def check_message(message: Message) -> None:
+def check_message(message: a2a.Message) -> None:
     if message.ByteSize() > MESSAGE_BYTES:
         raise InvalidParamsError(f"A message may have {MESSAGE_BYTES:,} bytes.")
     if max(len(message.message_id), len(message.context_id)) > ID_LIMIT:
         raise InvalidParamsError(f"An id may have {ID_LIMIT} characters.")
-    if message.role != Role.ROLE_USER:
+    if message.role != a2a.Role.ROLE_USER:
         raise InvalidParamsError("A message to this agent must have the user's role.")
     try:
         MessageToDict(message)
@@ -186,23 +176,23 @@ def check_message(message: Message) -> None:
         raise InvalidParamsError("The message has no text.")
 
 
-def text_of(message: Message) -> str:
+def text_of(message: a2a.Message) -> str:
     return "\n\n".join(map(_text, message.parts))
 
 
-def depth_of(message: Message) -> int:
+def depth_of(message: a2a.Message) -> int:
     depth = MessageToDict(message.metadata).get(DEPTH_KEY, 0)
     if isinstance(depth, bool) or not isinstance(depth, int | float) or not 0 <= depth < 2**31:
         raise InvalidParamsError(f"{DEPTH_KEY} must be a count.")
     return int(depth)
 
 
-def approval_named(message: Message) -> str | None:
+def approval_named(message: a2a.Message) -> str | None:
     named = MessageToDict(message.metadata).get(APPROVAL_ID_KEY)
     return None if named is None else str(named)
 
 
-def verdict_of(message: Message, by: str) -> ApprovalAnswer | None:
+def verdict_of(message: a2a.Message, by: str) -> ApprovalAnswer | None:
     """None unless it is a plain yes or no. "Yes, but only the first" is neither."""
     text = text_of(message).strip()
     if no := _NO.fullmatch(text):
@@ -210,7 +200,7 @@ def verdict_of(message: Message, by: str) -> ApprovalAnswer | None:
     return ApprovalAnswer(True, by) if _YES.fullmatch(text) else None
 
 
-def _text(part: Part) -> str:
+def _text(part: a2a.Part) -> str:
     match part.WhichOneof("content"):
         case "data":
             return compact_json(_whole_numbers(MessageToDict(part.data)))
@@ -222,7 +212,7 @@ def _text(part: Part) -> str:
             return part.text
 
 
-def _file_text(part: Part) -> str:
+def _file_text(part: a2a.Part) -> str:
     refusal = ContentTypeNotSupportedError("This agent takes only text and JSON files, in UTF-8.")
     if not part.media_type.lower().startswith(("text/", "application/json")):
         raise refusal

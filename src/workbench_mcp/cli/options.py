@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 CALLER = "workbench-cli"
 """The name under which commands appear in the journal."""
 
-_PANEL = "What the tools may reach"
-
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Read this config.toml.")]
 """For the commands that take no other of the options."""
 Folders = Annotated[list[str] | None, typer.Argument(metavar="DIR", help="The same as --root.")]
@@ -31,8 +29,9 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port
 
 DEFAULT_URL = "http://127.0.0.1:8765/mcp"
 
-_AGENT = "The agent"
-_SERVER = "A server that is already running"
+_reach_option = functools.partial(typer.Option, rich_help_panel="What the tools may reach")
+_agent_option = functools.partial(typer.Option, rich_help_panel="The agent")
+_server_option = functools.partial(typer.Option, rich_help_panel="A server that is already running")
 
 
 @dataclass(frozen=True)
@@ -41,32 +40,21 @@ class ServerOptions(ServerFlags):
 
     root: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="DIR", help="A folder for the file tools. Repeatable.", rich_help_panel=_PANEL
-        ),
+        _reach_option(metavar="DIR", help="A folder for the file tools. Repeatable."),
     ] = None
     db: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="[NAME=]PATH_OR_URL", help="A database. Repeatable.", rich_help_panel=_PANEL
-        ),
+        _reach_option(metavar="[NAME=]PATH_OR_URL", help="A database. Repeatable."),
     ] = None
     toolsets: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAMES",
-            help="Only these, of files,sql,calendar,github.",
-            rich_help_panel=_PANEL,
-        ),
+        str | None, _reach_option(metavar="NAMES", help="Only these, of files,sql,calendar,github.")
     ] = None
-    read_only: Annotated[
-        bool,
-        typer.Option("--read-only", help="Offer no tool that writes.", rich_help_panel=_PANEL),
-    ] = False
-    config: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Read this config.toml.", rich_help_panel=_PANEL),
-    ] = None
+    read_only: Annotated[bool, _reach_option("--read-only", help="Offer no tool that writes.")] = (
+        False
+    )
+    config: Annotated[Path | None, _reach_option(metavar="FILE", help="Read this config.toml.")] = (
+        None
+    )
 
     def with_folders(self, folders: list[str] | None) -> Self:
         return replace(self, root=[*(folders or ()), *(self.root or ())] or None)
@@ -107,29 +95,21 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
 class GraphOptions(ServerOptions):
     provider: Annotated[
         Literal["anthropic", "openai", "ollama"] | None,
-        typer.Option(help="By default, the first that is set up.", rich_help_panel=_AGENT),
+        _agent_option(help="By default, the first that is set up."),
     ] = None
-    model: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The provider's model.", rich_help_panel=_AGENT),
-    ] = None
+    model: Annotated[str | None, _agent_option(metavar="NAME", help="The provider's model.")] = None
     prebuilt: Annotated[
-        bool,
-        typer.Option("--prebuilt", help="Run on LangChain's create_agent.", rich_help_panel=_AGENT),
+        bool, _agent_option("--prebuilt", help="Run on LangChain's create_agent.")
     ] = False
     accept_changes: Annotated[
         bool,
-        typer.Option(
+        _agent_option(
             "--accept-changes",
             help="Make undoable changes without asking, until untrusted text is read.",
-            rich_help_panel=_AGENT,
         ),
     ] = False
     max_steps: Annotated[
-        int | None,
-        typer.Option(
-            min=1, metavar="N", help="Model replies allowed for a question.", rich_help_panel=_AGENT
-        ),
+        int | None, _agent_option(min=1, metavar="N", help="Model replies allowed for a question.")
     ] = None
 
     def agent_settings(self) -> "Settings":
@@ -142,28 +122,21 @@ class GraphOptions(ServerOptions):
 @dataclass(frozen=True)
 class AgentOptions(GraphOptions):
     continue_: Annotated[
-        bool,
-        typer.Option(
-            "--continue", help="Carry on the newest conversation.", rich_help_panel=_AGENT
-        ),
+        bool, _agent_option("--continue", help="Carry on the newest conversation.")
     ] = False
     resume: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ID", help="Carry on one that /history lists.", rich_help_panel=_AGENT
-        ),
+        str | None, _agent_option(metavar="ID", help="Carry on one that /history lists.")
     ] = None
     transport: Annotated[
         Literal["stdio", "http"] | None,
-        typer.Option(help="stdio starts a server; http joins one.", rich_help_panel=_SERVER),
+        _server_option(help="stdio starts a server; http joins one."),
     ] = None
     url: Annotated[
         str | None,
-        typer.Option(
+        _server_option(
             "--url",
             metavar="URL",
             help=f"Implies http; by default {DEFAULT_URL}. Sends WORKBENCH_TOKEN.",
-            rich_help_panel=_SERVER,
         ),
     ] = None
 

@@ -40,52 +40,51 @@ class Host:
 def known_hosts() -> dict[str, Host]:
     files = system.host_files()
 
-    def host(name: HostName, title: str, next_step: str, **more: Any) -> tuple[str, Host]:
-        return name, Host(name, title, files[name], next_step, **more)
+    def host(name: HostName, title: str, next_step: str, **more: Any) -> Host:
+        return Host(name, title, files[name], next_step, **more)
 
-    return dict(
-        [
-            host(
-                "claude-desktop",
-                "Claude Desktop",
-                "Quit Claude Desktop from its menu, and start it again.",
-                rejects=("comment", "trailing comma", "byte order mark"),
-            ),
-            host(
-                "claude-code",
-                "Claude Code",
-                "Start Claude Code again. /mcp lists its servers.",
-                defaults=_STDIO,
-                rejects=("comment", "trailing comma"),
-                placeholder=_BRACED,
-            ),
-            host("cursor", "Cursor", "Restart Cursor.", defaults=_STDIO, placeholder=_BRACED),
-            host(
-                "vscode",
-                "VS Code",
-                "In VS Code, run the command MCP: List Servers.",
-                table="servers",
-                defaults=_STDIO,
-                placeholder=_BRACED,
-            ),
-            host(
-                "codex",
-                "Codex",
-                "Start Codex again. /mcp lists its servers.",
-                table="mcp_servers",
-                is_toml=True,
-                # Its own ten seconds are too few for a first start on a busy machine.
-                defaults={"startup_timeout_sec": 60},
-            ),
-            host(
-                "gemini",
-                "Gemini CLI",
-                "Start Gemini CLI again, in a folder that it trusts. /mcp lists its servers.",
-                rejects=("trailing comma",),
-                placeholder=rf"{_BRACED}|\$\w+",
-            ),
-        ]
-    )
+    hosts = [
+        host(
+            "claude-desktop",
+            "Claude Desktop",
+            "Quit Claude Desktop from its menu, and start it again.",
+            rejects=("comment", "trailing comma", "byte order mark"),
+        ),
+        host(
+            "claude-code",
+            "Claude Code",
+            "Start Claude Code again. /mcp lists its servers.",
+            defaults=_STDIO,
+            rejects=("comment", "trailing comma"),
+            placeholder=_BRACED,
+        ),
+        host("cursor", "Cursor", "Restart Cursor.", defaults=_STDIO, placeholder=_BRACED),
+        host(
+            "vscode",
+            "VS Code",
+            "In VS Code, run the command MCP: List Servers.",
+            table="servers",
+            defaults=_STDIO,
+            placeholder=_BRACED,
+        ),
+        host(
+            "codex",
+            "Codex",
+            "Start Codex again. /mcp lists its servers.",
+            table="mcp_servers",
+            is_toml=True,
+            # Its own ten seconds are too few for a first start on a busy machine.
+            defaults={"startup_timeout_sec": 60},
+        ),
+        host(
+            "gemini",
+            "Gemini CLI",
+            "Start Gemini CLI again, in a folder that it trusts. /mcp lists its servers.",
+            rejects=("trailing comma",),
+            placeholder=rf"{_BRACED}|\$\w+",
+        ),
+    ]
+    return {each.name: each for each in hosts}
 
 
 def find_host(name: str, file: Path | None) -> Host:

@@ -60,7 +60,7 @@ def run_query(call: Call, database: Database, sql: str, max_rows: int, compact: 
 
 
 @dataclass
-class _Part:
+class _DatabaseShare:
     """One database's share of a reply."""
 
     summary: Fields
@@ -91,17 +91,19 @@ def describe(
     return head | _page(call, parts, offset, _full)
 
 
-def _read(call: Call, databases: Databases, database: str | None, about: str | None) -> list[_Part]:
-    def read(name: str | None) -> _Part:
+def _read(
+    call: Call, databases: Databases, database: str | None, about: str | None
+) -> list[_DatabaseShare]:
+    def read(name: str | None) -> _DatabaseShare:
         found = databases.find(name)
         summary = {"name": found.name, "dialect": found.engine.dialect}
-        return _Part(summary, found, found.engine.catalog(call, about))
+        return _DatabaseShare(summary, found, found.engine.catalog(call, about))
 
-    def attempt(name: str) -> _Part:
+    def attempt(name: str) -> _DatabaseShare:
         try:
             return read(name)
         except ToolFailure as failure:
-            return _Part({"name": name, "error": str(failure), "hint": failure.hint})
+            return _DatabaseShare({"name": name, "error": str(failure), "hint": failure.hint})
 
     if database or len(databases.names) == 1:
         return [read(database)]
@@ -109,7 +111,7 @@ def _read(call: Call, databases: Databases, database: str | None, about: str | N
         return list(threads.map(attempt, databases.names))
 
 
-def _holding(parts: list[_Part], wanted: str) -> list[_Part]:
+def _holding(parts: list[_DatabaseShare], wanted: str) -> list[_DatabaseShare]:
     """Narrowed to the tables of that name, by the strictest spelling that finds any."""
     bare = wanted.replace('"', "").strip("`[]").lower()
     matchers: list[Callable[[Table], bool]] = [
@@ -120,7 +122,7 @@ def _holding(parts: list[_Part], wanted: str) -> list[_Part]:
     ]
     for matches in matchers:
         narrowed = [
-            _Part(part.summary, part.database, Catalog(tables))
+            _DatabaseShare(part.summary, part.database, Catalog(tables))
             for part in parts
             if (tables := list(filter(matches, part.catalog.tables)))
         ]
@@ -134,11 +136,13 @@ def _holding(parts: list[_Part], wanted: str) -> list[_Part]:
     raise ToolFailure(f"There is no table {wanted!r}.", table_hint(wanted, everything))
 
 
-def _page(call: Call, parts: list[_Part], offset: int, render: Callable[[Table], Fields]) -> Fields:
+def _page(
+    call: Call, parts: list[_DatabaseShare], offset: int, render: Callable[[Table], Fields]
+) -> Fields:
     listed = [(part, table) for part in parts for table in part.catalog.tables]
     notes = [note for part in parts for note in part.catalog.notes]
     room = PAGE_LIMIT - NOTES_ROOM - json_size([part.summary for part in parts])
-    page: list[tuple[_Part, Table, Fields]] = []
+    page: list[tuple[_DatabaseShare, Table, Fields]] = []
     for part, table in listed[offset:]:
         entry = render(table) | ({"database": part.summary["name"]} if len(parts) > 1 else {})
         if json_size(entry) > PAGE_LIMIT // 2:
@@ -163,7 +167,7 @@ def _page(call: Call, parts: list[_Part], offset: int, render: Callable[[Table],
     return _finished(reply, notes, parts[0])
 
 
-def _one_table(call: Call, part: _Part, offset: int) -> Fields:
+def _one_table(call: Call, part: _DatabaseShare, offset: int) -> Fields:
     """Here `offset` counts columns, since one table can have more than a reply holds."""
     (table,) = part.catalog.tables
     entry = _counted(_full(table), _counts(call, part, [table]).get(table.name))
@@ -180,12 +184,12 @@ def _one_table(call: Call, part: _Part, offset: int) -> Fields:
     return _finished(reply, notes, part)
 
 
-def _finished(reply: Fields, notes: list[str], part: _Part) -> Fields:
+def _finished(reply: Fields, notes: list[str], part: _DatabaseShare) -> Fields:
     reply |= {"notes": within_room(notes)} if notes else {}
     return reply | (part.database.label if part.database else {})
 
 
-def _counts(call: Call, part: _Part, tables: Sequence[Table]) -> dict[str, Count]:
+def _counts(call: Call, part: _DatabaseShare, tables: Sequence[Table]) -> dict[str, Count]:
     try:
         return part.database.engine.count(call, tables) if part.database and tables else {}
     except ToolFailure:

@@ -151,7 +151,7 @@ _UNKNOWN = re.compile(r'(relation|column) "?(.*?)"? does not exist')
 
 
 @dataclass(frozen=True)
-class _Verdict:
+class _QueryTraits:
     names_secret: bool = False
     is_opaque: bool = True
     """It calls functions whose reads the parse tree does not show."""
@@ -223,15 +223,15 @@ class PasswordGuard:
         return not self._verdict.is_opaque
 
     @cached_property
-    def _verdict(self) -> _Verdict:
+    def _verdict(self) -> _QueryTraits:
         """Raises the error of a statement that does not parse, which can hold no stored value."""
         uses = uses_of_statement(self._connection, self._sql)
         if uses is None:
-            return _Verdict()
+            return _QueryTraits()
         kinds = self._connection.execute(_FUNCTIONS, [list(uses.functions)]).fetchall()
         is_indirect = any(map(any, kinds))
         is_opaque = is_indirect or any(oid >= FIRST_USER_OID for oid in uses.functions)
-        return _Verdict(self._names_secret(uses), is_opaque, is_indirect)
+        return _QueryTraits(self._names_secret(uses), is_opaque, is_indirect)
 
     def _names_secret(self, uses: Uses) -> bool:
         with undone(self._connection):
