@@ -10,7 +10,6 @@ from typing import BinaryIO
 from workbench_mcp.errors import ToolFailure
 
 SAMPLE_BYTES = 64 * 1024
-PDF_MARK = b"%PDF-"
 
 _SIGNATURE_BYTES = 1024
 _JUDGED_BYTES = 2**20

@@ -19,6 +19,10 @@ OPEN_FLAGS: int = (
 )
 FOLDER_FLAGS: int = OPEN_FLAGS | os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
 
+HAS_PLACEHOLDERS = sys.platform in {"darwin", "win32"}
+_DATALESS = 0x4000_0000  # SF_DATALESS
+_RECALLED = 0x1000 | 0x4_0000 | 0x40_0000  # OFFLINE, RECALL_ON_OPEN, RECALL_ON_DATA_ACCESS
+
 HAS_SOCK_DIAG = sys.platform == "linux"
 """If not, finding who holds a connection takes a search of the processes, which is slow."""
 
@@ -203,6 +207,14 @@ def is_link(status: os.stat_result) -> bool:
     if sys.platform == "win32" and status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT:
         return True
     return stat.S_ISLNK(status.st_mode)
+
+
+def is_placeholder(status: os.stat_result) -> bool:
+    """Whether its content is only in iCloud, OneDrive or the like, so that reading fetches it."""
+    return bool(
+        getattr(status, "st_flags", 0) & _DATALESS
+        or getattr(status, "st_file_attributes", 0) & _RECALLED
+    )
 
 
 def is_ours(status: os.stat_result) -> bool:

@@ -1,6 +1,8 @@
 import base64
 import gzip
+import io
 import os
+import random
 import re
 import zipfile
 
@@ -9,6 +11,7 @@ import pytest
 from docx.oxml import parse_xml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from PIL import ExifTags, Image
 
 from tests.support.client import connect_to_process
 from tests.support.documents import pdf, png
@@ -239,8 +242,7 @@ def test_what_may_not_be_read_is_named_and_the_rest_is_served(root):
 def test_a_pdf_is_read_by_page(client, root):
     make(root, {"report": pdf(["Revenue rose", "by 12%"], [])})
     assert body(client.text("read_file", path="report")) == (
-        "--- page 1 of 2 ---\nRevenue rose\nby 12%\n"
-        "--- page 2 of 2 ---\n[no text: blank, or a scanned image]\n"
+        "--- page 1 of 2 ---\nRevenue rose\nby 12%\n--- page 2 of 2 ---\n[blank page]\n"
     )
     assert body(client.text("read_file", path="report", start_line=3, end_line=3)) == "by 12%\n"
     make(root, {"report": pdf(["Revised"])})
@@ -282,12 +284,62 @@ def test_a_damaged_document_is_a_clear_failure(client, root, name):
     assert "may be damaged" in client.failure("read_file", path=name)
 
 
-def test_an_image_comes_as_an_image_up_to_the_stated_size(client, root):
-    make(root, {"dot": png(), "large.png": png() + bytes(4 * 2**20)})
+def test_an_image_that_fits_comes_as_it_is(client, root):
+    make(root, {"dot": png()})
     caption, image = client.call("read_file", path="dot").content
     assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", png())
     assert "version=" in caption.text
-    assert "the limit is 3.75 MB" in client.failure("read_file", path="large.png")
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "size"),
+    [("a.png", "RGBA", (900, 600)), ("a.jpg", "RGB", (1500, 1000)), ("a.png", "1", (9000, 90))],
+)
+def test_a_large_image_is_scaled_to_what_hosts_take(client, root, name, mode, size):
+    noise = random.Random(1).randbytes(4 * size[0] * size[1])
+    Image.frombytes(mode, size, noise).save(root / name, quality=100)
+    result = client.call("read_file", path=name)
+    assert len(result.model_dump_json()) < 1_000_000
+    assert result.structured_content is None
+    assert f"{size[0]}x{size[1]} pixels, shown as" in result.content[0].text
+    shown = Image.open(io.BytesIO(base64.b64decode(result.content[1].data)))
+    assert 800 < shown.width <= 8000
+    assert shown.width / shown.height == pytest.approx(size[0] / size[1], rel=0.02)
+
+
+def test_a_scaled_photo_stands_upright(client, root):
+    photo, tags = Image.new("RGB", (9000, 30)), Image.Exif()
+    tags[ExifTags.Base.Orientation] = 6
+    photo.save(root / "a.jpg", exif=tags)
+    assert "shown as 27x8000" in client.call("read_file", path="a.jpg").content[0].text
+
+
+def test_several_files_come_in_one_reply_and_a_bad_path_costs_only_itself(client, root):
+    make(root, {"a.txt": "one", "b.pdf": pdf(["two"]), ".env": "KEY=1", "c.png": png()})
+    reply = client.text("read_file", path="gone", also=["a.txt", ".env", "b.pdf", "c.png"])
+    gone, text, secret, document, image = reply.split("==> ")[1:]
+    assert "not read" in gone
+    assert "does not exist" in gone
+    assert body(text) == "one\n\n"
+    assert "deny list" in secret
+    assert "KEY" not in reply
+    assert "\ntwo\n" in document
+    assert "by itself" in image
+    assert "does not exist" in client.failure("read_file", path="gone", also=[".env"])
+
+
+def test_long_files_share_the_room_that_short_ones_leave(client, root):
+    long = "".join(f"{number} Grüße\n" for number in range(1, 20_000))
+    make(root, {"a": long, "b": long, "c": "short\n"})
+    reply = client.text("read_file", path="a", also=["b", "c"])
+    assert 35_000 < len(reply.encode()) < 40_000
+    *cut, short = reply.split("==> ")[1:]
+    assert body(short) == "short\n"
+    for part in cut:
+        following = int(re.search(r"start_line=(\d+)", header(part))[1])
+        assert body(part).endswith(f"\n{following - 1} Grüße\n\n")
+        assert following > 1_000
+    assert client.text("read_file", path="a", also=["b"], tail=1).count("19999 Grüße") == 2
 
 
 def test_a_spreadsheet_is_pointed_at_run_query(client, root):
@@ -316,7 +368,7 @@ def test_inflating_stops_at_the_deadline(connect, root):
 
 
 def test_an_archive_and_a_wildcard_get_advice_that_fits(client, root):
-    with zipfile.ZipFile(root / "a.zip", "w") as archive:
+    with zipfile.ZipFile(root / "a.jar", "w") as archive:
         archive.writestr("a.txt", "x")
-    assert "unpack" in client.failure("read_file", path="a.zip")
+    assert "unpack" in client.failure("read_file", path="a.jar")
     assert "no wildcards" in client.failure("move_file", source="*.zip", destination="b")

@@ -1,4 +1,5 @@
 import base64
+import json
 import struct
 
 import pytest
@@ -26,7 +27,8 @@ def test_a_chart_is_a_picture_of_the_figures_it_lists(desk, kind):
     image = picture(result)
     assert image.startswith(b"\x89PNG")
     assert min(struct.unpack(">II", image[16:24])) > 500
-    figures = result.structured_content
+    assert result.structured_content is None  # Some hosts would keep only that.
+    figures = json.loads(result.content[0].text)
     assert [list(row.values()) for row in figures["rows"]] == [
         ["2026-01", 5.5, "North"],
         ["2026-02", 7, "North"],

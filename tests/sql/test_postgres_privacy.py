@@ -130,6 +130,6 @@ def test_charts_and_counts_say_so_too(client):
     chart = client.call(
         "chart_query", database="all", sql="SELECT 'all' x, count(*) y FROM pay", **BARS
     )
-    assert "Row security applies to pay" in str(chart.content[-1]) + str(chart.structured_content)
+    assert "Row security applies to pay" in chart.content[0].text
     for tool in ("list_tables", "describe_schema"):
         assert "pay: Row security" in str(client.fields(tool, database="all")["notes"])

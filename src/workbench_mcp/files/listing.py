@@ -14,12 +14,13 @@ from typing import Generic, TypeVar
 
 from workbench_mcp.calls import PAGE_LIMIT
 from workbench_mcp.decoding import detect
+from workbench_mcp.documents.kinds import is_document
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.blocks import BLOCK_BYTES
 from workbench_mcp.files.deny import Globs
 from workbench_mcp.files.paths import folded, kind_of, shown
 from workbench_mcp.files.sandbox import Sandbox
-from workbench_mcp.files.walk import UNREADABLE, Entry, Visit, Walker
+from workbench_mcp.files.walk import UNREADABLE, Entry, Visit, Walker, is_placeholder
 from workbench_mcp.text import byte_size, fill_page
 from workbench_mcp.workers import TimedOut
 
@@ -201,8 +202,11 @@ def text_files(
             if len(paths) == PAGE_FILES:
                 break
             last = position
+            if is_placeholder(visit.folder, position[2]):
+                continue
             with suppress(OSError), visit.folder.open_file(position[2]) as file:
-                if detect(file.read(_SNIFFED_BYTES), encodings).encoding:
+                head = file.read(_SNIFFED_BYTES)
+                if is_document(position[2], head) or detect(head, encodings).encoding:
                     paths.append(visit.folder.path_of(position[2]))
         else:
             return paths, None

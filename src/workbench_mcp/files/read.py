@@ -6,29 +6,35 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 from workbench_mcp.calls import IMAGE_TYPES, PAGE_LIMIT, Call, Picture
 from workbench_mcp.decoding import SAMPLE_BYTES, detect, named_encoding
-from workbench_mcp.documents import extraction
+from workbench_mcp.documents import kinds
+from workbench_mcp.documents.extraction import WORKBOOK
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.blocks import GZIP_MARK, Damaged, TextBlocks, explicit_codec, inflated
 from workbench_mcp.files.paths import shown, size_text, version_of
-from workbench_mcp.files.sandbox import Sandbox
-from workbench_mcp.text import fitting_end, fitting_start
-from workbench_mcp.workers import Crashed, OutOfMemory, TimedOut, WorkerPool
+from workbench_mcp.files.texts import Documents
+from workbench_mcp.text import byte_size, fitting_end, fitting_start, shorten
 
 _WINDOW_BYTES = 4 * PAGE_LIMIT + 8  # No character takes more than four.
 _COUNTED_BYTES = 32 * 2**20  # Beyond this, counting lines would take longer than reading some.
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
-IMAGE_BYTES = 15 * 2**18  # 3.75 MB is 5 MB in base64, the most that Anthropic's API takes.
-_TABLE_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
+_TABLE_SUFFIXES = (*kinds.WORKBOOK_SUFFIXES, ".parquet")
 _TABLE_TYPES = ("spreadsheetml.sheet", "x-sqlite3", "parquet")
 _ARCHIVE_TYPES = ("zip", "tar", "compressed", "xz", "bzip2", "rar", "zstd")
-_DOCUMENT_MEGABYTES = 1024
+_LABELS = {
+    "ZIP": "contents of a ZIP; ask the user to unpack a file to read it",
+    "ODT": "text of an ODT",
+    "ODP": "text of an ODP",
+    "RTF": "text of an RTF",
+    "EPUB": "text of an EPUB",
+}
 _USUAL_INFLATION = 10
+_SMALLEST_SHARE = 200
 
 
 # Cuts one reply's worth of lines out of a text, and says how to get the next.
@@ -40,6 +46,8 @@ class Selection:
     end_line: int | None = None
     tail: int | None = None
     line_offset: int = 0
+    room: int = PAGE_LIMIT
+    """In bytes."""
 
     def __post_init__(self) -> None:
         if self.tail and (self.start_line or self.end_line or self.line_offset):
@@ -69,7 +77,7 @@ def page_of(
     if total == 0 and (selection.start_line or 1) == 1:
         return Page("", "empty")
     if selection.tail:
-        return _last_lines(blocks, selection.tail, total, codec_for)
+        return _last_lines(blocks, selection.tail, selection.room, total, codec_for)
     return _lines_from(blocks, selection, total, codec_for)
 
 
@@ -93,7 +101,7 @@ def _lines_from(
         if len(lines) == wanted:
             text = text[: len(text) - len(rest)]
     cut = ""
-    if (fitting := len(fitting_start(text, PAGE_LIMIT))) < len(text):
+    if (fitting := len(fitting_start(text, selection.room))) < len(text):
         if end := text.rfind(newline, 0, fitting) + 1:
             text = text[:end]
             cut = f"cut: continue with start_line={first + text.count(newline)}"
@@ -106,7 +114,7 @@ def _lines_from(
 
 
 def _last_lines(
-    blocks: TextBlocks, wanted: int, total: int | None, codec_for: Callable[[bytes], str]
+    blocks: TextBlocks, wanted: int, room: int, total: int | None, codec_for: Callable[[bytes], str]
 ) -> Page:
     window = blocks.last(_WINDOW_BYTES)
     newline = blocks.newline.decode()
@@ -114,7 +122,7 @@ def _last_lines(
     before, *lines = text.removesuffix(newline).rsplit(newline, min(wanted, len(text)))
     if len(lines) == wanted:
         text = text[len(before) + 1 :]
-    fitting = len(fitting_end(text, PAGE_LIMIT))
+    fitting = len(fitting_end(text, room))
     is_cut, how = fitting < len(text), "cut"
     if is_cut:
         if start := text.find(newline, len(text) - fitting - 1, -1) + 1:
@@ -138,13 +146,11 @@ def _page(text: str, lines: str, cut: str) -> Page:
 
 
 class Reader:
-    def __init__(self, sandbox: Sandbox, encodings: Sequence[str], seconds: float) -> None:
-        self._sandbox = sandbox
+    def __init__(self, documents: Documents, encodings: Sequence[str], seconds: float) -> None:
+        self._documents = documents
+        self._sandbox = documents.source.sandbox
         self._encodings = encodings
         self._seconds = seconds
-        # Parsers of complex formats can crash, hang or swell on a damaged file.
-        self._workers = WorkerPool(2, _DOCUMENT_MEGABYTES)
-        self._last_document = (("", ""), b"")
 
     def read(
         self, call: Call, path: str, selection: Selection, encoding: str | None
@@ -157,38 +163,77 @@ class Reader:
             given = named_encoding(encoding) if encoding else None
             if head.startswith(GZIP_MARK):
                 page, label = self._gzip(call, real, inflated(file), size, selection, given)
-            # Damaged binary data can pass for UTF-16, which no document is kept in.
-            elif given or (found.encoding and not (b"\0" in head and extraction.kind_of(real, ""))):
+            elif _is_read_as_document(real, head, given):
+                page, label = self._document(call, real, version, selection)
+            elif given or found.encoding:
                 page, label = self._text(
                     call.check, file, head, size, selection, given, found.encoding
                 )
             elif found.mime_type in IMAGE_TYPES:
-                facts = f"{shown(real)} | {found.mime_type} | {size_text(size)} | version={version}"
-                return Picture(_image(real, file, size), found.mime_type, facts)
-            elif kind := extraction.kind_of(real, found.mime_type):
-                text = self._document(call, real, version, kind)
-                blocks = TextBlocks(io.BytesIO(text), text[:SAMPLE_BYTES], "utf-8", call.check)
-                page = page_of(blocks, len(text), selection, lambda _: "utf-8")
-                label = f"text of a {kind}"
+                image = self._documents.run(call, real, self._documents.source.image, real)
+                facts = _header(real, version, found.mime_type, size_text(size), image.note)
+                return Picture(image.data, image.mime_type, facts)
             else:
                 raise not_text(real, found.mime_type)
         if page.replaced:
             label += f", {page.replaced} undecodable bytes shown as \ufffd"
-        facts = " | ".join(filter(None, [shown(real), page.range, label, page.cut]))
-        return f"{facts} | version={version}\n{page.text}"
+        return f"{_header(real, version, page.range, label, page.cut)}\n{page.text}"
+
+    def read_several(
+        self, call: Call, paths: list[str], selection: Selection, encoding: str | None
+    ) -> str:
+        """They share one reply evenly, and what a short one leaves goes to the longer ones."""
+        failures: list[ToolFailure] = []
+
+        def one(path: str, room: int) -> str:
+            try:
+                reply = self.read(call, path, replace(selection, room=room), encoding)
+            except ToolFailure as failure:
+                failures.append(failure)
+                why = shorten(f"{failure} {failure.hint}", max(room, 300))
+                return f"{shorten(shown(path), 200)} | not read | {why}"
+            if isinstance(reply, Picture):
+                return f"{reply.caption} | not shown: read an image by itself"
+            return reply
+
+        replies = {path: one(path, PAGE_LIMIT) for path in dict.fromkeys(paths)}
+        if len(failures) == len(replies):
+            raise ToolFailure(" ".join(map(str, failures)), failures[0].hint)
+        room = PAGE_LIMIT
+        for index, path in enumerate(sorted(replies, key=lambda path: byte_size(replies[path]))):
+            if byte_size(replies[path]) > (share := room // (len(replies) - index)):
+                header = byte_size(replies[path].partition("\n")[0]) + 80  # With how to go on.
+                replies[path] = one(path, max(share - header, _SMALLEST_SHARE))
+            room -= byte_size(replies[path]) + 8
+        return "\n".join(f"==> {reply}".removesuffix("\n") + "\n" for reply in replies.values())
+
+    def read_page(self, call: Call, path: str, number: int) -> Picture:
+        with self._sandbox.open_file(path) as (real, file):
+            if not kinds.is_pdf(file.read(SAMPLE_BYTES)):
+                raise ToolFailure(
+                    f"page shows a page of a PDF, and {shown(real)} is not a PDF.",
+                    hint="Leave page out. start_line and end_line choose a part of its text.",
+                )
+            version = version_of(os.fstat(file.fileno()))
+        image = self._documents.run(call, real, self._documents.source.page, real, number)
+        return Picture(image.data, image.mime_type, _header(real, version, image.note))
 
     def read_plain(self, call: Call, path: str) -> str:
-        """A text file as a resource: with no header, and a last line only if it is cut."""
+        """A file as a resource: with no header, and a last line only if it is cut."""
         with self._sandbox.open_file(path) as (real, file):
-            head = file.read(SAMPLE_BYTES)
+            status, head = os.fstat(file.fileno()), file.read(SAMPLE_BYTES)
             found = detect(head, self._encodings)
-            if not found.encoding:
+            if _is_read_as_document(real, head, None):
+                page, _ = self._document(call, real, version_of(status), Selection(start_line=1))
+            elif found.encoding:
+                page, _ = self._text(
+                    call.check, file, head, status.st_size, Selection(), None, found.encoding
+                )
+            else:
                 raise ToolFailure(
                     f"{shown(real)} is binary ({found.mime_type}), and resources are text.",
-                    hint="The read_file tool also reads documents and images.",
+                    hint="The read_file tool also reads images.",
                 )
-            size = os.fstat(file.fileno()).st_size
-            page, _ = self._text(call.check, file, head, size, Selection(), None, found.encoding)
         return f"{page.text}\n[{page.cut}, using read_file]" if page.cut else page.text
 
     def _gzip(
@@ -248,31 +293,43 @@ class Reader:
         is_assumed = not (given or encoding.startswith("utf"))
         return page, f"{encoding} (assumed; `encoding` overrides)" if is_assumed else encoding
 
-    def _document(self, call: Call, path: str, version: str, kind: str) -> bytes:
-        """The last document is kept, so that paging through it parses it once."""
-        key, text = self._last_document
-        if key == (path, version):
-            return text
-        try:
-            text = self._workers.run(
-                call, self._seconds, extraction.extract_text, self._sandbox, path, kind
-            )
-        except (TimedOut, OutOfMemory, Crashed) as stop:
-            cause = {
-                TimedOut: f"took over {self._seconds:g} s",
-                OutOfMemory: f"needed over {_DOCUMENT_MEGABYTES} MB of memory",
-            }.get(type(stop), "crashed the parser")
-            raise ToolFailure(
-                f"Reading the {kind} {shown(path)} {cause}.",
-                hint="It may be damaged. Ask the user for a smaller part or a text export.",
-            ) from None
-        self._last_document = ((path, version), text)
-        return text
+    def _document(
+        self, call: Call, path: str, version: str, selection: Selection
+    ) -> tuple[Page, str]:
+        # Figures are for queries to add up, so a workbook's lines have to be asked for.
+        wants_lines = selection.start_line or selection.end_line or selection.tail
+        if not wants_lines and path.lower().endswith(kinds.WORKBOOK_SUFFIXES):
+            raise _is_a_workbook(path)
+        document = self._documents.text(call, path, version)
+        if not wants_lines and document.kind == WORKBOOK:
+            raise _is_a_workbook(path)
+        text = document.text
+        blocks = TextBlocks(io.BytesIO(text), text[:SAMPLE_BYTES], "utf-8", call.check)
+        page = page_of(blocks, len(text), selection, lambda _: "utf-8")
+        return page, _LABELS.get(document.kind, f"text of a {document.kind}")
+
+
+def _is_read_as_document(path: str, head: bytes, encoding: str | None) -> bool:
+    """RTF and mail are text underneath, which naming an encoding asks for."""
+    name = os.path.basename(path)
+    return kinds.is_document(name, head) and not (encoding and kinds.has_source(name, head))
+
+
+def _header(path: str, version: str, *facts: str) -> str:
+    return " | ".join(filter(None, [shown(path), *facts, f"version={version}"]))
+
+
+def _is_a_workbook(path: str) -> ToolFailure:
+    return ToolFailure(
+        f"{shown(path)} is a workbook, not text.",
+        hint="Give its path as `database` to list_tables or run_query. "
+        "To see its rows as search_files numbers them, give start_line.",
+    )
 
 
 def is_read_as_text(mime_type: str) -> bool:
     """Whether the tools show such a file as text or rows, which tempts a model to write it back."""
-    return bool(extraction.kind_of("", mime_type)) or mime_type.endswith((*_TABLE_TYPES, "gzip"))
+    return "document" in mime_type or mime_type.endswith((*_TABLE_TYPES, "pdf", "zip"))
 
 
 def not_text(path: str, mime_type: str) -> ToolFailure:
@@ -285,13 +342,3 @@ def not_text(path: str, mime_type: str) -> ToolFailure:
     else:
         hint = "If it is text after all, name its `encoding`, such as utf-8 or utf-16-le."
     return ToolFailure(f"{shown(path)} is a binary file ({mime_type}), not text.", hint)
-
-
-def _image(path: str, file: BinaryIO, size: int) -> bytes:
-    if size > IMAGE_BYTES:
-        raise ToolFailure(
-            f"The image {shown(path)} is {size_text(size)}; the limit is 3.75 MB.",
-            hint="Ask the user for a smaller copy.",
-        )
-    file.seek(0)
-    return file.read(IMAGE_BYTES)

@@ -4,109 +4,30 @@ import codecs
 import os
 import re
 import time
-import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, BinaryIO, Literal, NamedTuple
+from typing import BinaryIO, NamedTuple
 
-import re2
-
-from workbench_mcp.decoding import PDF_MARK, SAMPLE_BYTES, Detected, detect, is_utf8
-from workbench_mcp.errors import ToolFailure
+from workbench_mcp.decoding import SAMPLE_BYTES, Detected, detect, is_utf8
+from workbench_mcp.documents.cache import TextCache
+from workbench_mcp.documents.kinds import is_document
 from workbench_mcp.files.blocks import BLOCK_BYTES, GZIP_MARK, TextBlocks, inflated
-from workbench_mcp.files.sandbox import Folder, FolderTrail, Sandbox
-
-QUERY_LIMIT = 2_000
-
-
-_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
-_REGEX_PIECE = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]])*\]|[^\0-\x7f]")
-"""Quoted text, an escape, a class, or outside those a character that may have an accent."""
-
-LINE_LIMIT = 300
+from workbench_mcp.files.document_scan import scan_document
+from workbench_mcp.files.paths import version_of
+from workbench_mcp.files.query import ContentQuery, Hit, Scanned, Unparsed, compile_query, excerpt
+from workbench_mcp.files.sandbox import Folder, FolderTrail
+from workbench_mcp.files.texts import Source
 
 _OVERLAP = 32 * 1024
 """A line longer than a block is searched in pieces that share this much."""
 _BINARY_SIGN_BYTES = 1024
 """Two NUL bytes in a row this early make a file binary. Single ones may be UTF-16."""
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_COLOUR_CODE = re.compile(rb"\x1b(?:\[[0-9;:]*[mK]|\(B)")
+_NAMES_A_CODE = re.compile(r"\x1b|\\x\{?0*1[bB]|\\033|\[[0-9;]+m(?![a-z])")
 
 Batch = list[tuple[str, list[str]]]
 """Folders, each with the names of files in it."""
-
-
-# What a content search looks for, and its translation for RE2.
-
-
-@dataclass(frozen=True)
-class ContentQuery:
-    text: str
-    is_regex: bool
-    case_sensitive: bool
-    encodings: tuple[str, ...]
-    only_counts: bool = False
-    """Each file gives one hit, whose `line` is the number of lines that match."""
-    opens_gzip: bool = False
-    encoding: str | None = None
-
-
-@lru_cache(maxsize=1)
-def compile_query(query: ContentQuery) -> Any:
-    if len(query.text) > QUERY_LIMIT or "\n" in query.text:
-        raise ToolFailure(
-            f"content_query must be one line of at most {QUERY_LIMIT:,} characters.",
-            hint="Search for one distinctive line, and set context to see its neighbours.",
-        )
-    options = re2.Options()
-    options.case_sensitive = query.case_sensitive
-    options.never_nl = options.never_capture = True
-    options.log_errors = False
-    if query.is_regex:
-        pattern = "(?m)" + _REGEX_PIECE.sub(lambda piece: _adapted(piece[0]), query.text)
-    else:
-        spellings = {query.text, *(unicodedata.normalize(form, query.text) for form in _FORMS)}
-        pattern = "|".join(map(re2.escape, sorted(spellings)))
-    try:
-        return re2.compile(pattern.encode(), options)
-    except UnicodeEncodeError:
-        raise ToolFailure(
-            "content_query holds bytes that are not text.", "Send it as UTF-8."
-        ) from None
-    except re2.error as error:
-        reason = error.args[0].decode(errors="replace").replace("(?m)", "", 1)
-        raise ToolFailure(
-            f"content_query is not a valid regular expression: {reason}.",
-            hint="The syntax is RE2's, which has no look-around or back-references. "
-            "For plain text, set regex=false.",
-        ) from None
-
-
-def _adapted(piece: str) -> str:
-    if len(piece) == 1 and (apart := unicodedata.normalize("NFD", piece)) != piece:
-        return f"(?:{piece}|{apart})"
-    # The text that RE2 sees is a block of lines, whose own edges mean nothing to the user.
-    return {r"\A": "^", r"\z": "$"}.get(piece, piece)
-
-
-# Finds matching lines in files. Runs in worker processes, a batch of files at a time.
-
-
-class Hit(NamedTuple):
-    path: str
-    line: int
-    text: str
-
-
-@dataclass
-class Scanned:
-    hits: list[Hit] = field(default_factory=list)
-    binary: list[str] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
-    assumed: dict[str, str] = field(default_factory=dict)
-    """The code pages of files, where the hits depend on them."""
-    timed_out: bool = False
 
 
 class _Piece(NamedTuple):
@@ -122,12 +43,16 @@ class _NotText(Exception):
     pass
 
 
+class _IsDocument(Exception):
+    """Holds the file's version."""
+
+
 class _OutOfTime(Exception):
     pass
 
 
 def scan_batch(
-    sandbox: Sandbox, query: ContentQuery, batch: Batch, limit: int, seconds: float
+    source: Source, query: ContentQuery, batch: Batch, limit: int, seconds: float
 ) -> Scanned:
     """The first `limit` hits, or those found in `seconds`."""
     deadline = time.monotonic() + seconds
@@ -138,8 +63,8 @@ def scan_batch(
 
     scanner = _Scanner(query, check)
     find = scanner.count if query.only_counts else scanner.hits
-    scanned = Scanned(assumed=scanner.assumed)
-    with FolderTrail(sandbox) as trail:
+    scanned, unparsed = Scanned(assumed=scanner.assumed), 0
+    with FolderTrail(source.sandbox) as trail, TextCache(source.state_folder) as cache:
         for path, names in batch:
             try:
                 folder = trail.open(path)
@@ -151,10 +76,19 @@ def scan_batch(
                     check()
                     for line, text in find(folder, name):
                         scanned.hits.append(Hit(folder.path_of(name), line, text))
-                        if len(scanned.hits) >= limit:
+                        if len(scanned.hits) - unparsed >= limit:
                             return scanned
                 except _NotText:
                     scanned.binary.append(folder.path_of(name))
+                except _IsDocument as found:
+                    file, version = folder.path_of(name), found.args[0]
+                    if cached := cache.get(file, version):
+                        scan_document(cached, query, file, limit, scanned)
+                        if len(scanned.hits) - unparsed >= limit:
+                            return scanned
+                    else:
+                        scanned.hits.append(Unparsed(file, version))
+                        unparsed += 1
                 except _OutOfTime:
                     scanned.timed_out = True
                     return scanned
@@ -181,7 +115,7 @@ def lines_at(
             span = range(piece.line, piece.line + piece.data.count(b"\n") + 1)
             if piece.begins_line and (wanted := [number for number in numbers if number in span]):
                 lines = text.as_utf8(piece.data).split(b"\n")
-                found |= {number: _excerpt(lines[number - piece.line]) for number in wanted}
+                found |= {number: excerpt(lines[number - piece.line]) for number in wanted}
     return found
 
 
@@ -221,6 +155,8 @@ class _Scanner:
         descriptor = folder.open_descriptor(name)
         try:
             head = os.read(descriptor, SAMPLE_BYTES)
+            if is_document(name, head):
+                raise _IsDocument(version_of(os.fstat(descriptor)))
             is_gzip = self._opens_gzip and head.startswith(GZIP_MARK)
             if not is_gzip and not head.startswith(_WIDE_MARKS):
                 _require_text(head)
@@ -244,6 +180,8 @@ class _Scanner:
 
     def _needs_no_tidying(self, data: bytes) -> bool:
         """A return or a byte order mark would stand between the text and `$` or `^`."""
+        if b"\x1b" in data:
+            return False
         return self._is_plain or not (b"\r" in data or data.startswith(codecs.BOM_UTF8))
 
     def _rules_out(self, data: bytes) -> bool:
@@ -263,7 +201,7 @@ class _Scanner:
             end = data.find(b"\n", match.start())
             end = len(data) if end < 0 else end
             line, counted = line + data.count(b"\n", counted, start), start
-            yield line, _excerpt(data[start:end], match.start() - start)
+            yield line, excerpt(data[start:end], match.start() - start)
             position = end + 1
 
 
@@ -276,7 +214,7 @@ def _lines_holding(query: ContentQuery, lines: bytes) -> int:
 
 
 def _require_text(head: bytes) -> None:
-    if head.find(b"\0\0", 0, _BINARY_SIGN_BYTES) >= 0 or head.startswith((PDF_MARK, GZIP_MARK)):
+    if head.find(b"\0\0", 0, _BINARY_SIGN_BYTES) >= 0 or head.startswith(GZIP_MARK):
         raise _NotText
 
 
@@ -326,7 +264,13 @@ class _Text:
         )
 
     def pieces(self) -> Iterator[_Piece]:
-        return _pieces(self._blocks)
+        """Without colour codes, unless the query is about them."""
+        keeps_codes = _NAMES_A_CODE.search(self._query.text)
+        for piece in _pieces(self._blocks):
+            if keeps_codes or b"\x1b" not in piece.data:
+                yield piece
+            else:
+                yield piece._replace(data=_COLOUR_CODE.sub(b"", piece.data))
 
     def as_utf8(self, data: bytes) -> bytes:
         if self._blocks.transcoded or data.isascii():
@@ -338,13 +282,3 @@ class _Text:
         if not self.found.encoding:
             raise _NotText
         return self.found.encoding
-
-
-def _excerpt(line: bytes, at: int = 0) -> str:
-    """The line, or if it is long the part round byte `at`."""
-    if len(line) <= 4 * LINE_LIMIT and len(text := line.decode(errors="replace")) <= LINE_LIMIT:
-        return text
-    start = max(0, at - LINE_LIMIT // 3)
-    text = line[start : start + 4 * LINE_LIMIT].decode(errors="replace").lstrip("\ufffd")
-    goes_on = len(text) > LINE_LIMIT or start + 4 * LINE_LIMIT < len(line)
-    return f"{'…' if start else ''}{text[:LINE_LIMIT]}{'…' if goes_on else ''}"

@@ -1,35 +1,29 @@
 """`search_files`: names are matched during the walk, and content by workers beside it."""
 
 import os
-import time
-from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from workbench_mcp.calls import PAGE_LIMIT, Call
+from workbench_mcp.calls import PAGE_LIMIT
 from workbench_mcp.decoding import named_encoding
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files import scan
 from workbench_mcp.files.deny import Globs
 from workbench_mcp.files.listing import collect, link_note, title
-from workbench_mcp.files.scan import Batch, ContentQuery, Hit, Scanned, compile_query
-from workbench_mcp.files.walk import UNREADABLE, Visit, Walker
+from workbench_mcp.files.paths import version_of
+from workbench_mcp.files.query import LINE_LIMIT, ContentQuery, Hit, compile_query, excerpt
+from workbench_mcp.files.scan import Batch
+from workbench_mcp.files.search_jobs import CORES, SearchJobs
+from workbench_mcp.files.texts import WORKER_MEGABYTES, Documents
+from workbench_mcp.files.walk import IN_THE_CLOUD, Visit, Walker, is_placeholder
 from workbench_mcp.text import byte_size
-from workbench_mcp.workers import Crashed, OutOfMemory, TimedOut, WorkerPool
+from workbench_mcp.workers import TimedOut, WorkerPool
 
 CONTENT_OFFSET_LIMIT = 50_000
 
-_BINARY = "binary (read_file opens PDF and DOCX)"
-_COMPRESSED = 'compressed (name_pattern="*.gz" searches them)'
 _NOT_FILES = "links or special files"
-_WORKER_MEGABYTES = 512
 _FIRST_BATCH, _LARGEST_BATCH = 32, 512
-_GRACE_SECONDS = 0.5
-"""For a worker to hand in what it has found by the deadline."""
-_SECONDS_TO_SPARE_A_WORKER = 0.1
-"""Waiting this long for an unwanted batch is cheaper than killing and replacing its worker."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +49,9 @@ class Search:
 
 
 class Searcher:
-    def __init__(self) -> None:
-        self._cores = min(4, os.cpu_count() or 1)
-        self._workers = WorkerPool(self._cores, _WORKER_MEGABYTES)
+    def __init__(self, documents: Documents) -> None:
+        self._documents = documents
+        self._workers = WorkerPool(CORES, WORKER_MEGABYTES)
 
     def by_name(self, walker: Walker, search: Search) -> str:
         bases, globs = _bases(walker, search), search.globs
@@ -92,102 +86,88 @@ class Searcher:
                 hint="Narrow it with base_path, name_pattern or a more exact content_query.",
             )
         bases, query = _bases(walker, search), replace(query, opens_gzip=search.names_gzip)
+        limit = _LARGEST_BATCH if query.only_counts else search.offset + search.max_results + 1
+        jobs = SearchJobs(self._workers, self._documents.source, walker, query, limit)
+        hits = jobs.hits(_batches(walker, bases, search.globs))
         if query.only_counts:
-            return self._counts(walker, search, query, bases)
-        limit = search.offset + search.max_results + 1
-        hits = self._hits(walker, query, _batches(walker, bases, search.globs), limit)
+            return _counts(walker, search, jobs, hits, bases)
         # Context is fetched for this page only, so room is kept for it at its longest.
-        around = 2 * context * (scan.LINE_LIMIT + 16)
+        around = 2 * context * (LINE_LIMIT + 16)
         results = collect(
             hits,
             search.offset,
             search.max_results,
-            lambda hit: byte_size(hit.path + hit.text) + 16 + around,
+            lambda hit: byte_size("".join([hit.path, hit.text, *hit.further])) + 16 + around,
         )
         while True:
             lines = [
                 line
                 for path, in_file in groupby(results.items, key=lambda hit: hit.path)
-                for line in _file_lines(walker, path, list(in_file), query, context)
+                for line in self._file_lines(walker, path, list(in_file), query, context)
             ]
             if byte_size("\n".join(lines)) <= PAGE_LIMIT or len(results.items) <= 1:
                 break
             # Context that is not ASCII can take more than the room kept for it.
             results.items, results.more = results.items[: len(results.items) // 2], True
+        lines += jobs.notes()
         return results.report(walker, _heading(walker, bases, "Lines"), lines, _no_line(query))
 
-    def _counts(self, walker: Walker, search: Search, query: ContentQuery, bases: list[str]) -> str:
-        """The total covers all files, though only a page of them is named."""
-        batches = _batches(walker, bases, search.globs)
-        counts: list[Hit] = []
-        is_late = False
-        try:
-            for hit in self._hits(walker, query, batches, _LARGEST_BATCH):
-                counts.append(hit)
-        except TimedOut:
-            is_late = True
-        lines = (f"{walker.sandbox.short(hit.path)}: {hit.line}" for hit in counts)
-        results = collect(lines, search.offset, search.max_results, byte_size)
-        results.timed_out = is_late
-        total = f"{'at least ' if is_late else ''}{sum(hit.line for hit in counts)}"
-        heading = f"{_heading(walker, bases, 'Lines')}: {total}"
-        return results.report(walker, heading, results.items, _no_line(query))
+    def _file_lines(
+        self, walker: Walker, path: str, hits: list[Hit], query: ContentQuery, context: int
+    ) -> Iterator[str]:
+        """As grep prints them: `12:` marks a hit, and `13-` its context."""
+        around = {at: text for hit in hits for at, text in enumerate(hit.further, hit.line + 1)}
+        if context:
+            around |= self._context(walker, hits, query, context)
+        lines = {number: f"  {number}- {text}" for number, text in around.items()}
+        lines |= {hit.line: f"  {hit.line}: {hit.text}" for hit in hits}
+        places = {hit.line: hit.place for hit in hits}
+        yield walker.sandbox.short(path)
+        place = None
+        for number in sorted(lines):
+            if places.get(number) and places[number] != place:
+                yield f"  [{(place := places[number])}]"
+            yield lines[number]
 
-    def _hits(
-        self, walker: Walker, query: ContentQuery, batches: Iterator[Batch], limit: int
-    ) -> Generator[Hit, None, None]:
-        """In the walk's order, however the workers finish, so that `offset` is dependable."""
-        work = Call(walker.call.tool, walker.call.caller)
-        running: deque[Future[Scanned]] = deque()
+    def _context(
+        self, walker: Walker, hits: list[Hit], query: ContentQuery, context: int
+    ) -> dict[int, str]:
+        near = {
+            hit.line + step
+            for hit in hits
+            for step in range(-context, len(hit.further) + context + 1)
+        }
+        with walker.sandbox.open_file(hits[0].path) as (real, file):
+            if hits[0].place is None:
+                return scan.lines_at(file, near, query, walker.call.check)
+            version = version_of(os.fstat(file.fileno()))
+        lines = self._documents.text(walker.call, real, version).text.split(b"\n")
+        return {number: excerpt(lines[number - 1]) for number in near if 0 < number < len(lines)}
 
-        def run(batch: Batch) -> Scanned:
-            with self._workers.lease(work, walker.deadline) as worker:
-                left = walker.deadline - time.monotonic()
-                job = (walker.sandbox, query, batch, limit, left)
-                return worker.run(work, walker.deadline + _GRACE_SECONDS, scan.scan_batch, *job)
 
-        with ThreadPoolExecutor(self._cores) as threads:
-            try:
-                for batch in batches:
-                    running.append(threads.submit(run, batch))
-                    while running and (running[0].done() or len(running) > 4 * self._cores):
-                        yield from _take_first(walker, running, query)
-                while running:
-                    yield from _take_first(walker, running, query)
-            finally:
-                started = [future for future in running if not future.cancel()]
-                wait(started, _SECONDS_TO_SPARE_A_WORKER)
-                work.cancelled.set()
+def _counts(
+    walker: Walker, search: Search, jobs: SearchJobs, hits: Iterator[Hit], bases: list[str]
+) -> str:
+    """The total covers all files, though only a page of them is named."""
+    counts: list[Hit] = []
+    is_late = False
+    try:
+        for hit in hits:
+            counts.append(hit)
+    except TimedOut:
+        is_late = True
+    lines = (f"{walker.sandbox.short(hit.path)}: {hit.line}" for hit in counts)
+    results = collect(lines, search.offset, search.max_results, byte_size)
+    results.timed_out = is_late
+    total = f"{'at least ' if is_late else ''}{sum(hit.line for hit in counts)}"
+    heading = f"{_heading(walker, bases, 'Lines')}: {total}"
+    return results.report(walker, heading, [*results.items, *jobs.notes()], _no_line(jobs.query))
 
 
 def _no_line(query: ContentQuery) -> str:
     if query.is_regex:
         return "No line matches. A match cannot span lines."
     return "No line matches. The query was taken literally; regex=true makes it a pattern."
-
-
-def _take_first(
-    walker: Walker, running: deque[Future[Scanned]], query: ContentQuery
-) -> Iterator[Hit]:
-    while not wait([running[0]], 0.05).done:
-        walker.report_progress()
-    try:
-        scanned = running.popleft().result()
-    except (OutOfMemory, Crashed):
-        raise ToolFailure(
-            "The search stopped, because its worker process died or ran out of memory.",
-            hint="Try a simpler content_query or a smaller base_path.",
-        ) from None
-    for path in scanned.binary:
-        is_shut = path.lower().endswith(".gz") and not query.opens_gzip
-        walker.skipped.add(_COMPRESSED if is_shut else _BINARY, path)
-    for path in scanned.unreadable:
-        walker.skipped.add(UNREADABLE, path)
-    for path, encoding in scanned.assumed.items():
-        walker.skipped.add(f"in any reading but {encoding} (assumed; `encoding` overrides)", path)
-    yield from scanned.hits
-    if scanned.timed_out:
-        raise TimedOut
 
 
 def _bases(walker: Walker, search: Search) -> list[str]:
@@ -212,7 +192,11 @@ def _batches(walker: Walker, bases: list[str], globs: Globs | None) -> Iterator[
     """Small at first, so that a search with early hits answers early."""
     if os.path.isfile(bases[0]):
         folder, name = os.path.split(bases[0])
-        if not globs or globs.match([name]):
+        with walker.sandbox.locate(bases[0]) as place:
+            is_away = is_placeholder(place.folder, name)
+        if is_away:
+            walker.skipped.add(IN_THE_CLOUD, bases[0])
+        elif not globs or globs.match([name]):
             yield [(folder, [name])]
         return
     batch: Batch = []
@@ -222,10 +206,12 @@ def _batches(walker: Walker, bases: list[str], globs: Globs | None) -> Iterator[
         for entry in globs.select(visit.parts, visit.others) if globs else visit.others:
             if not walker.admits(visit, entry.name):
                 continue
-            if entry.is_file(follow_symlinks=False):
-                names.append(entry.name)
-            else:
+            if not entry.is_file(follow_symlinks=False):
                 walker.skipped.add(_NOT_FILES, visit.folder.path_of(entry.name))
+            elif is_placeholder(visit.folder, entry.name):
+                walker.skipped.add(IN_THE_CLOUD, visit.folder.path_of(entry.name))
+            else:
+                names.append(entry.name)
         start = 0
         while taken := names[start : start + room]:
             batch.append((visit.folder.path, taken))
@@ -236,18 +222,3 @@ def _batches(walker: Walker, bases: list[str], globs: Globs | None) -> Iterator[
                 room = size = min(2 * size, _LARGEST_BATCH)
     if batch:
         yield batch
-
-
-def _file_lines(
-    walker: Walker, path: str, hits: list[Hit], query: ContentQuery, context: int
-) -> Iterator[str]:
-    """As grep prints them: `12:` marks a hit, and `13-` its context."""
-    lines = {}
-    if context:
-        near = {hit.line + step for hit in hits for step in range(-context, context + 1)}
-        with walker.sandbox.open_file(path) as (_, file):
-            found = scan.lines_at(file, near, query, walker.call.check)
-        lines = {number: f"  {number}- {text}" for number, text in found.items()}
-    lines |= {hit.line: f"  {hit.line}: {hit.text}" for hit in hits}
-    yield walker.sandbox.short(path)
-    yield from (lines[number] for number in sorted(lines))

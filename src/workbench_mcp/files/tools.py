@@ -57,15 +57,17 @@ def _walker(call: Call, include_ignored: bool = False) -> "Walker":
 
 def _reader(call: Call) -> "Reader":
     from workbench_mcp.files.read import Reader
+    from workbench_mcp.files.texts import Documents
 
-    sandbox, limits = call.workspace.sandbox, call.workspace.settings.files
-    return call.workspace.shared(Reader, sandbox, limits.encodings, limits.timeout_seconds)
+    limits = call.workspace.settings.files
+    return Reader(Documents.of(call), limits.encodings, limits.timeout_seconds)
 
 
 def _searcher(call: Call) -> "Searcher":
     from workbench_mcp.files.search import Searcher
+    from workbench_mcp.files.texts import Documents
 
-    return call.workspace.shared(Searcher)
+    return call.workspace.shared(Searcher, Documents.of(call))
 
 
 @toolset.read
@@ -118,12 +120,24 @@ def read_file(
     tail: Positive | None = None,
     encoding: str | None = None,
     line_offset: Offset = 0,
+    also: Annotated[list[str], Field(max_length=50)] | None = None,
+    page: Positive | None = None,
 ) -> str | Picture:
-    """Read text of any size, a PDF, a DOCX or an image. Lines count from 1; tail gives the
-    last N. The first line of the reply is a header, not content."""
+    """Read text of any size, a document (PDF, Office, mail) or an image. Lines count from 1;
+    tail gives the last N. The reply's first line is a header. also: more paths. page: one PDF
+    page as an image."""
     from workbench_mcp.files.read import Selection
 
     selection = Selection(start_line, end_line, tail, line_offset)
+    if page and (also or selection != Selection()):
+        raise ToolFailure(
+            "page gives an image, so it cannot be combined with lines or also.",
+            hint="Give one or the other.",
+        )
+    if page:
+        return _reader(call).read_page(call, path, page)
+    if also:
+        return _reader(call).read_several(call, [path, *also], selection, encoding)
     return _reader(call).read(call, path, selection, encoding)
 
 
@@ -143,9 +157,9 @@ def search_files(
     encoding: str | None = None,
 ) -> str:
     """Find files by name (a glob, at any depth), lines by content (literal, or RE2 with
-    regex), or both. Searches all roots unless base_path is given. count: only how many
-    lines match."""
-    from workbench_mcp.files.scan import ContentQuery
+    regex; in documents too), or both. Searches all roots unless base_path is given. count:
+    only how many lines match."""
+    from workbench_mcp.files.query import ContentQuery
     from workbench_mcp.files.search import Search
 
     if not name_pattern and not content_query:
@@ -177,7 +191,7 @@ def complete_path(call: Call, typed: str) -> list[str]:
 
 @toolset.resource("file://{+path}", path=complete_path)
 def file(call: Call, path: str) -> str:
-    """A text file in one of the roots."""
+    """The text of a file or document in one of the roots."""
     return _reader(call).read_plain(call, system.path_from_uri(path))
 
 

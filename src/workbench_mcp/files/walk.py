@@ -12,6 +12,7 @@ from operator import attrgetter
 
 import re2
 
+from workbench_mcp import system
 from workbench_mcp.calls import Call
 from workbench_mcp.files.paths import explained, shown
 from workbench_mcp.files.sandbox import Folder, Sandbox
@@ -29,6 +30,7 @@ DEPTH_LIMIT = 100
 IGNORED = "ignored by git (include_ignored=true takes them in)"
 DENIED = "on the deny list"
 UNREADABLE = "unreadable (no permission, or changed meanwhile)"
+IN_THE_CLOUD = "only in the cloud (read_file downloads one)"
 TOO_DEEP = f"nested over {DEPTH_LIMIT} deep"
 
 _NAME = attrgetter("name")
@@ -125,6 +127,8 @@ class IgnoreRules:
         return rules._with_file(folder, ".gitignore") if ".gitignore" in names else rules
 
     def _with_file(self, folder: Folder, name: str) -> "IgnoreRules":
+        if is_placeholder(folder, name):
+            return self
         try:
             with folder.open_file(name) as file:
                 parsed = parse_ignore_file(file.read(_FILE_BYTES).decode("utf-8-sig", "replace"))
@@ -151,6 +155,16 @@ def inherited_rules(root: str, way: list[str]) -> IgnoreRules:
 
 
 # Walks folders in a fixed order, without following links, and keeps count of what it skips.
+
+
+def is_placeholder(folder: Folder, name: str) -> bool:
+    if not system.HAS_PLACEHOLDERS:
+        return False
+    try:
+        status = folder.status(name)
+    except OSError:
+        return False  # Opening it fails too, which says more.
+    return bool(status and system.is_placeholder(status))
 
 
 class SkipCounts:

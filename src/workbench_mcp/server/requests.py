@@ -261,8 +261,9 @@ def success_result(reply: Reply) -> CallToolResult:
     if isinstance(reply, Picture):
         result = success_result(reply.caption)
         data = base64.b64encode(reply.data).decode()
-        result.content.append(ImageContent(data=data, mime_type=reply.mime_type))
-        return result
+        # No structured content: some hosts would pass on only that, and lose the image.
+        image = ImageContent(data=data, mime_type=reply.mime_type)
+        return CallToolResult(content=[*result.content, image])
     if isinstance(reply, str):
         return CallToolResult(content=[TextContent(text=cap_text(reply))])
     fields, text = _cap_fields({"ok": True, **reply})

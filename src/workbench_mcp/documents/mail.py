@@ -1,0 +1,130 @@
+"""Mail, as EML or Outlook's MSG: its headers, the names of its attachments, and its body."""
+
+import email.policy
+import re
+from collections.abc import Iterator
+from email.header import decode_header, make_header
+from email.message import EmailMessage, Message
+from email.utils import format_datetime
+from typing import BinaryIO
+
+from workbench_mcp.documents.kinds import Locked
+
+_HEADERS = ("From", "To", "Cc", "Bcc", "Reply-To", "Date", "Subject")
+_SEALED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
+_RTF_BODY, _SHOWN_TO, _SHOWN_CC, _SHOWN_BCC = 0x1009, 0x0E04, 0x0E03, 0x0E02  # [MS-OXPROPS]
+
+
+def read_eml(data: bytes) -> str:
+    data = data.removeprefix(b"\xef\xbb\xbf").lstrip()
+    return "\n".join(_message(email.message_from_bytes(data, policy=email.policy.default)))
+
+
+def read_msg(file: BinaryIO) -> str:
+    from oxmsg import Message as OutlookMessage
+
+    message = OutlookMessage.load(file)
+    properties = message.properties
+    if message.message_class.upper() == "IPM.NOTE.SMIME":
+        raise Locked("it is locked by encryption")
+    addresses = {each.name: each.email_address for each in message.recipients}
+
+    def recipients(shown: int) -> str:
+        names = map(str.strip, (properties.str_prop_value(shown) or "").strip("\0").split(";"))
+        return ", ".join(_mailbox(name, addresses.get(name)) for name in names if name)
+
+    sent = {name.title(): value for name, value in message.message_headers.items()}
+    headers = {
+        "From": message.sender,
+        "To": sent.get("To") or recipients(_SHOWN_TO),
+        "Cc": sent.get("Cc") or recipients(_SHOWN_CC),
+        "Bcc": recipients(_SHOWN_BCC),
+        "Date": format_datetime(message.sent_date) if message.sent_date else sent.get("Date"),
+        "Subject": message.subject,
+    }
+    if not any(headers[name] for name in ("To", "Cc", "Bcc")):
+        headers["To"] = ", ".join(_mailbox(*pair) for pair in addresses.items())
+    lines = [f"{name}: {_decoded(value)}" for name, value in headers.items() if value]
+    lines += (f"Attachment: {each.file_name or '(a message)'}" for each in message.attachments)
+    if message.html_body:
+        body = _from_html(message.html_body)
+    elif message.body or not (packed := properties.binary_prop_value(_RTF_BODY)):
+        body = message.body or ""
+    else:
+        from compressed_rtf import decompress
+
+        from workbench_mcp.documents import convert, rtf
+
+        body = convert.text_of(rtf.read(decompress(packed)))
+    return "\n".join([*lines, "", body]).replace("\0", "")
+
+
+def _message(message: EmailMessage) -> Iterator[str]:
+    for name in _HEADERS:
+        yield from (f"{name}: {' '.join(value.split())}" for value in message.get_all(name, ()))
+    parts = list(_leaves(message))
+    for part in parts:
+        if not _is_body(part):
+            yield f"Attachment: {part.get_filename() or f'({part.get_content_type()})'}"
+    yield ""
+    for part in parts:
+        if part.get_content_type() in _SEALED:
+            yield "[locked: the body is encrypted or sealed]"
+        elif part.get_content_type() == "message/rfc822":
+            yield "[attached message]"
+            yield from _message(part.get_content())
+        elif _is_body(part):
+            yield _body(part)
+
+
+def _leaves(part: EmailMessage) -> Iterator[EmailMessage]:
+    """Of alternatives, the one that a mail program shows: the last that it understands."""
+    if part.get_content_maintype() != "multipart" or part.get_content_type() in _SEALED:
+        yield part
+        return
+    branches = [list(_leaves(each)) for each in part.iter_parts() if isinstance(each, EmailMessage)]
+    if part.get_content_subtype() == "alternative":
+        bodies = [leaves for leaves in branches if any(map(_has_body, leaves))]
+        branches = [leaves for leaves in branches if leaves not in bodies[:-1]]
+    for leaves in branches:
+        yield from leaves
+
+
+def _is_body(part: EmailMessage) -> bool:
+    is_text = part.get_content_type() in {"text/plain", "text/html"}
+    return is_text and not part.is_attachment() and not part.get_filename()
+
+
+def _has_body(part: EmailMessage) -> bool:
+    return _is_body(part) and bool(str(part.get_payload()).strip())
+
+
+def _body(part: Message) -> str:
+    data = part.get_payload(decode=True)
+    assert isinstance(data, bytes)
+    charset = part.get_content_charset("us-ascii")
+    # As in browsers, these two labels stand for the larger sets that senders really use.
+    charset = {"us-ascii": "utf-8", "iso-8859-1": "cp1252"}.get(charset, charset)
+    try:
+        text = data.decode(charset, "replace")
+    except LookupError:
+        text = data.decode(errors="replace")
+    if part.get_content_subtype() == "html":
+        return _from_html(text)
+    if str(part.get_param("delsp")).lower() == "yes":  # RFC 3676: such a break is within a word.
+        text = re.sub(r" \r?\n", "", text)
+    return text
+
+
+def _from_html(source: str) -> str:
+    from workbench_mcp.documents.hypertext import read_html
+
+    return read_html(source)
+
+
+def _mailbox(name: str, address: str | None) -> str:
+    return f"{name} <{address}>" if address and address != name else name
+
+
+def _decoded(header: str) -> str:
+    return " ".join((str(make_header(decode_header(header))) if "=?" in header else header).split())

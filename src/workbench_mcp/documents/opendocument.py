@@ -1,0 +1,138 @@
+"""ODT and ODP. What the converter would drop or misread is first spelt out in the markup."""
+
+from copy import deepcopy
+from typing import Literal
+
+from lxml import etree
+
+from workbench_mcp.documents import marks
+from workbench_mcp.documents.convert import convert
+from workbench_mcp.documents.marks import HEADING, LOWERED, RAISED, Part
+from workbench_mcp.documents.package import (
+    Element,
+    Package,
+    attribute,
+    local_name,
+    replace_with_text,
+)
+
+_TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
+_DRAW = "{urn:oasis:names:tc:opendocument:xmlns:drawing:1.0}"
+_SHAPES = ("custom-shape", "line", "connector", "path", "polygon", "polyline", "rect", "ellipse")
+_PROPERTIES = ("text-position", "display", "font-name")
+
+_Styles = dict[str | None, dict[str, str]]
+
+
+def read(package: Package, kind: Literal["odt", "odp"]) -> list[Part]:
+    content = package.xml("content.xml")
+    shared = [package.xml("styles.xml")] if "styles.xml" in package else []
+    body = content.find("{*}body/*")
+    _spell_out(body, _styles(*shared, content))
+    pages = body.findall(_DRAW + "page")
+    for number, page in enumerate(pages, 1):
+        # The converter puts a slide's title first, wherever it stands, so this needs its own.
+        page.addprevious(marker := etree.Element(_DRAW + "page"))
+        box = etree.SubElement(etree.SubElement(marker, _DRAW + "frame"), _DRAW + "text-box")
+        box.append(_paragraph(f"{HEADING}slide {number} of {len(pages)}"))
+    for name in ("header", "footer") if kind == "odt" and shared else ():
+        areas = shared[0].iterfind("{*}master-styles/*/*")
+        texts = {"".join(each.itertext()): each for each in areas if name in local_name(each)}
+        for index, area in enumerate(deepcopy(texts[key]) for key in texts if key.strip()):
+            _spell_out(area, _styles(*shared))
+            body.extend([*([] if index else [_paragraph(HEADING + name)]), *area])
+    package.save("content.xml")
+    return convert(package.for_converter(), kind)
+
+
+def _styles(*roots: Element) -> _Styles:
+    """Of each style, the properties that change what its text means."""
+    own: _Styles = {}
+    parents = {}
+    for style in (each for root in roots for each in root.iterfind("*/{*}style")):
+        name, properties = attribute(style, "name"), style.find("{*}text-properties")
+        parents[name] = attribute(style, "parent-style-name")
+        own[name] = {key: value for key in _PROPERTIES if (value := attribute(properties, key))}
+    styles: _Styles = {}
+    for name in own:
+        found, ancestor = dict(own[name]), parents[name]
+        for _ in range(20):
+            found, ancestor = own.get(ancestor, {}) | found, parents.get(ancestor)
+        if not marks.symbol_font(found.get("font-name")):
+            found.pop("font-name", None)
+        if found:
+            styles[name] = found
+    return styles
+
+
+def _spell_out(root: Element, styles: _Styles) -> None:
+    for element in list(root.iter(_TEXT + "span", _TEXT + "p", _TEXT + "h")):
+        if style := styles.get(element.get(_TEXT + "style-name")):
+            _apply(element, style)
+    for section in root.findall(f".//{_TEXT}section[@{_TEXT}display='none']"):
+        replace_with_text(section)
+    for ruby in list(root.iter(_TEXT + "ruby")):
+        base, *reading = ("".join(each.itertext()) for each in ruby)
+        replace_with_text(ruby, f"{base}({''.join(reading)})")
+    for comment in list(root.iter("{*}annotation")):
+        words = " ".join("".join(each.itertext()) for each in comment.iter(_TEXT + "p"))
+        replace_with_text(comment, marks.figure("comment", words))
+    controls = {attribute(each, "id"): each for each in root.iterfind(".//{*}form/*")}
+    for place in list(root.iter(_DRAW + "control")):
+        _stand_in(place, _value_of(controls.get(place.get(_DRAW + "control"))))
+    for field in list(root.iter("{*}fieldmark")):
+        _stand_in(field, _value_of_word_field(field))
+    for shape in list(root.iter(*(_DRAW + name for name in _SHAPES))):
+        if not "".join(shape.itertext()).strip():
+            _stand_in(shape, marks.figure("drawing"))
+
+
+def _apply(element: Element, style: dict[str, str]) -> None:
+    if style.get("display") == "none":
+        replace_with_text(element)
+        return
+    shift = style.get("text-position", "0").split()[0].removesuffix("%")
+    height = {"super": 1.0, "sub": -1.0}.get(shift) or float(shift)
+    mark = RAISED if height > 0 else LOWERED if height < 0 else ""
+    font = marks.symbol_font(style.get("font-name"))
+
+    def shown(text: str | None) -> str | None:
+        return marks.wrap(marks.in_font(text, font) if text and font else text, mark)
+
+    element.text = shown(element.text)
+    for child in element:
+        child.tail = shown(child.tail)
+
+
+def _value_of(control: Element) -> str:
+    if control is None:
+        return ""
+    if local_name(control) in {"checkbox", "radio"}:
+        state = attribute(control, "current-state") or attribute(control, "current-selected")
+        box = marks.TICKED if state in {"checked", "true"} else marks.UNTICKED
+        return f"{box} {attribute(control, 'label') or ''}"
+    chosen = [attribute(each, "label") for each in control if attribute(each, "current-selected")]
+    return attribute(control, "current-value") or ", ".join(filter(None, chosen))
+
+
+def _value_of_word_field(field: Element) -> str:
+    """LibreOffice keeps the form fields of a converted Word file in its own way."""
+    pairs = [(attribute(each, "name"), attribute(each, "value") or "") for each in field]
+    if (attribute(field, "type") or "").endswith("CHECKBOX"):
+        return marks.TICKED if ("Checkbox_Checked", "true") in pairs else marks.UNTICKED
+    entries = [value for name, value in pairs if name == "Dropdown_ListEntry"]
+    index = int(dict(pairs).get("Dropdown_Selected") or 0)
+    return entries[index] if 0 <= index < len(entries) else ""
+
+
+def _stand_in(element: Element, text: str) -> None:
+    if next(element.iterancestors(_TEXT + "p", _TEXT + "h"), None) is not None:
+        replace_with_text(element, text)
+    else:
+        element.append(_paragraph(text))
+
+
+def _paragraph(text: str) -> Element:
+    paragraph = etree.Element(_TEXT + "p")
+    paragraph.text = text
+    return paragraph

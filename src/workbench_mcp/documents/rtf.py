@@ -1,0 +1,132 @@
+"""RTF. What the converter would drop or misread is first spelt out in the source."""
+
+import re
+from dataclasses import dataclass, replace
+
+from workbench_mcp.documents import marks
+from workbench_mcp.documents.convert import convert
+from workbench_mcp.documents.marks import END, HEADING, HIDDEN, LOWERED, RAISED, Part
+
+_TOKEN = re.compile(
+    r"(?P<text>(?:[^\\{}]+|\\'[0-9a-fA-F]{2}|\\u-?\d+ ?|\\[\\{}~_-]|\\e[mn]dash ?)+)"
+    r"|\\(?P<word>[a-zA-Z]+|\*)(?P<number>-?\d+)? ?|[{}]|\\.",
+    re.DOTALL,
+)
+_FONT = re.compile(r"\\f(\d+)(?:\\[a-z]+-?\d* ?|\{[^{}]*\}|\s)*([^\\{};]+)[;{]")
+_SYMBOL_FIELD = re.compile(
+    r'\{\\field\s*\{\\\*\\fldinst[^{}]*?SYMBOL (\d+) \\\\f "([^"]+)"[^{}]*\}'
+    r"\s*\{\\fldrslt[^{}]*\}\}"
+)
+_CHARACTER = re.compile(r"\\u(-?\d+) ?(?:\\'..|[^\\])?|\\'(..)|\\?([^\r\n])")
+_FORM_FIELD = re.compile(r"\\fftype([12])((?:[^{}]|\{[^{}]*\})*)")
+_NOT_TEXT = {"*", "fonttbl", "stylesheet", "colortbl", "info", "pict", "listtext", "pntext"}
+_SIDE_PART = re.compile(r"(header|footer)[lrf]?")
+
+
+@dataclass(frozen=True)
+class _State:
+    """What a group hands on to the groups within it."""
+
+    script: str = ""
+    is_hidden: bool = False
+    symbol_font: str | None = None
+    is_text: bool = True
+
+
+def read(data: bytes) -> list[Part]:
+    source = _SYMBOL_FIELD.sub(_symbol_field, data.decode("latin-1"))
+    parts = convert(_spelt_out(source).encode("latin-1"), "rtf")
+    sides: dict[str, dict[str, None]] = {"header": {}, "footer": {}}
+    for part in parts:
+        sides.get(part.heading, {})[part.text] = None
+    return [part for part in parts if part.heading not in sides] + [
+        Part(name, text) for name, texts in sides.items() if (text := "\n".join(texts).strip())
+    ]
+
+
+def _spelt_out(source: str) -> str:
+    fonts = {number: marks.symbol_font(name) for number, name in _FONT.findall(source)[::-1]}
+    states, position = [_State()], 0
+    pieces: list[str] = []
+    sides: list[str] = []
+    side_start = side_depth = 0
+    field_start = 0
+    while token := _TOKEN.search(source, position):
+        piece, word, number = token[0], token["word"], token["number"]
+        position, state = token.end(), states[-1]
+        if piece == "{":
+            states.append(state)
+        elif piece == "}":
+            if len(states) == 2:
+                break
+            if len(states) == side_depth:  # The converter skips these, so they move to the end.
+                sides += ["{", *pieces[side_start:], r"\par}"]
+                pieces[side_start:], side_depth = [], 0
+            states = states[:-1] or states
+        elif word == "bin":
+            position += max(0, int(number or 0))
+            continue
+        elif word == "field":
+            field_start = len(pieces) - 1
+        elif word == "fftype" and (field := _FORM_FIELD.match(source, token.start())):
+            pieces[field_start] = _literal(_value_of(field)) + pieces[field_start]
+        elif word and _SIDE_PART.fullmatch(word) and not side_depth:
+            side_start, side_depth = len(pieces), len(states)
+            piece = rf"\pard\plain {_literal(HEADING + word[:6])}\par "
+        elif word:
+            states[-1] = _changed(state, word, number, fonts)
+        elif token["text"] and state.is_text and piece.strip("\r\n"):
+            if state.symbol_font:
+                piece = _literal(marks.in_font(_decoded(piece), state.symbol_font))
+            if mark := HIDDEN if state.is_hidden else state.script:
+                piece = _literal(mark) + piece + _literal(END)
+        pieces.append(piece)
+    else:
+        raise ValueError("it is cut short")
+    return "".join([*pieces, r"\par " * bool(sides), *sides, "}"])
+
+
+def _changed(state: _State, word: str, number: str | None, fonts: dict[str, str | None]) -> _State:
+    is_on = number != "0"
+    match word:
+        case "super" | "up":
+            return replace(state, script=RAISED * is_on)
+        case "sub" | "dn":
+            return replace(state, script=LOWERED * is_on)
+        case "nosupersub":
+            return replace(state, script="")
+        case "v":
+            return replace(state, is_hidden=is_on)
+        case "f" if fonts.get(number or "") != state.symbol_font:
+            return replace(state, symbol_font=fonts.get(number or ""))
+        case "plain" | "footnote":
+            return _State(is_text=state.is_text or word == "footnote")
+    return replace(state, is_text=False) if word in _NOT_TEXT else state
+
+
+def _value_of(field: re.Match[str]) -> str:
+    numbers = dict(re.findall(r"\\(ffres|ffdefres)(\d+)", field[2]))
+    chosen = int(numbers.get("ffres", 25))
+    chosen = int(numbers.get("ffdefres", 0)) if chosen == 25 else chosen  # 25 means "not set".
+    if field[1] == "1":
+        return marks.TICKED if chosen else marks.UNTICKED
+    entries = re.findall(r"\\ffl ([^{}]*)", field[2])
+    return _decoded(entries[chosen]) if chosen < len(entries) else ""
+
+
+def _symbol_field(field: re.Match[str]) -> str:
+    character, font = chr(int(field[1])), marks.symbol_font(field[2])
+    return _literal(marks.in_font(character, font) if font else character)
+
+
+def _decoded(text: str) -> str:
+    return "".join(
+        chr(int(wide) % 2**16) if wide else chr(int(byte, 16)) if byte else plain
+        for wide, byte, plain in _CHARACTER.findall(text)
+    )
+
+
+def _literal(text: str) -> str:
+    units = text.encode("utf-16-be", "surrogatepass")
+    codes = (int.from_bytes(units[at : at + 2], signed=True) for at in range(0, len(units), 2))
+    return "{\\uc0" + "".join(f"\\u{code} " for code in codes) + "}"
