@@ -46,15 +46,6 @@ class Cancelled(Exception):
     """The caller no longer waits for an answer."""
 
 
-class Previewed(Exception):
-    """Ends a change that was only to be shown, just before it would be made."""
-
-    def __init__(self, diff: str, version: str) -> None:
-        super().__init__()
-        self.diff = diff
-        self.version = version
-
-
 @dataclass
 class Call:
     """One request. Tools run in a thread, so long work has to `check` for cancellation."""
@@ -69,6 +60,8 @@ class Call:
     """A change is made only if its target's version equals each of these."""
     untrusted: bool = False
     """Set by a domain once its reply is going to hold other people's text."""
+    closed_ways: set[str] = field(default_factory=set)
+    """Ways of making the change that the system has refused. The next plan takes another."""
     on_progress: Callable[[int, str], None] | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     _workspace: "Workspace | None" = field(default=None, init=False)
@@ -114,17 +107,6 @@ class Picture:
     data: bytes
     mime_type: str
     caption: str | Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """All that a publishing tool can do is propose. The call path asks, and only then sends."""
-
-    domain: str
-    target: str
-    text: str
-    """The question for the user, with everything that would be published."""
-    payload: dict[str, Any]
 
 
 Fields = dict[str, Any]

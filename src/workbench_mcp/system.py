@@ -7,7 +7,9 @@ import os
 import stat
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 HAS_DIR_FD = os.open in os.supports_dir_fd
@@ -22,6 +24,9 @@ FOLDER_FLAGS: int = OPEN_FLAGS | os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
 HAS_PLACEHOLDERS = sys.platform in {"darwin", "win32"}
 _DATALESS = 0x4000_0000  # SF_DATALESS
 _RECALLED = 0x1000 | 0x4_0000 | 0x40_0000  # OFFLINE, RECALL_ON_OPEN, RECALL_ON_DATA_ACCESS
+CAN_SYNC_DISK = sys.platform == "linux"
+IGNORES_CASE = sys.platform in {"darwin", "win32"}
+"""As its disks usually do."""
 
 HAS_SOCK_DIAG = sys.platform == "linux"
 """If not, finding who holds a connection takes a search of the processes, which is slow."""
@@ -306,20 +311,36 @@ def unlink(name: str, folder: int | None) -> None:
     os.unlink(name, dir_fd=folder)
 
 
+@cache
+def _system_call(name: str) -> Callable[..., int] | None:
+    """One that Python does not offer. It returns the error's number, or 0."""
+    import ctypes
+
+    function = getattr(ctypes.CDLL(None, use_errno=True), name, None)
+    return function and (lambda *values: function(*values) and ctypes.get_errno())
+
+
+def sync_disk(descriptor: int) -> None:
+    """Far quicker than syncing thousands of files one by one. Only where `CAN_SYNC_DISK`."""
+    syncfs = _system_call("syncfs")
+    if (code := syncfs(descriptor) if syncfs else errno.ENOSYS) == errno.ENOSYS:
+        if sys.platform != "win32":
+            os.sync()
+    elif code:
+        raise OSError(code, os.strerror(code))
+
+
 def rename_without_replacing(
     source_folder: int | None, source: str, target_folder: int | None, target: str
 ) -> None:
     """Rename, or raise FileExistsError. One atomic step wherever the system has one."""
     if source_folder is not None and target_folder is not None:
-        import ctypes
-
         # RENAME_EXCL on macOS, RENAME_NOREPLACE on Linux.
         name, flag = ("renameatx_np", 4) if sys.platform == "darwin" else ("renameat2", 1)
-        if rename := getattr(ctypes.CDLL(None, use_errno=True), name, None):
+        if rename := _system_call(name):
             old, new = os.fsencode(source), os.fsencode(target)
-            if rename(source_folder, old, target_folder, new, flag) == 0:
+            if not (code := rename(source_folder, old, target_folder, new, flag)):
                 return
-            code = ctypes.get_errno()
             if code not in {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP}:
                 raise OSError(code, os.strerror(code), target)
     try:

@@ -1,7 +1,8 @@
 """How a domain declares its tools, resources and prompts.
 
-Each is a plain function that takes the `Call` first and runs in a thread. A tool's schema,
-annotations and place in read-only mode all derive from its signature and its effect.
+Each is a plain function that takes the `Call` first and runs in a thread. One that would change or
+publish something only returns a `Plan`. A tool's schema, annotations and place in read-only mode
+all derive from its signature and its effect.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -10,7 +11,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from workbench_mcp.calls import Call, Effect, Proposal, Reply
+from workbench_mcp.calls import Call, Effect, Reply
+from workbench_mcp.control.plans import Plan
 from workbench_mcp.settings import Settings
 
 Positive = Annotated[int, Field(ge=1)]
@@ -18,7 +20,7 @@ Offset = Annotated[int, Field(ge=0)]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 ToolFunction = TypeVar("ToolFunction", bound=Callable[..., Reply])
-ProposingFunction = TypeVar("ProposingFunction", bound=Callable[..., Proposal])
+PlanningFunction = TypeVar("PlanningFunction", bound=Callable[..., Plan])
 TextFunction = TypeVar("TextFunction", bound=Callable[..., str])
 
 Completer = Callable[[Call, str], Iterable[str]]
@@ -27,7 +29,7 @@ Completer = Callable[[Call, str], Iterable[str]]
 
 @dataclass(frozen=True)
 class DeclaredTool:
-    function: Callable[..., Reply | Proposal]
+    function: Callable[..., Reply | Plan]
     effect: Effect
     destructive: bool = False
     untrusted: bool = False
@@ -85,17 +87,17 @@ class Toolset:
         self.tools.append(DeclaredTool(function, Effect.READ, untrusted=True))
         return function
 
-    def publish(self, function: ProposingFunction) -> ProposingFunction:
+    def publish(self, function: PlanningFunction) -> PlanningFunction:
         """Seen by others, and beyond undoing, so hosts are told to treat it as destructive."""
         self.tools.append(DeclaredTool(function, Effect.PUBLISH, destructive=True, untrusted=True))
         return function
 
-    def change(self, function: ToolFunction) -> ToolFunction:
+    def change(self, function: PlanningFunction) -> PlanningFunction:
         """An undoable change that may overwrite or remove something."""
         self.tools.append(DeclaredTool(function, Effect.CHANGE, destructive=True))
         return function
 
-    def additive_change(self, function: ToolFunction) -> ToolFunction:
+    def additive_change(self, function: PlanningFunction) -> PlanningFunction:
         """An undoable change that only ever adds."""
         self.tools.append(DeclaredTool(function, Effect.CHANGE))
         return function

@@ -5,16 +5,17 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
-from workbench_mcp.calls import Call
-from workbench_mcp.control.marker import unsettled_marker
+from workbench_mcp.control import markers
+from workbench_mcp.control.call_log import CallLog
+from workbench_mcp.control.plans import Restorer
 from workbench_mcp.files.paths import Root, configured_roots
 from workbench_mcp.rights import TOOLSETS
 from workbench_mcp.settings import Settings
 
 if TYPE_CHECKING:
     from workbench_mcp.calendar.calendars import Calendars
-    from workbench_mcp.control.journal import Journal
-    from workbench_mcp.control.outbox import Outbox
+    from workbench_mcp.control.controller import Control
+    from workbench_mcp.control.outbox import Publisher
     from workbench_mcp.files.sandbox import Sandbox
     from workbench_mcp.sql.databases import Databases
     from workbench_mcp.state.database import StateDatabase
@@ -71,31 +72,32 @@ class Workspace:
         return Calendars(self.settings, self.database)
 
     @_made_once
-    def journal(self) -> "Journal":
-        from workbench_mcp.calendar import changes as events
-        from workbench_mcp.control.journal import Journal
-        from workbench_mcp.files.changes import restorer as files
-
-        journal = Journal(self.database, self.settings.journal)
-        sandbox = None if self._at_terminal else lambda: self.sandbox
-        journal.restorers = {
-            files.DOMAIN: files.FileRestorer(journal, self.settings, sandbox),
-            events.DOMAIN: events.CalendarRestorer(journal, lambda: self.calendars),
-        }
-        if not self._at_terminal and self.settings.toolsets:
-            journal.hidden_domains = {
-                name for name in TOOLSETS if name not in self.settings.toolsets
-            }
-        return journal
+    def log(self) -> CallLog:
+        log = CallLog(self.settings.folders.state / "server.log")
+        if self._at_terminal:
+            log.keep_calls_off_stderr()
+        return log
 
     @_made_once
-    def outbox(self) -> "Outbox":
+    def control(self) -> "Control":
+        from workbench_mcp.calendar import changes as events
+        from workbench_mcp.control.controller import Control
+        from workbench_mcp.control.history import History
+        from workbench_mcp.control.journal import Journal
         from workbench_mcp.control.outbox import Outbox
-        from workbench_mcp.github.proposals import DOMAIN
-        from workbench_mcp.github.publisher import GitHubPublisher
+        from workbench_mcp.files.changes import restorer as files
 
-        publishers = {DOMAIN: GitHubPublisher(self.settings.github)}
-        return Outbox(self.database, self.journal, publishers)
+        settings = self.settings
+        sandbox = None if self._at_terminal else lambda: self.sandbox
+        restorers: dict[str, Restorer] = {
+            "files": files.FileRestorer(settings, sandbox),
+            "calendar": events.CalendarRestorer(lambda: self.calendars),
+        }
+        journal = Journal(self.database, settings.journal, restorers)
+        shown = TOOLSETS if self._at_terminal else settings.toolsets or TOOLSETS
+        history = History(journal, settings.zone, set(TOOLSETS) - set(shown))
+        outbox = Outbox(self.database, journal, {"github": self._github})
+        return Control(journal, history, outbox, self.log)
 
     @_made_once
     def database(self) -> "StateDatabase":
@@ -103,7 +105,14 @@ class Workspace:
 
         return StateDatabase.of(self.settings)
 
-    def recover(self) -> None:
-        """Settle a change that an earlier process was killed in the middle of."""
-        if self.settings.state_url or unsettled_marker(self.settings.folders.state).exists():
-            self.journal.recover(Call("recover", caller="workbench"))
+    def start(self) -> None:
+        """Recovers a change that an earlier process was killed in, and erases what has expired."""
+        state, seconds = self.settings.folders.state, self.settings.journal.max_age_seconds
+        is_due = markers.unsettled(state) or markers.has_expired(state, seconds)
+        if is_due or self.settings.state_url:
+            self.control.start()
+
+    def _github(self) -> "Publisher":
+        from workbench_mcp.github.publisher import GitHubPublisher
+
+        return GitHubPublisher(self.settings.github)

@@ -10,8 +10,6 @@ from tests.support.calendars import berlin, brief, events, ics, load, vevent
 from tests.support.processes import workbench
 from workbench_mcp import Settings
 from workbench_mcp.calendar.transfer import export_text
-from workbench_mcp.state import migrations
-from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.workspace import Workspace
 
 PLAIN = ics(vevent("Grüße aus München", berlin("20270302T1000")))
@@ -58,9 +56,9 @@ def test_public_exports_as_a_source_after_import_and_after_export(as_source, tes
 
     client = as_source(data, "UTC")
     assert starts(client, "feed") == case["starts"]
-    assert load(data).skipped == []
+    assert load(data)["skipped"] == []
     assert starts(client, "local") == case["starts"]
-    assert load(data).change_id is None
+    assert "change_id" not in load(data)
     assert starts(as_source(exported(), "UTC"), "feed") == case["starts"]
 
 
@@ -134,9 +132,9 @@ def test_an_invitations_update_to_one_occurrence_keeps_the_series(client):
         return ics(vevent("A", "RECURRENCE-ID:20270303T090000Z", berlin(start), sequence))
 
     load(ics(vevent("A", berlin("20270302T1000"), "RRULE:FREQ=DAILY;COUNT=3")))
-    assert load(update("20270303T1500", "SEQUENCE:2")).updated == 1
-    assert load(update("20270303T1500", "SEQUENCE:2")).unchanged == 1
-    assert load(update("20270303T1200", "SEQUENCE:1")).kept_own == 1
+    assert load(update("20270303T1500", "SEQUENCE:2"))["updated"] == 1
+    assert load(update("20270303T1500", "SEQUENCE:2"))["unchanged"] == 1
+    assert load(update("20270303T1200", "SEQUENCE:1"))["kept_own"] == 1
     assert brief(client) == ["03-02T10:00 A", "03-03T15:00 A", "03-04T10:00 A"]
 
 
@@ -166,7 +164,7 @@ def test_unrelated_events_with_one_uid_or_none_are_all_kept(client):
     parts += [
         vevent(title, berlin("20270304T1000")).replace(f"UID:{title}\r\n", "") for title in "CD"
     ]
-    assert (load(ics(*parts)).added, load(ics(*parts)).unchanged) == (4, 4)
+    assert (load(ics(*parts))["added"], load(ics(*parts))["unchanged"]) == (4, 4)
     assert sorted(each["title"] for each in events(client)) == list("ABCD")
 
 
@@ -191,7 +189,7 @@ def test_one_broken_event_is_named_and_the_rest_load(as_source, broken, cause):
     for (note,) in (
         reply["skipped"],
         client.fields("find_free_slot", duration_minutes=5)["skipped"],
-        load(data).skipped,
+        load(data)["skipped"],
     ):
         assert ("'Bad'" in note, cause in note) == (True, True)
 
@@ -265,9 +263,9 @@ def test_importing_again_takes_newer_versions_and_spares_the_users_edits(client)
         return ics(vevent(title, berlin("20270302T1000"), f"SEQUENCE:{sequence}", uid="x"))
 
     load(version("First", 0))
-    assert load(version("Second", 1)).updated == 1
+    assert load(version("Second", 1))["updated"] == 1
     client.fields("update_event", event_id=events(client)[0]["id"], title="Mine")
-    assert load(version("Second", 1)).kept_own == 1
+    assert load(version("Second", 1))["kept_own"] == 1
     assert brief(client) == ["03-02T10:00 Mine"]
 
 
@@ -305,14 +303,3 @@ def test_import_agenda_export_and_undo_from_the_terminal(client, root, monkeypat
     for _ in range(3):
         assert workbench("undo").returncode == 0
     assert events(client) == []
-
-
-@pytest.mark.first_use
-def test_a_journal_from_before_the_calendar_table_is_migrated_whole(connect, home, root):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(StateDatabase.__init__, "__defaults__", (migrations.STEPS[:1],))
-        change = connect(toolsets=["files"]).fields("write_file", path="a", content="x")
-    client = connect(toolsets=["files", "calendar"])
-    assert events(client) == []
-    client.fields("undo_change", change_id=change["change_id"])
-    assert list(root.iterdir()) == []

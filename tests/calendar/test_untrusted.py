@@ -65,7 +65,7 @@ def test_a_feed_marks_only_the_replies_that_quote_it(connect, root):
 
 
 def test_changes_to_an_invitation_and_the_journal_are_marked_and_its_text_is_kept(client):
-    imported = load(ics(vevent(HIDDEN, TEN, STRANGER, uid="invitation"))).change_id
+    imported = load(ics(vevent(HIDDEN, TEN, STRANGER, uid="invitation")))["change_id"]
     event_id = events(client)[0]["id"]
     assert not marked(client, "update_event", event_id=event_id, start="soon")
     assert marked(client, "update_event", {PREVIEW_KEY: True}, event_id=event_id, location="B")
@@ -82,7 +82,7 @@ def test_changes_to_an_invitation_and_the_journal_are_marked_and_its_text_is_kep
 
 
 def test_a_large_import_is_quoted_only_by_the_preview_of_its_undo(client):
-    change_id = load(ics(*(vevent(HIDDEN, TEN, STRANGER, uid=uid) for uid in "abc"))).change_id
+    change_id = load(ics(*(vevent(HIDDEN, TEN, STRANGER, uid=uid) for uid in "abc")))["change_id"]
     assert not marked(client, "list_changes")
     assert marked(client, "undo_change", {PREVIEW_KEY: True}, change_id=change_id)
     assert not marked(client, "undo_change", change_id=change_id)

@@ -246,14 +246,47 @@ def test_a_dotfile_kept_under_another_name_is_still_guarded(connect, root, monke
     assert results(client.text("search_files", content_query="SECRET")) == []
 
 
-@pytest.mark.parametrize("inside", ["deep/.env", ".git/HEAD"])
-def test_the_deny_list_holds_through_a_parent_folder(client, root, inside):
+@pytest.mark.parametrize("inside", ["deep/.env", ".git/HEAD", ".npmrc"])
+@pytest.mark.parametrize("rules", [{}, {"deny": ["some/where"]}], ids=["by name", "by place"])
+def test_a_folder_takes_its_guarded_files_along_and_they_stay_guarded(connect, root, inside, rules):
     make(root, {f"project/{inside}": "SECRET", "project/a": "x"})
-    before = picture(root)
-    assert "deny list" in client.failure("move_file", source="project", destination="b")
+    client, before = connect(files=rules), picture(root)
     assert "deny list" in client.failure("copy_file", source="project", destination="b")
-    assert "deny list" in client.failure("delete_file", path="project", recursive=True)
+
+    moved = client.fields("move_file", source="project", destination="old/b")
+    assert "deny list" in client.failure("write_file", path=f"old/b/{inside}", content="x")
+    deleted = client.fields("delete_file", path="old/b", recursive=True)
+
+    shown = str(client.fields("list_changes", change_id=deleted["change_id"]))
+    assert ("SECRET" in shown, ".env" in shown, ".npmrc" in shown) == (False, False, False)
+    client.fields("undo_change", change_id=moved["change_id"], and_later=True)
     assert picture(root) == before
+
+
+def test_a_folder_cannot_carry_a_file_out_of_the_place_that_guards_it(connect, root):
+    make(root, {"tax/2026/a.txt": "SECRET", "project/.env": "SECRET", "x/.vscode/tasks.json": "S"})
+    client = connect(files={"deny": [f"{root}/tax/**/*.txt"], "allow": [f"{root}/public/**"]})
+    before = picture(root)
+    for source, destination in (("tax", "b"), ("project", "public/p"), ("x/.vscode", ".vscode")):
+        assert "deny list" in client.failure("move_file", source=source, destination=destination)
+    assert picture(root) == before
+    client.fields("move_file", source="tax/2026", destination="tax/old")
+
+
+def test_a_keynote_deck_is_not_a_private_key(client, root):
+    deck = b"PK\x03\x04 Index/Document.iwa"
+    make(root, {"talk.key": deck, "old.key/Index.zip": deck, "server.key": "-----BEGIN SECRET"})
+    before = picture(root)
+    assert results(client.text("list_directory", path=".")) == ["old.key/", "talk.key"]
+    assert "deny list" in client.failure("move_file", source="server.key", destination="a.key")
+    assert "deny list" in client.failure("write_file", path="new.key", content="PK\x03\x04")
+
+    steps = [{"action": "move", "path": ".", "pattern": "./*.key", "to": "Talks/{name}"}]
+    first = client.fields("change_files", steps=steps)
+    client.fields("move_file", source="old.key", destination="Talks/old.key")
+    client.fields("delete_file", path="Talks/talk.key")
+    client.fields("undo_change", change_id=first["change_id"], and_later=True)
+    assert (first["count"], picture(root)) == (1, before)
 
 
 def test_a_rename_cannot_carry_a_file_into_or_out_of_a_guarded_place(client, root):
@@ -269,10 +302,11 @@ def test_undo_obeys_todays_deny_list(connect, root):
     lax, strict = connect(), connect(files={"deny": ["*.secret"]})
     folder = lax.fields("delete_file", path="d", recursive=True)["change_id"]
     file = lax.fields("delete_file", path="b.secret")["change_id"]
-    assert "deny list" in strict.failure("undo_change", change_id=folder)
     assert "no change" in strict.failure("undo_change", change_id=file)
     assert [change["id"] for change in strict.fields("list_changes")["changes"]] == [folder]
-    assert picture(root) == {}
+    strict.fields("undo_change", change_id=folder)
+    assert "deny list" in strict.failure("read_file", path="d/a.secret")
+    assert not (root / "b.secret").exists()
 
 
 def test_a_read_only_root_is_read_and_copied_from_but_never_changed(connect, root):

@@ -293,7 +293,7 @@ def test_a_post_that_the_journal_cannot_confirm_is_not_offered_again(client, git
     approval = draft(client)
     with closing(sqlite3.connect(home / "state/workbench.sqlite")) as database, database:
         database.execute(
-            "CREATE TRIGGER full BEFORE UPDATE OF plan ON changes "
+            "CREATE TRIGGER full BEFORE UPDATE OF details ON changes "
             "BEGIN SELECT RAISE(FAIL, 'disk is full'); END"
         )
     assert workbench("approve", approval, "--yes").returncode == 0

@@ -12,7 +12,15 @@ from tests.support.client import connect_to
 from tests.support.trees import make, picture
 from workbench_mcp import Settings, create_server
 
-CHANGING = {"write_file", "edit_file", "move_file", "copy_file", "delete_file", "undo_change"}
+CHANGING = {
+    "change_files",
+    "write_file",
+    "edit_file",
+    "move_file",
+    "copy_file",
+    "delete_file",
+    "undo_change",
+}
 CHANGING |= {"create_event", "update_event", "delete_event"}
 POSTING = {"create_issue", "comment_on_issue", "update_issue"}
 
@@ -31,7 +39,7 @@ def test_the_definitions_of_all_tools_stay_small(client):
     fields = {"name", "description", "input_schema"}
     tools = [tool.model_dump(by_alias=True, include=fields) for tool in listed(client).values()]
     assert {"create_issue", "run_query", "create_event", "edit_file"} < listed(client).keys()
-    assert len(json.dumps(tools, separators=(",", ":")).encode()) <= 10_500
+    assert len(json.dumps(tools, separators=(",", ":")).encode()) <= 14_500
 
 
 def test_schemas_are_flat(client):

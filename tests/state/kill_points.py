@@ -17,18 +17,19 @@ from pathlib import Path
 import anyio
 from mcp import Client
 
-from tests.state.support import state
+from tests.state.support import execute, state
 from tests.support.trees import make, picture
 from workbench_mcp import Settings, create_server
 from workbench_mcp.calls import IDEMPOTENCY_KEY
 
 UNFORESEEABLE = {"version", "change_id", "undid", "event"}  # Or different in each run.
+CALLS_THAT_WRITE = {"do_commit", "rename_without_replacing"}
 WRITES = {"fsync", "mkdir", "replace", "rmdir", "truncate", "unlink", "writelines"}
 
 
 def is_write(frame, event, function):
     if event != "c_call":
-        return event == "call" and frame.f_code.co_name == "do_commit"
+        return event == "call" and frame.f_code.co_name in CALLS_THAT_WRITE
     on_text = isinstance(getattr(function, "__self__", None), str | bytes)
     return function.__name__ in WRITES and not on_text
 
@@ -62,7 +63,7 @@ def foreseeable(reply):
 
 
 def main(home, roots, tool, arguments):
-    """`undo_change` is given the arguments of a `delete_file` that it is to take back."""
+    """`undo_change` is given the arguments of the delete or job that it is to take back."""
 
     def start():
         toolsets = ["calendar" if tool.endswith("event") else "files"]
@@ -82,7 +83,8 @@ def main(home, roots, tool, arguments):
     def prepare(server):
         if tool != "undo_change":
             return arguments
-        return {"change_id": call(server, "delete_file", arguments, "before")["change_id"]}
+        earlier = "change_files" if "steps" in arguments else "delete_file"
+        return {"change_id": call(server, earlier, arguments, "before")["change_id"]}
 
     def pictures(server):
         with server.workspace.database.reading() as connection:
@@ -106,8 +108,10 @@ def main(home, roots, tool, arguments):
         call(server, tool, given, "key")
 
     def check_restart():
-        with state() as database, database.lock("journal"):
-            pass  # PostgreSQL takes a moment to see that a holder has died.
+        with state() as database:
+            for (change_id,) in execute("SELECT id FROM changes WHERE status = 'pending'"):
+                with database.lock(f"unsettled-{change_id}"):
+                    pass  # PostgreSQL takes a moment to see that a holder has died.
         server = start()
         found, changes = pictures(server), listed(server)
         assert len(changes) <= 1

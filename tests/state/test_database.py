@@ -16,8 +16,9 @@ from tests.support.calendars import berlin, events, ics, load, vevent
 from tests.support.client import connect_to_process
 from tests.support.trees import make, picture
 from workbench_mcp.agent.storage import CheckpointUpdate, Conversations, WriteConflict
-from workbench_mcp.calls import Call, Cancelled, Proposal
+from workbench_mcp.calls import Call, Cancelled
 from workbench_mcp.control.approvals import WAITING_LIMIT, Approvals
+from workbench_mcp.control.plans import Post
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.state import migrations
 
@@ -44,7 +45,7 @@ def together(work, replicas, times):
 
 
 def proposal(text):
-    return Proposal("github", "acme/app", text, {"title": text})
+    return Post("github", "acme/app", text, {"title": text})
 
 
 def test_replicas_that_start_together_migrate_once(replicas):

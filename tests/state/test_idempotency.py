@@ -115,7 +115,7 @@ def test_a_post_is_asked_about_and_sent_once(github):
 
 def test_a_repeat_of_a_draft_that_the_user_has_posted_gets_the_reply(connect, github):
     client = connect(github=github.settings)
-    outbox = Workspace(Settings(github=github.settings), at_terminal=True).outbox
+    outbox = Workspace(Settings(github=github.settings), at_terminal=True).control.outbox
     keyed(client, "create_issue", {"title": "A"})
     github.canned.append((422, {}, {"message": "No"}))
     with pytest.raises(ToolFailure, match="Nothing was posted"):

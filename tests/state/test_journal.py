@@ -14,7 +14,14 @@ from tests.support.trees import make, picture, posix_only
 pytestmark = pytest.mark.usefixtures("either_state")
 
 PATHS = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/c", "n/m/a", "link", "hard"])
-TEXTS = st.text("xé\r\n", max_size=6)
+TEXTS = st.text("xé\r\n", max_size=6) | st.sampled_from(["x" * 9_000, "y" * 30_000])
+STEPS = st.lists(
+    st.fixed_dictionaries({"action": st.sampled_from(["move", "copy"]), "path": PATHS, "to": PATHS})
+    | st.fixed_dictionaries({"action": st.sampled_from(["delete", "mkdir"]), "path": PATHS})
+    | st.builds(dict, action=st.just("replace"), path=PATHS, old_text=st.just("x"), new_text=TEXTS),
+    min_size=1,
+    max_size=3,
+)
 CHANGES = st.one_of(
     st.tuples(
         st.just("write_file"),
@@ -45,12 +52,18 @@ CHANGES = st.one_of(
     st.tuples(
         st.just("delete_file"), st.fixed_dictionaries({"path": PATHS, "recursive": st.just(True)})
     ),
+    st.tuples(st.just("change_files"), st.fixed_dictionaries({"steps": STEPS})),
 )
 
 
 @pytest.fixture
 def toolsets():
     return ["files"]
+
+
+@pytest.fixture
+def tight(connect):
+    return connect(journal={"max_megabytes": 0.05})
 
 
 def undo(client, change):
@@ -61,7 +74,9 @@ def undo(client, change):
 @posix_only
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(CHANGES, min_size=3, max_size=10))
-def test_any_changes_undone_in_reverse_restore_the_tree_and_can_be_redone(client, root, changes):
+def test_every_change_that_a_tight_journal_accepts_can_be_undone_and_redone(tight, root, changes):
+    client = tight
+    execute("DELETE FROM changes")
     shutil.rmtree(root)
     make(root, {"a": "x\r\ny\n", "d/a": "xx".encode("utf-16"), "d/e/c": bytes(range(256))})
     (root / "a").chmod(0o750)
@@ -75,7 +90,7 @@ def test_any_changes_undone_in_reverse_restore_the_tree_and_can_be_redone(client
         if result.is_error:
             assert "unexpectedly" not in result.content[0].text
             assert picture(root) == pictures[-1]
-        else:
+        elif "change_id" in result.structured_content:
             made.append(result.structured_content)
             pictures.append(picture(root))
     undos = []
@@ -85,6 +100,9 @@ def test_any_changes_undone_in_reverse_restore_the_tree_and_can_be_redone(client
     for change, expected in zip(undos[::-1], pictures[1:], strict=True):
         undo(client, change)
         assert picture(root) == expected
+    if made:
+        client.fields("undo_change", change_id=made[0]["change_id"], and_later=True)
+        assert picture(root) == pictures[0]
 
 
 def test_the_journal_is_an_audit_log(connect, root):
@@ -172,36 +190,6 @@ def test_a_server_neither_sees_nor_undoes_changes_outside_its_roots(connect, tmp
     assert "outside the roots" in other.failure("undo_change", change_id=change["change_id"])
 
 
-def test_a_change_too_large_to_keep_is_refused_before_it_is_made(connect, root):
-    client = connect(journal={"max_megabytes": 1})
-    make(root, {"big": "head\n" + "x" * 2**21})
-    before = picture(root)
-    assert "too large to undo" in client.failure("delete_file", path="big")
-    assert "too large to undo" in client.failure("write_file", path="big", content="")
-    assert "too large to undo" in client.failure("copy_file", source="big", destination="b")
-    assert picture(root) == before
-    # These keep only what they replace.
-    small = [
-        client.fields("edit_file", path="big", edits=[{"old_text": "head", "new_text": "top"}]),
-        client.fields("write_file", path="big", content="more", append=True),
-        client.fields("move_file", source="big", destination="b"),
-    ]
-    for change in reversed(small):
-        undo(client, change)
-    assert picture(root) == before
-
-
-def test_size_retention_frees_the_oldest_content_and_keeps_the_record(connect, root):
-    client = connect(journal={"max_megabytes": 1})
-    make(root, {name: os.urandom(400_000) for name in "abcd"})
-    changes = [client.fields("delete_file", path=name) for name in "abcd"]
-    listed = client.fields("list_changes")["changes"]
-    assert [each["undoable"] for each in listed] == [True, True, False, False]
-    assert execute("SELECT sum(length(data)) FROM kept")[0][0] <= 2**20
-    assert "no longer be undone" in client.failure("undo_change", change_id=changes[0]["change_id"])
-    undo(client, changes[2])
-
-
 def test_a_run_of_undos_does_not_crowd_out_the_changes_before_it(connect, root):
     client = connect(journal={"max_megabytes": 1})
     make(root, dict.fromkeys("abc", "old\n" * 72_000))
@@ -220,13 +208,6 @@ def test_age_retention_removes_entries_with_their_content(connect, root):
     assert "over 2 days old" in client.failure("undo_change", change_id=old["change_id"])
     client.fields("write_file", path="b", content="")
     assert execute("SELECT (SELECT count(*) FROM changes), count(*) FROM kept") == [(1, 0)]
-
-
-def test_a_server_starts_and_lists_changes_while_another_is_busy_with_one(connect, home):
-    connect().fields("write_file", path="a", content="x")
-    make(home, {"state/unsettled": ""})
-    with state() as database, database.lock("journal"):
-        assert len(connect().fields("list_changes")["changes"]) == 1
 
 
 def migrate_to(*later_steps):

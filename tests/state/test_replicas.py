@@ -5,7 +5,7 @@ import pytest
 
 from tests.state.support import leave_unconfirmed
 from tests.support.trees import make, picture
-from workbench_mcp.files.changes import splice
+from workbench_mcp.files.changes import execution
 
 
 @pytest.fixture(autouse=True)
@@ -26,14 +26,14 @@ def just_before_the_write(monkeypatch):
     """Runs something once, when an append has been journalled but not yet made."""
 
     def arrange(meanwhile):
-        append = splice._append
+        append = execution._Splice._append
 
         def delayed(*values):
-            monkeypatch.setattr(splice, "_append", append)
+            monkeypatch.setattr(execution._Splice, "_append", append)
             meanwhile()
             append(*values)
 
-        monkeypatch.setattr(splice, "_append", delayed)
+        monkeypatch.setattr(execution._Splice, "_append", delayed)
 
     return arrange
 

@@ -57,12 +57,33 @@ def test_another_callers_changes_stay(client, root, tidied):
     assert {each.name for each in root.iterdir()} == {"a.txt", "b.pdf", "junk", "earlier", "theirs"}
 
 
-def test_a_refusal_says_how_far_it_got(client, root, tidied):
-    (root / "docs" / "b.pdf").write_text("edited by hand")
+@pytest.mark.parametrize("name", ["docs/b.pdf", "a.txt"])
+def test_a_run_that_cannot_be_undone_whole_is_not_begun(client, root, tidied, name):
+    (root / name).write_text("made by hand")
+    before, listed = picture(root), client.fields("list_changes")
 
-    assert "with the 1 newest of 3 undone" in client.failure("undo_change", **tidied[1])
-    assert (root / "docs" / "a.txt").read_text() == "a"
-    assert (root / "docs" / "b.pdf").read_text() == "edited by hand"
+    for dry_run in (True, False):
+        assert "None of the 3" in client.failure("undo_change", **tidied[1], dry_run=dry_run)
+    assert (picture(root), client.fields("list_changes")) == (before, listed)
+
+
+def test_work_by_hand_between_two_changes_to_a_file_is_seen_beforehand(client, root):
+    first = client.fields("write_file", path="d/a", content="one", create_directories=True)
+    (root / "d/a").write_text("by hand")
+    client.fields("write_file", path="d/a", content="two")
+    client.fields("move_file", source="d", destination="e")
+
+    refusal = client.failure("undo_change", change_id=first["change_id"], and_later=True)
+
+    assert f"change {first['change_id']} cannot be" in refusal
+    assert ((root / "e/a").read_text(), len(client.fields("list_changes")["changes"])) == ("two", 3)
+
+
+def test_a_dry_run_says_what_would_come_back(client, root, tidied):
+    before = picture(root)
+    shown = client.fields("undo_change", **tidied[1], dry_run=True)
+    assert f"Moved back {root / 'docs/a.txt'} to {root / 'a.txt'}." in shown["summary"]
+    assert ("change_id" in shown, picture(root)) == (False, before)
 
 
 def test_a_yes_covers_only_the_changes_that_were_shown(client, root, tidied):

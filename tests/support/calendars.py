@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from workbench_mcp import Settings
-from workbench_mcp.calendar.transfer import import_file
+from workbench_mcp.calendar.transfer import plan_import
 from workbench_mcp.calls import Call
 from workbench_mcp.workspace import Workspace
 
@@ -32,7 +32,9 @@ def load(data):
     """What `workbench calendar import` does, without the seconds that a process takes."""
     workspace = Workspace(Settings(), at_terminal=True)
     data = data.encode() if isinstance(data, str) else data
-    return import_file(Call("import", "test"), workspace.calendars, workspace.journal, data, iter)
+    return workspace.control.run_for_user(
+        Call("import", "test"), lambda call: plan_import(call, workspace.calendars, data, iter)
+    )
 
 
 def events(client, start="2027-03-01", end="2027-05-31", **more):

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from workbench_mcp.a2a.tasks import TaskLookup
+from workbench_mcp.control.call_log import CallLog
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.server.call_log import CallLog
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 _SECONDS_OF_REST = 0.04  # Under load, one look then serves many notices.

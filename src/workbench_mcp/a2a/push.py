@@ -19,9 +19,9 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from workbench_mcp.a2a.protocol import ID_LIMIT, OLDER_VERSION, task_updates, whole_task
 from workbench_mcp.a2a.tasks import Task, TaskEvent, TaskLookup, Webhook, Webhooks
+from workbench_mcp.control.call_log import CallLog
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.http import parse_url
-from workbench_mcp.server.call_log import CallLog
 
 _CONFIG_BYTES = 16_384
 _LOOKUPS_AT_ONCE = 16

@@ -42,9 +42,9 @@ from workbench_mcp.agent.providers import choose_model
 from workbench_mcp.agent.servers import OtherServers
 from workbench_mcp.agent.storage import Conversations
 from workbench_mcp.calls import UNTRUSTED_KEY
+from workbench_mcp.control.call_log import CallLog
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import APPROVE, TOOLSETS, Rights
-from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.server.call_path import WorkbenchServer
 from workbench_mcp.settings import Settings
 from workbench_mcp.web.authenticator import Authenticator

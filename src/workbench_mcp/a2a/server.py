@@ -68,9 +68,9 @@ from workbench_mcp.a2a.tasks import (
     Webhook,
     Webhooks,
 )
+from workbench_mcp.control.call_log import CallLog
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import TOOLSETS
-from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.settings import Settings
 from workbench_mcp.web.addresses import url_of
 from workbench_mcp.web.authenticator import Authenticator

@@ -1,13 +1,13 @@
-"""`create_event`, `update_event` and `delete_event`. Each looks and writes under one lock."""
+"""`create_event`, `update_event` and `delete_event`. Each looks, and returns a plan."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 
 from workbench_mcp.calendar import changes, editing
 from workbench_mcp.calendar.calendars import Calendars
-from workbench_mcp.calendar.editing import Change, Edited, Scope, Times
+from workbench_mcp.calendar.editing import Edited, EventEdit, Scope, Times
 from workbench_mcp.calendar.ical import BrokenEvent, new_item
 from workbench_mcp.calendar.queries import check, describe
 from workbench_mcp.calendar.rule import Rule
@@ -22,7 +22,7 @@ from workbench_mcp.calendar.times import (
     require_order,
 )
 from workbench_mcp.calls import Call, Fields
-from workbench_mcp.control.journal import Journal
+from workbench_mcp.control.plans import Plan
 from workbench_mcp.errors import ToolFailure
 
 TEXT_LIMIT = 100_000
@@ -44,7 +44,6 @@ class When:
 class Bookings:
     call: Call
     calendars: Calendars
-    journal: Journal
     now: datetime
 
     def create(
@@ -56,20 +55,23 @@ class Bookings:
         *,
         busy: bool,
         allow_conflict: bool,
-    ) -> Fields:
+    ) -> Plan:
         user = self.calendars.user
         times = _new_times(when, read_zone(when.timezone) if when.timezone else user.zone)
-        with self._exclusive():
+        with _explained():
             rule = Rule.parse(recurrence) if recurrence else None
             source = self.calendars.writable(self.call, calendar)
-            item = new_item([editing.new_event(Change(_given(texts), times), rule, busy, self.now)])
+            item = new_item(
+                [editing.new_event(EventEdit(_given(texts), times), rule, busy, self.now)]
+            )
             series = editing.with_standard_until(Series(item, user, source.name))
             _require_plain_rule(series, times.start)
             subject = series.find(series.stamp_of(times.start) if rule else None)
             assert subject
             checked = {} if allow_conflict else self._check(subject, [series], None, bool(rule))
+            days = [] if allow_conflict else _days(subject, bool(rule))
             writes = [Write(series.key, None, series.calendar)]
-            return self._store(source, writes, self._told("event", subject) | checked)
+            return self._plan(source, writes, self._told("event", subject) | checked, days)
 
     def update(
         self,
@@ -80,16 +82,18 @@ class Bookings:
         *,
         busy: bool | None,
         allow_conflict: bool,
-    ) -> Fields:
+    ) -> Plan:
         given = _given(texts)
         if not given and not when.start and not when.end and busy is None:
             raise ToolFailure(
                 "There is nothing to change.", "Give a title, time, location, description or busy."
             )
-        with self._exclusive():
+        with _explained():
             source, found = self._find(event_id)
             times = _changed_times(found, when) if when.start or when.end else None
-            change = Change(given, times, moves=bool(when.start), resizes=bool(when.end), busy=busy)
+            change = EventEdit(
+                given, times, moves=bool(when.start), resizes=bool(when.end), busy=busy
+            )
             edited = editing.update(found, scope, change, self.now)
             proposed = [
                 Series(item, self.calendars.user, source.name)
@@ -102,30 +106,22 @@ class Bookings:
                     "The change would take this occurrence out of its series.", 'Use scope "this".'
                 )
             checked: Fields = {}
+            days = []
             is_wide = bool(found.slot) and scope != "this"
             had_the_time = not is_wide and found.event.is_busy and _within(subject, found)
             if (times or busy) and not allow_conflict and not had_the_time:
                 checked = self._check(subject, proposed, found.series, is_wide)
-            return self._store(
-                source, _writes(found, edited), self._told("event", subject) | checked
+                days = _days(subject, is_wide)
+            return self._plan(
+                source, _writes(found, edited), self._told("event", subject) | checked, days
             )
 
-    def delete(self, event_id: str, scope: Scope) -> Fields:
-        with self._exclusive():
+    def delete(self, event_id: str, scope: Scope) -> Plan:
+        with _explained():
             source, found = self._find(event_id)
             writes = _writes(found, editing.delete(found, scope, self.now))
             reply = self._told("deleted", found) | {"scope": scope if found.slot else "this"}
-            return self._store(source, writes, reply)
-
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        with self.journal.exclusive(self.call):
-            try:
-                yield
-            except BrokenEvent as error:
-                raise ToolFailure(
-                    f"The event cannot be stored, because {error}.", _RULE_HINT
-                ) from None
+            return self._plan(source, writes, reply)
 
     def _find(self, event_id: str) -> tuple[WritableSource, Occurrence]:
         source, found = self.calendars.find(self.call, event_id)
@@ -155,9 +151,26 @@ class Bookings:
         event = describe(self.call, self.calendars, subject)
         return {name: event, "timezone": str(self.calendars.user.zone)}
 
-    def _store(self, source: WritableSource, writes: list[Write], reply: Fields) -> Fields:
-        entry = changes.record(self.call, self.journal, self.calendars, source, writes, reply=reply)
-        return reply | {"change_id": entry.id}
+    def _plan(
+        self, source: WritableSource, writes: list[Write], reply: Fields, days: Sequence[str] = ()
+    ) -> Plan:
+        return changes.plan_writes(self.call, self.calendars, source, writes, reply, relies_on=days)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except BrokenEvent as error:
+        raise ToolFailure(f"The event cannot be stored, because {error}.", _RULE_HINT) from None
+
+
+def _days(subject: Occurrence, is_series: bool) -> list[str]:
+    """The time that was found free, as targets: two bookings of one slot must take turns."""
+    first, last = (moment.astimezone(UTC).toordinal() for moment in (subject.start, subject.end))
+    if is_series or last - first > 31:
+        return ["days"]
+    return [f"days/{day}" for day in range(first, last + 1)]
 
 
 def _writes(found: Occurrence, edited: Edited) -> list[Write]:

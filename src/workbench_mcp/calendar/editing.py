@@ -32,7 +32,7 @@ class Times:
 
 
 @dataclass(frozen=True)
-class Change:
+class EventEdit:
     texts: Mapping[str, str] = field(default_factory=dict)
     """By property name."""
     times: Times | None = None
@@ -51,7 +51,7 @@ class Edited:
     """Where the addressed occurrence now is, in `split_off` if there is one."""
 
 
-def new_event(change: Change, rule: Rule | None, busy: bool, now: datetime) -> Component:
+def new_event(change: EventEdit, rule: Rule | None, busy: bool, now: datetime) -> Component:
     event = Component("VEVENT", [f"UID:{uuid.uuid4()}", f"CREATED:{_stamp(now)}"])
     _apply(event, change)
     event.lines += [f"RRULE:{rule}"] if rule else []
@@ -68,7 +68,7 @@ def with_standard_until(series: Series) -> Series:
     return _copy(series)
 
 
-def update(found: Occurrence, scope: Scope, change: Change, now: datetime) -> Edited:
+def update(found: Occurrence, scope: Scope, change: EventEdit, now: datetime) -> Edited:
     series, slot = _copy(found.series), found.slot
     if not slot or scope == "this":
         _apply(event := _own_event(series, found), change)
@@ -112,17 +112,17 @@ def _own_event(series: Series, found: Occurrence) -> Component:
     start, end = (
         found.slot.at_instant(each, series.user.zone) for each in (found.start, found.end)
     )
-    _apply(event, Change(times=Times(start, end)))
+    _apply(event, EventEdit(times=Times(start, end)))
     series.calendar.children.append(event)
     return event
 
 
-def _update_all(series: Series, slot: Moment, change: Change, now: datetime) -> Moment:
+def _update_all(series: Series, slot: Moment, change: EventEdit, now: datetime) -> Moment:
     # A superseded version, once touched or left behind by a move, would come back to life.
     current = [event.component for event in (series.master, *series.overrides.values()) if event]
     series.calendar.children = [*series.calendar.named("VTIMEZONE"), *current]
     for component in current:
-        _apply(component, Change(change.texts, busy=change.busy))
+        _apply(component, EventEdit(change.texts, busy=change.busy))
         _touch(component, now)
     if not (times := change.times):
         return slot
@@ -143,7 +143,7 @@ def _update_all(series: Series, slot: Moment, change: Change, now: datetime) -> 
             end = start.at_wall(start.wall + length)
         else:
             end = start.at_instant(start.instant(zone) + length, zone)
-        _apply(event, Change(times=Times(start, end)))
+        _apply(event, EventEdit(times=Times(start, end)))
 
     place(master.component, moved(master.start))
     _set_dates(master.component, "EXDATE", list(map(moved, series.excluded)))
@@ -162,7 +162,7 @@ def _update_all(series: Series, slot: Moment, change: Change, now: datetime) -> 
         event.component.set_line("RECURRENCE-ID", moved(event.replaces).written())
         # An occurrence that was given a time of its own keeps it.
         if stamp == series.stamp_of(slot):
-            _apply(event.component, Change(times=times))
+            _apply(event.component, EventEdit(times=times))
         elif event.length == master.length and series.stamp_of(event.start) == stamp:
             place(event.component, moved(event.replaces))
     return moved(slot)
@@ -224,7 +224,7 @@ def _from_slot_on(series: Series, slot: Moment) -> Series:
             used = sum(1 for _ in rule.between(first, first, slot.wall - _SECOND))
             master.component.set_line("RRULE", f":{rule.changed(COUNT=str(rule.count - used))}")
     end = slot.at_instant(master.end_if_at(slot), series.user.zone)
-    _apply(master.component, Change(times=Times(slot, end)))
+    _apply(master.component, EventEdit(times=Times(slot, end)))
     later = [moment for moment in series.excluded if series.slot_of(moment).wall >= slot.wall]
     _set_dates(master.component, "EXDATE", later)
     _set_dates(master.component, "RDATE", [slot.at_wall(w) for w in series.added if w >= slot.wall])
@@ -271,7 +271,7 @@ def _set_dates(event: Component, name: str, moments: list[Moment]) -> None:
     event.lines += (name + moment.written() for moment in moments)
 
 
-def _apply(event: Component, change: Change) -> None:
+def _apply(event: Component, change: EventEdit) -> None:
     for name, text in change.texts.items():
         event.set_text(name, text)
         event.remove(*_COPIES.get(name, ()))

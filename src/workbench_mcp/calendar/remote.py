@@ -12,12 +12,12 @@ from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
 from workbench_mcp import http
-from workbench_mcp.calendar.ical import Component, parse
+from workbench_mcp.calendar.ical import Component, fingerprint, parse
 from workbench_mcp.calendar.ics_file import FILE_BYTES, write_file
 from workbench_mcp.calendar.series import User
 from workbench_mcp.calendar.sources import Indexed, Picked, Skipped, Write, pick_from
 from workbench_mcp.calls import Call
-from workbench_mcp.control.journal import NotBegun
+from workbench_mcp.control.plans import NotMade, Stale
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings.sections import CalendarSource
 
@@ -227,7 +227,6 @@ class CalDavSource:
         self._lock = threading.Lock()
         self._mirror: dict[str, _Resource] = {}
         self._withheld = 0
-        self._read_for_writing: dict[str, tuple[str, str]] = {}
 
     def pick(self, call: Call, low: datetime, high: datetime) -> Picked:
         entries = (resource.entry for resource in self._current(call).values())
@@ -238,23 +237,19 @@ class CalDavSource:
         return picked
 
     def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:
-        found = {}
-        for key in keys:
-            self._read_for_writing.pop(key, None)
-        for url, resource in self._current(call).items():
-            if resource.entry and resource.entry.key in keys:
-                found[resource.entry.key] = resource.entry.item
-                # Kept apart from the mirror, which a later read may move on.
-                self._read_for_writing[resource.entry.key] = url, resource.etag
-        return found
+        entries = (resource.entry for resource in self._current(call).values())
+        return {entry.key: entry.item for entry in entries if entry and entry.key in keys}
 
     def write(self, call: Call, writes: Sequence[Write]) -> None:
         """What is new goes first, so that a failure in between can lose no event."""
         made: list[tuple[Write, str, str | None]] = []
+        places = {
+            write.key: self._place_of(write.key, write.before) for write in writes if write.before
+        }
         for write in sorted(writes, key=lambda write: write.before is not None):
             url, etag = f"{self._url.rstrip('/')}/{uuid.uuid4()}.ics", None
             if write.before:
-                url, etag = self._read_for_writing[write.key]
+                url, etag = places[write.key]
             answer = self._dav.store(call, url, _text(write.after), etag)
             if answer.status >= 500:
                 raise refusal(answer)
@@ -263,17 +258,29 @@ class CalDavSource:
                     self._take_back(call, *each)
                 is_conflict = answer.status == 412 or (answer.status == 404 and etag)
                 cause = "Someone else has just changed it." if is_conflict else refusal(answer)
-                raise NotBegun(
+                raise NotMade(
                     f"The calendar {self.name!r} was not changed. {cause}",
                     hint="List the events again, then retry." if is_conflict else "",
                     user_hint="Try again." if is_conflict else SETTINGS_HINT,
                 )
             made.append((write, url, answer.headers.get("ETag")))
 
+    def _place_of(self, key: str, item: Component) -> tuple[str, str]:
+        """The address and ETag of that very version. Another call may have moved the mirror on."""
+        with self._lock:
+            for url, resource in self._mirror.items():
+                entry = resource.entry
+                if entry and entry.key == key and fingerprint(entry.item) == fingerprint(item):
+                    return url, resource.etag
+        raise Stale(
+            f"The calendar {self.name!r} was not changed. Someone else has just changed it.",
+            hint="List the events again, then retry.",
+        )
+
     def _take_back(self, call: Call, write: Write, url: str, etag: str | None) -> None:
         # A server that rewords what it is sent gives no ETag with its answer.
-        if write.after and not etag and self.get(call, [write.key]):
-            url, etag = self._read_for_writing[write.key]
+        if write.after and not etag and (stored := self.get(call, [write.key])):
+            url, etag = self._place_of(write.key, stored[write.key])
         answer = self._dav.store(call, url, _text(write.before), etag if write.after else None)
         if answer.status >= 300:
             raise refusal(answer)

@@ -106,7 +106,7 @@ class WritableSource(Source, Protocol):
         """As they are now. Absent ones are left out."""
 
     def write(self, call: Call, writes: Sequence[Write]) -> None:
-        """Follows a `get` of the same keys, and overwrites nothing that changed in between."""
+        """Overwrites nothing that is no longer as the writes have it `before`."""
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ class LocalSource:
         return found
 
     def write(self, call: Call, writes: Sequence[Write]) -> None:
-        """All or nothing. The journal's lock keeps other writers out."""
+        """All or nothing. The journal keeps other writers of these keys out."""
         with self._database.writing() as connection:
             for start in range(0, len(writes), _KEYS_AT_ONCE):
                 batch = writes[start : start + _KEYS_AT_ONCE]

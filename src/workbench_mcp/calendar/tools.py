@@ -7,6 +7,7 @@ from pydantic import Field
 
 from workbench_mcp.calendar.notice import noted
 from workbench_mcp.calls import Call, Reply
+from workbench_mcp.control.plans import Plan
 from workbench_mcp.text import compact_json
 from workbench_mcp.toolset import Offset, Positive, Toolset
 
@@ -114,7 +115,7 @@ def plan_my_week(call: Call, focus: str = "") -> str:
 def _bookings(call: Call) -> "Bookings":
     from workbench_mcp.calendar.bookings import Bookings
 
-    return Bookings(call, call.workspace.calendars, call.workspace.journal, call.workspace.now())
+    return Bookings(call, call.workspace.calendars, call.workspace.now())
 
 
 @toolset.additive_change
@@ -131,17 +132,16 @@ def create_event(
     calendar: str | None = None,
     busy: bool = True,
     allow_conflict: bool = False,
-) -> Reply:
+) -> Plan:
     """Add an event, an hour long by default. recurrence is an RRULE. Refuses to double-book.
     Can be undone."""
     from workbench_mcp.calendar.bookings import When
 
     texts = {"SUMMARY": title, "LOCATION": location, "DESCRIPTION": description}
     when = When(start, end, duration_minutes, timezone)
-    fields = _bookings(call).create(
+    return _bookings(call).create(
         texts, when, recurrence, calendar, busy=busy, allow_conflict=allow_conflict
     )
-    return noted(call, fields)
 
 
 @toolset.change
@@ -156,19 +156,18 @@ def update_event(
     scope: Scope = "this",
     allow_conflict: bool = False,
     busy: bool | None = None,
-) -> Reply:
+) -> Plan:
     """Change an event. start and end are this occurrence's; a new start keeps the length.
     Can be undone."""
     from workbench_mcp.calendar.bookings import When
 
     texts = {"SUMMARY": title, "LOCATION": location, "DESCRIPTION": description}
-    fields = _bookings(call).update(
+    return _bookings(call).update(
         event_id, texts, When(start, end), scope, busy=busy, allow_conflict=allow_conflict
     )
-    return noted(call, fields)
 
 
 @toolset.change
-def delete_event(call: Call, event_id: str, scope: Scope = "this") -> Reply:
+def delete_event(call: Call, event_id: str, scope: Scope = "this") -> Plan:
     """Delete an event, or occurrences of a series. Can be undone."""
-    return noted(call, _bookings(call).delete(event_id, scope))
+    return _bookings(call).delete(event_id, scope)

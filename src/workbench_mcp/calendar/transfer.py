@@ -1,8 +1,6 @@
 """Imports into the local calendar, and exports from it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
 from workbench_mcp.calendar import changes
 from workbench_mcp.calendar.calendars import Calendars
@@ -11,54 +9,40 @@ from workbench_mcp.calendar.ics_file import read_file, write_file
 from workbench_mcp.calendar.series import Series, User, revision_of
 from workbench_mcp.calendar.sources import Indexed, Write
 from workbench_mcp.calls import Call
-from workbench_mcp.control.journal import Journal
+from workbench_mcp.control.plans import Plan
 
 
-@dataclass
-class Imported:
-    added: int = 0
-    updated: int = 0
-    unchanged: int = 0
-    kept_own: int = 0
-    """The file's version differs, but is no newer than the one already here."""
-    skipped: list[str] = field(default_factory=list)
-    not_events: Counter[str] = field(default_factory=Counter)
-    change_id: str | None = None
-
-
-def import_file(
+def plan_import(
     call: Call,
     calendars: Calendars,
-    journal: Journal,
     data: bytes,
     watch: Callable[[list[Component]], Iterable[Component]],
-) -> Imported:
-    """One change, so that one undo takes it back. `watch` may show progress."""
+) -> Plan:
+    """One change, so that one undo takes it back. `watch` may show progress.
+
+    The reply's `kept_own` counts those whose version in the file differs, but is no newer.
+    """
     local = calendars.local
     contents = read_file(data, calendars.settings.files.encodings)
     entries = [Indexed.of(item, calendars.user, local.name) for item in watch(contents.items)]
     problems = [
         entry.problem.note(call, calendars.authorship) for entry in entries if entry.problem
     ]
-    result = Imported(skipped=problems, not_events=contents.not_events)
     readable = {entry.key: entry.item for entry in entries if entry.series}
-    with journal.exclusive(call):
-        present = local.get(call, list(readable))
-        writes = []
-        for key, given in readable.items():
-            own = present.get(key)
-            item = _newer(own, given, calendars.user) if own else given
-            if item is None:
-                result.kept_own += 1
-            elif fingerprint(own) == fingerprint(item):
-                result.unchanged += 1
-            else:
-                writes.append(Write(key, own, item))
-        result.updated = sum(bool(write.before) for write in writes)
-        result.added = len(writes) - result.updated
-        if writes:
-            result.change_id = changes.record(call, journal, calendars, local, writes).id
-    return result
+    present = local.get(call, list(readable))
+    counts, writes = dict.fromkeys(("added", "updated", "unchanged", "kept_own"), 0), []
+    for key, given in readable.items():
+        own = present.get(key)
+        item = _newer(own, given, calendars.user) if own else given
+        if item is None or fingerprint(own) == fingerprint(item):
+            counts["unchanged" if item else "kept_own"] += 1
+        else:
+            counts["updated" if own else "added"] += 1
+            writes.append(Write(key, own, item))
+    reply = {**counts, "skipped": problems, "not_events": contents.not_events}
+    if not writes:
+        return Plan(changes.DOMAIN, local.name, reply=reply)
+    return changes.plan_writes(call, calendars, local, writes, reply)
 
 
 def export_text(calendars: Calendars) -> str:

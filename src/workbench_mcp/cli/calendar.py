@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from workbench_mcp.calendar.ical import Component
-    from workbench_mcp.calendar.transfer import Imported
 
 _EVENTS_SHOWN = 2_000
 
@@ -76,7 +76,7 @@ def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar
     from rich.progress import Progress
 
     from workbench_mcp.calendar.ics_file import FILE_BYTES
-    from workbench_mcp.calendar.transfer import import_file
+    from workbench_mcp.calendar.transfer import plan_import
 
     workspace = options.writable_workspace("imported")
     err = console(stderr=True)
@@ -91,28 +91,33 @@ def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar
         with file.open("rb") as opened:
             data = opened.read(FILE_BYTES + 1)
         with progress:
-            call = Call("import", CALLER)
-            result = import_file(call, workspace.calendars, workspace.journal, data, watch)
+            planner = partial(plan_import, calendars=workspace.calendars, data=data, watch=watch)
+            result = workspace.control.run_for_user(Call("import", CALLER), planner)
     except (OSError, ToolFailure) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else error
-        raise ToolFailure(f"{file} was not imported. {cause}", getattr(error, "hint", "")) from None
+        raise ToolFailure(
+            f"{file} was not imported. {cause}", getattr(error, "user_hint", "")
+        ) from None
     _report(result)
 
 
-def _report(result: "Imported") -> None:
+def _report(result: Mapping[str, Any]) -> None:
     left_out = (
-        f"{n:,} {kind} left out: only events are imported." for kind, n in result.not_events.items()
+        f"{n:,} {kind} left out: only events are imported."
+        for kind, n in result["not_events"].items()
     )
-    for note in (*result.skipped, *left_out):
+    for note in (*result["skipped"], *left_out):
         print_note(note, "yellow")
     counts = [
-        f"{result.added:,} added",
-        f"{result.updated:,} updated",
-        f"{result.unchanged:,} already there",
+        f"{result['added']:,} added",
+        f"{result['updated']:,} updated",
+        f"{result['unchanged']:,} already there",
     ]
-    counts += [f"{result.kept_own:,} left as they are newer here"] if result.kept_own else []
-    counts += [f"{len(result.skipped):,} skipped"] if result.skipped else []
-    undo = f"\nTo take it back: workbench undo {result.change_id}" if result.change_id else ""
+    counts += [f"{result['kept_own']:,} left as they are newer here"] if result["kept_own"] else []
+    counts += [f"{len(result['skipped']):,} skipped"] if result["skipped"] else []
+    undo = (
+        f"\nTo take it back: workbench undo {result['change_id']}" if "change_id" in result else ""
+    )
     print_result(f"Events and series: {', '.join(counts)}.{undo}")
 
 

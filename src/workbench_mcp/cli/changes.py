@@ -1,7 +1,8 @@
-"""The user's say: `workbench changes`, `undo`, `approvals`, `approve` and `reject`."""
+"""The user's say: `workbench changes`, `undo`, `forget`, `approvals`, `approve` and `reject`."""
 
 import getpass
 import sys
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
@@ -18,21 +19,24 @@ from workbench_mcp.cli.terminal import (
     print_error,
     print_result,
 )
-from workbench_mcp.errors import ToolFailure
+from workbench_mcp.clock import read_moment
+from workbench_mcp.errors import SettingsError
 from workbench_mcp.text import compact_json, counted, one_line, shorten
 
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from workbench_mcp.a2a.tasks import Task
+    from workbench_mcp.control.controller import Control
     from workbench_mcp.workspace import Workspace
 
 ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="See `workbench approvals`.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
+_FORGOTTEN_SHOWN = 20
 _SUMMARY_LIMIT = 70
 
 
-# `workbench changes` and `workbench undo`. They need none of the host's flags.
+# `workbench changes`, `undo` and `forget`. They need none of the host's flags.
 
 
 @with_options
@@ -42,23 +46,33 @@ def changes(
         str | None, typer.Argument(metavar="[ID]", help="Show this change with its diff.")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="A date, a time, or today.")
+    ] = None,
 ) -> None:
     """Show what was changed through Workbench, newest first."""
-    from workbench_mcp.control.history import describe
-
-    workspace = options.terminal_workspace()
-    settings, journal = workspace.settings, workspace.journal
-    call = Call("list_changes", CALLER)
-    history = journal.history(call)
-    entries = [journal.find(call, change_id)] if change_id else list(islice(history, limit + 1))
-    out = console()
-    for entry in entries[:limit]:
-        out.print(_line(describe(entry, settings.zone)), soft_wrap=True)
+    control = _control(options.terminal_workspace())
+    history, call, out = control.history, Call("list_changes", CALLER), console()
     if change_id:
-        diff = journal.entries.diff(change_id) or "Its content is no longer kept."
-        out.print(coloured_diff(f"\n{diff}"), soft_wrap=True)
-    elif not entries or len(entries) > limit:
-        note = "There are older ones; raise --limit." if entries else "No changes yet."
+        change = history.whole(call, change_id)
+        out.print(_line(change), soft_wrap=True)
+        out.print(
+            coloured_diff(f"\n{change['diff'] or 'Its content is not kept.'}"), soft_wrap=True
+        )
+        if "summary" in change:
+            lines = (
+                f"{step['action']} {step['path']}{' to ' * ('to' in step)}{step.get('to', '')}"
+                for step in change["steps"]
+            )
+            print_result(inert("\n".join(["", "All its steps:", *lines])))
+        return
+    earliest = read_moment("--since", since, options.settings().zone) if since else None
+    entries = list(islice(history.newest_first(call, since=earliest), limit + 1))
+    for entry in entries[:limit]:
+        out.print(_line(history.describe(entry)), soft_wrap=True)
+    if not entries or len(entries) > limit:
+        none = "No changes since then." if since else "No changes yet."
+        note = "There are older ones; raise --limit." if entries else none
         console(stderr=bool(entries)).print(inert(note), style="dim")
 
 
@@ -71,32 +85,64 @@ def undo(
     and_later: Annotated[
         bool, typer.Option("--and-later", help="Also all that its caller changed after it.")
     ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would do.")] = False,
 ) -> None:
     """Take a change back."""
-    from workbench_mcp.control.entries import Status
-    from workbench_mcp.control.rewind import rewind
-
-    workspace = options.writable_workspace("undone")
-    journal = workspace.journal
-    call = Call("undo_change", CALLER)
-    in_force = (
-        entry.id
-        for entry in journal.history(call)
-        if entry.status == Status.UNDOABLE and not entry.undone and not entry.undoes
+    control = _control(options.writable_workspace("undone"))
+    history, call = control.history, Call("undo_change", CALLER)
+    undone = history.find(call, change_id) if change_id else history.newest_in_force(call)
+    plan_undo = history.plan_undo_and_later if and_later else history.plan_undo
+    reply = control.run_for_user(
+        call, lambda call: replace(plan_undo(call, undone.id), dry_run=dry_run)
     )
-    if not (change_id := change_id or next(in_force, None)):
-        raise ToolFailure("There is nothing to undo.", "`workbench changes` shows the journal.")
-    undone = journal.find(call, change_id)
-    first, *more = (
-        rewind(journal, call, change_id) if and_later else [journal.undo(call, change_id)]
-    )
+    if dry_run:
+        console().print(coloured_diff(reply["diff"]), soft_wrap=True)
+        print_result("Nothing was undone: this was a dry run.")
+        return
+    first, *more = reply.get("change_ids", [reply["change_id"]])
     later, flag = (
         (f" and {counted(len(more), 'later change')}", " --and-later") if more else ("", "")
     )
-    print_result(
-        f"Undid {undone.id} ({undone.tool} {undone.target}){later}.\n"
-        f"To make it again: workbench undo {first.id}{flag}"
-    )
+    lines = [f"Undid {undone.id} ({undone.tool} {undone.target}){later}.", reply["summary"]]
+    print_result("\n".join([*lines, f"To make it again: workbench undo {first}{flag}"]))
+
+
+@with_options
+def forget(
+    options: ServerOptions,
+    change_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    older_than: Annotated[
+        float | None, typer.Option(min=0, metavar="DAYS", help="All changes older than this.")
+    ] = None,
+    yes: Yes = False,
+) -> None:
+    """Erase what the journal keeps of changes. They can then no longer be undone."""
+    if (change_id is None) == (older_than is None):
+        raise SettingsError("Give either a change's ID or --older-than DAYS.")
+    control = _control(options.writable_workspace("forgotten"))
+    history, call = control.history, Call("forget", CALLER)
+    if change_id is not None:
+        entries = control.retention.family_of(history.find(call, change_id))
+    else:
+        entries = control.retention.older_than(older_than or 0)
+    if not entries:
+        print_result("No change is that old.")
+        return
+    lines = [_line(history.describe(entry)).plain for entry in entries[-_FORGOTTEN_SHOWN:]]
+    lines += [f"and {len(entries) - len(lines):,} older"] if len(entries) > len(lines) else []
+    these = counted(len(entries), "change")
+    question = f"Erase {these} for good, with any deleted files kept for an undo?"
+    _confirm("\n".join(lines), question, "nothing was erased", "It is all still kept.", yes=yes)
+    related = history.related(call, entries[0]) if change_id else []
+    control.forget(call, entries)
+    print_result(f"Erased {these}.")
+    if others := " ".join(entry.id for entry in related[:_FORGOTTEN_SHOWN]):
+        print_result(f"Other changes to the same place may hold its text too: {others}")
+
+
+def _control(workspace: "Workspace") -> "Control":
+    workspace.control.catch_up()
+    return workspace.control
 
 
 def _line(change: Fields) -> "Text":
@@ -105,7 +151,10 @@ def _line(change: Fields) -> "Text":
     from workbench_mcp.files.paths import shown, size_text
 
     source = f"{shown(change['source'])} -> " if "source" in change else ""
-    remarks = [size_text(change["size"]), f"by {shown(change['caller'])}"]
+    remarks = [
+        change.get("summary", "").rstrip(".") or size_text(change["size"]),
+        f"by {shown(change['caller'])}",
+    ]
     remarks += [f"undoes {change['undoes']}"] if "undoes" in change else []
     state = "undone" if change["undone"] else "" if change["undoable"] else "no longer undoable"
     if "approved_by" in change:
@@ -126,27 +175,12 @@ def _line(change: Fields) -> "Text":
 @with_options
 def approvals(options: ServerOptions) -> None:
     """List the drafts and A2A tasks that wait for your yes."""
-    from workbench_mcp.a2a.tasks import TaskLookup
-
     workspace = options.terminal_workspace()
-    waiting = [
-        (
-            draft.time,
-            draft.id,
-            f"{draft.tool}  {draft.proposal.target}  (from {draft.caller})",
-            draft.proposal.text.partition("\n")[2],
-        )
-        for draft in workspace.outbox.approvals.waiting()
-    ]
-    waiting += [
-        (task.last.time / 1e6, task.question.approval_id, _origin(task), task.question.text)
-        for task in TaskLookup(workspace.database).waiting()
-        if task.question
-    ]
-    for time, approval_id, origin, text in sorted(waiting):
-        when = datetime.fromtimestamp(time, workspace.settings.zone)
-        summary = shorten(one_line(text), _SUMMARY_LIMIT)
-        heading = f"{approval_id}  {when:%Y-%m-%d %H:%M}  {origin}".replace("\n", " ")
+    waiting = _with_tasks(workspace).waiting()
+    for each in waiting:
+        when = datetime.fromtimestamp(each.time, workspace.settings.zone)
+        summary = shorten(one_line(each.gist), _SUMMARY_LIMIT)
+        heading = f"{each.id}  {when:%Y-%m-%d %H:%M}  {each.origin}".replace("\n", " ")
         print_result(inert(f"{heading}\n    {summary}"))
     if not waiting:
         print_result("Nothing is waiting.")
@@ -156,25 +190,21 @@ def approvals(options: ServerOptions) -> None:
 def approve(
     options: ServerOptions,
     approval_id: ApprovalId,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Show a draft or a task's question. If you say yes, it is posted or the task goes on."""
-    workspace = options.writable_workspace("approved")
-    if (task := _waiting_task(workspace, approval_id)) and task.question:
-        text = f"{_origin(task)}\n\n{task.question.text}"
-        _confirm(text, "Allow it?", "nothing was done", "The task still waits.", yes=yes)
-        _decide(workspace, task, approval_id, allow=True)
-        print_result(compact_json({"ok": True, "task": task.id}))
-        return
-    approval = workspace.outbox.approvals.find(approval_id)
-    text = approval.proposal.text
-    _confirm(text, "Post it?", "nothing was posted", "The draft still waits.", yes=yes)
+    control = _with_tasks(options.writable_workspace("approved"))
+    waiting = control.question(approval_id)
+    if waiting.is_post:
+        _confirm(waiting.text, "Post it?", "nothing was posted", "The draft still waits.", yes=yes)
+    else:
+        _confirm(waiting.text, "Allow it?", "nothing was done", "The task still waits.", yes=yes)
     try:
-        reply = workspace.outbox.release(approval, _approver())
+        reply = control.decide(Call("approve", CALLER), approval_id, _approver(), allow=True)
     except KeyboardInterrupt:
-        print_error(
-            "Stopped, but it may have been posted.", "Look for it before you post it again."
-        )
+        if waiting.is_post:
+            hint = "Look for it before you post it again."
+            print_error("Stopped, but it may have been posted.", hint)
         raise
     print_result(compact_json({"ok": True, **reply}))
 
@@ -182,14 +212,20 @@ def approve(
 @with_options
 def reject(options: ServerOptions, approval_id: ApprovalId) -> None:
     """Drop a draft, or say no to a task."""
-    workspace = options.terminal_workspace()
-    if task := _waiting_task(workspace, approval_id):
-        _decide(workspace, task, approval_id, allow=False)
+    control = _with_tasks(options.terminal_workspace())
+    is_post = control.question(approval_id).is_post
+    control.decide(Call("reject", CALLER), approval_id, _approver(), allow=False)
+    if is_post:
+        print(f"Dropped {approval_id}. Nothing was posted.")
+    else:
         print(f"Declined {approval_id}. The task goes on without that call.")
-        return
-    waiting = workspace.outbox.approvals
-    waiting.reject(waiting.find(approval_id).id)
-    print(f"Dropped {approval_id}. Nothing was posted.")
+
+
+def _with_tasks(workspace: "Workspace") -> "Control":
+    from workbench_mcp.a2a.questions import TaskQueue
+
+    workspace.control.queues.append(TaskQueue(workspace.database))
+    return workspace.control
 
 
 def _confirm(text: str, question: str, if_not: str, hint: str, *, yes: bool) -> None:
@@ -200,33 +236,6 @@ def _confirm(text: str, question: str, if_not: str, hint: str, *, yes: bool) -> 
             cause = "You did not say yes" if answer else "Nobody is here to answer"
             print_error(f"{cause}, so {if_not}.", hint)
             raise typer.Exit(1 if answer else 3)
-
-
-def _waiting_task(workspace: "Workspace", approval_id: str) -> "Task | None":
-    """None if the id is not a task's."""
-    from workbench_mcp.a2a.tasks import APPROVAL_PREFIX, TaskLookup
-
-    if not approval_id.startswith(APPROVAL_PREFIX):
-        return None
-    if found := TaskLookup(workspace.database).waiting(approval_id):
-        return found[0]
-    raise ToolFailure(
-        f"No task waits for {approval_id!r}. It may have been answered, or its task has ended.",
-        hint="`workbench approvals` shows what waits.",
-    )
-
-
-def _decide(workspace: "Workspace", task: "Task", approval_id: str, *, allow: bool) -> None:
-    """Only recorded here. The task makes the call, with its own server's folders and tokens."""
-    from workbench_mcp.a2a.tasks import ApprovalAnswer, TaskLifecycle
-
-    TaskLifecycle(workspace.database).answer(
-        task.id, approval_id, ApprovalAnswer(allow, _approver())
-    )
-
-
-def _origin(task: "Task") -> str:
-    return f"task {task.id}  (from {task.submission.caller})"
 
 
 def _approver() -> str:

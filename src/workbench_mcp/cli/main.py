@@ -60,6 +60,7 @@ def _build_app() -> typer.Typer:
         tools.inspect,
         changes.changes,
         changes.undo,
+        changes.forget,
         changes.approvals,
         changes.approve,
         changes.reject,

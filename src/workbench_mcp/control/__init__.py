@@ -1,1 +1,1 @@
-"""The user's say on what tools do: the journal, undo, approvals and the outbox."""
+"""All that is done with a plan: preview, approval, the journal, undo and forgetting."""

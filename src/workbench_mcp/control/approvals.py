@@ -1,4 +1,4 @@
-"""Drafts that wait for the user's yes. Each covers one payload, expires, and is used once."""
+"""What waits for the user's yes. A draft covers one post, expires, and is used once."""
 
 import hashlib
 import json
@@ -6,11 +6,12 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Protocol
 
 import sqlalchemy as sa
 
-from workbench_mcp.calls import Call, Proposal
+from workbench_mcp.calls import Call, Fields
+from workbench_mcp.control.plans import Post
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.text import encodable
@@ -30,13 +31,35 @@ _column = _approvals.c
 
 
 @dataclass(frozen=True)
+class Waiting:
+    id: str
+    time: float
+    origin: str
+    gist: str
+    text: str
+    """All that a yes would cover."""
+    is_post: bool
+
+
+class Queue(Protocol):
+    """One kind of thing that can wait for the user."""
+
+    prefix: str
+    """Its ids begin with this."""
+
+    def waiting(self) -> list[Waiting]: ...
+    def question(self, approval_id: str) -> Waiting: ...
+    def decide(self, approval_id: str, approver: str, *, allow: bool) -> Fields: ...
+
+
+@dataclass(frozen=True)
 class Approval:
     id: str
     time: float
     caller: str
     tool: str
     status: str
-    proposal: Proposal
+    proposal: Post
 
 
 class Approvals:
@@ -45,7 +68,7 @@ class Approvals:
         self._clock = clock
         self._select = sa.select(*(_column[field.name] for field in fields(Approval)))
 
-    def open(self, call: Call, proposal: Proposal) -> Approval:
+    def open(self, call: Call, proposal: Post) -> Approval:
         """The same draft twice is one approval."""
         digest = _digest(proposal)
         with self._database.writing() as connection:
@@ -108,9 +131,14 @@ class Approvals:
         return _column.time > self._clock() - _SECONDS_VALID
 
 
+def erase_closed(connection: sa.Connection) -> None:
+    """They hold the text of posts, and no longer wait."""
+    connection.execute(_approvals.delete().where(_column.status != _WAITING))
+
+
 def _approval(row: sa.Row[Any]) -> Approval:
-    return Approval(row.id, row.time, row.caller, row.tool, row.status, Proposal(**row.proposal))
+    return Approval(row.id, row.time, row.caller, row.tool, row.status, Post(**row.proposal))
 
 
-def _digest(proposal: Proposal) -> str:
+def _digest(proposal: Post) -> str:
     return hashlib.sha256(json.dumps(vars(proposal), sort_keys=True).encode()).hexdigest()

@@ -1,31 +1,233 @@
-"""Journal entries as replies and the command line show them."""
+"""What was changed, as one caller may see it, and the plans that take it back."""
 
-from collections.abc import Iterable
+import hashlib
+import time
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime, tzinfo
-from itertools import islice
+from functools import partial
+from itertools import islice, takewhile
 
-from workbench_mcp.calls import PAGE_LIMIT, Fields, continuation
-from workbench_mcp.control.entries import Entry, Status
-from workbench_mcp.text import fill_page
+from workbench_mcp.calls import PAGE_LIMIT, UNTRUSTED_KEY, Call, Fields, continuation
+from workbench_mcp.control.entries import NOT_MADE, Entry, Record, Status
+from workbench_mcp.control.journal import Journal
+from workbench_mcp.control.plans import Plan
+from workbench_mcp.diff import capped
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.text import counted, fill_page, json_size
 
+RUN_LIMIT = 1_000
 
-def describe(entry: Entry, zone: tzinfo) -> Fields:
-    fields = {
-        "id": entry.id,
-        "time": datetime.fromtimestamp(entry.time, zone).isoformat(timespec="seconds"),
-        "tool": entry.tool,
-        "target": entry.target,
-        "size": entry.size,
-        "caller": entry.caller,
-        "undone": entry.undone,
-        "undoable": entry.status == Status.UNDOABLE and not entry.undone,
-    }
-    details = {name: entry.plan.get(name) for name in ("source", "approved_by", "outcome")}
-    details["undoes"] = entry.undoes
-    return fields | {name: value for name, value in details.items() if value}
+_STEPS_SHOWN = 100
+_UNDOS_TOLD = 10
 
 
-def page_of_changes(entries: Iterable[Entry], offset: int, limit: int, zone: tzinfo) -> Fields:
-    described = (describe(entry, zone) for entry in islice(entries, offset, None))
-    changes, more = fill_page(described, PAGE_LIMIT, limit)
-    return {"changes": changes, **continuation(more, offset + len(changes))}
+class History:
+    def __init__(self, journal: Journal, zone: tzinfo, hidden_domains: Collection[str]) -> None:
+        """The changes of `hidden_domains` are neither listed nor undone."""
+        self._journal = journal
+        self._entries = journal.entries
+        self._zone = zone
+        self._hidden_domains = hidden_domains
+
+    def newest_first(
+        self, call: Call, path: str | None = None, since: datetime | None = None
+    ) -> Iterator[Entry]:
+        earliest = since.timestamp() if since else 0
+        for entry in takewhile(lambda each: each.time >= earliest, self._entries.newest_first()):
+            if self._is_visible(call, entry) and (not path or self._concerns(entry, path)):
+                yield entry
+
+    def find(self, call: Call, change_id: str) -> Entry:
+        entry = self._entries.get(change_id) if change_id.isascii() else None
+        if not entry or entry.status in NOT_MADE or not self._is_visible(call, entry):
+            raise ToolFailure(
+                f"There is no change {change_id!r} within reach: the id is wrong, its target is "
+                f"outside the roots or toolsets, or it was forgotten or is over "
+                f"{self._journal.limits.max_age_days:g} days old.",
+                hint="list_changes shows the ids.",
+                user_hint="`workbench changes` shows the ids.",
+            )
+        return entry
+
+    def newest_in_force(self, call: Call) -> Entry:
+        for entry in self.newest_first(call):
+            if entry.status == Status.UNDOABLE and not entry.undone and not entry.undoes:
+                return entry
+        raise ToolFailure("There is nothing to undo.", "`workbench changes` shows the journal.")
+
+    def related(self, call: Call, entry: Entry) -> list[Entry]:
+        """The changes outside its family that touched what it touched."""
+        paths = entry.details.get("paths", ())
+        return [
+            other
+            for other in self.newest_first(call)
+            if other.family != entry.family
+            and (other.target == entry.target or any(self._concerns(other, path) for path in paths))
+        ]
+
+    def page(self, call: Call, entries: Iterable[Entry], offset: int, limit: int) -> Fields:
+        listed = list(islice(entries, offset, offset + min(limit, PAGE_LIMIT) + 1))
+        changes, more = fill_page(map(self.describe, listed), PAGE_LIMIT, limit)
+        # A target may be the title of somebody else's event.
+        call.untrusted |= any(entry.details.get(UNTRUSTED_KEY) for entry in listed[: len(changes)])
+        return {"changes": changes, **continuation(more, offset + len(changes))}
+
+    def page_of_steps(self, call: Call, change_id: str, offset: int, limit: int) -> Fields:
+        change = self.whole(call, change_id)
+        steps, change["diff"] = change.pop("steps"), "" if offset else change["diff"]
+        room, limit = PAGE_LIMIT - json_size(change), max(limit, _STEPS_SHOWN)
+        steps, more = fill_page(steps[offset:], room, limit)
+        return {"changes": [change | {"steps": steps}], **continuation(more, offset + len(steps))}
+
+    def whole(self, call: Call, change_id: str) -> Fields:
+        """One change with its steps and its diff."""
+        record = self._entries.record(entry := self.find(call, change_id))
+        restorer = self._journal.restorers.get(entry.domain)
+        steps, diff = restorer.show(call, record) if restorer else ([], record.diff)
+        call.untrusted |= bool(entry.details.get(UNTRUSTED_KEY))
+        return self.describe(entry) | {"steps": steps, "diff": diff}
+
+    def describe(self, entry: Entry) -> Fields:
+        fields = {
+            "id": entry.id,
+            "time": datetime.fromtimestamp(entry.time, self._zone).isoformat(timespec="seconds"),
+            "tool": entry.tool,
+            "target": entry.target,
+            "size": entry.size,
+            "caller": entry.caller,
+            "undone": entry.undone,
+            "undoable": entry.status == Status.UNDOABLE and not entry.undone,
+        }
+        told = ("summary", "source", "approved_by", "outcome")
+        details = {name: entry.details.get(name) for name in told} | {"undoes": entry.undoes}
+        return fields | {name: value for name, value in details.items() if value}
+
+    def plan_undo(self, call: Call, change_id: str) -> Plan:
+        record = self._undoable(call, self.find(call, change_id))
+        [plan] = self._journal.restorers[record.entry.domain].plan_undos(call, [record])
+        return replace(plan, reply={"undid": change_id, "target": plan.target, **plan.reply})
+
+    def plan_undo_and_later(self, call: Call, change_id: str) -> Plan:
+        """All is checked first. Then each undo is a change of its own."""
+        first = self.find(call, change_id)
+        run = self._run_from(call, first)
+        call.untrusted |= any(entry.details.get(UNTRUSTED_KEY) for entry in run)
+        # A restorer is handed one record at a time, so that a refusal can be pinned on it.
+        fed: defaultdict[str, deque[Record]] = defaultdict(deque)
+        undos = {
+            domain: restorer.plan_undos(call, iter(fed[domain].popleft, None))
+            for domain, restorer in self._journal.restorers.items()
+        }
+        summaries: list[str] = []
+        for entry in run:
+            call.progress(len(summaries), "checked")
+            try:
+                fed[entry.domain].append(self._undoable(call, entry))
+                summaries.append(next(undos[entry.domain]).reply["summary"])
+            except ToolFailure as failure:
+                raise ToolFailure(
+                    f"None of the {len(run):,} changes was undone, because change {entry.id} "
+                    f"cannot be. {failure}",
+                    f"{failure.hint} The others can be undone one by one.",
+                    user_hint=f"{failure.user_hint} The others can be undone one by one.",
+                ) from None
+        lines = (f"{entry.id}  {entry.tool}  {entry.target}" for entry in run)
+        rest = [f"And {len(run) - _UNDOS_TOLD:,} more."] if len(run) > _UNDOS_TOLD else []
+        summary = " ".join([*summaries[:_UNDOS_TOLD], *rest])
+        return Plan(
+            first.domain,
+            first.target,
+            diff=capped(iter([f"Undo {counted(len(run), 'change')}:", *lines])),
+            version=hashlib.sha256(" ".join(entry.id for entry in run).encode()).hexdigest()[:16],
+            reply={"undid": change_id, "target": first.target, "summary": summary},
+            parts=[partial(self.plan_undo, change_id=entry.id) for entry in run],
+        )
+
+    def _run_from(self, call: Call, first: Entry) -> list[Entry]:
+        """What its caller has changed from `first` on, in the order in which to undo it.
+
+        A change and its own undo cancel out. The undo of an older change is a change like any.
+        """
+        later = takewhile(lambda entry: entry.id != first.id, self.newest_first(call))
+        # A family keeps the place of its newest entry, and is judged by its oldest.
+        oldest: dict[str, Entry] = {}
+        for entry in [*(each for each in later if each.caller == first.caller), first]:
+            oldest[entry.family] = entry
+        run = [
+            entry
+            for entry in oldest.values()
+            if entry is first or not (entry.undone or entry.status == Status.PUBLISHED)
+        ]
+        if len(run) > RUN_LIMIT:
+            raise ToolFailure(
+                f"That is over {RUN_LIMIT:,} changes, so none was undone.",
+                "Begin with a later one.",
+            )
+        _require_undoable(call, first)
+        return run
+
+    def _undoable(self, call: Call, entry: Entry) -> Record:
+        _require_undoable(call, entry)
+        record = self._entries.record(self._entries.latest_form(entry))
+        if not record.is_intact():
+            raise damaged(entry)
+        return record
+
+    def _concerns(self, entry: Entry, path: str) -> bool:
+        restorer = self._journal.restorers.get(entry.domain)
+        return bool(restorer and restorer.concerns(self._entries.record(entry), path))
+
+    def _is_visible(self, call: Call, entry: Entry) -> bool:
+        if entry.domain in self._hidden_domains or not call.rights.may_read(entry.domain):
+            return False
+        if entry.time < time.time() - self._journal.limits.max_age_seconds:
+            return False
+        restorer = self._journal.restorers.get(entry.domain)
+        return not restorer or restorer.is_visible(entry)
+
+
+def changed_since(what: str, entry: Entry) -> ToolFailure:
+    by_hand = (
+        f"If it was changed elsewhere, `workbench changes {entry.id}` shows what to take back."
+    )
+    return ToolFailure(
+        f"{what} has changed since change {entry.id}, so nothing was undone.",
+        hint=f"Undo the later changes to it first; list_changes shows them. {by_hand}",
+        user_hint=f"Undo the later changes to it first; `workbench changes` shows them. {by_hand}",
+    )
+
+
+def damaged(entry: Entry, where: str = "") -> ToolFailure:
+    return ToolFailure(
+        f"The copy that was kept for change {entry.id} is damaged: it does not match its digest. "
+        f"Nothing was undone.{f' What is left of it is in {where}.' if where else ''}",
+        hint="Tell the user. They need a backup, and `workbench doctor` checks the other copies.",
+        user_hint="Restore it from a backup. `workbench doctor` checks the other copies.",
+    )
+
+
+def _require_undoable(call: Call, entry: Entry) -> None:
+    if not call.rights.may_write(entry.domain):
+        raise ToolFailure(
+            f"Undoing change {entry.id} needs the scope {entry.domain}:write.",
+            hint="Only the server's operator can grant it.",
+        )
+    if entry.undone:
+        raise ToolFailure(
+            f"Change {entry.id} has already been undone.",
+            hint="To make it again, undo the undo; list_changes shows its id.",
+            user_hint="To make it again, undo the undo; `workbench changes` shows its id.",
+        )
+    if entry.status == Status.PUBLISHED:
+        raise ToolFailure(
+            f"Change {entry.id} was published, so it cannot be undone.",
+            hint=f"The user can edit or delete it where it is: {entry.target}.",
+            user_hint=f"Edit or delete it where it is: {entry.target}.",
+        )
+    if entry.status != Status.UNDOABLE:
+        raise ToolFailure(
+            f"Change {entry.id} can no longer be undone: its content is no longer kept.",
+            hint="Only a backup can bring it back.",
+        )

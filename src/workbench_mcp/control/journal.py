@@ -1,228 +1,189 @@
-"""The journal: every change is written down before it is made, and can be taken back.
+"""The journal: every plan is written down before it is applied, and is recovered after a crash.
 
-It knows nothing of files. A domain describes a change in a `Draft`, and registers a `Restorer`
-that can tell afterwards whether the change happened, and can reverse it.
+It knows nothing of files. There is no lock over all changes: each holds one of its own while it
+is under way, and its pending entry keeps out the plans whose targets overlap its own.
 """
 
 import secrets
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import replace
+from itertools import accumulate
 
-from workbench_mcp.calls import Call, Previewed
-from workbench_mcp.control.entries import NOT_MADE, Entries, Entry, Status
-from workbench_mcp.control.marker import unsettled_marker
+import sqlalchemy as sa
+
+from workbench_mcp.calls import Call, Cancelled, Fields
+from workbench_mcp.control import markers
+from workbench_mcp.control.entries import (
+    Entries,
+    Entry,
+    Horizon,
+    Record,
+    Status,
+    is_in_force,
+    room_taken,
+    targets_since,
+)
+from workbench_mcp.control.plans import NotMade, Plan, Restorer
 from workbench_mcp.control.replies import Replies
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings.sections import JournalSettings
 from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.state.store import StateUnusable
 
-_SECONDS_A_DAY = 86_400
+_TARGETS_LIMIT = 1_000
+_SMALL_BYTES = 64 * 1024
+_LEAST_FOR_SMALL = 16 * 2**20
 
 
-class NotBegun(ToolFailure):
-    """Raised in applying a change before anything was written, so there is nothing to settle."""
+class Overtaken(Exception):
+    """Other changes to the plan's targets were begun or made while it was being planned."""
 
-
-class Restorer(Protocol):
-    def settle(self, entry: Entry, crashed: bool) -> bool:
-        """Finish or clear away an interrupted change. Returns whether it now stands.
-
-        If that cannot be told, answer `crashed`: after a crash it is safer to keep the entry.
-        """
-
-    def undo(self, call: Call, entry: Entry) -> Entry:
-        """Record and make the opposite change. Refuse if the target has changed since."""
-
-    def is_visible(self, entry: Entry) -> bool:
-        """Whether the target is one that this caller may know of."""
-
-
-@dataclass(frozen=True)
-class Draft:
-    domain: str
-    target: str
-    size: int
-    diff: str
-    version: str
-    """Of the target before the change."""
-    plan: dict[str, Any]
-    keep: Iterable[bytes] = ()
-    undoes: str | None = None
-    reply: Mapping[str, Any] = field(default_factory=dict)
-    """As far as it is known beforehand. A repeat gets this if a crash kept the whole from it."""
-
-
-class _Turn(threading.local):
-    is_taken = False
-    unconfirmed: Entry | None = None
+    def __init__(self, change_ids: Sequence[str]) -> None:
+        super().__init__()
+        self.change_ids = change_ids
 
 
 class Journal:
     def __init__(
-        self,
-        database: StateDatabase,
-        limits: JournalSettings,
-        clock: Callable[[], float] = time.time,
+        self, database: StateDatabase, limits: JournalSettings, restorers: Mapping[str, Restorer]
     ) -> None:
         self.entries = Entries(database)
         self.replies = Replies(database)
-        self.restorers: dict[str, Restorer] = {}
-        self.hidden_domains: set[str] = set()
-        """Their changes are settled like any other, but neither listed nor undone."""
+        self.restorers = restorers
+        self.limits = limits
         self._database = database
-        self._limits = limits
-        self._byte_limit = int(limits.max_megabytes * 2**20)
-        self._clock = clock
-        self._turn = _Turn()
-        # Another machine would not see the marker, so replicas ask the database.
-        self._marker = None if database.is_shared else unsettled_marker(database.folder)
+
+    def commit(self, call: Call, plan: Plan, seen: Horizon, stuck: Collection[str]) -> Fields:
+        """Records, applies and confirms. `seen` is from before the planning.
+
+        The `stuck` changes cannot be recovered for now, and are not waited for.
+        """
+        assert plan.apply
+        entry, targets = _entry(call, plan, Status.PENDING), _coarse(plan.targets)
+        reply = {**plan.reply, "change_id": entry.id}
+
+        def admit(connection: sa.Connection, room: int) -> None:
+            others = targets_since(connection, seen)
+            rivals = [key for key in others.keys() - stuck if _overlap(targets, others[key])]
+            if rivals or (plan.undoes and not is_in_force(connection, plan.undoes)):
+                raise Overtaken(rivals)
+            self._require_room(connection, plan, room)
+
+        is_made = False
+        try:
+            with self._turn(call, entry):
+                with self._taken_back_on_failure(entry):
+                    entry = self.entries.add(
+                        entry,
+                        plan,
+                        targets,
+                        admit,
+                        call.keys,
+                        reply=reply,
+                        untrusted=call.untrusted,
+                    )
+                reply |= self._apply(plan, self.entries.record(entry, plan.steps))
+                is_made = True
+                self.entries.confirm(entry, plan.tags)
+        except StateUnusable:
+            # Outside the lock there is a new connection. Failing that, it is recovered later.
+            with suppress(StateUnusable):
+                self.entries.confirm(entry, plan.tags) if is_made else self.entries.reopen(entry)
+            if not is_made:  # If it is, a failure would invite a second one.
+                raise
+        if plan.undoes:
+            with suppress(ToolFailure):
+                self.restorers[plan.domain].discard(plan.undoes)
+        return reply
+
+    def record_post(self, call: Call, plan: Plan, keys: Sequence[str]) -> Record:
+        entry = _entry(call, plan, Status.PUBLISHED)
+        return self.entries.record(self.entries.add(entry, plan, (), lambda *_: None, keys))
+
+    def require_room(self, plan: Plan) -> None:
+        with self._database.reading() as connection:
+            self._require_room(connection, plan, plan.room + len(plan.diff))
+
+    def recover(self, domains: Collection[str]) -> Horizon:
+        """Finishes or takes back what dead processes left. Waits for none that is alive."""
+        horizon = self.entries.horizon()
+        left = [
+            entry.id
+            for entry in horizon.pending
+            if entry.domain in domains and not self.is_under_way(entry)
+        ]
+        if not left:
+            return horizon
+        self.wait_for(Call("recover", "workbench"), left)
+        return self.entries.horizon()
+
+    def is_under_way(self, entry: Entry) -> bool:
+        return self._database.is_held(_lock_of(entry.id))
+
+    def wait_for(self, call: Call, change_ids: Iterable[str]) -> set[str]:
+        """Until none is under way. Returns those that were interrupted and remain so."""
+        stuck = set()
+        for change_id in change_ids:
+            with self._database.lock(_lock_of(change_id), call.check, forget=True) as lock:
+                entry = self.entries.get(change_id)
+                if entry and entry.status == Status.PENDING:  # The lock is ours: its maker is gone.
+                    try:
+                        self._recover(self.entries.record(entry), crashed=True)
+                    except (ToolFailure, OSError):  # Its disk may be away.
+                        stuck.add(change_id)
+                        lock.forget = False
+        return stuck
+
+    def clear_markers(self) -> None:
+        """Those of processes that were killed just before or after their change."""
+        pending = {_lock_of(entry.id) for entry in self.entries.horizon().pending}
+        for marker in markers.unsettled(self._database.folder):
+            if marker.suffix and marker.stem not in pending:
+                self._database.is_held(marker.stem, forget=True)
+            elif not pending:
+                marker.unlink(missing_ok=True)
 
     @contextmanager
-    def exclusive(self, call: Call) -> Iterator[None]:
-        """Look, decide and `record` inside this: no other change runs, in any process."""
-        turn = self._turn
-        if turn.is_taken:
-            yield
-            return
-        try:
-            turn.is_taken = True
-            with self._database.lock("journal", call.check), self._settled():
+    def _turn(self, call: Call, entry: Entry) -> Iterator[None]:
+        with self._database.lock(_lock_of(entry.id), call.check, forget=True) as lock:
+            try:
                 yield
-        finally:
-            turn.is_taken, late, turn.unconfirmed = False, turn.unconfirmed, None
-            if late:  # Outside the lock there is a new connection. Failing that, it is settled.
+            except (Overtaken, NotMade):
+                raise
+            except BaseException:
+                lock.forget = False  # It may still be pending, and the next start has to look.
                 with suppress(StateUnusable):
-                    self.entries.confirm(late)
+                    lock.forget = not self.entries.get(entry.id)
+                raise
 
-    def once(self, call: Call, change: Callable[[], Any]) -> Any:
-        """Makes the change, unless it has been made under the call's idempotency key."""
-        assert call.idempotency_key
-        with self.exclusive(call):
-            kept = self.replies.find(call.idempotency_key)
-            entry = self.entries.get(kept.change_id) if kept else None
-            if not kept or not entry or entry.status == Status.ABANDONED:
-                reply = change()
-                with suppress(ToolFailure):  # The change stands, and so does its foreseen reply.
-                    self.replies.store(call, call.keys, reply)
-                return reply
-            if entry.status == Status.PENDING:
-                raise ToolFailure(
-                    f"This change to {entry.target} was interrupted, and it cannot yet be told "
-                    "whether it was made. It was not made again.",
-                    hint="Try again once its disk or calendar can be reached.",
-                )
-            call.untrusted |= bool(kept.untrusted)
-            return kept.reply
-
-    def recover(self, call: Call) -> None:
-        """Does not wait for a change that is under way: its process has settled the rest."""
-        is_unsettled = self._marker.exists() if self._marker else self.entries.pending()
-        if is_unsettled and not self._database.is_held("journal"):
-            with self.exclusive(call):
-                pass
-
-    def require_room(self, size: int, target: str) -> None:
-        if size > self._byte_limit:
-            raise ToolFailure(
-                f"This change to {target} is too large to undo, so it was not made: it needs "
-                f"{size / 2**20:,.1f} MB, and the journal keeps {self._limits.max_megabytes:g} MB.",
-                hint="The user can do it by hand, or raise max_megabytes under [journal].",
-            )
-
-    def record(self, call: Call, draft: Draft, apply: Callable[[Entry], None]) -> Entry:
-        if stale := call.expected_versions - {draft.version}:
-            raise ToolFailure(
-                f"{draft.target} has changed since version {min(stale)}, so nothing was done.",
-                hint="Read it again, and redo the change on what is there now.",
-            )
-        if call.preview:
-            raise Previewed(draft.diff, draft.version)
-        call.check()
-        entry = self._entry(call, draft, Status.PENDING)
-        if self._marker:
-            self._marker.touch(0o600)
-        foreseen = {"undid": draft.undoes, "target": draft.target} if draft.undoes else draft.reply
-        reply = {**foreseen, "change_id": entry.id}
-        self.entries.add(
-            entry, draft.diff, draft.keep, call.keys, reply=reply, untrusted=call.untrusted
-        )
+    @contextmanager
+    def _taken_back_on_failure(self, entry: Entry) -> Iterator[None]:
         try:
-            apply(entry)
-        except NotBegun:
-            self.entries.drop(entry)
+            yield
+        except Overtaken:
             raise
         except Exception:
-            if not self._settle(entry, crashed=False):
-                raise
-        try:
-            self.entries.confirm(entry)
-            self.entries.prune(entry, self._oldest_time(), self._byte_limit)
-        except StateUnusable:
-            self._turn.unconfirmed = entry  # It is made. A failure would invite a second one.
-        return entry
-
-    def record_post(self, call: Call, draft: Draft, keys: Sequence[str]) -> Entry:
-        entry = self._entry(call, draft, Status.PUBLISHED)
-        self.entries.prune(entry, self._oldest_time(), self._byte_limit)
-        self.entries.add(entry, draft.diff, (), keys)
-        return entry
-
-    def history(self, call: Call) -> Iterator[Entry]:
-        """Newest first."""
-        self.recover(call)
-        return (entry for entry in self.entries.newest_first() if self._is_visible(call, entry))
-
-    def find(self, call: Call, change_id: str) -> Entry:
-        entry = self.entries.get(change_id) if change_id.isascii() else None
-        if not entry or entry.status in NOT_MADE or not self._is_visible(call, entry):
-            raise ToolFailure(
-                f"There is no change {change_id!r} within reach: the id is wrong, its target is "
-                f"outside the roots or toolsets, or it is over "
-                f"{self._limits.max_age_days:g} days old.",
-                hint="list_changes, or `workbench changes`, shows the ids.",
-            )
-        return entry
-
-    def undo(self, call: Call, change_id: str) -> Entry:
-        with self.exclusive(call):
-            entry = self.find(call, change_id)
-            require_undoable(call, entry)
-            return self.restorers[entry.domain].undo(call, entry)
-
-    @contextmanager
-    def _settled(self) -> Iterator[None]:
-        # The lock is ours, so whoever left these has died.
-        for entry in self.entries.pending():
-            with suppress(ToolFailure, OSError):  # Its disk may be away. It stays pending.
-                self._settle(entry, crashed=True)
-        try:
-            yield
-        finally:
             with suppress(StateUnusable):
-                if self._marker and not self.entries.pending():
-                    self._marker.unlink(missing_ok=True)
+                self.entries.drop(entry)
+            raise
 
-    def _entry(self, call: Call, draft: Draft, status: Status) -> Entry:
-        return Entry(
-            id=secrets.token_hex(5),
-            time=self._clock(),
-            caller=call.caller,
-            tool=call.tool,
-            domain=draft.domain,
-            target=draft.target,
-            size=draft.size,
-            plan=draft.plan,
-            undoes=draft.undoes,
-            status=status,
-        )
+    def _apply(self, plan: Plan, record: Record) -> Fields:
+        assert plan.apply
+        try:
+            return plan.apply(record)
+        except (NotMade, Cancelled):
+            self.entries.drop(record.entry)
+            raise
+        except Exception:
+            if not self._recover(record, crashed=False):
+                raise
+            return {}
 
-    def _settle(self, entry: Entry, *, crashed: bool) -> bool:
-        stands = self.restorers[entry.domain].settle(entry, crashed)
+    def _recover(self, record: Record, *, crashed: bool) -> bool:
+        entry = record.entry
+        stands = entry.is_whole and self.restorers[entry.domain].recover(record, crashed)
         if stands:
             self.entries.confirm(entry)
         elif crashed and self._database.is_shared:
@@ -232,34 +193,69 @@ class Journal:
             self.entries.drop(entry)
         return stands
 
-    def _is_visible(self, call: Call, entry: Entry) -> bool:
-        is_hidden = entry.domain in self.hidden_domains or not call.rights.may_read(entry.domain)
-        if is_hidden or entry.time < self._oldest_time():
-            return False
-        return entry.status == Status.PUBLISHED or self.restorers[entry.domain].is_visible(entry)
+    def _require_room(self, connection: sa.Connection, plan: Plan, room: int) -> None:
+        """Nothing is ever given up to make room, and an undo is never refused for want of it.
 
-    def _oldest_time(self) -> float:
-        return self._clock() - self._limits.max_age_days * _SECONDS_A_DAY
+        Small changes have an allowance of their own, so that large ones cannot stop them.
+        """
+        if plan.undoes:
+            return
+        limit = int(self.limits.max_megabytes * 2**20)
+        small = min(_SMALL_BYTES, limit // 32)
+        if room <= small:
+            limit, taken = max(limit, _LEAST_FOR_SMALL), room_taken(connection, 0, small)
+        else:
+            taken = room_taken(connection, small + 1, 2**62)
+        if taken + room > limit:
+            raise no_room(plan.target, room, limit, taken)
 
 
-def require_undoable(call: Call, entry: Entry) -> None:
-    if not call.rights.may_write(entry.domain):
-        raise ToolFailure(
-            f"Undoing change {entry.id} needs the scope {entry.domain}:write.",
-            hint="Only the server's operator can grant it.",
+def no_room(target: str, room: int, limit: int, taken: int = 0) -> NotMade:
+    needs = f"it needs {room / 2**20:,.1f} MB, and the journal keeps {limit / 2**20:g} MB"
+    more = "raise max_megabytes under [journal]"
+    if room > limit:
+        return NotMade(
+            f"This change to {target} is too large to undo, so it was not made: {needs}.",
+            f"The user can do it by hand, or {more}. `workbench forget` would not free enough.",
+            user_hint=f"Do it by hand, or {more}. `workbench forget` would not free enough.",
         )
-    if entry.undone:
-        raise ToolFailure(
-            f"Change {entry.id} has already been undone.",
-            hint="To make it again, undo the undo; list_changes shows its id.",
-        )
-    if entry.status == Status.PUBLISHED:
-        raise ToolFailure(
-            f"Change {entry.id} was published, so it cannot be undone.",
-            hint=f"The user can edit or delete it where it is: {entry.target}.",
-        )
-    if entry.status != Status.UNDOABLE:
-        raise ToolFailure(
-            f"Change {entry.id} can no longer be undone: later changes needed its room.",
-            hint="The user can raise max_megabytes under [journal] to keep more.",
-        )
+    how = f"`workbench forget ID` or `workbench forget --older-than DAYS`, or {more}."
+    return NotMade(
+        f"There is no room to make this change to {target} undoable, so it was not made: {needs}, "
+        f"of which earlier changes need {taken / 2**20:,.1f} MB.",
+        f"Only the user can make room, with {how}",
+        user_hint=f"Make room with {how}",
+    )
+
+
+def _entry(call: Call, plan: Plan, status: Status) -> Entry:
+    key = secrets.token_hex(5)
+    facts = (plan.domain, plan.target, plan.size, plan.details)
+    entry = Entry(key, time.time(), call.caller, call.tool, *facts, family=key, status=status)
+    if not (undone := plan.undoes):
+        return entry
+    return replace(entry, family=undone.family, depth=undone.depth + 1, undoes=undone.id)
+
+
+def _lock_of(change_id: str) -> str:
+    return f"{markers.UNSETTLED}-{change_id}"
+
+
+def _coarse(targets: Iterable[str]) -> list[str]:
+    """Many targets are stood for by the folders that hold them."""
+    found = set(targets)
+    while len(found) > _TARGETS_LIMIT:
+        depth = max(target.count("/") for target in found)
+        found = {each.rpartition("/")[0] if each.count("/") == depth else each for each in found}
+    return sorted(found)
+
+
+def _overlap(one: Sequence[str], other: Sequence[str]) -> bool:
+    def with_those_above(targets: Sequence[str]) -> Iterator[str]:
+        for target in targets:
+            yield from accumulate(target.split("/"), "{}/{}".format)
+
+    return not (
+        set(one).isdisjoint(with_those_above(other))
+        and set(other).isdisjoint(with_those_above(one))
+    )

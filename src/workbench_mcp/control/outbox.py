@@ -3,12 +3,12 @@
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-from workbench_mcp.calls import Call, Proposal
-from workbench_mcp.control.approvals import Approval, Approvals
-from workbench_mcp.control.journal import Draft, Journal
+from workbench_mcp.calls import Call, Fields
+from workbench_mcp.control.approvals import Approval, Approvals, Waiting
+from workbench_mcp.control.journal import Journal
+from workbench_mcp.control.plans import Plan, Post
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.state.database import StateDatabase
 
@@ -22,15 +22,23 @@ class MaybePosted(ToolFailure):
 
 
 class Publisher(Protocol):
-    def prepare(self, proposal: Proposal) -> Callable[[], Mapping[str, Any]]:
+    needs_yes: bool
+    """False where the user has left the asking to their host."""
+
+    def prepare(self, proposal: Post) -> Callable[[], Mapping[str, Any]]:
         """Refuses what cannot be sent from here. What it returns sends it, once."""
 
 
 class Outbox:
     """A call that repeats one that was posted is given that one's reply, by every method."""
 
+    prefix = ""
+
     def __init__(
-        self, database: StateDatabase, journal: Journal, publishers: Mapping[str, Publisher]
+        self,
+        database: StateDatabase,
+        journal: Journal,
+        publishers: Mapping[str, Callable[[], Publisher]],
     ) -> None:
         self.approvals = Approvals(database)
         self._database = database
@@ -38,11 +46,26 @@ class Outbox:
         self._replies = journal.replies
         self._publishers = publishers
 
-    def draft(self, call: Call, proposal: Proposal) -> Approval | Mapping[str, Any]:
+    def draft(self, call: Call, proposal: Post) -> Approval | Mapping[str, Any]:
+        if not self._publishers[proposal.domain]().needs_yes:
+            return self._send_unasked(call, proposal)
         return self._once(call, proposal, lambda: self._open(call, proposal, call.keys))
 
+    def waiting(self) -> list[Waiting]:
+        return list(map(_waiting, self.approvals.waiting()))
+
+    def question(self, approval_id: str) -> Waiting:
+        return _waiting(self.approvals.find(approval_id))
+
+    def decide(self, approval_id: str, approver: str, *, allow: bool) -> Fields:
+        approval = self.approvals.find(approval_id)
+        if allow:
+            return dict(self.release(approval, approver))
+        self.approvals.reject(approval.id)
+        return {}
+
     def answered(
-        self, call: Call, proposal: Proposal, approval_id: str
+        self, call: Call, proposal: Post, approval_id: str
     ) -> Approval | Mapping[str, Any]:
         """The draft that an answer is to."""
 
@@ -61,7 +84,7 @@ class Outbox:
         call, proposal = Call(approval.tool, approval.caller), approval.proposal
 
         def post() -> Mapping[str, Any]:
-            send = self._publishers[proposal.domain].prepare(proposal)
+            send = self._publishers[proposal.domain]().prepare(proposal)
             keys = [*self._replies.keys_of_draft(approval.id), *(asked_in or call).keys]
             self.approvals.use(approval)
             try:
@@ -71,29 +94,31 @@ class Outbox:
             except ToolFailure as failure:
                 # The yes is spent, but the text need not be lost.
                 again = self._open(call, proposal, keys).id
-                hint = (
-                    f"{failure.hint} To send the same text once that is mended, the user can "
-                    f"run: workbench approve {again}"
-                )
-                raise ToolFailure(str(failure), hint, approval_id=again) from None
+                mended = "To send the same text once that is mended,"
+                raise ToolFailure(
+                    str(failure),
+                    f"{failure.hint} {mended} the user can run: workbench approve {again}",
+                    user_hint=f"{failure.user_hint} {mended} run: workbench approve {again}",
+                    approval_id=again,
+                ) from None
 
         with self._turn(asked_in or call, proposal):
             return self._first_reply(asked_in or call) or post()
 
-    def send_unasked(self, call: Call, proposal: Proposal) -> Mapping[str, Any]:
+    def _send_unasked(self, call: Call, proposal: Post) -> Mapping[str, Any]:
         def post() -> Mapping[str, Any]:
-            send = self._publishers[proposal.domain].prepare(proposal)
+            send = self._publishers[proposal.domain]().prepare(proposal)
             return self._send(call, proposal, send, 'the host (writes = "allow")', call.keys)
 
         return self._once(call, proposal, post)
 
-    def _once(self, call: Call, proposal: Proposal, work: Callable[[], T]) -> T | Mapping[str, Any]:
+    def _once(self, call: Call, proposal: Post, work: Callable[[], T]) -> T | Mapping[str, Any]:
         if not call.idempotency_key:
             return work()
         with self._turn(call, proposal):
             return self._first_reply(call) or work()
 
-    def _turn(self, call: Call, proposal: Proposal) -> AbstractContextManager[None]:
+    def _turn(self, call: Call, proposal: Post) -> AbstractContextManager[object]:
         """So that a repeat waits for a post that is on its way, even from a terminal."""
         number = zlib.crc32(ascii(proposal.text).encode()) % _LOCKS
         return self._database.lock(f"post-{number}", call.check)
@@ -109,7 +134,7 @@ class Outbox:
             )
         return kept.reply if kept else None
 
-    def _open(self, call: Call, proposal: Proposal, keys: Sequence[str]) -> Approval:
+    def _open(self, call: Call, proposal: Post, keys: Sequence[str]) -> Approval:
         approval = self.approvals.open(call, proposal)
         self._replies.tie_to_draft(keys, approval.id)
         return approval
@@ -117,24 +142,30 @@ class Outbox:
     def _send(
         self,
         call: Call,
-        proposal: Proposal,
+        proposal: Post,
         send: Callable[[], Mapping[str, Any]],
         approver: str,
         keys: Sequence[str],
     ) -> Mapping[str, Any]:
         # Written first: if this process dies while sending, the entry says that nobody knows.
-        plan = {"approved_by": approver, "outcome": "unknown"}
-        draft = Draft(proposal.domain, proposal.target, len(proposal.text), proposal.text, "", plan)
-        entry = self._journal.record_post(call, draft, keys)
+        details, text = {"approved_by": approver, "outcome": "unknown"}, proposal.text
+        plan = Plan(proposal.domain, proposal.target, text, size=len(text), details=details)
+        record = self._journal.record_post(call, plan, keys)
         try:
             reply = send()
         except MaybePosted:
             raise
         except ToolFailure as failure:
-            self._journal.entries.drop(entry)
-            raise ToolFailure(f"Nothing was posted. {failure}", failure.hint) from None
+            self._journal.entries.drop(record.entry)
+            raise failure.reworded(f"Nothing was posted. {failure}") from None
         # The post stands even if the journal cannot say so. A failure would invite a second one.
         with suppress(ToolFailure):
             self._replies.store(call, keys, reply)
-            self._journal.entries.amend(replace(entry, plan=plan | {"outcome": "posted"}))
+            record.amend(outcome="posted")
         return reply
+
+
+def _waiting(draft: Approval) -> Waiting:
+    post = draft.proposal
+    origin = f"{draft.tool}  {post.target}  (from {draft.caller})"
+    return Waiting(draft.id, draft.time, origin, post.text.partition("\n")[2], post.text, True)

@@ -35,6 +35,10 @@ _CHANGES_FOLDER = frozenset({"--directory", "--cwd", "--chdir", "--prefix", "-C"
 _INTERPRETER = re.compile(r"(py|python[\d.]*|node)(\.exe)?", re.IGNORECASE)
 _ENTRY_POINTS = ("__main__.py", "index.js", "package.json")
 
+_KEY = re.compile(rf"\.key(?=$|{re.escape(os.sep)})", re.IGNORECASE)
+DECK_MARK = b"PK\x03\x04"
+DECK_INDEXES = ("Index.zip", "index.apxl", "index.apxl.gz")
+
 SECRETS = (
     *(".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env", ".envrc"),
     *("*.key.bak", "*.key.old", "*.key~", "*.pem.bak", "*.pem.old", "*.pem~"),
@@ -45,6 +49,7 @@ SECRETS = (
     *(".netrc", "_netrc", ".pgpass", ".my.cnf", ".npmrc", ".pypirc", ".git-credentials"),
     *(".docker/config.json", ".config/gh/hosts.yml", "Library/Keychains"),
     *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
+    ".workbench-*.tmp",  # What a change has put out of sight, which may hold any of these.
     "*.workbench-*.bak",  # Copies of hosts' files, with other servers' keys in them.
 )
 NOT_SECRETS = ("*.example", "*.sample", "*.template", "*.dist", "*.pub", "example.env")
@@ -309,7 +314,16 @@ class DenyList:
         self._suspects = Globs([*SECRETS, *_user_patterns(rules.deny), *by_path])
         code_by_path = map(os.path.basename, [*self._installation, *self._linked_code])
         self._code_suspects = Globs([*RUNS_CODE, *code_by_path])
-        self.hides = lru_cache(maxsize=256)(self._hides)  # It goes by the path alone.
+        self._has_rules_by_place = bool(rules.allow) or any(
+            "/" in pattern.rstrip("/") for pattern in _user_patterns(rules.deny)
+        )
+        self._hides_by_name = lru_cache(maxsize=256)(self._hides)
+        self.may_guard = lru_cache(maxsize=4)(self._may_guard)
+
+    def hides(self, path: str) -> bool:
+        if not self._hides_by_name(path):
+            return False
+        return (judged := as_judged(path, _is_deck)) == path or self._hides_by_name(judged)
 
     def _hides(self, path: str) -> bool:
         key = folded(path)
@@ -331,7 +345,7 @@ class DenyList:
         """As `hides`, but quicker, for an entry of a folder that is known to be visible."""
         return self._suspects.could_end_with(name) and self.hides(os.path.join(folder, name))
 
-    def may_guard(self, name: str) -> bool:
+    def _may_guard(self, name: str) -> bool:
         """If not, an entry of this name is as free to read and write as the folder it is in."""
         return (
             self._suspects.could_end_with(name)
@@ -347,6 +361,23 @@ class DenyList:
             return True
         runs = self._runs_code.match_or_below(_parts(path)) or _any_holds(self._linked_code, key)
         return runs and not self._user_list_has(self._allowed, path)
+
+    def is_tied_to_place(self, path: str) -> bool:
+        """Whether it is guarded for where it is, so that it would not be anywhere else."""
+        key = folded(path)
+        tied = [*self._own_data, *self._installation, *self._linked_code, *self._linked_secrets]
+        return key in self._program_keys or (
+            _any_holds(tied, key) and not is_within(key, self._samples)
+        )
+
+    def goes_by_name_in(self, folder: str) -> bool:
+        """Whether all that is guarded below `folder` is so by its names below it alone."""
+        key = folded(folder)
+        leads_to_secrets = any(is_within(secret, key) for secret in self._linked_secrets)
+        return not (self._has_rules_by_place or leads_to_secrets or self.forbids_link(folder))
+
+    def runs_code_by_name(self, parts: Sequence[str]) -> bool:
+        return self._runs_code.match_or_below(parts)
 
     def forbids_link(self, path: str) -> bool:
         """A link here would give a guarded file a second name that no rule knows."""
@@ -372,6 +403,22 @@ class DenyList:
                 if any(globs.match(parts[:end]) or globs.match(parts[depth:end]) for end in inside):
                     return True
         return False
+
+
+def as_judged(path: str, is_deck: Callable[[str], bool]) -> str:
+    """Keynote shares `.key` with private keys. Its decks are judged under another suffix."""
+    return _KEY.sub(lambda found: found[0] + "note" * is_deck(path[: found.end()]), path)
+
+
+def _is_deck(path: str) -> bool:
+    """A deck is a ZIP file, or a folder with an index."""
+    if os.path.isdir(path):
+        return any(os.path.lexists(os.path.join(path, name)) for name in DECK_INDEXES)
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(os.open(path, os.O_RDONLY | system.OPEN_FLAGS), "rb") as file:
+                return file.read(len(DECK_MARK)) == DECK_MARK
+    return False
 
 
 def _parts(path: str) -> list[str]:

@@ -118,10 +118,10 @@ def explained(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise _explain(error, shown(path)) from None
+        raise explain(error, shown(path)) from None
 
 
-def _explain(error: OSError, path: str) -> ToolFailure:
+def explain(error: OSError, path: str) -> ToolFailure:
     if isinstance(error, PermissionError):
         return ToolFailure(
             f"No permission to use {path}: the operating system refused.",

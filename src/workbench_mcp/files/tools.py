@@ -1,19 +1,20 @@
 """The file tools and the `file://` resources."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from workbench_mcp import system
-from workbench_mcp.calls import Call, Picture, Reply
+from workbench_mcp.calls import Call, Picture
+from workbench_mcp.control.plans import Plan
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.paths import configured_roots
 from workbench_mcp.settings import Settings
 from workbench_mcp.toolset import Offset, Positive, ResourcePage, Toolset
 
 if TYPE_CHECKING:
-    from workbench_mcp.files.changes.writer import Writer
     from workbench_mcp.files.read import Reader
     from workbench_mcp.files.search import Searcher
     from workbench_mcp.files.walk import Walker
@@ -30,6 +31,18 @@ class Edit(BaseModel):
     replace_all: bool = False
 
 
+class FileStep(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    action: Literal["move", "copy", "delete", "mkdir", "replace"]
+    path: str
+    pattern: str | None = None
+    to: str | None = None
+    old_text: str | None = None
+    new_text: str | None = None
+    regex: bool | None = None
+
+
 def _instructions(settings: Settings) -> str:
     roots = ", ".join(root.label for root in configured_roots(settings))
     if len(ascii(roots)) > _ROOTS_NAMED_BYTES:
@@ -39,7 +52,7 @@ def _instructions(settings: Settings) -> str:
         "Find things with search_files, then read only the lines you need. Secrets are hidden."
     )
     changing = (
-        " Prefer edit_file to write_file for a file that exists. "
+        " Prefer edit_file to write_file for a file that exists, and change_files for many. "
         "Every change returns a change_id that undo_change takes."
     )
     return reading if settings.read_only else reading + changing
@@ -204,14 +217,6 @@ def list_resources(call: Call, cursor: str | None) -> ResourcePage:
     return ResourcePage(names, next_cursor)
 
 
-def _writer(call: Call) -> "Writer":
-    from workbench_mcp.files.changes.writer import Writer
-
-    return Writer(
-        call.workspace.sandbox, call.workspace.journal, call.workspace.settings.files.encodings
-    )
-
-
 @toolset.change
 def write_file(
     call: Call,
@@ -221,11 +226,13 @@ def write_file(
     append: bool = False,
     if_version: str | None = None,
     encoding: str | None = None,
-) -> Reply:
+) -> Plan:
     """Create, overwrite or append to a text file. With if_version (from read_file), only
     if it has not changed since. Can be undone."""
+    from workbench_mcp.files.changes.writer import plan_write
+
     call.expect_version(if_version)
-    return _writer(call).write(call, path, content, create_directories, append, encoding)
+    return plan_write(call, path, content, create_directories, append, encoding)
 
 
 @toolset.change
@@ -236,29 +243,48 @@ def edit_file(
     dry_run: bool = False,
     if_version: str | None = None,
     encoding: str | None = None,
-) -> Reply:
+) -> Plan:
     """Replace exact text, leaving every other byte. Each old_text must match once unless
     replace_all. Edits apply in order, all or none. Can be undone."""
     from workbench_mcp.files.changes.edit import Replacement
+    from workbench_mcp.files.changes.writer import plan_edit
 
     call.expect_version(if_version)
     replacements = [Replacement(**edit.model_dump()) for edit in edits]
-    return _writer(call).edit(call, path, replacements, dry_run, encoding)
+    return replace(plan_edit(call, path, replacements, encoding), dry_run=dry_run)
 
 
 @toolset.change
-def move_file(call: Call, source: str, destination: str) -> Reply:
+def move_file(call: Call, source: str, destination: str) -> Plan:
     """Move or rename a file or folder, making parents. Never overwrites. Can be undone."""
-    return _writer(call).move(call, source, destination)
+    from workbench_mcp.files.changes.writer import plan_move
+
+    return plan_move(call, source, destination)
 
 
 @toolset.additive_change
-def copy_file(call: Call, source: str, destination: str) -> Reply:
+def copy_file(call: Call, source: str, destination: str) -> Plan:
     """Copy a file or folder, making parents. Never overwrites. Can be undone."""
-    return _writer(call).copy(call, source, destination)
+    from workbench_mcp.files.changes.writer import plan_copy
+
+    return plan_copy(call, source, destination)
 
 
 @toolset.change
-def delete_file(call: Call, path: str, recursive: bool = False) -> Reply:
+def delete_file(call: Call, path: str, recursive: bool = False) -> Plan:
     """Delete a file, or with recursive a folder and its contents. Can be undone."""
-    return _writer(call).delete(call, path, recursive)
+    from workbench_mcp.files.changes.writer import plan_delete
+
+    return plan_delete(call, path, recursive)
+
+
+@toolset.change
+def change_files(
+    call: Call, steps: Annotated[list[FileStep], Field(min_length=1)], dry_run: bool = False
+) -> Plan:
+    """Change many files at once, all or none, with one undo. Never overwrites. With pattern (a
+    glob; ./* for no subfolders), path is a folder, and `to`, the whole new path, may hold {name}
+    {stem} {ext} {folder} {year} {month} {day}. replace changes every match."""
+    from workbench_mcp.files.changes.jobs import JobStep, plan_job
+
+    return replace(plan_job(call, [JobStep(**vars(step)) for step in steps]), dry_run=dry_run)

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from workbench_mcp.calls import Proposal
+from workbench_mcp.control.plans import Plan, Post
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github.repos import Repos
 from workbench_mcp.settings.sections import GitHubSettings
@@ -20,7 +20,7 @@ class Proposals:
     def __init__(self, settings: GitHubSettings) -> None:
         self._settings = settings
 
-    def create(self, repo: str | None, title: str, body: str, labels: list[str] | None) -> Proposal:
+    def create(self, repo: str | None, title: str, body: str, labels: list[str] | None) -> Plan:
         name = self._writable(repo)
         if not title.strip() or len(title) > TITLE_LIMIT or len(title.splitlines()) > 1:
             raise _refusal(f"the title must be one line of 1 to {TITLE_LIMIT} characters")
@@ -28,7 +28,7 @@ class Proposals:
         lines = [f"Title: {title}", *_listed("Labels", fields["labels"]), *_framed("Body", body)]
         return self._proposal("create", name, f"Open a new issue in {name}", fields, lines)
 
-    def comment(self, repo: str | None, number: int, body: str) -> Proposal:
+    def comment(self, repo: str | None, number: int, body: str) -> Plan:
         name = self._writable(repo)
         if not body.strip():
             raise _refusal("the comment is empty")
@@ -39,7 +39,7 @@ class Proposals:
 
     def update(
         self, repo: str | None, number: int, state: str | None, **lists: list[str] | None
-    ) -> Proposal:
+    ) -> Plan:
         name = self._writable(repo)
         fields = {key: _names(key, names) for key, names in lists.items()}
         lines = [f"State: {state}"] if state else []
@@ -61,17 +61,18 @@ class Proposals:
 
     def _proposal(
         self, action: str, repo: str, question: str, fields: dict[str, Any], lines: list[str]
-    ) -> Proposal:
+    ) -> Plan:
         if re.search("[\ud800-\udfff]", "".join(lines)):
             raise _refusal("the text has half of a surrogate pair, which is not a character")
         api_url = self._settings.api_url.rstrip("/")
         heading = f"{question} (through {api_url})? Others will see it, and it cannot be undone."
-        return Proposal(
+        post = Post(
             domain=DOMAIN,
             target=f"{repo}#{fields['number']}" if "number" in fields else f"{repo} (new issue)",
             text=revealed("\n".join([heading, "", *lines])),
             payload={"action": action, "api_url": api_url, "repo": repo, **fields},
         )
+        return Plan.publishing(post)
 
 
 def require_token(settings: GitHubSettings) -> None:

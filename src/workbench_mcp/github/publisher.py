@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from workbench_mcp.calls import Call, Fields, Proposal
+from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.outbox import MaybePosted
+from workbench_mcp.control.plans import Post
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github.client import (
     LISTED_BODY,
@@ -32,8 +33,9 @@ _DROPPED = "GitHub drops them when the token's user has no push access."
 class GitHubPublisher:
     def __init__(self, settings: GitHubSettings) -> None:
         self._settings = settings
+        self.needs_yes = settings.writes != "allow"
 
-    def prepare(self, proposal: Proposal) -> Callable[[], Fields]:
+    def prepare(self, proposal: Post) -> Callable[[], Fields]:
         settings, payload = self._settings, proposal.payload
         require_token(settings)
         if settings.writes == "off":

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from workbench_mcp.calls import Call, Proposal, Reply
+from workbench_mcp.calls import Call, Reply
+from workbench_mcp.control.plans import Plan
 from workbench_mcp.github.repos import Repos
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import compact_json
@@ -111,14 +112,14 @@ def create_issue(
     body: str = "",
     labels: list[str] | None = None,
     repo: str | None = None,
-) -> Proposal:
+) -> Plan:
     """Open a GitHub issue, once the user approves."""
     return _proposals(call).create(repo, title, body, labels)
 
 
 @toolset.only_if(_may_post)
 @toolset.publish
-def comment_on_issue(call: Call, number: Positive, body: str, repo: str | None = None) -> Proposal:
+def comment_on_issue(call: Call, number: Positive, body: str, repo: str | None = None) -> Plan:
     """Comment on a GitHub issue, once the user approves."""
     return _proposals(call).comment(repo, number, body)
 
@@ -133,7 +134,7 @@ def update_issue(
     remove_labels: list[str] | None = None,
     add_assignees: list[str] | None = None,
     repo: str | None = None,
-) -> Proposal:
+) -> Plan:
     """Change a GitHub issue, once the user approves."""
     return _proposals(call).update(
         repo,

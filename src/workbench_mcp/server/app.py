@@ -250,9 +250,9 @@ def create_server(settings: Settings) -> WorkbenchServer:
     # In a thread, since a temporary folder can be slow to list.
     threading.Thread(target=clear_abandoned_spools).start()
     try:
-        workspace.recover()
+        workspace.start()
     except ToolFailure as failure:
-        server.log.warn(f"An interrupted change could not be settled. {failure}")
+        server.log.warn(f"An interrupted change could not be recovered. {failure}")
     return server
 
 

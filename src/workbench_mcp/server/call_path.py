@@ -1,10 +1,10 @@
-"""The way of every tool call: authorise, validate, run, ask (a publish), shape, cap, log."""
+"""The way of every tool call: authorise, validate, run or plan, shape, cap, log."""
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from mcp import MCPError
 from mcp.server import MCPServer
@@ -27,12 +27,11 @@ from workbench_mcp.calls import (
     UNTRUSTED_KEY,
     Call,
     Effect,
-    Previewed,
-    Proposal,
+    Fields,
 )
+from workbench_mcp.control.plans import Post
 from workbench_mcp.errors import ToolFailure, no_such_tool
 from workbench_mcp.server import requests as argument_rules
-from workbench_mcp.server.call_log import CallLog
 from workbench_mcp.server.consent import Consent
 from workbench_mcp.server.requests import (
     call_for,
@@ -45,8 +44,11 @@ from workbench_mcp.server.requests import (
     success_result,
 )
 from workbench_mcp.toolset import DeclaredTool
-from workbench_mcp.web.callers import Guard
+from workbench_mcp.web.callers import Guard, current_caller
 from workbench_mcp.workspace import Workspace
+
+if TYPE_CHECKING:
+    from workbench_mcp.control.controller import Planner
 
 
 class WorkbenchServer(MCPServer[Any]):
@@ -54,8 +56,8 @@ class WorkbenchServer(MCPServer[Any]):
 
     def __init__(self, workspace: Workspace, **options: Any) -> None:
         self.workspace = workspace
-        self.log = CallLog(workspace.settings.folders.state / "server.log")
-        self._consent = Consent(lambda: workspace.outbox)
+        self.log = workspace.log
+        self._consent = Consent(lambda: workspace.control.outbox)
         self._read_only = workspace.settings.read_only
         self._listed: dict[str, Tool] | None = None
         self._guards: dict[str, Guard] = {}
@@ -67,27 +69,21 @@ class WorkbenchServer(MCPServer[Any]):
             toolsets, writes=tool.effect is not Effect.READ
         )
 
-        def once(call: Call, /, **arguments: Any) -> Any:
-            return self.workspace.journal.once(call, partial(tool.function, call, **arguments))
+        def planned(call: Call, /, **arguments: Any) -> Fields | Post:
+            planner = cast("Planner", partial(tool.function, **arguments))
+            return self.workspace.control.run(call, planner, toolsets)
 
         async def handler(
             sdk: Context[Any, Any], **arguments: Any
         ) -> CallToolResult | InputRequiredResult:
             call = call_for(tool.function.__name__, request_of(sdk)).within(self.workspace)
-            is_keyed_change = call.idempotency_key and tool.effect is Effect.CHANGE
+            work: Callable[..., Any] = tool.function if tool.effect is Effect.READ else planned
             try:
-                reply = await run_call(
-                    once if is_keyed_change else tool.function, call, **arguments
-                )
-                if isinstance(reply, Proposal):
-                    name = tool.function.__name__
-                    ask = self.workspace.settings.github.writes != "allow"
-                    outcome = await self._consent.publish(name, reply, sdk, ask=ask)
-                    if isinstance(outcome, CallToolResult | InputRequiredResult):
-                        return outcome
-                    reply = outcome
-            except Previewed as preview:
-                reply = {"preview": True, "diff": preview.diff, "version": preview.version}
+                reply = await run_call(work, call, **arguments)
+                if isinstance(reply, Post):
+                    reply = await self._consent.publish(call.tool, reply, sdk)
+                    if isinstance(reply, CallToolResult | InputRequiredResult):
+                        return reply
             except ToolFailure as failure:
                 return _marked(failure_result(failure), call.untrusted)
             return _marked(success_result(reply), tool.untrusted or call.untrusted)
@@ -142,7 +138,8 @@ class WorkbenchServer(MCPServer[Any]):
             outcome = "cancelled"
             raise
         finally:
-            self.log.call(name, arguments, outcome, time.perf_counter() - started)
+            seconds = time.perf_counter() - started
+            self.log.call(name, arguments, outcome, seconds, current_caller().name)
 
     async def get_prompt(
         self,

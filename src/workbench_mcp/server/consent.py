@@ -14,7 +14,8 @@ from mcp_types import (
 )
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from workbench_mcp.calls import APPROVE_FIELD, PREVIEW_KEY, QUESTION_KEY, Call, Proposal
+from workbench_mcp.calls import APPROVE_FIELD, PREVIEW_KEY, QUESTION_KEY, Call
+from workbench_mcp.control.plans import Post
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server.requests import request_of, run_in_thread, success_result
 from workbench_mcp.web.callers import current_caller
@@ -37,7 +38,7 @@ class Consent:
         self._outbox = outbox
 
     async def publish(
-        self, tool: str, proposal: Proposal, sdk: Context[Any, Any], *, ask: bool
+        self, tool: str, proposal: Post, sdk: Context[Any, Any]
     ) -> Mapping[str, Any] | CallToolResult | InputRequiredResult:
         request = request_of(sdk)
         if request and (request.meta or {}).get(PREVIEW_KEY):
@@ -45,8 +46,6 @@ class Consent:
 
         def begin(call: Call) -> "Approval | Mapping[str, Any]":
             call.tool = tool
-            if not ask:
-                return self._outbox().send_unasked(call, proposal)
             if sdk.request_state is None:
                 return self._outbox().draft(call, proposal)
             # An answer, or the replay of one. The SDK has sealed the id, so it is ours.
@@ -95,7 +94,7 @@ class Consent:
         )
 
 
-def _whole_preview(proposal: Proposal) -> CallToolResult:
+def _whole_preview(proposal: Post) -> CallToolResult:
     """The question goes in `_meta`, beyond the cap on replies: a yes needs all of the text."""
     result = success_result({"preview": True, "target": proposal.target})
     return result.model_copy(update={"meta": {QUESTION_KEY: proposal.text}})

@@ -73,9 +73,13 @@ class FileSettings(Section):
 
 class JournalSettings(Section):
     max_age_days: Annotated[float, Field(gt=0, strict=True)] = 30
-    """How long a change can be undone."""
+    """How long a change can be undone. Then all that was kept of it is erased."""
     max_megabytes: Annotated[float, Field(gt=0, strict=True)] = 1024
-    """Past this, older changes can no longer be undone. A larger change is refused."""
+    """For copies of what was overwritten. A change that would go past it is refused."""
+
+    @property
+    def max_age_seconds(self) -> float:
+        return self.max_age_days * 86_400
 
 
 class SqlSettings(Section):

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings import Settings
 from workbench_mcp.state import migrations
-from workbench_mcp.state.store import WAIT_SECONDS, SqliteStore, Store
+from workbench_mcp.state.store import WAIT_SECONDS, HeldLock, SqliteStore, Store
 
 _SECONDS_BETWEEN_CHECKS = 0.25
 
@@ -98,18 +98,25 @@ class StateDatabase:
             yield connection
 
     @contextmanager
-    def lock(self, name: str, check: Callable[[], None] = lambda: None) -> Iterator[None]:
+    def lock(
+        self, name: str, check: Callable[[], None] = lambda: None, *, forget: bool = False
+    ) -> Iterator[HeldLock]:
         """Held across threads and processes, and freed if its holder dies."""
         with self._finding_queue:
             queue = self._lock_queues.setdefault(name, FairLock())
-        keep_waiting = _patience(check)
-        with queue.take(keep_waiting), self._store.lock(name, keep_waiting):
-            yield
+        keep_waiting, held = _patience(check), HeldLock(forget)
+        with queue.take(keep_waiting), self._store.lock(name, keep_waiting, held):
+            yield held
 
     def is_held(self, name: str, *, forget: bool = False) -> bool:
         """Or about to be, by one of our threads. With `forget`, a free lock leaves no file."""
         queue = self._lock_queues.get(name)
         return bool(queue and queue.is_taken) or self._store.is_held(name, forget=forget)
+
+    def scrub(self, tables: Sequence[str], *, thorough: bool) -> None:
+        """Leaves no trace of rows that were deleted. `thorough` may rewrite all that remains."""
+        with self._write_queue.take(_patience()):
+            self._store.scrub(tables, thorough=thorough)
 
     def close(self) -> None:
         """Ends the idle connections. Further use opens new ones."""

@@ -1,6 +1,10 @@
 """The state's format, as the steps that build it. A released step is never edited."""
 
+import hashlib
+import json
 from collections.abc import Callable, Sequence
+from pathlib import PurePath
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -218,6 +222,74 @@ def _of_task() -> sa.Column[str]:
     return sa.Column("task", sa.Text, owner, primary_key=True)
 
 
+# A change has any number of steps, and its undos form a family with it.
+
+
+def _add_plans(connection: sa.Connection) -> None:
+    for change in (
+        "RENAME COLUMN plan TO details",
+        "ADD COLUMN family TEXT",
+        "ADD COLUMN depth INTEGER",
+        "ADD COLUMN digest TEXT",
+    ):
+        connection.exec_driver_sql(f"ALTER TABLE changes {change}")
+    connection.exec_driver_sql("CREATE INDEX ix_changes_family ON changes (family)")
+    tables = sa.MetaData()
+    changes = sa.Table(
+        "changes",
+        tables,
+        *(sa.Column(name, sa.Text) for name in ("id", "domain", "undoes", "family")),
+        *(sa.Column(name, sa.Integer) for name in ("position", "depth", "size")),
+        sa.Column("details", sa.JSON),
+    )
+    plans = sa.Table(
+        "plans",
+        tables,
+        sa.Column("change_id", sa.ForeignKey(changes.c.id, ondelete="CASCADE"), primary_key=True),
+        sa.Column("targets", sa.Text, nullable=False),
+        sa.Column("steps", sa.Text, nullable=False),
+    )
+    tags = sa.Table(
+        "tags",
+        tables,
+        sa.Column("tag", sa.Text, primary_key=True),
+        sa.Column("change_id", sa.ForeignKey(changes.c.id, ondelete="CASCADE"), index=True),
+    )
+    tables.create_all(connection, [plans, tags])
+
+    lineage: dict[str, tuple[str, int]] = {}
+    pruned: dict[str, str] = {}
+    for row in connection.execute(changes.select().order_by(changes.c.position)).all():
+        family, depth = lineage.get(row.undoes, (row.undoes or row.id, 0))
+        depth += bool(row.undoes)
+        lineage[row.id] = family, depth
+        is_file = row.domain == "files"
+        details, steps = _as_steps(row.details, row.size) if is_file else (row.details, [])
+        pruned |= {step["path"]: row.id for step in steps if step["step"] == "prune"}
+        mine = changes.update().where(changes.c.id == row.id)
+        connection.execute(mine.values(family=family, depth=depth, details=details))
+        values = {"change_id": row.id, "targets": "[]", "steps": json.dumps(steps)}
+        connection.execute(plans.insert(), values)
+    for path, change_id in pruned.items():
+        tag = hashlib.sha256(ascii(path).encode()).hexdigest()[:32]
+        connection.execute(tags.insert(), {"tag": tag, "change_id": change_id})
+
+
+def _as_steps(plan: dict[str, Any], size: int) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """A file's change was one step, with counts of the folders made and removed above it."""
+    step = {name: value for name, value in plan.items() if name not in {"roots", "made", "prune"}}
+    path, is_move = plan["path"], plan["step"] == "move"
+    left = plan["source"] if is_move else path
+    step |= {"size": size, "at": 0, "via": str(PurePath(path).parent)}
+    step |= {"budget": 128 * 2**20} if is_move else {}
+    made = PurePath(path).parents[: plan.get("made", 0)]
+    steps = [step, *({"step": "mkdir", "path": str(folder)} for folder in reversed(made))]
+    pruned = PurePath(left).parents[: plan.get("prune", 0)]
+    steps += ({"step": "prune", "path": str(folder)} for folder in pruned)
+    details = {"roots": plan["roots"], "paths": sorted({path, left})}
+    return details | ({"source": plan["source"]} if "source" in plan else {}), steps
+
+
 STEPS: Sequence[Migration] = (
     _add_journal,
     _add_calendar,
@@ -227,6 +299,7 @@ STEPS: Sequence[Migration] = (
     _add_tokens,
     _add_idempotency,
     _add_tasks,
+    _add_plans,
 )
 
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ from psycopg.adapt import AdaptersMap, Dumper, Loader
 from psycopg.conninfo import make_conninfo
 
 from workbench_mcp.postgres_url import FORM, options_of, without_secrets
-from workbench_mcp.state.store import WAIT_SECONDS, StateUnusable
+from workbench_mcp.state.store import WAIT_SECONDS, HeldLock, StateUnusable
 
 _ESCAPE = re.compile("\x01([\x01\x02])")
 
@@ -133,7 +133,7 @@ class PostgresStore:
         self._login = Login(url)
         self.url = self._login.url
         self._engine = self._pool(size=_CONNECTIONS, overflow=0)
-        self._lock_engine = self._pool(size=2, overflow=-1)
+        self._lock_engine = self._pool(size=_CONNECTIONS, overflow=-1)
         self._held = _Held()
 
     @contextmanager
@@ -163,22 +163,28 @@ class PostgresStore:
                 raise
 
     @contextmanager
-    def lock(self, name: str, keep_waiting: Callable[[], None]) -> Iterator[None]:
-        key, held = self._key(name), self._held.connections
+    def lock(self, name: str, keep_waiting: Callable[[], None], held: HeldLock) -> Iterator[None]:
+        key, connections = self._key(name), self._held.connections
         with self._explained(), self._lock_engine.connect() as connection:
-            held.append(connection)
+            connections.append(connection)
             try:
                 while not _acquire(connection, key):
                     keep_waiting()
                 yield
             finally:
-                held.remove(connection)
+                connections.remove(connection)
                 _release(connection)
 
     def is_held(self, name: str, *, forget: bool) -> bool:
         attempt = f"SELECT pg_try_advisory_xact_lock({self._key(name)})"
         with self._explained(), self._engine.connect() as connection:
             return not connection.exec_driver_sql(attempt).scalar()
+
+    def scrub(self, tables: Sequence[str], *, thorough: bool) -> None:
+        """Autovacuum sees to the rest. The server's own log and backups are beyond our reach."""
+        if thorough:
+            with self.reading() as connection:
+                connection.exec_driver_sql(f"VACUUM FULL {', '.join(tables)}")
 
     def close(self) -> None:
         self._engine.dispose()

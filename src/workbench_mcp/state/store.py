@@ -2,8 +2,9 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -30,6 +31,12 @@ class StateUnusable(ToolFailure):
     """The database cannot be reached, read or written."""
 
 
+@dataclass
+class HeldLock:
+    forget: bool = False
+    """Whether its file goes when it is released."""
+
+
 class Store(Protocol):
     url: sa.URL
 
@@ -38,10 +45,13 @@ class Store(Protocol):
     def writing(self, part: str = "") -> AbstractContextManager[sa.Connection]:
         """One transaction, while no other process writes to that part."""
 
-    def lock(self, name: str, keep_waiting: Callable[[], None]) -> AbstractContextManager[None]:
+    def lock(
+        self, name: str, keep_waiting: Callable[[], None], held: HeldLock
+    ) -> AbstractContextManager[None]:
         """Calls `keep_waiting` at least once a second until the lock is free."""
 
     def is_held(self, name: str, *, forget: bool) -> bool: ...
+    def scrub(self, tables: Sequence[str], *, thorough: bool) -> None: ...
     def close(self) -> None: ...
 
 
@@ -104,23 +114,29 @@ class SqliteStore:
             yield connection
 
     @contextmanager
-    def lock(self, name: str, keep_waiting: Callable[[], None]) -> Iterator[None]:
+    def lock(self, name: str, keep_waiting: Callable[[], None], held: HeldLock) -> Iterator[None]:
         lock = self._lock_file(name)
         while not self._acquire(lock):
             keep_waiting()
         try:
             yield
         finally:
-            lock.release()
+            _release(lock, forget=held.forget)
 
     def is_held(self, name: str, *, forget: bool) -> bool:
         lock = self._lock_file(name)
-        if is_free := self._acquire(lock):
-            if forget:
-                with suppress(OSError):  # On Windows, the release deletes it.
-                    os.unlink(lock.lock_file)
-            lock.release()
+        if is_free := self._acquire(lock, seconds=0):
+            _release(lock, forget=forget)
         return not is_free
+
+    def scrub(self, tables: Sequence[str], *, thorough: bool) -> None:
+        """Deleted rows are overwritten as they go, but the write-ahead log has older pages."""
+        with self.reading() as connection:
+            if thorough:  # A row that once moved to another page may have left a trace behind.
+                connection.exec_driver_sql("VACUUM")
+            is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        if is_busy:
+            raise self._unusable("a program is reading it, so its write-ahead log was not emptied")
 
     def close(self) -> None:
         self._engine.dispose()
@@ -128,10 +144,10 @@ class SqliteStore:
     def _lock_file(self, name: str) -> filelock.BaseFileLock:
         return filelock.FileLock(self._folder / f"{name}.lock", mode=0o600)
 
-    def _acquire(self, lock: filelock.BaseFileLock) -> bool:
+    def _acquire(self, lock: filelock.BaseFileLock, seconds: float = 0.05) -> bool:
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock.acquire(timeout=0.05, poll_interval=0.005)
+            lock.acquire(timeout=seconds, poll_interval=0.005)
         except filelock.Timeout:
             return False
         except OSError as error:
@@ -169,11 +185,19 @@ class SqliteStore:
         )
 
 
+def _release(lock: filelock.BaseFileLock, *, forget: bool) -> None:
+    if forget:  # A waiter notices that its file is gone, and makes another.
+        with suppress(OSError):  # On Windows, the release deletes it.
+            os.unlink(lock.lock_file)
+    lock.release()
+
+
 def _configure(connection: Any, _: object) -> None:
     for pragma in (
         "journal_mode = WAL",
         "journal_size_limit = 4194304",
         "synchronous = FULL",
         "foreign_keys = ON",
+        "secure_delete = FAST",  # Whole pages that come free are cut off the file.
     ):
         connection.execute(f"PRAGMA {pragma}")

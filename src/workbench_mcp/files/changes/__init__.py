@@ -1,6 +1,9 @@
 """Undoable changes to files.
 
-Every tool comes down to one of four steps: `splice` bytes in a file, or (in `placement`) create,
-remove or move something. The opposite of each step is again one of the four, so an undo is an
-ordinary change. Each step also knows how to `settle` itself after an interruption.
+Every tool comes down to steps of six kinds: splice bytes in a file; create, remove or move
+something; make or prune a folder. The opposite of each is again one of them, so an undo is an
+ordinary plan.
+
+`writer` and `jobs` turn a request into wishes, and `restorer` an undo. `builder` checks them on a
+`forecast` of the disk and makes the plan. Only `execution` writes.
 """

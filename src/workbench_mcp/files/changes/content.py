@@ -83,7 +83,7 @@ def for_append(
     tail = _part(file, start, size - start)
     # A long log is read through only if the bytes to add depend on it.
     found = detect(head if given or text.isascii() else file, encodings, given)
-    codec = _codec(path, found, tail, text)
+    codec = editable_codec(path, found, tail, text)
     if size % len("\n".encode(codec)):
         raise ToolFailure(
             f"{shown(path)} ends in the middle of a {codec} character, so what is added could "
@@ -105,10 +105,10 @@ def codec_for_edit(
     path: str, data: bytes, adding: str, given: str | None, encodings: Sequence[str]
 ) -> str:
     """The codec in which a part of the file, which holds `data`, can be changed."""
-    return _codec(path, detect(data, encodings, given), data, adding)
+    return editable_codec(path, detect(data, encodings, given), data, adding)
 
 
-def _codec(path: str, found: Detected, near: bytes, adding: str) -> str:
+def editable_codec(path: str, found: Detected, near: bytes, adding: str) -> str:
     if not found.encoding or found.encoding.startswith(STATEFUL_ENCODINGS):
         raise ToolFailure(
             f"{shown(path)} is binary, or in an encoding that cannot be changed in "

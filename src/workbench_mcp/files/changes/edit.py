@@ -7,7 +7,11 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
+from typing import Any
+
+import re2
 
 from workbench_mcp.diff import shared_ends
 from workbench_mcp.errors import ToolFailure
@@ -16,6 +20,8 @@ _LINES_NAMED = 10
 _LINES_COMPARED = 200
 _NEAREST_LIMIT = 1_200
 _LINE_END = re.compile(r"\r\n|\n")
+_REFERENCE = re.compile(r"\\g<(\w+)>|\\(\d)|\\([\\$nt])|\$\{?(\w+)")
+_ESCAPED = {"n": "\n", "t": "\t"}
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
@@ -24,9 +30,13 @@ class Replacement:
     old_text: str
     new_text: str
     replace_all: bool = False
+    regex: bool = False
+    """RE2. Every match is replaced, and `\\1` in new_text stands for a group."""
 
 
-def apply_edit(data: bytes, codec: str, edit: Replacement, label: str) -> tuple[bytes, int]:
+def apply_edit(
+    data: bytes, codec: str, edit: Replacement, label: str, *, required: bool = True
+) -> tuple[bytes, int]:
     """The new bytes and the number of places changed. `label` names the edit in a failure."""
     if not edit.old_text:
         raise ToolFailure(
@@ -43,26 +53,75 @@ def apply_edit(data: bytes, codec: str, edit: Replacement, label: str) -> tuple[
             hint="Name its real `encoding`, or write the file anew with write_file.",
         ) from None
     view = _View(text, edit)
-    old, new = view.normalise(edit.old_text), view.normalise(edit.new_text)
-    starts = _matches(view.text, old, edit.replace_all, label)
-    if view.literal and old.startswith("\n"):  # Never the second half of a pair.
-        starts = [at for at in starts if view.text[at - 1 : at] != "\r"]
-    prefix, suffix = shared_ends(old, new)
-    middle = new[prefix : len(new) - suffix]
-
+    places = _by_regex(view, edit) if edit.regex else _by_text(view, edit, label, required)
     result = bytearray()
-    done_text = done_bytes = 0
-    for match in starts:
-        start, end = view.original(match + prefix), view.original(match + len(old) - suffix)
+    done_text = done_bytes = count = 0
+    for match, first, last, middle in places:
+        start, end = view.original(first), view.original(last)
         kept = len(text[done_text:start].encode(codec, errors))
         result += memoryview(data)[done_bytes : done_bytes + kept]
         result += encode(
             view.with_line_ends(middle, view.original(match), start, end), codec, label
         )
         done_bytes += kept + len(text[start:end].encode(codec, errors))
-        done_text = end
+        done_text, count = end, count + 1
     result += memoryview(data)[done_bytes:]
-    return bytes(result), len(starts)
+    return bytes(result), count
+
+
+_Places = Iterator[tuple[int, int, int, str]]
+"""Where each match begins, from where to where it differs, and what is to stand there."""
+
+
+def _by_text(view: "_View", edit: Replacement, label: str, required: bool) -> _Places:
+    old, new = view.normalise(edit.old_text), view.normalise(edit.new_text)
+    starts = (
+        _matches(view.text, old, edit.replace_all, label) if required or old in view.text else []
+    )
+    if view.literal and old.startswith("\n"):  # Never the second half of a pair.
+        starts = [at for at in starts if view.text[at - 1 : at] != "\r"]
+    prefix, suffix = shared_ends(old, new)
+    middle = new[prefix : len(new) - suffix]
+    return ((at, at + prefix, at + len(old) - suffix, middle) for at in starts)
+
+
+def _by_regex(view: "_View", edit: Replacement) -> _Places:
+    pattern, template = compiled(edit), view.normalise(edit.new_text)
+    for match in pattern.finditer(view.text):
+
+        def expanded(found: re.Match[str], match: Any = match) -> str:
+            if name := found[1] or found[2]:
+                return match.group(int(name) if name.isdigit() else name) or ""
+            return _ESCAPED.get(found[3], found[3]) if found[3] else found[0]
+
+        (start, end), new = match.span(), _REFERENCE.sub(expanded, template)
+        if start == end == len(view.text) and view.text[-1:] in {"", "\n"}:
+            return  # No line begins after the last line end.
+        prefix, suffix = shared_ends(match[0], new)
+        yield start, start + prefix, end - suffix, new[prefix : len(new) - suffix]
+
+
+@lru_cache(maxsize=8)
+def compiled(edit: Replacement) -> Any:
+    """`^` and `$` match at each line. Refuses a pattern, or a reference, that cannot be meant."""
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        pattern = re2.compile(f"(?m){edit.old_text}", options)
+    except (re2.error, UnicodeError) as error:
+        cause = error.args[0].decode(errors="replace") if isinstance(error, re2.error) else error
+        raise ToolFailure(
+            f"old_text is not an RE2 pattern: {cause}.",
+            hint="RE2 has no look-around. Capture the neighbours, and repeat them with \\1.",
+        ) from None
+    groups = {*map(str, range(pattern.groups + 1)), *pattern.groupindex}
+    for found in _REFERENCE.finditer(edit.new_text):
+        if (found[4] in groups - {"0"}) or (found[1] or found[2] or "0") not in groups:
+            raise ToolFailure(
+                f"{found[0]} in new_text does not name a group of the pattern.",
+                hint="Write a group as \\1 or \\g<name>, a dollar as \\$ and a backslash as \\\\.",
+            )
+    return pattern
 
 
 def encode(text: str, codec: str, label: str) -> bytes:
@@ -85,7 +144,10 @@ class _View:
         self._line_end = (-1, "")
         old, new = (each.replace("\r\n", "\n") for each in (edit.old_text, edit.new_text))
         # An edit that is about returns themselves is taken to the letter.
-        self.literal = old == new or "\r" in old or ("\r" in edit.new_text and "\r" not in text)
+        is_about_returns = "\\r" in old if edit.regex else old == new
+        self.literal = (
+            is_about_returns or "\r" in old or ("\r" in edit.new_text and "\r" not in text)
+        )
         self.text = self.normalise(text if text.isascii() else _UNDECODED.sub("\ufffd", text))
         pairs = () if self.literal else re.finditer("\r\n", text)
         self._shortened = array("q", (pair.start() - index for index, pair in enumerate(pairs)))

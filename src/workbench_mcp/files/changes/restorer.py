@@ -1,82 +1,197 @@
-"""What the journal asks of the file domain: to undo an entry, or to settle one."""
+"""What `control` asks of the changes made to files: above all, the plan that takes one back."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
+from pathlib import PurePath
 
-from workbench_mcp.calls import Call
-from workbench_mcp.control.entries import Entry
-from workbench_mcp.control.journal import Journal
-from workbench_mcp.files.changes import placement, splice
-from workbench_mcp.files.changes.step import DOMAIN as DOMAIN
-from workbench_mcp.files.changes.step import Step
-from workbench_mcp.files.deny import DenyRules
+from workbench_mcp.calls import Call, Fields
+from workbench_mcp.control.entries import Entry, Record
+from workbench_mcp.control.history import damaged
+from workbench_mcp.control.plans import Plan, Step
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.changes import splice, summary
+from workbench_mcp.files.changes.builder import Builder, Wish
+from workbench_mcp.files.changes.disk import Disk
+from workbench_mcp.files.changes.execution import Execution
+from workbench_mcp.files.changes.forecast import Forecast, Item, from_tree
+from workbench_mcp.files.changes.streams import Content
+from workbench_mcp.files.changes.trash import Trash
+from workbench_mcp.files.changes.tree import unpack
+from workbench_mcp.files.changes.writer import is_respelling
+from workbench_mcp.files.deny import DenyRules, as_judged
 from workbench_mcp.files.paths import Root, explained, is_within
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.settings import Settings
-
-_UNDO = {
-    "splice": splice.undo,
-    "create": placement.undo_create,
-    "remove": placement.undo_remove,
-    "move": placement.undo_move,
-}
-_SETTLE = {
-    "splice": splice.settle,
-    "create": placement.settle_create,
-    "remove": placement.settle_remove,
-    "move": placement.settle_move,
-}
 
 
 class FileRestorer:
     """A server reaches only its own roots. The user at a terminal reaches each entry's."""
 
-    def __init__(
-        self, journal: Journal, settings: Settings, server_sandbox: Callable[[], Sandbox] | None
-    ) -> None:
-        self._journal = journal
+    def __init__(self, settings: Settings, server_sandbox: Callable[[], Sandbox] | None) -> None:
         self._settings = settings
         self._server_sandbox = server_sandbox
+        self._trash = Trash(settings)
+        self._sandboxes: dict[tuple[str, ...], Sandbox] = {}
 
-    def undo(self, call: Call, entry: Entry) -> Entry:
-        if self._server_sandbox:
-            sandbox = self._server_sandbox()
-        else:
-            read_only = map(os.path.realpath, self._settings.files.read_only_roots)
-            sandbox = self._recorded_sandbox(entry, [Root(path, False) for path in read_only])
-        with explained(entry.plan["path"]):
-            return _UNDO[entry.plan["step"]](
-                replace(self._step(call, sandbox), undoes=entry), entry
-            )
+    def plan_undos(self, call: Call, records: Iterable[Record]) -> Iterator[Plan]:
+        forecast = Forecast(Disk([self._trash.path], call.check))
+        for record in records:
+            sandbox = self._sandbox(record.entry)
+            forecast.disk.add_tops(root.path for root in sandbox.roots)
+            builder = Builder(call, sandbox, self._settings, forecast, record)
+            with explained(record.entry.target):
+                # Moves first, as their digests are of what an edit left.
+                for index, step in sorted(enumerate(record.steps), key=_is_splice):
+                    with builder.checking(path=step["path"]):
+                        self._reverse(builder, record, index, step)
+                builder.prune(_folders_made(record))
+                plan = builder.build({})
+            if not plan.apply:
+                raise builder.changed(record.steps[0]["path"])
+            yield plan
 
-    def settle(self, entry: Entry, crashed: bool) -> bool:
-        # A call of its own: clearing up must go on even if the change was cancelled.
-        step = self._step(Call(entry.tool, entry.caller), self._recorded_sandbox(entry, []))
-        return _SETTLE[entry.plan["step"]](step, entry, crashed)
+    def recover(self, record: Record, crashed: bool) -> bool:
+        disk = Disk([*record.entry.details["roots"], self._trash.path])
+        with explained(record.entry.target):
+            return Execution(disk, record, self._trash.path).recover(crashed)
 
     def is_visible(self, entry: Entry) -> bool:
+        return all(self._may_show(entry, path) for path in entry.details["paths"])
+
+    def concerns(self, record: Record, path: str) -> bool:
+        def touches(changed: Iterable[str]) -> bool:
+            return any(is_within(each, path) or is_within(path, each) for each in changed)
+
+        # A folder that was made on the way to another file does not concern those in it.
+        steps = (
+            step
+            for step in (record.steps if touches(record.entry.details["paths"]) else ())
+            if step["step"] not in summary.INCIDENTAL or is_within(step["path"], path)
+        )
+        return any(touches(summary.touched(step)) for step in steps)
+
+    def show(self, call: Call, record: Record) -> tuple[list[Fields], str]:
+        """Today's deny list may hide more than the one under which it was made."""
+        steps = [
+            summary.fields(step)
+            for step in record.steps
+            if all(
+                self._may_show(record.entry, step[key]) for key in step.keys() & {"path", "source"}
+            )
+        ]
+        is_whole = len(steps) == len(record.steps)
+        return steps, record.diff if is_whole else "[Some of its files are out of reach here.]"
+
+    def is_intact(self, record: Record) -> bool:
+        forecast = Forecast(Disk([self._trash.path]))
+        try:
+            for index, step in enumerate(record.steps):
+                if step["step"] == "remove":
+                    self._removed(forecast, record, index, step)
+        except (ToolFailure, OSError):
+            return False
+        return True
+
+    def discard(self, entry: Entry) -> None:
+        self._trash.empty(entry)
+
+    def _reverse(self, builder: Builder, record: Record, index: int, step: Step) -> None:
+        kind, path, forecast = step["step"], step.get("ends_at") or step["path"], builder.forecast
+        if kind == "prune":
+            builder.make_folder(path)
+        elif kind == "remove":
+            kept = self._removed(forecast, record, index, step)
+            builder.guards.check_carried(kept, path, None)
+            back_from = (record.entry.id, str(index)) if step.get("aside") else None
+            builder.wish(Wish(kept, None, path, back_from=back_from))
+        elif kind == "mkdir":
+            pass
+        elif not (item := forecast.get(path)):
+            raise builder.changed(path)
+        elif kind == "create":
+            builder.wish(Wish(item, path, None, expected=step))
+        elif kind == "move":
+            if not _is_as_moved(forecast, item, step):
+                raise builder.changed(path)
+            home = step["source"]
+            builder.wish(Wish(item, path, home, is_respelling=is_respelling(builder, path, home)))
+        elif item.kind == "file":
+            builder.splice(path, item, splice.reversal(record, step, path, forecast.content(item)))
+        else:
+            raise builder.changed(path)
+
+    def _removed(self, forecast: Forecast, record: Record, index: int, step: Step) -> Item:
+        """What the step deleted, once it has been compared with its digest."""
+        if not step.get("aside"):
+            try:
+                item = from_tree(
+                    unpack(Content((record.read, step["at"], step.get("length", 2**62))))
+                )
+            except (ValueError, TypeError, LookupError):
+                raise damaged(record.entry) from None
+            if forecast.seal(item).digest != step["digest"]:
+                raise damaged(record.entry)
+            return item
+        path = self._trash.path_of(record.entry, index)
+        if not (found := forecast.on_disk(path)):
+            raise damaged(record.entry)
+        # A program that had it open may have gone on writing, as to a log.
+        has_grown = found.kind == "file" and found.size > step["size"]
+        seal = forecast.seal(
+            replace(found, size=step["size"]) if has_grown else found, step["budget"]
+        )
+        is_intact = seal.digest == step["digest"] and (has_grown or seal.stamp == step["stamp"])
+        if not (is_intact or step["linked"]):
+            raise damaged(record.entry, path)
+        return found
+
+    def _may_show(self, entry: Entry, path: str) -> bool:
         if not self._server_sandbox:
             return True
         sandbox = self._server_sandbox()
-        return all(sandbox.holds(path) and not sandbox.deny.hides(path) for path in touched(entry))
+        judged = as_judged(path, lambda _: bool(entry.details.get("has_decks")))
+        return sandbox.holds(path) and not sandbox.deny.hides(judged)
 
-    def _step(self, call: Call, sandbox: Sandbox) -> Step:
-        return Step(call, sandbox, self._journal, self._settings.files.encodings)
+    def _sandbox(self, entry: Entry) -> Sandbox:
+        """An entry names its roots, so that a terminal without the host's flags can undo it."""
+        if self._server_sandbox:
+            return self._server_sandbox()
+        if (recorded := tuple(entry.details["roots"])) not in self._sandboxes:
+            read_only = map(os.path.realpath, self._settings.files.read_only_roots)
+            roots = [*map(Root, recorded), *(Root(path, False) for path in read_only)]
+            self._sandboxes[recorded] = Sandbox(
+                roots, DenyRules.from_settings(self._settings, roots)
+            )
+        return self._sandboxes[recorded]
 
-    def _recorded_sandbox(self, entry: Entry, more: list[Root]) -> Sandbox:
-        roots = [*(Root(path) for path in entry.plan["roots"]), *more]
-        return Sandbox(roots, DenyRules.from_settings(self._settings, roots))
+
+def _is_splice(numbered: tuple[int, Step]) -> bool:
+    return bool(numbered[1]["step"] == "splice")
 
 
-def touched(entry: Entry) -> list[str]:
-    """The paths that the entry changed. The source of a copy is not one."""
-    plan = entry.plan
-    return [plan["path"], plan["source"]] if plan["step"] == "move" else [plan["path"]]
+def _is_as_moved(forecast: Forecast, item: Item, step: Step) -> bool:
+    """Moving back destroys nothing, so a folder goes back whatever has happened in it."""
+    if item.kind != step.get("kind", item.kind):
+        return False
+    if item.kind == "folder":
+        return True
+    if "digest" in step:
+        return bool(forecast.seal(item, step.get("budget")).digest == step["digest"])
+    return bool(item.size == step["size"])
 
 
-def concerns(entry: Entry, path: str) -> bool:
-    """Whether the entry changed `path`, something in it, or a folder that holds it."""
-    return entry.domain == DOMAIN and any(
-        is_within(changed, path) or is_within(path, changed) for changed in touched(entry)
-    )
+def _folders_made(record: Record) -> set[str]:
+    """Those that were made for it, or for changes since undone.
+
+    Of several files put in a new folder only the first made it, but the last to leave removes it.
+    """
+    made = {step["path"] for step in record.steps if step["step"] == "mkdir"}
+    arrived = (step for step in record.steps if step["step"] in {"create", "move", "mkdir"})
+    ways = [
+        [folder, *map(str, PurePath(folder).parents)]
+        for folder in {os.path.dirname(step["path"]) for step in arrived} - made
+    ]
+    owed = record.tagged_later({folder for way in ways for folder in way})
+    return made.union(*(takewhile(owed.__contains__, way) for way in ways))

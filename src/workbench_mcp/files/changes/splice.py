@@ -1,209 +1,157 @@
-"""Replaces one run of bytes in a file. Writing, appending, editing and their undos all do."""
+"""Replaces one run of bytes in a file. Writing, appending, editing and their undos all do.
 
-import errno
+The journal keeps the old bytes, then the new ones if they are needed, then the text around them.
+"""
+
 import os
-import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import BinaryIO
 
 from workbench_mcp import diff, system
-from workbench_mcp.control.entries import Entry
-from workbench_mcp.control.journal import NotBegun
+from workbench_mcp.control.entries import Record
+from workbench_mcp.control.history import changed_since, damaged
+from workbench_mcp.control.plans import Step
 from workbench_mcp.decoding import SAMPLE_BYTES, detect
-from workbench_mcp.diff import shared_prefix
+from workbench_mcp.diff import shared_ends
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.blocks import explicit_codec
-from workbench_mcp.files.changes.step import Step, staging_name
-from workbench_mcp.files.changes.streams import BlockReader, blocks_of, digest_of
-from workbench_mcp.files.changes.tree import Node, remove_tree, write_tree
-from workbench_mcp.files.paths import shown, size_text, version_of
-from workbench_mcp.files.sandbox import Place
+from workbench_mcp.files.changes.disk import Disk
+from workbench_mcp.files.changes.merge import merge
+from workbench_mcp.files.changes.streams import Content, digest_of
+from workbench_mcp.files.paths import shown, size_text
+
+EDIT_BYTES = 64 * 2**20
 
 _DIFFED_BYTES = 8 * 2**20
+_COPIED_BYTES = 8 * 2**20
+"""A larger file is not copied in order to be appended to."""
 _SMALL_APPEND = 64 * 1024
 """Added with one write, so that a program that has the file open as its log keeps its hold."""
+_COMPARED_TAIL = 64 * 1024
+_CONTEXT_BYTES = 4096
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Splice:
-    start: int
-    old_length: int
-    new_length: int
-    new: Callable[[], Iterable[bytes]]
+    """From `old` to `new`, which share their first `prefix` and last `suffix` bytes."""
+
+    old: Content
+    new: Content
+    prefix: int = 0
+    suffix: int = 0
+    is_local: bool = True
+    """Whether it is an edit of text, which leaves the rest of the file free to change."""
+
+    @classmethod
+    def between(cls, old: Content, old_data: bytes, new_data: bytes) -> "Splice":
+        prefix, suffix = shared_ends(old_data, new_data)
+        middle = Content.of(new_data[prefix : len(new_data) - suffix])
+        return cls(old, old.spliced(prefix, old.size - prefix - suffix, middle), prefix, suffix)
+
+    def then(self, later: "Splice") -> "Splice":
+        prefix, suffix = min(self.prefix, later.prefix), min(self.suffix, later.suffix)
+        return Splice(self.old, later.new, prefix, suffix, self.is_local and later.is_local)
+
+    def middle(self, whole: Content) -> Content:
+        return whole.part(self.prefix, whole.size - self.prefix - self.suffix)
 
 
-def splice(step: Step, place: Place, file: BinaryIO, change: Splice) -> tuple[Entry, str]:
-    """Returns the entry and the diff. `file` is `place`, open for reading."""
-    status = _writable_status(place)
-    end = change.start + change.old_length
-    is_small_append = change.start == status.st_size and change.new_length <= _SMALL_APPEND
-    is_truncation = end == status.st_size and not change.new_length
+def require_writable(disk: Disk, path: str, status: os.stat_result) -> None:
+    # The mode is checked as well, because a rename, or the superuser, would get past it.
+    if not status.st_mode & 0o222 or not disk.allows(path, os.W_OK):
+        raise ToolFailure(
+            f"No permission to write {shown(path)}: it is read-only.",
+            hint="Ask the user to make it writable, or write to another path.",
+            user_hint="Make it writable first.",
+        )
+
+
+def as_step(
+    change: Splice, status: os.stat_result | None, may_rename: bool
+) -> tuple[Step, list[Content], int]:
+    """The step, what to keep for it, and the room that it or its undo takes."""
+    old, new, start = change.old, change.new, change.prefix
+    is_append, is_truncation = start == old.size, start == new.size
+    is_small_append = is_append and new.size - start <= _SMALL_APPEND
     in_place = (
         is_small_append
         or is_truncation
-        or not system.can_replace(status)
-        or not place.folder.allows(os.curdir, os.W_OK)
+        or (is_append and start > _COPIED_BYTES)
+        or not (may_rename and (not status or system.can_replace(status)))
     )
-    changes = _diff(step, place, file, change, status.st_size)
-    if in_place:
-        change, end = _to_the_end(file, change, status.st_size), status.st_size
-    # Its undo must fit too. A repair in place needs both the old and the new bytes.
-    lengths = change.old_length, change.new_length
-    step.journal.require_room(sum(lengths) if in_place else max(lengths), shown(place.path))
-
-    def result() -> Iterator[bytes]:
-        rest = blocks_of(file, end, status.st_size - end)
-        return chain(blocks_of(file, 0, change.start), change.new(), rest)
-
-    def require_untouched(entry: Entry) -> None:
-        if version_of(place.folder.status(place.name)) != version_of(status):
-            remove_tree(place.folder, staging_name(entry))
-            failure = step.changed(place.path)
-            raise NotBegun(str(failure), failure.hint)
-
-    def apply(entry: Entry) -> None:
-        # An append overwrites nothing, so it need not mind a log that has grown meanwhile.
-        if step.call.expected_versions or step.undoes or not is_small_append:
-            require_untouched(entry)
-        if is_small_append:
-            _append(place, b"".join(change.new()))
-            return
-        if in_place:
-            # From the journal, because the source of the new bytes is about to be overwritten.
-            kept = BlockReader(step.journal.entries.kept(entry.id))
-            kept.skip(change.old_length)
-            _overwrite(place, change.start, kept.take(change.new_length))
-            return
-        metadata = stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid), None
-        node = Node((), "file", 0, "", *metadata, system.read_attributes(file.fileno()))
-        write_tree(place.folder, staging_name(entry), [(node, result())])
-        require_untouched(entry)
-        file.close()  # Windows will not replace an open file.
-        place.folder.replace(staging_name(entry), place.name)
-        place.folder.sync()
-
-    size = status.st_size - change.old_length + change.new_length
-    plan = {
+    suffix = 0 if in_place else change.suffix  # In place, all that follows is written again.
+    removed, added = (whole.part(start, whole.size - start - suffix) for whole in (old, new))
+    # What only touches the end of a file need not read the rest.
+    first = max(0, start - _COMPARED_TAIL) if is_append or is_truncation else 0
+    step = {
         "step": "splice",
-        "start": change.start,
-        "old_length": change.old_length,
-        "new_length": change.new_length,
+        "size": new.size,
+        "start": start,
+        "old_length": removed.size,
+        "new_length": added.size,
+        "in_place": in_place,
         "repairable": in_place and not is_small_append,
-        "before": digest_of(blocks_of(file, 0, status.st_size)),
-        "after": digest_of(result()),
+        "compared_from": first,
+        "before": digest_of(old.part(first)),
+        "after": digest_of(new.part(first)),
     }
-    keep = chain(blocks_of(file, change.start, change.old_length), change.new() if in_place else ())
-    return step.record(place, plan, apply, size=size, diff=changes, keep=keep), changes
+    keep = [removed, added] if in_place else [removed]
+    if change.is_local and max(removed.size, added.size) <= _DIFFED_BYTES:
+        lead = old.part(max(0, start - _CONTEXT_BYTES), min(start, _CONTEXT_BYTES))
+        trail = old.part(old.size - suffix, _CONTEXT_BYTES)
+        keep, step["context"] = [removed, added, lead, trail], [lead.size, trail.size]
+    return step, keep, max(added.size, sum(each.size for each in keep))
 
 
-def undo(step: Step, entry: Entry) -> Entry:
-    plan = entry.plan
-
-    def old_bytes() -> Iterator[bytes]:
-        return BlockReader(step.journal.entries.kept(entry.id)).take(plan["old_length"])
-
-    with step.locate_exactly(plan["path"]) as place:
-        if not place.status or not stat.S_ISREG(place.status.st_mode):
-            raise step.changed(place.path)
-        with place.folder.open_file(place.name) as file:
-            if digest_of(blocks_of(file)) != plan["after"]:
-                raise step.changed(place.path)
-            change = Splice(plan["start"], plan["new_length"], plan["old_length"], old_bytes)
-            return splice(step, place, file, change)[0]
+def kept_parts(record: Record, step: Step) -> list[Content]:
+    """The old bytes, the new ones, and those before and after them."""
+    at, parts = step["at"], []
+    for length in (step["old_length"], step["new_length"], *step.get("context", (0, 0))):
+        parts.append(Content((record.read, at, length)))
+        at += length
+    return parts
 
 
-def settle(step: Step, entry: Entry, crashed: bool) -> bool:
-    plan = entry.plan
-    with step.locate_exactly(plan["path"]) as place:
-        if not place.missing and place.folder.status(staging_name(entry)):
-            remove_tree(place.folder, staging_name(entry))
-            return False
-        if not place.status or not stat.S_ISREG(place.status.st_mode):
-            return crashed
-        with place.folder.open_file(place.name) as file:
-            digest = digest_of(blocks_of(file))
-            if digest in {plan["before"], plan["after"]}:
-                return bool(digest == plan["after"])
-            if not plan["repairable"]:
-                return crashed
-            kept = BlockReader(step.journal.entries.kept(entry.id))
-            old, new = kept.read(plan["old_length"]), kept.read(plan["new_length"])
-            found = b"".join(blocks_of(file, plan["start"], max(len(old), len(new)) + 1))
-            written = shared_prefix(found, new)
-            restored = digest_of(chain(blocks_of(file, 0, plan["start"]), [old]))
-        # Repair only what is exactly a half-done write. Anything else is someone's later work.
-        if found[written:] != old[written:] or restored != plan["before"]:
-            return crashed
-        _overwrite(place, plan["start"], [old])
-        return False
+def reversal(record: Record, step: Step, path: str, now: Content) -> Splice:
+    start, first = step["start"], step.get("compared_from", 0)
+    removed, added, lead, trail = kept_parts(record, step)
+    is_local = "context" in step
+    if (not first or now.size == step["size"]) and digest_of(now.part(first)) == step["after"]:
+        earlier = now.spliced(start, added.size, removed)
+        if digest_of(earlier.part(first)) != step["before"]:
+            raise damaged(record.entry)
+        return Splice(now, earlier, start, now.size - start - added.size, is_local)
+    if is_local and now.size <= EDIT_BYTES:
+        data, before, after = bytes(now), bytes(lead), bytes(trail)
+        base, wanted = (before + bytes(middle) + after for middle in (added, removed))
+        if (merged := merge(base, wanted, data)) is not None:
+            return Splice.between(now, data, merged)
+    raise changed_since(shown(path), record.entry)
 
 
-def _writable_status(place: Place) -> os.stat_result:
-    assert place.status
-    # The mode is checked as well, because a rename, or the superuser, would get past it.
-    if not place.status.st_mode & 0o222 or not place.folder.allows(place.name, os.W_OK):
-        raise ToolFailure(
-            f"No permission to write {shown(place.path)}: it is read-only.",
-            hint="Ask the user to make it writable, or write to another path.",
-        )
-    return place.status
-
-
-def _to_the_end(file: BinaryIO, change: Splice, size: int) -> Splice:
-    """In place, all that follows the change is written again."""
-    end = change.start + change.old_length
-    return Splice(
-        change.start,
-        size - change.start,
-        change.new_length + size - end,
-        lambda: chain(change.new(), blocks_of(file, end, size - end)),
-    )
-
-
-def _append(place: Place, data: bytes) -> None:
-    descriptor = place.folder.open_descriptor(place.name, os.O_WRONLY | os.O_APPEND)
-    with open(descriptor, "wb", buffering=0) as file:
-        if (written := file.write(data)) < len(data):
-            file.truncate(file.tell() - written)
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        os.fsync(descriptor)
-
-
-def _overwrite(place: Place, start: int, blocks: Iterable[bytes]) -> None:
-    with place.folder.open_file(place.name, write=True) as file:
-        file.seek(start)
-        file.writelines(blocks)
-        file.truncate()
-        os.fsync(file.fileno())
-
-
-def _diff(step: Step, place: Place, file: BinaryIO, change: Splice, size: int) -> str:
+def diff_of(change: Splice, path: str, encodings: Sequence[str]) -> str:
     """Of a large file, only the part where the change begins."""
-    end = change.start + change.old_length
-    is_large = max(size, size - change.old_length + change.new_length) > _DIFFED_BYTES
-    first = max(0, change.start - 1024) // 4 * 4 if is_large else 0
-    lead = b"".join(blocks_of(file, first, change.start - first))
-    old, new = (
-        BlockReader(middle).read(_DIFFED_BYTES)
-        for middle in (blocks_of(file, change.start, change.old_length), change.new())
+    old, start = change.old, change.prefix
+    is_large = max(old.size, change.new.size) > _DIFFED_BYTES
+    first = max(0, start - 1024) // 4 * 4 if is_large else 0
+    middles = [change.middle(whole) for whole in (old, change.new)]
+    is_cut = any(middle.size > _DIFFED_BYTES for middle in middles)
+    lead = bytes(old.part(first, start - first))
+    trail = b"" if is_cut else bytes(old.part(old.size - change.suffix, 1024 if is_large else None))
+    head = bytes(old.part(0, SAMPLE_BYTES)) if first else None
+    texts = (
+        as_text(lead + bytes(middle.part(0, _DIFFED_BYTES)) + trail, encodings, head)
+        for middle in middles
     )
-    is_cut = max(change.old_length, change.new_length) > _DIFFED_BYTES
-    trail = b"" if is_cut else b"".join(blocks_of(file, end, 1024 if is_large else None))
-    head = b"".join(blocks_of(file, 0, SAMPLE_BYTES))
-    old_text, new_text = (
-        as_text(step, lead + middle + trail, head if first else None) for middle in (old, new)
-    )
-    name = shown(place.path) + (f" (lines count from byte {first:,})" if first else "")
+    name = shown(path) + (f" (lines count from byte {first:,})" if first else "")
     rest = f"[Only the first {size_text(_DIFFED_BYTES)} of the change were compared.]\n"
-    return diff.unified(name, name, old_text, new_text) + (rest if is_cut else "")
+    return diff.unified(name, name, next(texts), next(texts)) + (rest if is_cut else "")
 
 
-def as_text(step: Step, data: bytes, head: bytes | None = None) -> str:
+def as_text(data: bytes, encodings: Sequence[str], head: bytes | None = None) -> str:
     """For a diff. `head` is the start of the file, if `data` is not."""
     head = data[:SAMPLE_BYTES] if head is None else head
-    found = detect(data if data.startswith(head) else head + data, step.encodings)
+    found = detect(data if data.startswith(head) else head + data, encodings)
     if not found.encoding:
         return f"[binary data, {size_text(len(data))}, SHA-256 {digest_of([data])[:12]}]\n"
     return data.decode(explicit_codec(found.encoding, head), "replace").removeprefix("\ufeff")

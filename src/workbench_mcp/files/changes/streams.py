@@ -1,17 +1,59 @@
 """Bytes in blocks, so that no change needs a whole file in memory."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 BLOCK_BYTES = 2**20
 
+Read = Callable[[int, int], Iterable[bytes]]
+"""Gives a length from a start."""
+_Piece = tuple[Read | bytes, int, int]
 
-def blocks_of(file: BinaryIO, start: int = 0, length: int | None = None) -> Iterator[bytes]:
-    end = None if length is None else start + length
-    while end is None or start < end:
+
+class Content:
+    """Bytes that are put together from parts of files, and read only when they are iterated."""
+
+    __slots__ = ("_pieces", "size")
+
+    def __init__(self, *pieces: _Piece) -> None:
+        self._pieces = pieces
+        self.size = sum(piece[2] for piece in pieces)
+
+    @classmethod
+    def of(cls, data: bytes) -> "Content":
+        return cls((data, 0, len(data)))
+
+    def part(self, start: int, length: int | None = None) -> "Content":
+        end = self.size if length is None else start + length
+        pieces = []
+        for source, offset, size in self._pieces:
+            if (low := max(start, 0)) < (high := min(end, size)):
+                pieces.append((source, offset + low, high - low))
+            start, end = start - size, end - size
+        return Content(*pieces)
+
+    def spliced(self, start: int, length: int, new: "Content") -> "Content":
+        return Content(
+            *self.part(0, start)._pieces, *new._pieces, *self.part(start + length)._pieces
+        )
+
+    def __iter__(self) -> Iterator[bytes]:
+        for source, start, length in self._pieces:
+            if isinstance(source, bytes):
+                yield source[start : start + length]
+            else:
+                yield from source(start, length)
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self)
+
+
+def blocks_of(file: BinaryIO, start: int, length: int) -> Iterator[bytes]:
+    end = start + length
+    while start < end:
         file.seek(start)  # Each time, since several of these may be reading one file.
-        if not (block := file.read(BLOCK_BYTES if end is None else min(BLOCK_BYTES, end - start))):
+        if not (block := file.read(min(BLOCK_BYTES, end - start))):
             return
         start += len(block)
         yield block
@@ -22,24 +64,3 @@ def digest_of(blocks: Iterable[bytes]) -> str:
     for block in blocks:
         digest.update(block)
     return digest.hexdigest()
-
-
-class BlockReader:
-    """Takes chosen lengths from blocks of any length."""
-
-    def __init__(self, blocks: Iterable[bytes]) -> None:
-        self._blocks = filter(None, blocks)
-        self._rest = memoryview(b"")
-
-    def take(self, length: int) -> Iterator[bytes]:
-        while length and (rest := self._rest or memoryview(next(self._blocks, b""))):
-            taken, self._rest = rest[:length], rest[length:]
-            length -= len(taken)
-            yield bytes(taken)
-
-    def skip(self, length: int) -> None:
-        for _ in self.take(length):
-            pass
-
-    def read(self, length: int) -> bytes:
-        return b"".join(self.take(length))

@@ -11,8 +11,6 @@ from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from workbench_mcp.web.callers import current_caller
-
 _FILE_BYTES = 2**20
 _OLD_FILES = 3
 _NAMES_LIMIT = 500
@@ -57,8 +55,14 @@ class CallLog:
     def keep_calls_off_stderr(self) -> None:
         self._shows_calls = False
 
-    def call(self, tool: str, argument_names: Iterable[str], outcome: str, seconds: float) -> None:
-        caller = current_caller().name
+    def call(
+        self,
+        tool: str,
+        argument_names: Iterable[str],
+        outcome: str,
+        seconds: float,
+        caller: str | None,
+    ) -> None:
         self._write(
             f"tool={_one_line(tool)} arguments={_one_line(','.join(argument_names))} "
             f"outcome={outcome} ms={seconds * 1000:.1f}"

@@ -1,0 +1,185 @@
+"""The one way from a plan to its effect, and all that a user can ask or decide about changes.
+
+The tools, the command line and the chat are thin callers of this.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from workbench_mcp.calls import Call, Fields
+from workbench_mcp.control.approvals import Queue, Waiting
+from workbench_mcp.control.call_log import CallLog
+from workbench_mcp.control.entries import Entry, Horizon, Status
+from workbench_mcp.control.history import History
+from workbench_mcp.control.journal import Journal, Overtaken
+from workbench_mcp.control.outbox import Outbox
+from workbench_mcp.control.plans import Plan, Post, Stale
+from workbench_mcp.control.retention import Retention
+from workbench_mcp.errors import ToolFailure
+
+Planner = Callable[[Call], Plan]
+
+_ATTEMPTS = 4
+"""While other programs change the target. A rival change of our own costs no attempt."""
+_RIVALS_LIMIT = 200
+
+
+class Control:
+    def __init__(self, journal: Journal, history: History, outbox: Outbox, log: CallLog) -> None:
+        self.history = history
+        self.outbox = outbox
+        self.retention = Retention(journal)
+        self.queues: list[Queue] = [outbox]
+        self._journal = journal
+        self._database = journal.entries.database
+        self._log = log
+
+    def run(self, call: Call, planner: Planner, domains: Collection[str]) -> Fields | Post:
+        """Plans, and then shows or applies. A post comes back, to be put to the user.
+
+        `domains` are those that the planner may look at.
+        """
+        key = call.idempotency_key
+        with self._database.lock(f"key-{key}", call.check, forget=True) if key else nullcontext():
+            if key and (earlier := self._earlier_reply(call, key, domains)) is not None:
+                return dict(earlier)
+            outcome = self._run(call, planner, domains)
+            if not isinstance(outcome, Post):
+                with suppress(ToolFailure):  # The change stands, and so does its foreseen reply.
+                    self._journal.replies.store(call, call.keys, outcome)
+            return outcome
+
+    def run_for_user(self, call: Call, planner: Planner) -> Fields:
+        """For a change that the user asks for in person. It is logged as a tool's call is."""
+        return self._logged(call, lambda: self._made(call, planner, self._journal.restorers))
+
+    def catch_up(self, domains: Collection[str] | None = None) -> Horizon:
+        """Recovers what a crash has left, and erases what has expired."""
+        horizon = self._journal.recover(self._journal.restorers if domains is None else domains)
+        self.retention.expire(horizon)
+        return horizon
+
+    def start(self) -> None:
+        self.catch_up()
+        self._journal.clear_markers()
+
+    def forget(self, call: Call, entries: Sequence[Entry]) -> None:
+        self._logged(call, partial(self.retention.erase, entries))
+
+    def waiting(self) -> list[Waiting]:
+        """All that needs the user's yes, oldest first."""
+        waiting = (each for queue in self.queues for each in queue.waiting())
+        return sorted(waiting, key=lambda each: each.time)
+
+    def question(self, approval_id: str) -> Waiting:
+        return self._queue_of(approval_id).question(approval_id)
+
+    def decide(self, call: Call, approval_id: str, approver: str, *, allow: bool) -> Fields:
+        queue = self._queue_of(approval_id)
+        return self._logged(call, partial(queue.decide, approval_id, approver, allow=allow))
+
+    def _queue_of(self, approval_id: str) -> Queue:
+        owners = (queue for queue in self.queues if approval_id.startswith(queue.prefix))
+        return max(owners, key=lambda queue: len(queue.prefix))
+
+    def _run(self, call: Call, planner: Planner, domains: Collection[str]) -> Fields | Post:
+        """No lock is held while planning, so a plan that was overtaken is planned again."""
+        stuck: set[str] = set()
+        attempts = 0
+        with ExitStack() as queue:
+            for rivals in range(_RIVALS_LIMIT):
+                seen = self.catch_up(domains)
+                try:
+                    plan = planner(call)
+                    if plan.post:
+                        return plan.post
+                    return self._carry_out(call, plan, seen, stuck, domains)
+                except Stale:
+                    if (attempts := attempts + 1) == _ATTEMPTS:
+                        raise
+                except Overtaken as overtaken:
+                    if rivals == attempts:  # The losers line up, or each would plan many times.
+                        name = hashlib.sha256(ascii(plan.targets[:1]).encode()).hexdigest()[:16]
+                        queue.enter_context(self._database.lock(name, call.check, forget=True))
+                    stuck |= self._journal.wait_for(call, overtaken.change_ids)
+        raise ToolFailure(
+            "Other changes to the same place kept coming first, so nothing was done.",
+            hint="Try again shortly.",
+        )
+
+    def _carry_out(
+        self, call: Call, plan: Plan, seen: Horizon, stuck: set[str], domains: Collection[str]
+    ) -> Fields:
+        if stale := call.expected_versions - {plan.version}:
+            raise ToolFailure(
+                f"{'What was shown' if plan.parts else plan.target} has changed since version "
+                f"{min(stale)}, so nothing was done.",
+                hint="Look at it again, and redo the change on what is there now.",
+            )
+        if plan.dry_run or call.preview:
+            self._journal.require_room(plan)
+            shown = {"dry_run": True, **plan.reply} if plan.dry_run else {"preview": True}
+            return shown | {"diff": plan.diff, "version": plan.version}
+        call.check()
+        if plan.parts:
+            return self._run_parts(call, plan, domains)
+        return self._journal.commit(call, plan, seen, stuck) if plan.apply else plan.reply
+
+    def _run_parts(self, call: Call, plan: Plan, domains: Collection[str]) -> Fields:
+        made: list[str] = []
+        for planner in plan.parts:
+            call.progress(len(made), "undone")
+            # Only the last has the key, or after a crash a repeat would take a part for the whole.
+            key = call.idempotency_key if planner is plan.parts[-1] else None
+            part = replace(call, expected_versions=set(), idempotency_key=key, closed_ways=set())
+            try:
+                made.append(self._made(part, planner, domains)["change_id"])
+            except ToolFailure as failure:
+                more = "The earlier ones can also be undone one by one."
+                raise ToolFailure(
+                    f"Stopped with the {len(made):,} newest of {len(plan.parts):,} undone. "
+                    f"{failure}",
+                    f"{failure.hint} {more}",
+                    user_hint=f"{failure.user_hint} {more}",
+                    change_ids=made,
+                ) from None
+            finally:
+                call.untrusted |= part.untrusted
+        again = f"To make them all again, undo {made[0]} with and_later."
+        return plan.reply | {"change_id": made[-1], "change_ids": made, "note": again}
+
+    def _made(self, call: Call, planner: Planner, domains: Collection[str]) -> Fields:
+        outcome = self._run(call, planner, domains)
+        assert not isinstance(outcome, Post)
+        return outcome
+
+    def _earlier_reply(
+        self, call: Call, key: str, domains: Collection[str]
+    ) -> Mapping[str, Any] | None:
+        """If the change has been made under this key. The outbox answers for posts."""
+        self.catch_up(domains)
+        kept = self._journal.replies.find(key)
+        entry = self._journal.entries.get(kept.change_id) if kept else None
+        if not kept or not entry or entry.status in {Status.ABANDONED, Status.PUBLISHED}:
+            return None
+        if entry.status == Status.PENDING:
+            raise ToolFailure(
+                f"This change to {entry.target} was interrupted, and it cannot yet be told "
+                "whether it was made. It was not made again.",
+                hint="Try again once its disk or calendar can be reached.",
+            )
+        call.untrusted |= bool(kept.untrusted)
+        return kept.reply
+
+    def _logged(self, call: Call, work: Callable[[], Fields | None]) -> Fields:
+        started, outcome = time.perf_counter(), "failed"
+        try:
+            reply, outcome = work(), "ok"
+            return reply or {}
+        finally:
+            self._log.call(call.tool, (), outcome, time.perf_counter() - started, call.caller)

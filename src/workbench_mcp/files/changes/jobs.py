@@ -1,0 +1,320 @@
+"""`change_files`: many moves, copies, deletes, new folders and replacements as one plan."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from workbench_mcp.calls import Call
+from workbench_mcp.control.plans import Plan
+from workbench_mcp.decoding import detect
+from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.changes import writer
+from workbench_mcp.files.changes.builder import Wish
+from workbench_mcp.files.changes.content import editable_codec
+from workbench_mcp.files.changes.edit import Replacement, apply_edit, compiled
+from workbench_mcp.files.changes.forecast import Item
+from workbench_mcp.files.changes.splice import EDIT_BYTES, Splice
+from workbench_mcp.files.changes.streams import Content
+from workbench_mcp.files.deny import Globs
+from workbench_mcp.files.paths import shown, size_text
+from workbench_mcp.files.walk import Walker
+from workbench_mcp.text import counted
+
+FILES_LIMIT = 200_000
+
+_HELD_BYTES = 128 * 2**20
+"""Of edited files, kept in memory so that they need not be opened again and again."""
+_SNIFFED_BYTES = 8192
+_FIELD = re.compile(r"\{(\w*)\}")
+_DATE_FIELDS = frozenset({"year", "month", "day"})
+_FIELDS = frozenset({"name", "stem", "ext", "folder", *_DATE_FIELDS})
+_TAKES = {
+    "move": ({"to"}, {"pattern"}),
+    "copy": ({"to"}, {"pattern"}),
+    "delete": (set(), {"pattern"}),
+    "mkdir": (set(), set()),
+    "replace": ({"old_text", "new_text"}, {"pattern", "regex"}),
+}
+"""What each action needs, and what else it may have."""
+
+
+@dataclass(frozen=True)
+class JobStep:
+    action: str
+    path: str
+    pattern: str | None = None
+    to: str | None = None
+    old_text: str | None = None
+    new_text: str | None = None
+    regex: bool | None = None
+
+
+def plan_job(call: Call, steps: Sequence[JobStep]) -> Plan:
+    job = _Job(call)
+    for number, step in enumerate(steps, 1):
+        call.progress(job.count, "files found")
+        job.add(step, f"Step {number}")
+    return job.plan()
+
+
+class _Job:
+    """A path means what is there before the job, or else what an earlier step puts there."""
+
+    def __init__(self, call: Call) -> None:
+        self._builder = writer.builder_for(call)
+        self._walker = Walker(self._builder.sandbox, call, float("inf"), include_ignored=False)
+        self._named: set[str] = set()
+        self._replacements = self._held = 0
+        self._passed_over: Counter[str] = Counter()
+
+    @property
+    def count(self) -> int:
+        return len(self._named)
+
+    def add(self, step: JobStep, label: str) -> None:
+        with self._builder.checking(label, step.path):
+            _require_fitting(step)
+            if step.action == "mkdir":
+                self._named.add(path := self._builder.guards.resolve(step.path))
+                self._builder.make_folder(path)
+            elif step.action == "replace":
+                self._replace(step, label)
+            elif step.pattern:
+                self._each_match(step, label)
+            else:
+                self._one(step)
+        if self.count > FILES_LIMIT:
+            raise _too_many()
+
+    def plan(self) -> Plan:
+        reply: dict[str, object] = {"count": self.count}
+        if self._replacements:
+            reply["replacements"] = self._replacements
+        passed = (
+            f"Passed over {counted(n, 'file')}: {why}" for why, n in self._passed_over.items()
+        )
+        if notes := [*passed, *self._walker.notes()]:
+            reply["notes"] = notes
+        return self._builder.build(reply)
+
+    def _one(self, step: JobStep) -> None:
+        builder = self._builder
+        earlier = self._brought_to(step.path)
+        if earlier and step.action == "move":  # On from where an earlier step puts it.
+            del builder.arriving[earlier.path or ""]
+            builder.leaving.pop(earlier.source or "", None)
+            wish = writer.wish_move if earlier.source else writer.wish_copy
+            wish(builder, earlier.source or earlier.copy_of or "", earlier.item, step.to or "")
+        elif earlier and step.action == "copy":
+            source = earlier.source or earlier.copy_of or ""
+            self._named.add(writer.wish_copy(builder, source, earlier.item, step.to or ""))
+        else:
+            path, item = writer.existing(builder, step.path, to_read=step.action == "copy")
+            self._wish(step.action, path, item, step.to or "")
+
+    def _brought_to(self, typed: str) -> Wish | None:
+        """The earlier step that brings something to a path where nothing is yet."""
+        builder = self._builder
+        path = os.path.normpath(builder.sandbox.absolute(typed))
+        wish = builder.arriving.get(path)
+        return wish if wish and not builder.forecast.get(path) else None
+
+    def _wish(self, action: str, path: str, item: Item, to: str) -> None:
+        if action == "copy":
+            self._named.add(writer.wish_copy(self._builder, path, item, to))
+            return
+        self._named.add(path)
+        if action == "move":
+            writer.wish_move(self._builder, path, item, to)
+        else:
+            self._builder.wish(Wish(item, path, None))
+
+    def _each_match(self, step: JobStep, label: str) -> None:
+        """A file that an earlier step moves or deletes is passed over, so `*` takes the rest."""
+        builder, found = self._builder, False
+        for path, parts, item in self._matches(step):
+            found = True
+            if step.action != "copy" and path in builder.leaving:
+                continue
+            try:
+                to = self._filled(step.to, parts, item) if step.to else ""
+                if step.action == "move" and to == path:
+                    self._passed_over["already in place"] += 1
+                else:
+                    self._wish(step.action, path, item, to)
+            except (ToolFailure, OSError) as failure:
+                builder.object_to(failure, label, path)
+        if not found:
+            raise self._no_match(step)
+
+    def _replace(self, step: JobStep, label: str) -> None:
+        """It sees files where the earlier steps have put them."""
+        builder, before = self._builder, self._replacements
+        edit = Replacement(step.old_text or "", step.new_text or "", True, bool(step.regex))
+        if edit.regex:
+            compiled(edit)
+        if not step.pattern:
+            path = os.path.normpath(builder.sandbox.absolute(step.path))
+            if wish := builder.arriving.get(path):
+                self._edit_arrival(wish, edit, required=True)
+            else:
+                with builder.sandbox.locate(step.path, write=True) as place:
+                    self._edit(place.path, writer.existing_file(builder, place.path), edit, True)
+        else:
+            seen = failed = 0
+            for target in self._replaced(step):
+                seen += 1
+                try:
+                    if isinstance(target, Wish):
+                        self._edit_arrival(target, edit, required=False)
+                    else:
+                        self._edit(*target, edit, False)
+                except (ToolFailure, OSError) as failure:
+                    failed += 1
+                    builder.object_to(failure, label, "" if isinstance(target, Wish) else target[0])
+            if not seen or failed:
+                if not seen:
+                    raise self._no_match(step)
+                return
+        if self._replacements == before:
+            raise ToolFailure(
+                f"old_text is in no text file that {step.pattern or step.path} names.",
+                hint="Case matters. Look for it with search_files.",
+            )
+
+    def _replaced(self, step: JobStep) -> Iterator[Wish | tuple[str, Item]]:
+        builder, globs = self._builder, Globs([step.pattern or ""])
+        with builder.sandbox.locate(step.path) as place:
+            top, is_there = place.path.rstrip(os.sep) + os.sep, bool(place.status)
+        arrivals = [
+            wish
+            for path, wish in builder.arriving.items()
+            if path.startswith(top) and wish.item.kind == "file"
+            if globs.match(path[len(top) :].split(os.sep))
+        ]
+        yield from arrivals
+        if is_there or not arrivals:
+            found = ((path, item) for path, _, item in self._matches(step))
+            yield from (each for each in found if each[0] not in builder.leaving)
+
+    def _edit_arrival(self, wish: Wish, edit: Replacement, *, required: bool) -> None:
+        if wish.item.kind != "file":
+            raise ToolFailure(f"{shown(wish.path or '')} is not a file.", "Give a pattern too.")
+        if wish.source:
+            self._edit(wish.source, wish.item, edit, required)
+        elif change := self._edited(wish.path or "", wish.item, edit, required):
+            wish.item.content, wish.item.size = change.new, change.new.size
+
+    def _edit(self, path: str, item: Item, edit: Replacement, required: bool) -> None:
+        if change := self._edited(path, item, edit, required):
+            self._builder.splice(path, item, change)
+            self._named.add(path)
+
+    def _edited(self, path: str, item: Item, edit: Replacement, required: bool) -> Splice | None:
+        """A file that is `required` is refused where any other is passed over."""
+        content, name = self._builder.forecast.content(item), shown(path)
+        encodings = self._builder.settings.files.encodings
+        is_large = item.size > EDIT_BYTES
+        old = bytes(content.part(0, _SNIFFED_BYTES) if item.size > 2**20 else content)
+        found = detect(old, encodings)
+        if not found.encoding and not required:
+            self._passed_over["not text"] += 1
+            return None
+        if is_large:
+            raise ToolFailure(
+                f"{name} is {size_text(item.size)}; a replacement takes {size_text(EDIT_BYTES)}.",
+                hint="Leave it out of the pattern.",
+            )
+        if len(old) < item.size:
+            found = detect(old := bytes(content), encodings)
+        if not required and not edit.regex and found.encoding:
+            first_line = edit.old_text.partition("\n")[0].rstrip("\r")
+            if first_line not in old.decode(found.encoding, "replace"):
+                return None
+        codec = editable_codec(path, found, old, edit.new_text)
+        new, count = apply_edit(old, codec, edit, name, required=required)
+        self._replacements += count
+        if new == old:
+            return None
+        self._held += item.size
+        return Splice.between(Content.of(old) if self._held < _HELD_BYTES else content, old, new)
+
+    def _matches(self, step: JobStep) -> Iterator[tuple[str, tuple[str, ...], Item]]:
+        pattern, walker, forecast = step.pattern or "", self._walker, self._builder.forecast
+        globs = Globs([pattern])
+        is_flat = pattern.startswith(("./", "/")) and "/" not in pattern.partition("/")[2]
+        with walker.sandbox.open_folder(step.path) as folder:
+            top = walker.begin(folder)
+            for visit in [top] if is_flat and "**" not in pattern else walker.descend(top):
+                for entry in globs.select(visit.parts, visit.others):
+                    if not walker.admits(visit, entry.name):
+                        continue
+                    item = forecast.get(path := visit.folder.path_of(entry.name))
+                    if item and item.kind == "file":
+                        yield path, (*visit.parts, entry.name), item
+                    else:
+                        self._passed_over["a link, or no regular file"] += 1
+                    if not self.count % 256:
+                        walker.call.progress(self.count, "files found")
+                    if self.count > FILES_LIMIT:
+                        return
+
+    def _filled(self, template: str, parts: tuple[str, ...], item: Item) -> str:
+        stem, suffix = os.path.splitext(parts[-1])
+        values = {
+            "name": parts[-1],
+            "stem": stem,
+            "ext": suffix[1:],
+            "folder": "/".join(parts[:-1]),
+        }
+        if item.status and any(f"{{{name}}}" in template for name in _DATE_FIELDS):
+            moment = datetime.fromtimestamp(item.status.st_mtime, self._builder.settings.zone)
+            values |= {"year": f"{moment:%Y}", "month": f"{moment:%m}", "day": f"{moment:%d}"}
+        # Made absolute first, so that no file's name can pass for `~` or a root.
+        fixed = _FIELD.split(template, maxsplit=1)[0].rpartition("/")
+        start = self._builder.sandbox.absolute(fixed[0] + fixed[1])
+        rest = template[len(fixed[0] + fixed[1]) :]
+        rest = _FIELD.sub(lambda m: values[m[1]], rest if suffix else rest.replace(".{ext}", ""))
+        names = [name for name in rest.split("/") if name not in {"", "."}]
+        return os.path.join(start.rstrip("/"), *names) + "/" * template.endswith("/")
+
+    def _no_match(self, step: JobStep) -> ToolFailure:
+        notes = " ".join(f"{note}." for note in self._walker.notes())
+        return ToolFailure(
+            f"No file in {shown(step.path)} matches {step.pattern!r}. {notes}".strip(),
+            hint="Drop that step, or try its pattern with search_files.",
+        )
+
+
+def _require_fitting(step: JobStep) -> None:
+    needed, optional = _TAKES[step.action]
+    given = {name for name, value in vars(step).items() if value is not None} - {"action", "path"}
+    if missing := needed - given:
+        raise ToolFailure(f"{step.action} needs {' and '.join(sorted(missing))}.", "Add it.")
+    if extra := {name for name in given - needed - optional if getattr(step, name)}:
+        raise ToolFailure(f"{step.action} takes no {' or '.join(sorted(extra))}.", "Leave it out.")
+    for name in ("path", "to", "pattern", "old_text"):
+        if getattr(step, name) == "" and name in {"path", *needed, *optional}:
+            raise ToolFailure(f"{name} is empty.", 'Give it a value. The first root is ".".')
+    fields = set(_FIELD.findall(step.to or ""))
+    if unknown := fields - _FIELDS if step.pattern else fields & _FIELDS:
+        raise ToolFailure(
+            f"{{{min(unknown)}}} in `to` means nothing{' without a pattern' * (not step.pattern)}.",
+            hint="With a pattern, `to` may hold {name}, {stem}, {ext}, {folder}, {year}, {month} "
+            "and {day}.",
+        )
+    if step.pattern and step.to and not fields & {"name", "stem"}:
+        raise ToolFailure(
+            "With a pattern, `to` is each file's whole new path, so it needs {name} or {stem}.",
+            hint=f"For example: {step.to.rstrip('/')}/{{name}}",
+        )
+
+
+def _too_many() -> ToolFailure:
+    return ToolFailure(
+        f"The steps name over {FILES_LIMIT:,} files, so nothing was done.",
+        hint="Do it in parts, a folder at a time.",
+    )
