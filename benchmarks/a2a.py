@@ -25,7 +25,7 @@ _STEPS = 2  # A change, then the answer. The model takes a second over each.
 _SLOTS = 16
 _BATCH = 400  # A caller may have only so many tasks unfinished.
 _REPLICAS = {1: "one replica", 2: "two replicas"}
-_LOCKS = {"/writer": "the state's write lock", "journal": "the lock on changes"}
+_LOCKS = {"/writer": "the state's write lock"}
 _FLAGS = ("--accept-changes", "--toolsets=files")
 
 

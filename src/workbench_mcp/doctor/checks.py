@@ -37,7 +37,7 @@ from workbench_mcp.settings.sections import AgentSettings, AuthSettings, GitHubS
 from workbench_mcp.state import migrations
 from workbench_mcp.state.migrations import STEPS
 from workbench_mcp.state.store import RESTORE, SqliteStore, StateUnusable
-from workbench_mcp.text import counted, hide_secrets, redacted_address
+from workbench_mcp.text import counted, hide_secrets, redacted_address, shorten_middle
 
 if TYPE_CHECKING:
     from workbench_mcp.agent.model import Model
@@ -108,6 +108,27 @@ def _format(connection: sa.Connection, place: str) -> Finding:
         return Finding("fail", detail, "Upgrade this installation.")
     pending = "" if version == len(STEPS) else " Its tables are brought up to date on first use."
     return Finding("ok", f"{place}.{pending}")
+
+
+def _journal(settings: Settings) -> Finding:
+    """Compares all that is kept for an undo with its digests."""
+    from workbench_mcp.workspace import Workspace
+
+    workspace = Workspace(settings, at_terminal=True)
+    try:
+        with closing(workspace.database):
+            if not workspace.database.is_current():
+                return Finding("off", "It is checked once this Workbench has used its state.")
+            count, damaged = workspace.control.retention.damaged()
+    except StateUnusable:
+        return Finding("off", "It cannot be checked until the state can be used.")
+    if not damaged:
+        return Finding("ok", f"{counted(count, 'change')} can be undone. Kept copies are intact.")
+    names = listed(
+        [f"{entry.id} ({shorten_middle(entry.target, 45)})" for entry in damaged], "change"
+    )
+    fix = "Get these from a backup, and check the disk. `workbench forget ID` drops one."
+    return Finding("fail", f"The copy kept for an undo is damaged in {names}", fix)
 
 
 def data_checks(settings: Settings) -> Iterator[Check]:
@@ -426,5 +447,6 @@ def _checks(settings: Settings) -> Iterator[Check]:
     yield known("settings", Finding("ok", detail))
     yield from data_checks(settings)
     yield state_check(settings)
+    yield Check("journal", partial(_journal, settings))
     yield model_check(settings)
     yield from other_checks(settings)

@@ -60,7 +60,7 @@ _LISTINGS = {
 
 _calls_made: ContextVar[list[Call]] = ContextVar("calls_made")
 
-_TOOLSETS: Mapping[str, Toolset] = {
+TOOLSETS: Mapping[str, Toolset] = {
     "files": files_tools.toolset,
     "sql": sql_tools.toolset,
     "calendar": calendar_tools.toolset,
@@ -227,9 +227,9 @@ async def _paged_listing(
 
 def create_server(settings: Settings) -> WorkbenchServer:
     """The Workbench server, as an SDK server that a program can add its own tools to."""
-    wanted = {*(settings.toolsets or _TOOLSETS)}
+    wanted = {*(settings.toolsets or TOOLSETS)}
     workspace = Workspace(settings)
-    toolsets = {name: toolset for name, toolset in _TOOLSETS.items() if name in wanted}
+    toolsets = {name: toolset for name, toolset in TOOLSETS.items() if name in wanted}
     instructions = {name: toolset.instructions(settings) for name, toolset in toolsets.items()}
     server = WorkbenchServer(
         workspace,

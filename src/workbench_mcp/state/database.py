@@ -80,6 +80,13 @@ class StateDatabase:
         """With the driver named. It holds the password, which `str` hides."""
         return self._store.url
 
+    def is_current(self) -> bool:
+        """Whether it exists in today's format. Asking neither makes nor migrates it."""
+        if isinstance(self._store, SqliteStore) and not self._store.exists():
+            return False
+        with self._store.reading() as connection:
+            return migrations.version(connection) == len(self._steps)
+
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         self._migrate()

@@ -7,7 +7,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -86,19 +86,22 @@ def _by_text(view: "_View", edit: Replacement, label: str, required: bool) -> _P
 
 
 def _by_regex(view: "_View", edit: Replacement) -> _Places:
-    pattern, template = compiled(edit), view.normalise(edit.new_text)
-    for match in pattern.finditer(view.text):
-
-        def expanded(found: re.Match[str], match: Any = match) -> str:
-            if name := found[1] or found[2]:
-                return match.group(int(name) if name.isdigit() else name) or ""
-            return _ESCAPED.get(found[3], found[3]) if found[3] else found[0]
-
-        (start, end), new = match.span(), _REFERENCE.sub(expanded, template)
-        if start == end == len(view.text) and view.text[-1:] in {"", "\n"}:
-            return  # No line begins after the last line end.
+    template, done = view.normalise(edit.new_text), -1
+    # No line begins after the last line end.
+    last = len(view.text) if view.text[-1:] in {"", "\n"} else -1
+    for match in compiled(edit).finditer(view.text):
+        start, end = match.span()
+        if start == end and end in {done, last}:  # RE2 gives some empty matches twice.
+            continue
+        new, done = _REFERENCE.sub(partial(_expanded, match), template), end
         prefix, suffix = shared_ends(match[0], new)
         yield start, start + prefix, end - suffix, new[prefix : len(new) - suffix]
+
+
+def _expanded(match: Any, reference: re.Match[str]) -> str:
+    if name := reference[1] or reference[2]:
+        return match.group(int(name) if name.isdigit() else name) or ""
+    return _ESCAPED.get(reference[3], reference[3]) if reference[3] else reference[0]
 
 
 @lru_cache(maxsize=8)

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +19,8 @@ from workbench_mcp.files.paths import explained, kind_of, shown
 
 DEPTH_LIMIT = 100
 
+_HIDDEN = re.compile(r"\.workbench-[0-9a-f]{10}(-\w+)*\.tmp").fullmatch
+"""A change under way builds things under such names, also in a folder that it copies."""
 _FILE_TOLL = 64 * 1024  # Opening a file costs about as much as hashing this.
 
 
@@ -87,7 +90,7 @@ class Forecast:
     def names(self, folder: Item) -> list[str]:
         stored = self.disk.folder(folder.origin).names() if folder.origin else []
         known = folder.children
-        return [name for name in {*stored, *known} if known.get(name, True)]
+        return [name for name in {*stored, *known} if known.get(name, True) and not _HIDDEN(name)]
 
     def content(self, item: Item) -> Content:
         return item.content or self.disk.content(item.origin or "", item.size)
