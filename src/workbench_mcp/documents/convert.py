@@ -12,17 +12,10 @@ import anydoc
 from workbench_mcp.documents import marks
 from workbench_mcp.documents.kinds import Locked, TooLarge
 from workbench_mcp.documents.marks import HEADING, Part
+from workbench_mcp.documents.numbering import spelt
 
 if TYPE_CHECKING:
     from anydoc import Block, Format, Inline, List, Table
-
-_ROMAN = tuple(
-    zip(
-        (1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1),
-        ("m", "cm", "d", "cd", "c", "xc", "l", "xl", "x", "ix", "v", "iv", "i"),
-        strict=True,
-    )
-)
 
 
 def convert(data: bytes, kind: "Format") -> list[Part]:
@@ -80,7 +73,7 @@ class _Writer:
                     yield f"${block.text}$"
 
     def _lines(self, content: "list[Inline] | None") -> list[str]:
-        lines = marks.resolve(self._inline(content)).split("\n")
+        lines = marks.merged(marks.resolve(self._inline(content))).split("\n")
         return [kept for line in lines if (kept := line.strip())]
 
     def _inline(self, content: "list[Inline] | None") -> str:
@@ -112,9 +105,13 @@ class _Writer:
 
     def _list(self, items: "List") -> Iterator[str]:
         for number, item in enumerate(items.items, items.start):
-            label = "-" if items.marker == "bullet" else item.marker_label
-            for index, line in enumerate(self.blocks(item.blocks)):
-                yield f"  {line}" if index else f"{label or _label(items.marker, number)} {line}"
+            label = item.marker_label or f"{spelt(number, items.marker)}."
+            label = "-" if items.marker == "bullet" else label
+            blocks = item.blocks
+            # A list that begins at an inner level comes within an item that the page lacks.
+            has_text = bool(blocks) and blocks[0].kind != "list"
+            for index, line in enumerate(self.blocks(blocks)):
+                yield f"{label} {line}" if has_text and not index else f"  {line}"
 
     def _table(self, table: "Table") -> Iterator[str]:
         grid = table.grid
@@ -133,15 +130,3 @@ class _Writer:
 def _is_struck(inline: "Inline") -> bool:
     style = inline.style
     return bool(style and style.strike)
-
-
-def _label(marker: str, number: int) -> str:
-    label = str(number)
-    if marker.endswith("alpha") and 0 < number < 1000:
-        label = chr(ord("a") + (number - 1) % 26) * ((number - 1) // 26 + 1)
-    elif marker.endswith("roman") and 0 < number < 4000:
-        label = ""
-        for value, letters in _ROMAN:
-            times, number = divmod(number, value)
-            label += letters * times
-    return f"{label.upper() if marker.startswith('upper') else label}."

@@ -3,12 +3,13 @@
 import email.policy
 import re
 from collections.abc import Iterator
-from email.header import decode_header, make_header
 from email.message import EmailMessage, Message
 from email.utils import format_datetime
 from typing import BinaryIO
 
+from workbench_mcp.decoding import detect
 from workbench_mcp.documents.kinds import Locked
+from workbench_mcp.text import one_line
 
 _HEADERS = ("From", "To", "Cc", "Bcc", "Reply-To", "Date", "Subject")
 _SEALED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
@@ -23,6 +24,7 @@ def read_eml(data: bytes) -> str:
 def read_msg(file: BinaryIO) -> str:
     from oxmsg import Message as OutlookMessage
 
+    file.seek(0)
     message = OutlookMessage.load(file)
     properties = message.properties
     if message.message_class.upper() == "IPM.NOTE.SMIME":
@@ -61,7 +63,8 @@ def read_msg(file: BinaryIO) -> str:
 
 def _message(message: EmailMessage) -> Iterator[str]:
     for name in _HEADERS:
-        yield from (f"{name}: {' '.join(value.split())}" for value in message.get_all(name, ()))
+        values = (value for key, value in message.raw_items() if key.title() == name)
+        yield from (f"{name}: {_decoded(value)}" for value in values)
     parts = list(_leaves(message))
     for part in parts:
         if not _is_body(part):
@@ -103,8 +106,8 @@ def _body(part: Message) -> str:
     data = part.get_payload(decode=True)
     assert isinstance(data, bytes)
     charset = part.get_content_charset("us-ascii")
-    # As in browsers, these two labels stand for the larger sets that senders really use.
-    charset = {"us-ascii": "utf-8", "iso-8859-1": "cp1252"}.get(charset, charset)
+    if charset in {"us-ascii", "iso-8859-1"}:  # What senders write when they do not know.
+        charset = detect(data, ("utf-8", "cp1252")).encoding or "utf-8"
     try:
         text = data.decode(charset, "replace")
     except LookupError:
@@ -127,4 +130,5 @@ def _mailbox(name: str, address: str | None) -> str:
 
 
 def _decoded(header: str) -> str:
-    return " ".join((str(make_header(decode_header(header))) if "=?" in header else header).split())
+    """As free text, since the parser of addresses raises on many that are really sent."""
+    return one_line(email.policy.default.header_factory("Subject", one_line(header)))

@@ -67,6 +67,8 @@ def struck(text: str) -> str:
 
 def merged(text: str) -> str:
     """Makes one mark of those on neighbouring pieces of text, and spells out `UNSEEN`."""
+    if SEEN not in text and "~~" not in text:
+        return text
     text = _NEIGHBOURS.sub(lambda found: found[1] or found[2] or "", text)
     return text.replace(UNSEEN, "[hidden: ").replace(SEEN, "]")
 

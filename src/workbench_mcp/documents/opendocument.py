@@ -71,6 +71,8 @@ def _spell_out(root: Element, styles: _Styles) -> None:
             _apply(element, style)
     for section in root.findall(f".//{_TEXT}section[@{_TEXT}display='none']"):
         replace_with_text(section)
+    for field in root.findall(f".//*[@{_TEXT}is-hidden='true']"):
+        replace_with_text(field.getparent() if local_name(field) == "hidden-paragraph" else field)
     for ruby in list(root.iter(_TEXT + "ruby")):
         base, *reading = ("".join(each.itertext()) for each in ruby)
         replace_with_text(ruby, f"{base}({''.join(reading)})")

@@ -15,7 +15,7 @@ from workbench_mcp.documents import marks
 from workbench_mcp.documents.kinds import Locked
 from workbench_mcp.documents.layout import Piece, lines_of
 from workbench_mcp.documents.marks import Part
-from workbench_mcp.documents.pdf_page import Box, Characters, Graphics
+from workbench_mcp.documents.pdf_page import Box, Characters, Graphics, characters_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -99,7 +99,8 @@ def _page_text(document: Any, index: int) -> tuple[str, bool]:
 
 def _described(page: Any, additions: _Additions, number: int) -> tuple[str, bool]:
     """The text, and whether the page is a picture that no text stands for."""
-    graphics, characters, area = Graphics(page), Characters(page), Box(*page.get_bbox())
+    graphics, area = Graphics(page), Box(*page.get_bbox())
+    characters = characters_of(page, graphics)
     pictured = sum(box.width * box.height for box in graphics.images)
     is_picture = pictured > 0.5 * area.width * area.height
     # Text recognition lays invisible words over a scan, or plain ones under it.
@@ -108,9 +109,7 @@ def _described(page: Any, additions: _Additions, number: int) -> tuple[str, bool
         characters.strike(rule)
     for box in additions.strikes:
         characters.strike(box, is_certain=True)
-    characters.hide(
-        graphics, graphics.blank | (set() if is_recognised else graphics.invisible), area
-    )
+    characters.hide(graphics.blank | (set() if is_recognised else graphics.invisible), area)
 
     how = f"read_file with page={number} shows it"
     drawing = _drawing(graphics, characters, area)

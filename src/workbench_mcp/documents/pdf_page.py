@@ -12,7 +12,7 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby, repeat
+from itertools import groupby, product, repeat
 from operator import attrgetter, neg
 from typing import Any, NamedTuple
 
@@ -212,6 +212,19 @@ class Run:
     flags: dict[int, int] = field(default_factory=dict)
 
 
+def characters_of(page: Any, graphics: Graphics) -> "Characters":
+    characters = Characters(page)
+    if covered := characters.hide_covered(graphics):
+        # PDFium takes a character that is drawn twice in one place for bold, and gives it once.
+        # So of 900 typed over 500 only the 9 would be left, unless the old figure moves aside.
+        for address, size in covered.items():
+            text = ctypes.cast(address, pdfium.FPDF_PAGEOBJECT)
+            pdfium.FPDFPageObj_Transform(text, 1, 0, 0, 1, size / 10, 0)
+        characters = Characters(page)
+        characters.hide_covered(graphics)
+    return characters
+
+
 class Characters:
     def __init__(self, page: Any) -> None:
         self._page = page.get_textpage()
@@ -259,24 +272,25 @@ class Characters:
             for run in crossed if fits or is_certain else ():
                 run.flags |= dict.fromkeys(self._within(run, box), _STRUCK)
 
-    def hide(self, graphics: Graphics, objects: set[int], page: Box) -> None:
-        """Marks what is drawn as one of `objects`, painted over, or outside the page."""
+    def hide(self, objects: set[int], page: Box) -> None:
+        """Marks what is drawn as one of `objects`, or outside the page."""
         for run in self.runs:
             box, every = page.turned(run.turn), range(run.start, run.end)
             if not (box.holds(run.left, run.baseline) or box.holds(run.right, run.baseline)):
                 run.flags |= dict.fromkeys(every, _HIDDEN)
             elif objects:
                 run.flags |= {at: _HIDDEN for at in every if self.object_of(at) in objects}
-        for earlier, cover in graphics.covers:
-            for turn in self._turns:
-                box = cover.turned(turn)
-                for run in self._near(turn, box.bottom - 1, box.top):
-                    if run.baseline + 0.5 * run.size < box.top:
-                        run.flags |= {
-                            at: _HIDDEN
-                            for at in self._within(run, box)
-                            if graphics.texts.get(self.object_of(at), earlier) < earlier
-                        }
+
+    def hide_covered(self, graphics: Graphics) -> dict[int, float]:
+        """Marks what is painted over. Returns those text objects, each with its size."""
+        covered = {}
+        for (earlier, cover), turn in product(graphics.covers, self._turns):
+            box = cover.turned(turn)
+            for run in self._near(turn, box.bottom - 1, box.top):
+                for at in self._within(run, box) if run.baseline + run.size / 2 < box.top else ():
+                    if graphics.texts.get(text := self.object_of(at), earlier) < earlier:
+                        run.flags[at], covered[text] = _HIDDEN, run.size
+        return covered
 
     def words_in(self, area: Box) -> str:
         found = []

@@ -19,8 +19,12 @@ _SYMBOL_FIELD = re.compile(
 )
 _CHARACTER = re.compile(r"\\u(-?\d+) ?(?:\\'..|[^\\])?|\\'(..)|\\?([^\r\n])")
 _FORM_FIELD = re.compile(r"\\fftype([12])((?:[^{}]|\{[^{}]*\})*)")
-_NOT_TEXT = {"*", "fonttbl", "stylesheet", "colortbl", "info", "pict", "listtext", "pntext"}
-_SIDE_PART = re.compile(r"(header|footer)[lrf]?")
+_NOT_TEXT = {"*", "fonttbl", "stylesheet", "colortbl", "info", "pict"}
+_SIDE_PARTS = {f"{name}{pages}": name for name in ("header", "footer") for pages in ("", *"lrf")}
+_SIDE_PARTS |= {"annotation": "comments"}
+# Each item's label is stored as it is shown, so the converter need not count.
+_LIST_WORDS = {"listtext", "pntext", "ls", "ilvl"}
+_OLD_LIST = re.compile(r"\{\\\*\\pn\\(?:[^{}]|\{[^{}]*\})*\}")
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,9 @@ class _State:
 
 
 def read(data: bytes) -> list[Part]:
-    source = _SYMBOL_FIELD.sub(_symbol_field, data.decode("latin-1"))
+    source = _SYMBOL_FIELD.sub(_symbol_field, _OLD_LIST.sub("", data.decode("latin-1")))
     parts = convert(_spelt_out(source).encode("latin-1"), "rtf")
-    sides: dict[str, dict[str, None]] = {"header": {}, "footer": {}}
+    sides: dict[str, dict[str, None]] = {name: {} for name in _SIDE_PARTS.values()}
     for part in parts:
         sides.get(part.heading, {})[part.text] = None
     return [part for part in parts if part.heading not in sides] + [
@@ -50,7 +54,7 @@ def _spelt_out(source: str) -> str:
     pieces: list[str] = []
     sides: list[str] = []
     side_start = side_depth = 0
-    field_start = 0
+    field_start, has_labels = 0, r"\listtext" in source or r"\pntext" in source
     while token := _TOKEN.search(source, position):
         piece, word, number = token[0], token["word"], token["number"]
         position, state = token.end(), states[-1]
@@ -70,9 +74,13 @@ def _spelt_out(source: str) -> str:
             field_start = len(pieces) - 1
         elif word == "fftype" and (field := _FORM_FIELD.match(source, token.start())):
             pieces[field_start] = _literal(_value_of(field)) + pieces[field_start]
-        elif word and _SIDE_PART.fullmatch(word) and not side_depth:
-            side_start, side_depth = len(pieces), len(states)
-            piece = rf"\pard\plain {_literal(HEADING + word[:6])}\par "
+        elif word in _LIST_WORDS and has_labels and state.is_text:
+            piece = "{}"
+        elif word in _SIDE_PARTS and not side_depth:
+            if pieces[-1] == r"\*":
+                pieces.pop()
+            states[-1], side_start, side_depth = _State(), len(pieces), len(states)
+            piece = rf"\pard\plain {_literal(HEADING + _SIDE_PARTS[word])}\par "
         elif word:
             states[-1] = _changed(state, word, number, fonts)
         elif token["text"] and state.is_text and piece.strip("\r\n"):
@@ -95,7 +103,7 @@ def _changed(state: _State, word: str, number: str | None, fonts: dict[str, str 
             return replace(state, script=LOWERED * is_on)
         case "nosupersub":
             return replace(state, script="")
-        case "v":
+        case "v" | "deleted":
             return replace(state, is_hidden=is_on)
         case "f" if fonts.get(number or "") != state.symbol_font:
             return replace(state, symbol_font=fonts.get(number or ""))

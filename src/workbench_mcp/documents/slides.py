@@ -50,7 +50,9 @@ def _spell_out(slide: Element) -> None:
         if shift := float(properties.get("baseline", "0").removesuffix("%")):
             text.text = f"{RAISED if shift > 0 else LOWERED}{text.text}{END}"
     for picture in slide.findall(".//{*}pic"):
-        if not picture.getparent().tag.endswith("oleObj"):
+        if picture.getparent().tag.endswith("oleObj"):
+            picture.getparent().remove(picture)
+        else:
             mark = marks.figure("image", attribute(picture.find("*/{*}cNvPr"), "descr"))
             picture.getparent().replace(picture, _text_box(slide, mark))
     for frame in slide.findall(".//{*}graphicFrame"):

@@ -10,6 +10,7 @@ from lxml import etree
 from workbench_mcp.documents import marks
 from workbench_mcp.documents.convert import convert
 from workbench_mcp.documents.marks import END, HEADING, HIDDEN, LOWERED, RAISED, Part
+from workbench_mcp.documents.numbering import Numbering
 from workbench_mcp.documents.package import (
     Element,
     Package,
@@ -27,6 +28,7 @@ ON = {"1", "true", "on"}
 _OFF = {"0", "false", "off"}
 _SCRIPTS = {"superscript": RAISED, "subscript": LOWERED}
 _FIGURES = {"picture": "image", "chart": "chart", "chartex": "chart", "diagram": "diagram"}
+_SYMBOL_CODE = re.compile(r'SYMBOL (0x[0-9a-fA-F]+|[1-9]\d*) +\\f +"([^"]+)"')
 _LOOK_TAGS = ("vanish", "vertAlign", "position", "rFonts")
 _SHIFT_OF_A_SCRIPT = 4  # Half-points.
 
@@ -41,11 +43,11 @@ class Styles:
     """Works out how a run looks, from its own properties and those of its styles."""
 
     def __init__(self, package: Package, main: str) -> None:
-        self._styles: dict[str | None, Element] = {}
+        self.by_name: dict[str | None, Element] = {}
         self._defaults, self._usual_style = {"sz": "20"}, None
         for sheet in map(package.xml, package.related(main, "styles")):
             for style in sheet.iterchildren("{*}style"):
-                self._styles[name := attribute(style, "styleId")] = style
+                self.by_name[name := attribute(style, "styleId")] = style
                 if attribute(style, "default") and attribute(style, "type") == "paragraph":
                     self._usual_style = name
             for defaults in sheet.iterfind("{*}docDefaults/{*}rPrDefault"):
@@ -99,7 +101,7 @@ class Styles:
     def _of_style(self, name: str | None) -> dict[str, str]:
         if name not in self._inherited:
             self._inherited[name] = {}  # Ends a loop of styles that are based on each other.
-            if (style := self._styles.get(name)) is not None:
+            if (style := self.by_name.get(name)) is not None:
                 base = self._of_style(attribute(style.find("{*}basedOn"), "val"))
                 found = base | _properties(style)
                 if not marks.symbol_font(found.get("rFonts")):
@@ -139,6 +141,8 @@ def read(package: Package, main: str, embedded: Embedded) -> list[Part]:
                 body.extend(_adopted(package, main, part))
     for part in (main, *package.related(main, "footnotes"), *package.related(main, "endnotes")):
         _spell_out(package.xml(part), styles)
+        for definitions in package.related(main, "numbering"):
+            _number(package.xml(part), Numbering(package.xml(definitions), styles.by_name))
         package.save(part)
     if relations_part(main) in package:
         package.save(relations_part(main))
@@ -200,6 +204,7 @@ def _inline_chunks(package: Package, main: str, embedded: Embedded) -> None:
 
 def _spell_out(root: Element, styles: Styles) -> None:
     w = prefix_of(root)
+    _mark_white_text(root, w)
     for run, look in styles.unusual_runs(root).items():
         if look.mark == HIDDEN:
             run[:] = run.findall(w + "fldChar") + run.findall(w + "instrText")
@@ -211,6 +216,60 @@ def _spell_out(root: Element, styles: Styles) -> None:
             run.append(text_element(w, END))
     for element in list(root.iter(*(w + name for name in _SPELLINGS))):
         _SPELLINGS[local_name(element)](element, w)
+
+
+def _number(root: Element, numbering: Numbering) -> None:
+    """The converter counts each list apart, where Word counts on, and knows few styles."""
+    w = prefix_of(root)
+    for paragraph, label in numbering.labels(root):
+        properties = paragraph.find(w + "pPr")
+        for own in properties.findall(w + "numPr"):
+            properties.remove(own)
+        etree.SubElement(etree.SubElement(properties, w + "numPr"), w + "numId", {w + "val": "0"})
+        properties.addnext(_run(w, f"{label} "))
+
+
+def _mark_white_text(root: Element, w: str) -> None:
+    """Only where nothing could lie behind it."""
+    colours = [
+        each for each in root.iter(w + "color") if each.get(w + "val", "").upper() == "FFFFFF"
+    ]
+    if not colours or next(root.iter(w + "background", "{*}anchor"), None) is not None:
+        return
+    for run in (colour.getparent().getparent() for colour in colours):
+        paragraph = run.getparent()
+        is_plain = paragraph.tag == w + "p" and paragraph.getparent().tag == w + "body"
+        shading = paragraph.iter(w + "shd", w + "highlight", w + "pStyle", w + "rStyle")
+        if is_plain and next(shading, None) is None:
+            for text in run.iterchildren(w + "t"):
+                text.text = (text.text or "").replace(
+                    words := (text.text or "").strip(), words and marks.UNSEEN + words + marks.SEEN
+                )
+
+
+def _unwrap(wrapper: Element, w: str) -> None:
+    """The converter loses the rows of a repeating section, among others."""
+    if wrapper.getparent().tag in {w + "tbl", w + "body", w + "tc"}:
+        content = wrapper.find(w + "sdtContent")
+        for child in list(wrapper if content is None else content):
+            wrapper.addprevious(child)
+        wrapper.getparent().remove(wrapper)
+
+
+def _field_code(code: Element, w: str) -> None:
+    """Two old kinds of field are drawn from their code, and store no result."""
+    text = (code.text or "").strip()
+    if found := _SYMBOL_CODE.match(text):
+        shown = chr(int(found[1], 0) % 2**16)
+        shown = marks.in_font(shown, font) if (font := marks.symbol_font(found[2])) else shown
+    elif text[:3].upper() == "EQ ":
+        shown = marks.figure("equation", text[3:])
+    else:
+        return
+    for run in (code.getparent(), *code.getparent().itersiblings(preceding=True)):
+        if (begin := run.find(w + "fldChar")) is not None:
+            begin.addprevious(text_element(w, shown))
+            return
 
 
 def _symbol(element: Element, w: str) -> None:
@@ -264,18 +323,34 @@ def _comment_reference(element: Element, w: str) -> None:
 
 
 def _deletion(element: Element, w: str) -> None:
-    """A deleted row or numbered paragraph would otherwise keep its place and its number."""
-    owner = element.getparent().getparent()
-    if owner.tag == w + "pPr" and owner.getparent().find(f".//{w}t") is None:
-        owner = owner.getparent()
-    elif element.getparent().tag != w + "trPr":
+    """A deleted or hidden row or paragraph would otherwise keep its place and its number."""
+    properties = element.getparent()
+    if properties.tag == w + "trPr":
+        owner = properties.getparent()
+    elif properties.tag == w + "rPr" and properties.getparent().tag == w + "pPr":
+        owner = properties.getparent().getparent()
+        if owner.find(f".//{w}t") is not None:
+            return
+    else:
         return
     if owner.getparent() is not None:
         owner.getparent().remove(owner)
 
 
+def _character(element: Element, w: str) -> None:
+    text = "-" if local_name(element) == "noBreakHyphen" else " "
+    element.getparent().replace(element, text_element(w, text))
+
+
 _SPELLINGS: dict[str, Callable[[Element, str], None]] = {
     "sym": _symbol,
+    "noBreakHyphen": _character,
+    "ptab": _character,
+    "instrText": _field_code,
+    "sdt": _unwrap,
+    "customXml": _unwrap,
+    "ins": _unwrap,
+    "moveTo": _unwrap,
     "ffData": _form_field,
     "ruby": _ruby,
     "drawing": _figure,
@@ -283,6 +358,7 @@ _SPELLINGS: dict[str, Callable[[Element, str], None]] = {
     "object": _figure,
     "commentReference": _comment_reference,
     "del": _deletion,
+    "vanish": _deletion,
 }
 
 
