@@ -15,7 +15,7 @@ from tests.support.fork_server import forking
 from tests.support.processes import isolate
 from workbench_mcp.state.database import StateDatabase
 
-DOMAINS = {"agent", "calendar", "files", "github"}
+DOMAINS = {"agent", "calendar", "documents", "files", "github"}
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

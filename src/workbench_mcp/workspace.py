@@ -59,6 +59,11 @@ class Workspace:
 
         return Sandbox.create(self.roots, self.settings)
 
+    def _clear_caches(self) -> None:
+        from workbench_mcp.documents.cache import clear_all
+
+        clear_all(self.settings.folders.state)
+
     @_made_once
     def databases(self) -> "Databases":
         from workbench_mcp.sql.databases import Databases
@@ -97,7 +102,7 @@ class Workspace:
         shown = TOOLSETS if self._at_terminal else settings.toolsets or TOOLSETS
         history = History(journal, settings.zone, set(TOOLSETS) - set(shown))
         outbox = Outbox(self.database, journal, {"github": self._github})
-        return Control(journal, history, outbox, self.log)
+        return Control(journal, history, outbox, self.log, self._clear_caches)
 
     @_made_once
     def database(self) -> "StateDatabase":

@@ -1,21 +1,17 @@
 import json
-import os
 import re
 from email.message import EmailMessage
-from pathlib import Path
 
 import pytest
 from compressed_rtf import compress
 
 from tests.support.documents import epub, msg, odt, pptx, shape, zipped
 
-SAMPLES = Path(os.environ.get("WORKBENCH_TEST_DATA", "unset"), "documents")
 
-
-@pytest.mark.skipif(not SAMPLES.is_dir(), reason="set WORKBENCH_TEST_DATA to the sample data")
-def test_the_sample_documents_read_as_they_look(read):
-    for case in json.loads((SAMPLES / "expected.json").read_text(encoding="utf-8")):
-        text = read((SAMPLES / case["file"]).read_bytes(), case["file"])
+def test_the_sample_documents_read_as_they_look(read, test_data):
+    samples = test_data / "documents"
+    for case in json.loads((samples / "expected.json").read_text(encoding="utf-8")):
+        text = read((samples / case["file"]).read_bytes(), case["file"])
         assert all(re.search(pattern, text) for pattern in case["has"]), (case, text)
         assert not any(re.search(pattern, text) for pattern in case.get("lacks", ())), (case, text)
         for label, value, heading in case.get("columns", ()):
@@ -27,12 +23,12 @@ def test_slides_come_in_the_order_shown_with_their_notes(read):
     raised = '<a:r><a:rPr baseline="30000"/><a:t>9</a:t></a:r>'
     struck = '<a:r><a:rPr strike="sngStrike"/><a:t> old</a:t></a:r>'
     photo = '<p:pic><p:nvPicPr><p:cNvPr descr="Our shop"/></p:nvPicPr></p:pic>'
-    fraction = (
-        "<m:f><m:num><m:r><m:t>1</m:t></m:r></m:num><m:den><m:r><m:t>3</m:t></m:r></m:den></m:f>"
-    )
+    above, below = (f"<m:r><m:t>{digit}</m:t></m:r>" for digit in "13")
+    fraction = f"<m:f><m:num>{above}</m:num><m:den>{below}</m:den></m:f>"
+    typeset = shape(f"<a14:m><m:oMath>{fraction}</m:oMath></a14:m>")
     equation = (
-        f'<mc:AlternateContent><mc:Choice Requires="a14">{shape(f"<a14:m><m:oMath>{fraction}</m:oMath></a14:m>")}'
-        f"</mc:Choice><mc:Fallback>{shape(' ')}</mc:Fallback></mc:AlternateContent>"
+        f'<mc:AlternateContent><mc:Choice Requires="a14">{typeset}</mc:Choice>'
+        f"<mc:Fallback>{shape(' ')}</mc:Fallback></mc:AlternateContent>"
     )
     deck = pptx(shape("10", raised, struck), "", photo + equation, notes=shape("Say 2", raised))
     assert read(deck).split("\n") == [
@@ -43,8 +39,8 @@ def test_slides_come_in_the_order_shown_with_their_notes(read):
 
 def test_an_odt_reads_as_it_looks(read):
     styles = "".join(
-        f'<style:style style:name="{name}" style:family="text"><style:text-properties {properties}/>'
-        "</style:style>"
+        f'<style:style style:name="{name}" style:family="text">'
+        f"<style:text-properties {properties}/></style:style>"
         for name, properties in {
             "up": 'style:text-position="super 58%"',
             "down": 'style:text-position="-33% 58%"',

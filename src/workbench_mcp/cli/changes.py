@@ -126,6 +126,7 @@ def forget(
     else:
         entries = control.retention.older_than(older_than or 0)
     if not entries:
+        control.clear_caches()
         print_result("No change is that old.")
         return
     lines = [_line(history.describe(entry)).plain for entry in entries[-_FORGOTTEN_SHOWN:]]

@@ -30,7 +30,15 @@ _RIVALS_LIMIT = 200
 
 
 class Control:
-    def __init__(self, journal: Journal, history: History, outbox: Outbox, log: CallLog) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        history: History,
+        outbox: Outbox,
+        log: CallLog,
+        clear_caches: Callable[[], None],
+    ) -> None:
+        self.clear_caches = clear_caches
         self.history = history
         self.outbox = outbox
         self.retention = Retention(journal)
@@ -70,6 +78,7 @@ class Control:
 
     def forget(self, call: Call, entries: Sequence[Entry]) -> None:
         self._logged(call, partial(self.retention.erase, entries))
+        self.clear_caches()
 
     def waiting(self) -> list[Waiting]:
         """All that needs the user's yes, oldest first."""

@@ -72,6 +72,10 @@ def extract(file: BinaryIO, name: str) -> Document:
     return Document(kind, bytes(text), places, scans)
 
 
+def text_of(data: bytes) -> str:
+    return extract(io.BytesIO(data), "").text.decode()
+
+
 @contextmanager
 def parsing() -> Iterator[None]:
     """Damage surfaces from the parsers as any kind of error, and from Rust's as a panic."""

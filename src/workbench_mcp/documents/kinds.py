@@ -3,6 +3,8 @@
 import os
 import re
 
+from workbench_mcp.errors import ToolFailure
+
 PDF_MARK = b"%PDF-"
 ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 OLE_MARK = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
@@ -34,6 +36,11 @@ def is_document(name: str, head: bytes) -> bool:
     return not name.lower().endswith(".msg") and (b"\0" in head[:1024] or is_pdf(head))
 
 
+def is_read_as_document(path: str, head: bytes, encoding: str | None) -> bool:
+    """RTF and mail are text underneath, which naming an encoding asks for."""
+    return is_document(os.path.basename(path), head) and not (encoding and has_source(path, head))
+
+
 def has_source(name: str, head: bytes) -> bool:
     """Whether the document is itself text, though not the text that it shows."""
     return head.startswith(RTF_MARK) or is_mail(name, head)
@@ -46,6 +53,15 @@ def is_mail(name: str, head: bytes) -> bool:
 def is_pdf(head: bytes) -> bool:
     """Viewers allow a kilobyte of anything before the mark."""
     return PDF_MARK in head[:1024]
+
+
+def not_editable(name: str, *, has_source: bool = False) -> ToolFailure:
+    return ToolFailure(
+        f"{name} cannot be edited: what is read of it is not what it stores, and DOCX is the only "
+        "such format in which text can be replaced without harm to the rest.",
+        hint="Tell the user what to change, ask for a DOCX, or write the text to a new file."
+        + " With `encoding`, read_file and edit_file work on its source." * has_source,
+    )
 
 
 class Unreadable(Exception):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from workbench_mcp.diff import shared_ends
 from workbench_mcp.documents import kinds, marks, word
-from workbench_mcp.documents.extraction import extract, parsing
+from workbench_mcp.documents.extraction import extract, parsing, text_of
 from workbench_mcp.documents.package import Element, Package, attribute, local_name, prefix_of
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.text import shorten
@@ -26,24 +26,20 @@ Edit = tuple[str, str, bool]
 """The old text, the new text, and whether to replace every match."""
 
 
-class Edited(NamedTuple):
-    data: bytes
-    replacements: int
-    text_before: str
-    text_after: str
-    note: str = ""
+def edit(data: bytes, edits: Sequence[Edit], name: str) -> tuple[bytes, int, str]:
+    """The new bytes, the number of places changed, and a note for the user or none.
 
-
-def edit(data: bytes, edits: Sequence[Edit], name: str) -> Edited:
-    """`name` is for messages. Raises ToolFailure, or Unreadable."""
+    Raises ToolFailure, which speaks of the file as `name`, or Unreadable.
+    """
     with parsing():
-        before = extract(io.BytesIO(data), name)
-        if before.kind != "DOCX":
-            raise not_editable(name)
+        if extract(io.BytesIO(data), name).kind != "DOCX":
+            raise kinds.not_editable(name)
         document, count = _WordFile(data), 0
         note = document.check_settings(name)
     for number, (old_text, new_text, everywhere) in enumerate(edits, 1):
-        label = name if len(edits) == 1 else f"{name} (edit {number} of {len(edits)})"
+        label = (
+            name if len(edits) == 1 else f"{name} (edit {number} of {len(edits)}; none was applied)"
+        )
         old, new = (text.replace("\r\n", "\n") for text in (old_text, new_text))
         if not _typed(old) or _NOT_XML.search(new):
             raise ToolFailure(
@@ -58,23 +54,7 @@ def edit(data: bytes, edits: Sequence[Edit], name: str) -> Edited:
         else:
             document, found = _edit_as_shown(document.saved(), old, new, everywhere, label)
             count += found
-    result = document.saved()
-    return Edited(result, count, before.text.decode(), _text_of(result), note)
-
-
-def is_word_file(name: str, head: bytes) -> bool:
-    """Whether it is worth trying. Only opening it tells."""
-    others = (".zip", ".pptx", ".odt", ".odp", ".epub", *kinds.WORKBOOK_SUFFIXES)
-    is_container = head.startswith((*kinds.ZIP_MARKS, kinds.OLE_MARK))
-    return is_container and not name.lower().endswith(others)
-
-
-def not_editable(name: str) -> ToolFailure:
-    return ToolFailure(
-        f"{name} is a document that cannot be edited: its text is not stored as it is read, and "
-        "of such files only DOCX can be changed without losing its formatting.",
-        hint="Tell the user what to change, ask for a DOCX, or write the new text to a new file.",
-    )
+    return document.saved(), count, note
 
 
 @dataclass
@@ -300,7 +280,7 @@ def _edit_as_shown(
     data: bytes, old: str, new: str, everywhere: bool, label: str
 ) -> tuple[_WordFile, int]:
     """Tries the changed words in each place where they stand, until the whole reads as asked."""
-    text = _typed(_text_of(data))
+    text = _typed(text_of(data))
     starts = _starts(text, _typed(old))
     if not starts:
         nearest = get_close_matches(old[:300], _likely_lines(text, old), 1, 0.3)
@@ -333,7 +313,7 @@ def _tried(data: bytes, old: str, new: str, rank: int, wanted: str, label: str) 
     for _, place in places[:_PLACES_TRIED]:
         document = _WordFile(data)
         document.replace(old, new, label, place)
-        if _typed(_text_of(result := document.saved())).split() == wanted.split():
+        if _typed(text_of(result := document.saved())).split() == wanted.split():
             return result
     raise _changes_structure(label)
 
@@ -341,10 +321,6 @@ def _tried(data: bytes, old: str, new: str, rank: int, wanted: str, label: str) 
 def _likely_lines(text: str, old: str) -> list[str]:
     words = set(old.split())
     return sorted(text.split("\n"), key=lambda line: -len(words.intersection(line.split())))[:20]
-
-
-def _text_of(data: bytes) -> str:
-    return extract(io.BytesIO(data), "").text.decode()
 
 
 def _ambiguous(count: int, label: str) -> ToolFailure:

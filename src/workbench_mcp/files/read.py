@@ -163,14 +163,14 @@ class Reader:
             given = named_encoding(encoding) if encoding else None
             if head.startswith(GZIP_MARK):
                 page, label = self._gzip(call, real, inflated(file), size, selection, given)
-            elif _is_read_as_document(real, head, given):
+            elif kinds.is_read_as_document(real, head, given):
                 page, label = self._document(call, real, version, selection)
             elif given or found.encoding:
                 page, label = self._text(
                     call.check, file, head, size, selection, given, found.encoding
                 )
             elif found.mime_type in IMAGE_TYPES:
-                image = self._documents.run(call, real, self._documents.source.image, real)
+                image = self._documents.image(call, real)
                 facts = _header(real, version, found.mime_type, size_text(size), image.note)
                 return Picture(image.data, image.mime_type, facts)
             else:
@@ -215,7 +215,7 @@ class Reader:
                     hint="Leave page out. start_line and end_line choose a part of its text.",
                 )
             version = version_of(os.fstat(file.fileno()))
-        image = self._documents.run(call, real, self._documents.source.page, real, number)
+        image = self._documents.page(call, real, number)
         return Picture(image.data, image.mime_type, _header(real, version, image.note))
 
     def read_plain(self, call: Call, path: str) -> str:
@@ -223,7 +223,7 @@ class Reader:
         with self._sandbox.open_file(path) as (real, file):
             status, head = os.fstat(file.fileno()), file.read(SAMPLE_BYTES)
             found = detect(head, self._encodings)
-            if _is_read_as_document(real, head, None):
+            if kinds.is_read_as_document(real, head, None):
                 page, _ = self._document(call, real, version_of(status), Selection(start_line=1))
             elif found.encoding:
                 page, _ = self._text(
@@ -307,12 +307,6 @@ class Reader:
         blocks = TextBlocks(io.BytesIO(text), text[:SAMPLE_BYTES], "utf-8", call.check)
         page = page_of(blocks, len(text), selection, lambda _: "utf-8")
         return page, _LABELS.get(document.kind, f"text of a {document.kind}")
-
-
-def _is_read_as_document(path: str, head: bytes, encoding: str | None) -> bool:
-    """RTF and mail are text underneath, which naming an encoding asks for."""
-    name = os.path.basename(path)
-    return kinds.is_document(name, head) and not (encoding and kinds.has_source(name, head))
 
 
 def _header(path: str, version: str, *facts: str) -> str:

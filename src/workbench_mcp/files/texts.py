@@ -67,13 +67,30 @@ class Source:
         return images.encoded(image)[0]._replace(note=f"page {number} of {pages}")
 
 
+class Parsers:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._workers = WorkerPool(2, WORKER_MEGABYTES)
+
+    def run(self, call: Call, path: str, job: Callable[..., T], *arguments: Any) -> T:
+        """Whatever stops the job becomes a failure about `path`."""
+        try:
+            result: T | Refusal = self._workers.run(
+                call, self._seconds, _or_refusal, job, *arguments
+            )
+        except (TimedOut, OutOfMemory, Crashed) as stop:
+            raise _failure(path, refusal_after(stop, self._seconds)) from None
+        if isinstance(result, Refusal):
+            raise _failure(path, result)
+        return result
+
+
 class Documents:
-    """The server's side."""
+    """The server's side of a `Source`."""
 
     def __init__(self, source: Source, seconds: float) -> None:
         self.source = source
-        self._seconds = seconds
-        self._workers = WorkerPool(2, WORKER_MEGABYTES)
+        self._parsers = Parsers(seconds)
 
     @classmethod
     def of(cls, call: Call) -> "Documents":
@@ -86,21 +103,16 @@ class Documents:
         with TextCache(self.source.state_folder) as cache:
             found = cache.get(real, version)
         if not isinstance(found, Document):
-            found = self.run(call, real, self.source.parse, real)
+            found = self._parsers.run(call, real, self.source.parse, real)
         if isinstance(found, Refusal):
             raise _failure(real, found)
         return found
 
-    def run(self, call: Call, path: str, job: Callable[..., T], *arguments: Any) -> T:
-        try:
-            result: T | Refusal = self._workers.run(
-                call, self._seconds, _or_refusal, job, *arguments
-            )
-        except (TimedOut, OutOfMemory, Crashed) as stop:
-            raise _failure(path, refusal_after(stop, self._seconds)) from None
-        if isinstance(result, Refusal):
-            raise _failure(path, result)
-        return result
+    def image(self, call: Call, real: str) -> "Fitted":
+        return self._parsers.run(call, real, self.source.image, real)
+
+    def page(self, call: Call, real: str, number: int) -> "Fitted":
+        return self._parsers.run(call, real, self.source.page, real, number)
 
 
 def refusal_after(stop: Exception, seconds: float) -> Refusal:

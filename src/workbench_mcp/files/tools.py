@@ -244,8 +244,8 @@ def edit_file(
     if_version: str | None = None,
     encoding: str | None = None,
 ) -> Plan:
-    """Replace exact text, leaving every other byte. Each old_text must match once unless
-    replace_all. Edits apply in order, all or none. Can be undone."""
+    """Replace exact text in a text file or DOCX, leaving the rest. Each old_text must match once
+    unless replace_all. Edits apply in order, all or none. Can be undone."""
     from workbench_mcp.files.changes.edit import Replacement
     from workbench_mcp.files.changes.writer import plan_edit
 

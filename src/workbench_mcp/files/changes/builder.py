@@ -7,7 +7,7 @@ arrives by its path after it, so swaps and chains need no order.
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -18,8 +18,9 @@ from workbench_mcp.control.entries import Record
 from workbench_mcp.control.history import changed_since
 from workbench_mcp.control.journal import no_room
 from workbench_mcp.control.plans import Plan, Step
+from workbench_mcp.documents.cache import clear_paths
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.changes import splice, summary
+from workbench_mcp.files.changes import splice, summary, word
 from workbench_mcp.files.changes.disk import Disk, split
 from workbench_mcp.files.changes.execution import (
     RENAMING,
@@ -499,6 +500,8 @@ class Builder:
         def apply(record: Record) -> Fields:
             run = Execution(self.forecast.disk, record, self.trash.path, works)
             left = ", ".join(map(shown, run.apply(self.call)))
+            with suppress(ToolFailure):  # The change stands, and `forget` would say why.
+                clear_paths(self.settings.folders.state, touched)
             note = f"The system would not release some of it. That part is now in {left}."
             return then() | ({"note": note} if left else {})
 
@@ -538,7 +541,9 @@ class Builder:
     def _diff_of(self, step: Step) -> str:
         encodings, path = self.settings.files.encodings, step["path"]
         if step["step"] == "splice":
-            return splice.diff_of(self.splices[path], path, encodings)
+            change, seconds = self.splices[path], self.settings.files.timeout_seconds
+            of_text = word.diff_of(self.call, change, path, seconds)
+            return of_text or splice.diff_of(change, path, encodings)
         if step["step"] not in {"create", "remove"} or not self._only:
             return summary.line(step) + "\n"
         item, found = self._only

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from workbench_mcp.decoding import SAMPLE_BYTES, Detected, detect, is_utf8
+from workbench_mcp.documents.kinds import has_source, not_editable
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.blocks import STATEFUL_ENCODINGS, explicit_codec
 from workbench_mcp.files.changes.edit import encode
@@ -61,6 +62,8 @@ def for_overwrite(
     head = _part(file, 0, SAMPLE_BYTES)
     found = detect(head if given else file, encodings)
     _refuse_binary_file(path, found)
+    if has_source(path, head) and not has_source(path, text[:1024].encode(errors="replace")):
+        raise not_editable(shown(path), has_source=True)
     if given or not found.encoding:
         encoding = given or "utf-8"
         return Encoded(encode(text, encoding, shown(path)), encoding)

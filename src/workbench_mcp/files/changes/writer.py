@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.plans import Plan
-from workbench_mcp.decoding import named_encoding
+from workbench_mcp.decoding import SAMPLE_BYTES, named_encoding
+from workbench_mcp.documents.kinds import is_read_as_document
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.changes import word
 from workbench_mcp.files.changes.builder import Builder, Wish
 from workbench_mcp.files.changes.content import (
     Encoded,
@@ -64,21 +66,21 @@ def plan_edit(call: Call, path: str, edits: list[Replacement], encoding: str | N
                 f"{name} is {size_text(item.size)}; edit_file takes up to {size_text(EDIT_BYTES)}.",
                 hint="It can still be read, searched and appended to.",
             )
-        old = new = bytes(builder.forecast.content(item))
-        adding = "".join(edit.new_text for edit in edits)
-        codec = codec_for_edit(place.path, old, adding, given, builder.settings.files.encodings)
-        total = 0
-        for number, edit in enumerate(edits, 1):
-            call.check()
-            which = f" (edit {number} of {len(edits)}; none was applied)" if len(edits) > 1 else ""
-            new, count = apply_edit(new, codec, edit, name + which)
-            total += count
+        old, limits = bytes(builder.forecast.content(item)), builder.settings.files
+        if is_document := is_read_as_document(place.path, old[:SAMPLE_BYTES], given):
+            new, total, note = word.edited(call, place.path, old, edits, limits.timeout_seconds)
+            facts: Fields = {"replacements": total} | ({"note": note} if note else {})
+        else:
+            adding = "".join(edit.new_text for edit in edits)
+            codec = codec_for_edit(place.path, old, adding, given, limits.encodings)
+            new, total = _edited(call, old, codec, edits, name)
+            facts = {"replacements": total, "encoding": codec}
         if new == old:
             raise ToolFailure(
                 f"The edits leave {name} as it is.", "Check new_text against old_text."
             )
-        builder.splice(place.path, item, Splice.between(Content.of(old), old, new))
-        facts = {"replacements": total, "encoding": codec}
+        change = replace(Splice.between(Content.of(old), old, new), is_local=not is_document)
+        builder.splice(place.path, item, change)
         plan = _plan(builder, place.path, item, facts, tells_version=True)
         return replace(plan, reply=plan.reply | {"diff": plan.diff})
 
@@ -152,6 +154,18 @@ def is_respelling(builder: Builder, source: str, target: str) -> bool:
     one, other, disk = *map(builder.forecast.get, (source, target)), builder.forecast.disk
     is_same = one and other and one.status and other.status and one.status[1:3] == other.status[1:3]
     return bool(is_same) and new_name not in disk.folder(folder).names()
+
+
+def _edited(
+    call: Call, data: bytes, codec: str, edits: list[Replacement], name: str
+) -> tuple[bytes, int]:
+    total = 0
+    for number, edit in enumerate(edits, 1):
+        call.check()
+        which = f" (edit {number} of {len(edits)}; none was applied)" if len(edits) > 1 else ""
+        data, count = apply_edit(data, codec, edit, name + which)
+        total += count
+    return data, total
 
 
 def _item_at(builder: Builder, path: str, kind: str | None = None) -> Item:
