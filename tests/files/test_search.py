@@ -13,6 +13,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.support.processes import until
 from tests.support.trees import body, make, posix_only, results
 
 
@@ -305,7 +306,7 @@ def test_a_search_reports_progress_and_can_be_cancelled(client, root, home):
     running.cancel()
     make(root, {"a": "quick"})
     assert "1: quick" in client.text("search_files", content_query="quick", base_path="a")
-    assert "outcome=cancelled" in (home / "state/server.log").read_text()
+    until(lambda: "outcome=cancelled" in (home / "state/server.log").read_text(), seconds=20)
 
 
 def test_an_ignored_folder_that_is_named_shows_what_it_holds(client, root):
