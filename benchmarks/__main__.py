@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-SUITES = ("overhead", "files", "changes", "sql", "calendar", "agent", "http", "a2a")
+SUITES = ("overhead", "files", "listing", "changes", "sql", "calendar", "agent", "http", "a2a")
 
 
 def main() -> None:

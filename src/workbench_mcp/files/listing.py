@@ -1,34 +1,27 @@
-"""Lists of files: `list_directory`, `list_files`, and the `file://` resources."""
+"""Lists of files: their pages, `list_directory`, and the `file://` resources."""
 
-import hashlib
 import json
 import os
-import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from datetime import datetime, tzinfo
 from itertools import islice
 from typing import Generic, TypeVar
 
-from workbench_mcp.calls import PAGE_LIMIT
+from workbench_mcp.calls import PAGE_LIMIT, REPLY_LIMIT
 from workbench_mcp.decoding import detect
 from workbench_mcp.documents.kinds import is_document
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.blocks import BLOCK_BYTES
-from workbench_mcp.files.deny import Globs
-from workbench_mcp.files.paths import folded, kind_of, shown
+from workbench_mcp.files.paths import folded, shown
 from workbench_mcp.files.sandbox import Sandbox
-from workbench_mcp.files.walk import UNREADABLE, Entry, Visit, Walker, is_placeholder
-from workbench_mcp.text import byte_size, fill_page
+from workbench_mcp.files.walk import Entry, Visit, Walker, is_placeholder
+from workbench_mcp.text import byte_size, fill_page, fitting_end, fitting_start
 from workbench_mcp.workers import TimedOut
 
 T = TypeVar("T")
 
 PAGE_ENTRIES = 500
-
-_CHECKSUM_DIGITS = 16
 
 PAGE_FILES = 200
 
@@ -48,20 +41,44 @@ class Results(Generic[T]):
     more: bool = False
     timed_out: bool = False
 
-    def report(self, walker: Walker, title: str, lines: Iterable[str], if_none: str) -> str:
-        notes = walker.notes()
+    def report(
+        self,
+        walker: Walker,
+        title: str,
+        lines: Iterable[str],
+        if_none: str,
+        summary: Sequence[str] = (),
+    ) -> str:
+        notes = [*summary, *walker.notes()]
         if self.timed_out:
             notes.append(
                 f"Incomplete: stopped at the deadline of {walker.seconds:g} s. "
                 "Continue in smaller folders, or with a narrower pattern."
             )
-        elif self.more:
+        if self.more:
             notes.append(
                 f"Cut: there are more. Continue with offset={self.offset + len(self.items)}."
             )
-        elif not self.items:
+        elif not self.items and not self.timed_out:
             notes.insert(0, f"Nothing is left at offset={self.offset}." if self.offset else if_none)
-        return "\n".join([title, *lines, *(f"[{note}]" for note in notes)])
+        body = list(lines)
+        room = REPLY_LIMIT - min(PAGE_LIMIT, byte_size("\n".join(body)))
+        title, *notes = _fitted([title, *(f"[{note}]" for note in notes)], room)
+        return "\n".join([title, *body, *notes])
+
+
+def _fitted(lines: list[str], room: int) -> list[str]:
+    """Long paths give way, or the cap on a reply would cut off the note on how to go on."""
+    if sum(byte_size(line) + 1 for line in lines) <= room:
+        return lines
+    share = room // len(lines) - 1
+    half = (share - byte_size("…")) // 2
+    return [
+        f"{fitting_start(line, half)}…{fitting_end(line, half)}"
+        if byte_size(line) > share
+        else line
+        for line in lines
+    ]
 
 
 def collect(
@@ -81,7 +98,7 @@ def collect(
     return results
 
 
-# `list_directory` and `list_files`.
+# `list_directory`.
 
 
 def list_roots(sandbox: Sandbox) -> str:
@@ -109,83 +126,19 @@ def list_tree(walker: Walker, path: str, depth: int, offset: int) -> str:
     return results.report(walker, title(walker.sandbox, folder.path), results.items, "Empty.")
 
 
-def list_details(
-    walker: Walker,
-    path: str,
-    zone: tzinfo,
-    *,
-    recursive: bool,
-    pattern: str | None,
-    offset: int,
-    checksums: bool,
-) -> str:
-    globs = Globs([pattern]) if pattern else None
-
-    def entries() -> Generator[str, None, None]:
-        top = walker.begin(folder)
-        position = 0
-        for visit in walker.descend(top) if recursive else [top]:
-            for index, entry in enumerate([*visit.folders, *visit.others]):
-                if globs and not globs.match((*visit.parts, entry.name)):
-                    continue
-                if index < len(visit.folders) or walker.admits(visit, entry.name):
-                    position += 1
-                    is_shown = position > offset  # Earlier pages are only counted.
-                    yield _details(walker, visit, entry, zone, checksums) if is_shown else ""
-
-    with walker.sandbox.open_folder(path) as folder:
-        results = collect(entries(), offset, PAGE_ENTRIES, byte_size)
-    columns = f"type, bytes, modified, {'checksum, ' * checksums}path"
-    heading = f"{title(walker.sandbox, folder.path)}: {columns}"
-    deeper = "" if recursive else " Set recursive=true to look in subfolders."
-    if_none = f"No name matches.{deeper}" if pattern else "Empty."
-    return results.report(walker, heading, results.items, if_none)
-
-
 def title(sandbox: Sandbox, path: str) -> str:
     return shown(path) + (" (sample data)" if sandbox.root_of(path).is_sample else "")
 
 
 def link_note(sandbox: Sandbox, visit: Visit, entry: Entry) -> str:
-    if not entry.is_symlink():
-        return ""
-    target = os.path.realpath(visit.folder.path_of(entry.name))
+    return target_note(sandbox, visit.folder.path_of(entry.name)) if entry.is_symlink() else ""
+
+
+def target_note(sandbox: Sandbox, link: str) -> str:
+    target = os.path.realpath(link)
     if not sandbox.holds(target) or sandbox.deny.hides(target):
         return " (link, not followed)"
     return f" -> {sandbox.short(target)}"
-
-
-def _details(walker: Walker, visit: Visit, entry: Entry, zone: tzinfo, checksums: bool) -> str:
-    path = visit.folder.path_of(entry.name)
-    try:
-        status = entry.stat(follow_symlinks=False)
-        modified = datetime.fromtimestamp(status.st_mtime, zone).isoformat(timespec="seconds")
-    except (OSError, ValueError, OverflowError):
-        walker.skipped.add(UNREADABLE, path)
-        return "?\t" * (3 + checksums) + walker.sandbox.short(path)
-    kind = kind_of(status)
-    mark = "/" if kind == "folder" else link_note(walker.sandbox, visit, entry)
-    size = status.st_size if kind == "file" else "-"
-    cells = [kind, str(size), modified]
-    if checksums:
-        cells.append(_checksum(walker, visit, entry.name) if kind == "file" else "-")
-    return "\t".join([*cells, walker.sandbox.short(path) + mark])
-
-
-def _checksum(walker: Walker, visit: Visit, name: str) -> str:
-    digest = hashlib.sha256()
-    given_up_at = (time.monotonic() + walker.deadline) / 2  # The other files need time too.
-    try:
-        with visit.folder.open_file(name) as file:
-            while block := file.read(BLOCK_BYTES):
-                walker.call.check()
-                if time.monotonic() > given_up_at:
-                    walker.skipped.add("checksum(s), for want of time", visit.folder.path_of(name))
-                    return "?"
-                digest.update(block)
-    except OSError:
-        return "?"
-    return digest.hexdigest()[:_CHECKSUM_DIGITS]
 
 
 # The text files in the roots, as a paged list, and completion of their paths.

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from workbench_mcp import system
 from workbench_mcp.calls import Call, Picture
+from workbench_mcp.clock import read_moment
 from workbench_mcp.control.plans import Plan
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.paths import configured_roots
@@ -108,20 +109,18 @@ def list_files(
     include_ignored: bool = False,
     offset: Offset = 0,
     checksums: bool = False,
+    sort: Literal["name", "largest", "newest", "oldest"] | None = None,
+    modified_after: str | None = None,
+    duplicates: bool = False,
 ) -> str:
-    """List a folder with types, sizes and times. pattern is a glob such as *.{md,txt}.
-    checksums: to find duplicates."""
-    from workbench_mcp.files.listing import list_details
+    """List a folder with sizes, times and totals. pattern: a glob such as *.{md,txt}.
+    modified_after: ISO date or time. duplicates: group by content."""
+    from workbench_mcp.files.details import Listing, list_details
 
-    return list_details(
-        _walker(call, include_ignored),
-        path,
-        call.workspace.settings.zone,
-        recursive=recursive,
-        pattern=pattern,
-        offset=offset,
-        checksums=checksums,
-    )
+    zone = call.workspace.settings.zone
+    since = read_moment("modified_after", modified_after, zone) if modified_after else None
+    listing = Listing(path, recursive, pattern, since, sort, duplicates, checksums, offset)
+    return list_details(_walker(call, include_ignored), listing, zone)
 
 
 @toolset.read
