@@ -47,6 +47,7 @@ _HASHED_BYTES = 32 * 2**20
 """Of what a plan renames. A rename loses nothing, so it is not worth reading gigabytes."""
 _UNLINKED_BYTES = 64 * 2**20
 """What has other hard links could change in the trash, so up to this size it is copied."""
+_HELD_BYTES, _HELD_FILE_BYTES = 64 * 2**20, 2**20
 _LARGE_DELETE = 20 * 2**20
 _PROBLEMS_TOLD = 30
 _PATHS_NAMED = 8
@@ -92,7 +93,7 @@ class Builder:
         self._prunes: list[str] = []
         self._problems: list[ToolFailure] = []
         self._label = ""
-        self._spliced_bytes = 0
+        self._spliced_bytes = self._held_bytes = 0
         # What `build` gathers.
         self._steps: list[Step] = []
         self._works: dict[int, Work] = {}
@@ -135,6 +136,13 @@ class Builder:
         limit = int(self.settings.journal.max_megabytes * 2**20)
         if self._spliced_bytes > limit and not self._undoes:  # Before memory fills up with more.
             raise no_room(shown(path), self._spliced_bytes, limit)
+
+    def may_hold(self, item: Item) -> bool:
+        """Whether to keep an edited file in memory, so as not to open it again and again."""
+        if item.size > min(_HELD_FILE_BYTES, _HELD_BYTES - self._held_bytes):
+            return False
+        self._held_bytes += item.size
+        return True
 
     def wish(self, wish: Wish) -> None:
         wish.label = self._label
@@ -201,7 +209,8 @@ class Builder:
                 raise ToolFailure(f"{shown(path)} is both changed and deleted.", "Do one of them.")
             step["ends_at"] = carrier.path + path.removeprefix(carrier.source or "")
         seen = None if path in self.may_grow and not step["repairable"] else item.status
-        self._add(step, Work(seen, partial(rewritten, self.forecast, item.frozen())))
+        added = change.new.part(change.prefix)
+        self._add(step, Work(seen, partial(rewritten, self.forecast, item.frozen()), added))
         self._place(split(path)[0], must_be_writable=False)
 
     def _add_departures(self) -> dict[Wish, Step]:

@@ -10,7 +10,7 @@ import errno
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Protocol
 
@@ -44,6 +44,8 @@ class Work:
     """What must still be at its path."""
     tree: Callable[[], Tree] | None = None
     """What to build under a hidden name."""
+    added: Content = field(default_factory=Content)
+    """What an append adds."""
 
 
 class _Operation(Protocol):
@@ -355,7 +357,7 @@ class _Splice:
                 # From the journal, because the source of the new bytes is about to be overwritten.
                 self._overwrite(kept_parts(self.run.record, step)[1])
             else:
-                self._append(bytes(kept_parts(self.run.record, step)[1]))
+                self._append(bytes(self.run.works[self.index].added))
         except OSError as error:
             raise _failure(error, path) from None
 

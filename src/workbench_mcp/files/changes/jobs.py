@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -25,8 +25,6 @@ from workbench_mcp.text import counted
 
 FILES_LIMIT = 200_000
 
-_HELD_BYTES = 128 * 2**20
-"""Of edited files, kept in memory so that they need not be opened again and again."""
 _SNIFFED_BYTES = 8192
 _FIELD = re.compile(r"\{(\w*)\}")
 _DATE_FIELDS = frozenset({"year", "month", "day"})
@@ -67,7 +65,7 @@ class _Job:
         self._builder = writer.builder_for(call)
         self._walker = Walker(self._builder.sandbox, call, float("inf"), include_ignored=False)
         self._named: set[str] = set()
-        self._replacements = self._held = 0
+        self._replacements = 0
         self._passed_over: Counter[str] = Counter()
 
     @property
@@ -135,12 +133,13 @@ class _Job:
     def _each_match(self, step: JobStep, label: str) -> None:
         """A file that an earlier step moves or deletes is passed over, so `*` takes the rest."""
         builder, found = self._builder, False
+        fill = self._filler(step.to) if step.to else None
         for path, parts, item in self._matches(step):
             found = True
             if step.action != "copy" and path in builder.leaving:
                 continue
             try:
-                to = self._filled(step.to, parts, item) if step.to else ""
+                to = fill(parts, item) if fill else ""
                 if step.action == "move" and to == path:
                     self._passed_over["already in place"] += 1
                 else:
@@ -175,9 +174,9 @@ class _Job:
                 except (ToolFailure, OSError) as failure:
                     failed += 1
                     builder.object_to(failure, label, "" if isinstance(target, Wish) else target[0])
-            if not seen or failed:
-                if not seen:
-                    raise self._no_match(step)
+            if not seen:
+                raise self._no_match(step)
+            if failed:
                 return
         if self._replacements == before:
             raise ToolFailure(
@@ -239,8 +238,9 @@ class _Job:
         self._replacements += count
         if new == old:
             return None
-        self._held += item.size
-        return Splice.between(Content.of(old) if self._held < _HELD_BYTES else content, old, new)
+        return Splice.between(
+            Content.of(old) if self._builder.may_hold(item) else content, old, new
+        )
 
     def _matches(self, step: JobStep) -> Iterator[tuple[str, tuple[str, ...], Item]]:
         pattern, walker, forecast = step.pattern or "", self._walker, self._builder.forecast
@@ -262,24 +262,27 @@ class _Job:
                     if self.count > FILES_LIMIT:
                         return
 
-    def _filled(self, template: str, parts: tuple[str, ...], item: Item) -> str:
-        stem, suffix = os.path.splitext(parts[-1])
-        values = {
-            "name": parts[-1],
-            "stem": stem,
-            "ext": suffix[1:],
-            "folder": "/".join(parts[:-1]),
-        }
-        if item.status and any(f"{{{name}}}" in template for name in _DATE_FIELDS):
-            moment = datetime.fromtimestamp(item.status.st_mtime, self._builder.settings.zone)
-            values |= {"year": f"{moment:%Y}", "month": f"{moment:%m}", "day": f"{moment:%d}"}
+    def _filler(self, template: str) -> Callable[[tuple[str, ...], Item], str]:
+        """What gives each file's new path."""
         # Made absolute first, so that no file's name can pass for `~` or a root.
-        fixed = _FIELD.split(template, maxsplit=1)[0].rpartition("/")
-        start = self._builder.sandbox.absolute(fixed[0] + fixed[1])
-        rest = template[len(fixed[0] + fixed[1]) :]
-        rest = _FIELD.sub(lambda m: values[m[1]], rest if suffix else rest.replace(".{ext}", ""))
-        names = [name for name in rest.split("/") if name not in {"", "."}]
-        return os.path.join(start.rstrip("/"), *names) + "/" * template.endswith("/")
+        fixed = "".join(_FIELD.split(template, maxsplit=1)[0].rpartition("/")[:2])
+        start, rest = self._builder.sandbox.absolute(fixed).rstrip("/"), template[len(fixed) :]
+        end, zone = "/" * template.endswith("/"), self._builder.settings.zone
+        has_date = not _DATE_FIELDS.isdisjoint(_FIELD.findall(template))
+
+        def fill(parts: tuple[str, ...], item: Item) -> str:
+            stem, suffix = os.path.splitext(name := parts[-1])
+            values = {"name": name, "stem": stem, "ext": suffix[1:], "folder": "/".join(parts[:-1])}
+            if has_date and item.status:
+                moment = datetime.fromtimestamp(item.status.st_mtime, zone)
+                values |= {"year": f"{moment:%Y}", "month": f"{moment:%m}", "day": f"{moment:%d}"}
+            filled = _FIELD.sub(
+                lambda m: values[m[1]], rest if suffix else rest.replace(".{ext}", "")
+            )
+            names = (each for each in filled.split("/") if each not in {"", "."})
+            return os.sep.join([start.rstrip(os.sep), *names]) + end
+
+        return fill
 
     def _no_match(self, step: JobStep) -> ToolFailure:
         notes = " ".join(f"{note}." for note in self._walker.notes())

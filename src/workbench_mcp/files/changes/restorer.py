@@ -118,7 +118,9 @@ class FileRestorer:
             home = step["source"]
             builder.wish(Wish(item, path, home, is_respelling=is_respelling(builder, path, home)))
         elif item.kind == "file":
-            builder.splice(path, item, splice.reversal(record, step, path, forecast.content(item)))
+            now = forecast.content(item)
+            now = Content.of(bytes(now)) if builder.may_hold(item) else now
+            builder.splice(path, item, splice.reversal(record, step, path, now))
         else:
             raise builder.changed(path)
 

@@ -18,7 +18,7 @@ class Content:
 
     def __init__(self, *pieces: _Piece) -> None:
         self._pieces = pieces
-        self.size = sum(piece[2] for piece in pieces)
+        self.size = pieces[0][2] if len(pieces) == 1 else sum(piece[2] for piece in pieces)
 
     @classmethod
     def of(cls, data: bytes) -> "Content":
