@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 from zoneinfo import ZoneInfo, available_timezones
@@ -61,7 +62,7 @@ class Folders:
         platform = platformdirs.PlatformDirs("workbench", appauthor=False)
         return cls(platform.user_config_path.resolve(), platform.user_data_path.resolve())
 
-    @property
+    @cached_property
     def state(self) -> Path:
         return self.data / "state"
 
