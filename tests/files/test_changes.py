@@ -406,3 +406,30 @@ def test_a_tidying_undone_in_any_order_leaves_no_new_folder(client, root, order)
     for index in order:
         client.fields("undo_change", change_id=changes[index]["change_id"])
     assert picture(root) == before
+
+
+def test_an_undo_leaves_a_folder_that_only_has_the_name_of_one_it_once_removed(client, root):
+    (root / "mine").mkdir()
+    changes = [
+        client.fields("write_file", path="mine/a", content="1"),
+        client.fields("delete_file", path="mine", recursive=True),
+        client.fields("write_file", path="mine/b", content="2"),
+    ]
+    for change in reversed(changes):
+        client.fields("undo_change", change_id=change["change_id"])
+    assert list((root / "mine").iterdir()) == []
+
+
+def test_changes_to_new_folders_are_undone_together_and_redone_singly(client, root):
+    make(root, {"a": "1"})
+    before = picture(root)
+    changes = [
+        client.fields("move_file", source="a", destination="b/c/a"),
+        client.fields("delete_file", path="b/c", recursive=True),
+        client.fields("delete_file", path="b"),
+    ]
+    client.fields("undo_change", change_id=changes[0]["change_id"], and_later=True)
+    assert picture(root) == before
+    for undo in client.fields("list_changes")["changes"][:3]:
+        client.fields("undo_change", change_id=undo["change_id"])
+    assert picture(root) == {}

@@ -3,11 +3,11 @@
 import hashlib
 import json
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, compress, islice
 
 import sqlalchemy as sa
 
@@ -201,7 +201,7 @@ class Entries:
             which = changes.update().where(_column.id == change_id, *conditions)
             connection.execute(which.values(**values))
 
-    def confirm(self, entry: Entry, tags: Sequence[str] = ()) -> None:
+    def confirm(self, entry: Entry, tags: Mapping[str, bool]) -> None:
         with self.database.writing() as connection:
             if not connection.execute(_confirm, {"change": entry.id}).rowcount:
                 return
@@ -209,6 +209,7 @@ class Entries:
                 _supersede(connection, entry)
             if rows := [{"tag": _tag(tag), "change_id": entry.id} for tag in tags]:
                 connection.execute(_tags.delete().where(_tags.c.tag == sa.bindparam("tag")), rows)
+            if rows := list(compress(rows, tags.values())):
                 connection.execute(_tags.insert(), rows)
 
     def abandon(self, entry: Entry) -> None:

@@ -185,7 +185,7 @@ class Journal:
         entry = record.entry
         stands = entry.is_whole and self.restorers[entry.domain].recover(record, crashed)
         if stands:
-            self.entries.confirm(entry)
+            self.entries.confirm(entry, {})
         elif crashed and self._database.is_shared:
             # Its maker may only have lost its connection, and may yet finish and confirm it.
             self.entries.abandon(entry)

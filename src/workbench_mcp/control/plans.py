@@ -1,6 +1,6 @@
 """Whatever would change something is a value first. A tool makes it, and `control` runs it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -54,7 +54,8 @@ class Plan:
     size: int = 0
     details: Fields = field(default_factory=dict)
     """The little that its domain needs to know of it in a list of changes."""
-    tags: Sequence[str] = ()
+    tags: Mapping[str, bool] = field(default_factory=dict)
+    """Marks that it takes over (true) or clears (false), for the undo of earlier changes."""
     keep: Iterable[bytes] = ()
     """What an undo needs."""
     room: int = 0

@@ -530,11 +530,17 @@ class Builder:
             apply=apply,
             size=sum(step.get("size", 0) for step in steps),
             details=details,
-            tags=self._prunes,
+            tags=self._folders_owed(),
             keep=self._checked_keep(target),
             room=self._room,
             undoes=self._undoes.entry if self._undoes else None,
         )
+
+    def _folders_owed(self) -> dict[str, bool]:
+        """Which folders outlast the change that made them, and so go when the last file does."""
+        gone = self._pruned_last.keys() | self.leaving.keys() if self._prunes else ()
+        on_the_way = self._made - self._folders.keys() if self._undoes else ()
+        return {path: path not in gone for path in self._prunes} | dict.fromkeys(on_the_way, True)
 
     def _checked_keep(self, target: str) -> Iterator[bytes]:
         length = 0

@@ -37,6 +37,7 @@ class FileRestorer:
 
     def plan_undos(self, call: Call, records: Iterable[Record]) -> Iterator[Plan]:
         forecast = Forecast(Disk([self._trash.path], call.check))
+        owed: dict[str, bool] = {}
         for record in records:
             sandbox = self._sandbox(record.entry)
             forecast.disk.add_tops(root.path for root in sandbox.roots)
@@ -46,10 +47,11 @@ class FileRestorer:
                 for index, step in sorted(enumerate(record.steps), key=_is_splice):
                     with builder.checking(path=step["path"]):
                         self._reverse(builder, record, index, step)
-                builder.prune(_folders_made(record))
+                builder.prune(_folders_made(record, owed))
                 plan = builder.build({})
             if not plan.apply:
                 raise builder.changed(record.steps[0]["path"])
+            owed |= plan.tags
             yield plan
 
     def recover(self, record: Record, crashed: bool) -> bool:
@@ -184,7 +186,7 @@ def _is_as_moved(forecast: Forecast, item: Item, step: Step) -> bool:
     return bool(item.size == step["size"])
 
 
-def _folders_made(record: Record) -> set[str]:
+def _folders_made(record: Record, foreseen: dict[str, bool]) -> set[str]:
     """Those that were made for it, or for changes since undone.
 
     Of several files put in a new folder only the first made it, but the last to leave removes it.
@@ -195,5 +197,5 @@ def _folders_made(record: Record) -> set[str]:
         [folder, *map(str, PurePath(folder).parents)]
         for folder in {os.path.dirname(step["path"]) for step in arrived} - made
     ]
-    owed = record.tagged_later({folder for way in ways for folder in way})
-    return made.union(*(takewhile(owed.__contains__, way) for way in ways))
+    stored = record.tagged_later({folder for way in ways for folder in way})
+    return made.union(*(takewhile(lambda at: foreseen.get(at, at in stored), way) for way in ways))
