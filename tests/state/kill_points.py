@@ -4,6 +4,7 @@ A program of its own, because it forks for every point and pytest has threads ru
 """
 
 import gc
+import io
 import json
 import os
 import shutil
@@ -30,8 +31,9 @@ WRITES = {"fsync", "mkdir", "replace", "rmdir", "truncate", "unlink", "writeline
 def is_write(frame, event, function):
     if event != "c_call":
         return event == "call" and frame.f_code.co_name in CALLS_THAT_WRITE
-    on_text = isinstance(getattr(function, "__self__", None), str | bytes)
-    return function.__name__ in WRITES and not on_text
+    owner = getattr(function, "__self__", None)
+    is_append = function.__name__ == "write" and isinstance(owner, io.FileIO)
+    return is_append or (function.__name__ in WRITES and not isinstance(owner, str | bytes))
 
 
 def in_child(work):

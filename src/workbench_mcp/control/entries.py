@@ -101,7 +101,8 @@ _since = (
     .where(
         (_column.position > sa.bindparam("position"))
         | _column.id.in_(sa.bindparam("ids", expanding=True))
-        | _is_pending
+        | _is_pending,
+        _column.status != Status.ABANDONED,
     )
 )
 _taken = sa.select(sa.func.sum(_column.kept_bytes)).where(
