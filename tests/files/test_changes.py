@@ -413,7 +413,7 @@ def test_an_undo_leaves_a_folder_that_only_has_the_name_of_one_it_once_removed(c
     changes = [
         client.fields("write_file", path="mine/a", content="1"),
         client.fields("delete_file", path="mine", recursive=True),
-        client.fields("write_file", path="mine/b", content="2"),
+        client.fields("write_file", path="mine/b", content="2", create_directories=True),
     ]
     for change in reversed(changes):
         client.fields("undo_change", change_id=change["change_id"])
@@ -431,5 +431,5 @@ def test_changes_to_new_folders_are_undone_together_and_redone_singly(client, ro
     client.fields("undo_change", change_id=changes[0]["change_id"], and_later=True)
     assert picture(root) == before
     for undo in client.fields("list_changes")["changes"][:3]:
-        client.fields("undo_change", change_id=undo["change_id"])
+        client.fields("undo_change", change_id=undo["id"])
     assert picture(root) == {}

@@ -266,10 +266,8 @@ class Builder:
         folder = self._place(split(path)[0])[1]
         found = survey(self.call, forecast, self.guards, item, path, leaves=True)
         step = {"step": "remove", "path": path, "kind": item.kind, **found.facts}
-        is_aside = self._may_set_aside(folder) and not (
-            found.has_hard_links and found.size <= _UNLINKED_BYTES
-        )
-        if is_aside:
+        could_change = found.has_hard_links and found.size <= _UNLINKED_BYTES
+        if self._may_set_aside(folder) and found.is_erasable and not could_change:
             step |= {"aside": True, "linked": found.has_hard_links, **self._sealed(item)}
         else:
             found.require_copyable()

@@ -1,6 +1,7 @@
 """Looks over all that is in something which is to be deleted or copied."""
 
 import os
+import stat
 from dataclasses import dataclass, field
 
 from workbench_mcp import system
@@ -22,6 +23,8 @@ class Survey:
     size: int = 0
     first_names: list[str] = field(default_factory=list)
     has_hard_links: bool = False
+    is_erasable: bool = True
+    """Not so with another user's sticky folder, which would stay in the trash for good."""
     oddity: str = ""
     """What cannot be copied. A rename does not mind."""
 
@@ -73,8 +76,11 @@ def survey(
         elif item.kind == "folder" and leaves:
             if top.status and status.st_dev != top.status.st_dev:
                 raise _obstacle(f"{shown(item.origin)} is another disk, mounted here")
-            if not (system.is_ours(status) or forecast.disk.allows(item.origin, os.W_OK)):
+            if system.is_ours(status):
+                continue
+            if not forecast.disk.allows(item.origin, os.W_OK):
                 raise _obstacle(f"There is no permission to remove what is in {shown(item.origin)}")
+            found.is_erasable &= not status.st_mode & stat.S_ISVTX
     return found
 
 
