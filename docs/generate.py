@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from mcp import Client
 from mcp_types import Tool
@@ -83,16 +83,18 @@ def _type(schema: dict[str, Any]) -> str:
     return schema["type"]
 
 
-def _table(model: type[BaseModel], key: tuple[str, ...]) -> Iterator[str]:
+def _table(model: type[BaseModel], key: tuple[str, ...], repeats: bool = False) -> Iterator[str]:
     texts, inner = _field_docstrings(model), []
-    yield from (f"### [{'.'.join(key)}]" if key else "### At the top", "")
+    heading = ("[[{}]]" if repeats else "[{}]").format(".".join(key))
+    yield from (f"### {heading}" if key else "### At the top", "")
     yield "| Key | Default | Variable | Means |\n|---|---|---|---|"
     for name, field in model.model_fields.items():
         kinds = [field.annotation, *get_args(field.annotation)]
         if table := next(
             (k for k in kinds if inspect.isclass(k) and issubclass(k, BaseModel)), None
         ):
-            inner.append(_table(table, (*key, name, *(["NAME"] if str in kinds else []))))
+            below = (*key, name, *(["NAME"] if str in kinds else []))
+            inner.append(_table(table, below, get_origin(field.annotation) is list))
         else:
             variable = f"`{found}`" if (found := _VARIABLE_OF.get((*key, name))) else ""
             yield f"| `{name}` | {_default(field)} | {variable} | {texts[name]}{_choices(field)} |"

@@ -3,17 +3,22 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
+from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control import markers
 from workbench_mcp.control.call_log import CallLog
-from workbench_mcp.control.plans import Restorer
+from workbench_mcp.control.plans import Plan, Restorer
+from workbench_mcp.control.rules import PathTest, Verdict, judge_plan
 from workbench_mcp.files.paths import Root, configured_roots
 from workbench_mcp.rights import TOOLSETS
 from workbench_mcp.settings import Settings
+from workbench_mcp.settings.sections import Rule
 
 if TYPE_CHECKING:
     from workbench_mcp.calendar.calendars import Calendars
+    from workbench_mcp.control.approvals import Approval
     from workbench_mcp.control.controller import Control
     from workbench_mcp.control.outbox import Publisher
     from workbench_mcp.files.sandbox import Sandbox
@@ -101,8 +106,44 @@ class Workspace:
         journal = Journal(self.database, settings.journal, restorers)
         shown = TOOLSETS if self._at_terminal else settings.toolsets or TOOLSETS
         history = History(journal, settings.zone, set(TOOLSETS) - set(shown))
-        outbox = Outbox(self.database, journal, {"github": self._github})
-        return Control(journal, history, outbox, self.log, self._clear_caches)
+        publishers = {"github": self._github}
+        outbox = Outbox(self.database, journal, publishers, settings.rules, self._make_change)
+        return Control(journal, history, outbox, self.log, self._clear_caches, self._judge)
+
+    def _judge(self, tool: str, plan: Plan) -> Verdict:
+        def test_of(rule: Rule) -> PathTest:
+            from workbench_mcp.files.deny import rule_test
+
+            roots = [root.path for root in self.roots]
+            return rule_test(rule.path or "", roots, exact=rule.action == "allow")
+
+        return judge_plan(self.settings.rules, tool, plan, test_of)
+
+    def _make_change(self, approval: "Approval", approver: str, asked_in: Call | None) -> Fields:
+        """With the folders and databases of the server that it was asked of."""
+        from workbench_mcp.control import held
+
+        change = approval.proposal
+        workspace = self._reaching(change.payload["reach"])
+        call = held.call_of(change).within(workspace)
+        if asked_in:
+            call.idempotency_key, call.cancelled = asked_in.idempotency_key, asked_in.cancelled
+            call.on_progress = asked_in.on_progress
+        features = (import_module(f"workbench_mcp.{name}.tools") for name in (*TOOLSETS, "control"))
+        tools = (tool.function for feature in features for tool in feature.toolset.tools)
+        planner = held.planner_of(change, next(t for t in tools if t.__name__ == call.tool))
+        return workspace.control.run_approved(call, planner, approval, approver)
+
+    def _reaching(self, reach: Fields) -> "Workspace":
+        from workbench_mcp.control import held
+
+        if not self._at_terminal and reach == held.reach_of(self.settings):
+            return self
+        if (key := ascii(reach)) not in self._shared:
+            other = Workspace(held.with_reach(self.settings, reach))
+            other.database, other.log = self.database, self.log
+            self._shared[key] = other
+        return cast(Workspace, self._shared[key])
 
     @_made_once
     def database(self) -> "StateDatabase":

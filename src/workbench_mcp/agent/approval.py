@@ -127,14 +127,18 @@ async def _rule_on(
         return Ruling(needs_yes=True, question=question) if question else _instead(result)
     if effect != Effect.CHANGE:
         return Ruling(needs_yes=True)
-    if standing_yes:
-        return Ruling(while_unmarked=True)
     if any(_names(request) & _names(earlier) for earlier in ahead):
         return None
     result = await _preview(request, run.server)
     fields = result.structured_content or {}
     if not fields.get("preview"):
         return None if ahead and result.is_error else _instead(result)
+    if question := (result.meta or {}).get(QUESTION_KEY):
+        return None if ahead else Ruling(needs_yes=True, question=question)
+    if fields.get("allowed"):
+        return None if ahead else Ruling()
+    if standing_yes:
+        return Ruling(while_unmarked=True)
     return Ruling(
         needs_yes=True, diff=fields["diff"], version=fields["version"], follows_change=bool(ahead)
     )

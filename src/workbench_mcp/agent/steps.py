@@ -199,7 +199,7 @@ async def call(request: events.ToolRequest, state: State, run: Context) -> State
     if (result.meta or {}).get(UNTRUSTED_KEY):
         update["untrusted"] = [request.name]
     fields = result.structured_content
-    is_own_change = not (ruling.get("outside") or ruling.get("reads_only") or "question" in ruling)
+    is_own_change = not (ruling.get("outside") or ruling.get("reads_only"))
     if is_own_change and isinstance(fields, dict) and fields.get("change_id"):
         made = fields.get("change_ids") or [fields["change_id"]]
         update["changes"] = dict.fromkeys(map(str, made), request.name)

@@ -86,6 +86,7 @@ def undo(
         bool, typer.Option("--and-later", help="Also all that its caller changed after it.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would do.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask if others will see it.")] = False,
 ) -> None:
     """Take a change back."""
     control = _control(options.writable_workspace("undone"))
@@ -93,7 +94,9 @@ def undo(
     undone = history.find(call, change_id) if change_id else history.newest_in_force(call)
     plan_undo = history.plan_undo_and_later if and_later else history.plan_undo
     reply = control.run_for_user(
-        call, lambda call: replace(plan_undo(call, undone.id), dry_run=dry_run)
+        call,
+        lambda call: replace(plan_undo(call, undone.id), dry_run=dry_run),
+        lambda text: _confirm(text, "Undo it?", "nothing was undone", "It stands.", yes=yes),
     )
     if dry_run:
         console().print(coloured_diff(reply["diff"]), soft_wrap=True)
@@ -160,6 +163,7 @@ def _line(change: Fields) -> "Text":
     state = "undone" if change["undone"] else "" if change["undoable"] else "no longer undoable"
     if "approved_by" in change:
         remarks.append(f"approved by {shown(change['approved_by'])}")
+    if "outcome" in change:
         state = f"{'posted' if change['outcome'] == 'posted' else 'outcome unknown'}, not undoable"
     return Text.assemble(
         (change["id"], "cyan"),
@@ -175,7 +179,7 @@ def _line(change: Fields) -> "Text":
 
 @with_options
 def approvals(options: ServerOptions) -> None:
-    """List the drafts and A2A tasks that wait for your yes."""
+    """List the posts, changes and tasks that wait for your yes."""
     workspace = options.terminal_workspace()
     waiting = _with_tasks(workspace).waiting()
     for each in waiting:
@@ -193,13 +197,13 @@ def approve(
     approval_id: ApprovalId,
     yes: Yes = False,
 ) -> None:
-    """Show a draft or a task's question. If you say yes, it is posted or the task goes on."""
+    """Show a post, a change or a task's question. If you say yes, it goes ahead."""
     control = _with_tasks(options.writable_workspace("approved"))
     waiting = control.question(approval_id)
     if waiting.is_post:
         _confirm(waiting.text, "Post it?", "nothing was posted", "The draft still waits.", yes=yes)
     else:
-        _confirm(waiting.text, "Allow it?", "nothing was done", "The task still waits.", yes=yes)
+        _confirm(waiting.text, "Allow it?", "nothing was done", "It still waits.", yes=yes)
     try:
         reply = control.decide(Call("approve", CALLER), approval_id, _approver(), allow=True)
     except KeyboardInterrupt:
@@ -212,14 +216,14 @@ def approve(
 
 @with_options
 def reject(options: ServerOptions, approval_id: ApprovalId) -> None:
-    """Drop a draft, or say no to a task."""
+    """Drop a post or a change, or say no to a task."""
     control = _with_tasks(options.terminal_workspace())
     is_post = control.question(approval_id).is_post
     control.decide(Call("reject", CALLER), approval_id, _approver(), allow=False)
     if is_post:
         print(f"Dropped {approval_id}. Nothing was posted.")
     else:
-        print(f"Declined {approval_id}. The task goes on without that call.")
+        print(f"Declined {approval_id}. That call does not run.")
 
 
 def _with_tasks(workspace: "Workspace") -> "Control":

@@ -1,4 +1,4 @@
-"""What waits for the user's yes. A draft covers one post, expires, and is used once."""
+"""What waits for the user's yes. A draft covers one post or change, expires, and is used once."""
 
 import hashlib
 import json
@@ -39,6 +39,8 @@ class Waiting:
     text: str
     """All that a yes would cover."""
     is_post: bool
+    diff: str = ""
+    """Of a change. It is part of `text`."""
 
 
 class Queue(Protocol):
@@ -79,7 +81,7 @@ class Approvals:
             count = sa.select(sa.func.count()).select_from(waiting.subquery())
             if connection.execute(count).scalar_one() >= WAITING_LIMIT:
                 raise ToolFailure(
-                    f"Nothing was posted, and {WAITING_LIMIT} drafts are already waiting.",
+                    f"{proposal.nothing_happened}, and {WAITING_LIMIT} drafts are already waiting.",
                     hint="Ask the user to go through `workbench approvals` first.",
                 )
             approval = Approval(

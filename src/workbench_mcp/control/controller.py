@@ -12,7 +12,8 @@ from functools import partial
 from typing import Any
 
 from workbench_mcp.calls import Call, Fields
-from workbench_mcp.control.approvals import Queue, Waiting
+from workbench_mcp.control import held
+from workbench_mcp.control.approvals import Approval, Queue, Waiting
 from workbench_mcp.control.call_log import CallLog
 from workbench_mcp.control.entries import Entry, Horizon, Status
 from workbench_mcp.control.history import History
@@ -20,9 +21,12 @@ from workbench_mcp.control.journal import Journal, Overtaken
 from workbench_mcp.control.outbox import Outbox
 from workbench_mcp.control.plans import Plan, Post, Stale
 from workbench_mcp.control.retention import Retention
+from workbench_mcp.control.rules import Verdict
 from workbench_mcp.errors import ToolFailure
 
 Planner = Callable[[Call], Plan]
+Judge = Callable[[str, Plan], Verdict]
+"""What the rules say to a tool's plan."""
 
 _ATTEMPTS = 4
 """While other programs change the target. A rival change of our own costs no attempt."""
@@ -37,7 +41,9 @@ class Control:
         outbox: Outbox,
         log: CallLog,
         clear_caches: Callable[[], None],
+        judge: Judge,
     ) -> None:
+        self._judge = judge
         self.clear_caches = clear_caches
         self.history = history
         self.outbox = outbox
@@ -47,11 +53,61 @@ class Control:
         self._database = journal.entries.database
         self._log = log
 
-    def run(self, call: Call, planner: Planner, domains: Collection[str]) -> Fields | Post:
-        """Plans, and then shows or applies. A post comes back, to be put to the user.
+    def run(
+        self, call: Call, tool: Callable[..., Plan], arguments: Fields, domains: Collection[str]
+    ) -> Fields | Post:
+        """Plans and rules, and then shows or applies. What needs a yes comes back, to be put to
+        the user. `domains` are those that the tool may look at."""
+        terms: Fields = {}
 
-        `domains` are those that the planner may look at.
-        """
+        def ruled(call: Call) -> Plan:
+            plan = tool(call, **arguments)
+            if not (plan.apply or plan.parts):
+                return plan
+            (verdict := self._judge(call.tool, plan)).require_not_denied()
+            reasons = [plan.seen_by_others, verdict.why if verdict.action == "ask" else ""]
+            if any(reasons) and not plan.dry_run:
+                _require_version(call, plan)
+                self._journal.require_room(plan)
+                why = " ".join(filter(None, reasons))
+                return Plan.publishing(held.hold(call, plan, why, arguments))
+            if call.preview and not plan.dry_run and verdict.action == "allow":
+                terms["allowed"] = True
+            return plan
+
+        outcome = self._run_once(call, ruled, domains)
+        return outcome if isinstance(outcome, Post) else outcome | terms
+
+    def run_approved(
+        self, call: Call, planner: Planner, approval: Approval, approver: str
+    ) -> Fields:
+        """Makes a change that has waited, if it is still exactly the one that was shown."""
+        approvals, is_used = self.outbox.approvals, False
+
+        def as_shown(call: Call) -> Plan:
+            nonlocal is_used
+            plan = planner(call)
+            self._judge(call.tool, plan).require_not_denied()
+            if held.fingerprint(plan) != approval.proposal.payload["fingerprint"]:
+                if not is_used:
+                    approvals.reject(approval.id)
+                raise ToolFailure(
+                    f"{approval.proposal.target} has changed since this was asked, so the change "
+                    "is no longer the one that was shown. Nothing was done.",
+                    hint="Look at it again, and ask for the change anew.",
+                )
+            if not is_used:
+                approvals.use(approval)
+                is_used = True
+            return replace(plan, details=plan.details | {"approved_by": approver})
+
+        keys = call.keys or self._journal.replies.keys_of_draft(approval.id)
+        call.idempotency_key = next(iter(keys), None)
+        outcome = self._run_once(call, as_shown, self._journal.restorers)
+        assert not isinstance(outcome, Post)
+        return outcome
+
+    def _run_once(self, call: Call, planner: Planner, domains: Collection[str]) -> Fields | Post:
         key = call.idempotency_key
         with self._database.lock(f"key-{key}", call.check, forget=True) if key else nullcontext():
             if key and (earlier := self._earlier_reply(call, key, domains)) is not None:
@@ -62,9 +118,24 @@ class Control:
                     self._journal.replies.store(call, call.keys, outcome)
             return outcome
 
-    def run_for_user(self, call: Call, planner: Planner) -> Fields:
-        """For a change that the user asks for in person. It is logged as a tool's call is."""
-        return self._logged(call, lambda: self._made(call, planner, self._journal.restorers))
+    def run_for_user(
+        self, call: Call, planner: Planner, confirm: Callable[[str], None] | None = None
+    ) -> Fields:
+        """For a change that the user asks for in person, which no rule binds. It is logged as a
+        tool's call is. If others will see it, `confirm` gets the question, and raises for a no."""
+
+        def confirmed(call: Call) -> Plan:
+            plan = planner(call)
+            if plan.seen_by_others and not plan.dry_run and not call.preview:
+                if not confirm:
+                    raise ToolFailure(
+                        f"{plan.seen_by_others} That needs your yes, so nothing was done.",
+                        user_hint="Do it in a terminal, which asks.",
+                    )
+                confirm(held.question(call.tool, plan, plan.seen_by_others, {}))
+            return plan
+
+        return self._logged(call, lambda: self._made(call, confirmed, self._journal.restorers))
 
     def catch_up(self, domains: Collection[str] | None = None) -> Horizon:
         """Recovers what a crash has left, and erases what has expired."""
@@ -124,15 +195,11 @@ class Control:
     def _carry_out(
         self, call: Call, plan: Plan, seen: Horizon, stuck: set[str], domains: Collection[str]
     ) -> Fields:
-        if stale := call.expected_versions - {plan.version}:
-            raise ToolFailure(
-                f"{'What was shown' if plan.parts else plan.target} has changed since version "
-                f"{min(stale)}, so nothing was done.",
-                hint="Look at it again, and redo the change on what is there now.",
-            )
+        _require_version(call, plan)
         if plan.dry_run or call.preview:
             self._journal.require_room(plan)
             shown = {"dry_run": True, **plan.reply} if plan.dry_run else {"preview": True}
+            shown |= {"seen_by_others": plan.seen_by_others} if plan.seen_by_others else {}
             return shown | {"diff": plan.diff, "version": plan.version}
         call.check()
         if plan.parts:
@@ -192,3 +259,12 @@ class Control:
             return reply or {}
         finally:
             self._log.call(call.tool, (), outcome, time.perf_counter() - started, call.caller)
+
+
+def _require_version(call: Call, plan: Plan) -> None:
+    if stale := call.expected_versions - {plan.version}:
+        raise ToolFailure(
+            f"{'What was shown' if plan.parts else plan.target} has changed since version "
+            f"{min(stale)}, so nothing was done.",
+            hint="Look at it again, and redo the change on what is there now.",
+        )

@@ -121,11 +121,16 @@ class History:
             for domain, restorer in self._journal.restorers.items()
         }
         summaries: list[str] = []
+        paths: list[str] = []
+        seen_by: list[str] = []
         for entry in run:
             call.progress(len(summaries), "checked")
             try:
                 fed[entry.domain].append(self._undoable(call, entry))
-                summaries.append(next(undos[entry.domain]).reply["summary"])
+                plan = next(undos[entry.domain])
+                summaries.append(plan.reply["summary"])
+                paths += plan.paths()  # Now, as the next plan moves the forecast on.
+                seen_by.append(plan.seen_by_others)
             except ToolFailure as failure:
                 raise ToolFailure(
                     f"None of the {len(run):,} changes was undone, because change {entry.id} "
@@ -142,6 +147,8 @@ class History:
             diff=capped(iter([f"Undo {counted(len(run), 'change')}:", *lines])),
             version=hashlib.sha256(" ".join(entry.id for entry in run).encode()).hexdigest()[:16],
             reply={"undid": change_id, "target": first.target, "summary": summary},
+            paths=lambda: paths,
+            seen_by_others=" ".join(filter(None, dict.fromkeys(seen_by))),
             parts=[partial(self.plan_undo, change_id=entry.id) for entry in run],
         )
 

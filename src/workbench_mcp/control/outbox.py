@@ -9,7 +9,9 @@ from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.approvals import Approval, Approvals, Waiting
 from workbench_mcp.control.journal import Journal
 from workbench_mcp.control.plans import Plan, Post
+from workbench_mcp.control.rules import judge_tool
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.settings.sections import Rule
 from workbench_mcp.state.database import StateDatabase
 
 T = TypeVar("T")
@@ -39,7 +41,11 @@ class Outbox:
         database: StateDatabase,
         journal: Journal,
         publishers: Mapping[str, Callable[[], Publisher]],
+        rules: Sequence[Rule],
+        make_change: Callable[[Approval, str, Call | None], Fields],
     ) -> None:
+        self._rules = rules
+        self._make_change = make_change
         self.approvals = Approvals(database)
         self._database = database
         self._journal = journal
@@ -47,7 +53,8 @@ class Outbox:
         self._publishers = publishers
 
     def draft(self, call: Call, proposal: Post) -> Approval | Mapping[str, Any]:
-        if not self._publishers[proposal.domain]().needs_yes:
+        must_ask = not proposal.is_post or judge_tool(self._rules, call.tool).action == "ask"
+        if not must_ask and not self._publishers[proposal.domain]().needs_yes:
             return self._send_unasked(call, proposal)
         return self._once(call, proposal, lambda: self._open(call, proposal, call.keys))
 
@@ -72,7 +79,7 @@ class Outbox:
         def find() -> Approval:
             if (asked := self.approvals.find(approval_id)).proposal != proposal:
                 raise ToolFailure(
-                    "That answer was to another draft. Nothing was posted.", "Call again."
+                    f"That answer was to another draft. {proposal.nothing_happened}.", "Call again."
                 )
             return asked
 
@@ -82,6 +89,9 @@ class Outbox:
         self, approval: Approval, approver: str, asked_in: Call | None = None
     ) -> Mapping[str, Any]:
         call, proposal = Call(approval.tool, approval.caller), approval.proposal
+        if not proposal.is_post:
+            return self._make_change(approval, approver, asked_in)
+        judge_tool(self._rules, approval.tool).require_not_denied()
 
         def post() -> Mapping[str, Any]:
             send = self._publishers[proposal.domain]().prepare(proposal)
@@ -168,4 +178,5 @@ class Outbox:
 def _waiting(draft: Approval) -> Waiting:
     post = draft.proposal
     origin = f"{draft.tool}  {post.target}  (from {draft.caller})"
-    return Waiting(draft.id, draft.time, origin, post.text.partition("\n")[2], post.text, True)
+    gist, diff = post.text.partition("\n")[2], "" if post.is_post else post.payload.get("diff", "")
+    return Waiting(draft.id, draft.time, origin, gist, post.text, post.is_post, diff)

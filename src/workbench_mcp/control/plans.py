@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 Step = dict[str, Any]
 """One thing that a plan does, as JSON that only its domain reads."""
 
+CHANGE = "change"
+"""The domain of a `Post` that is no post, but a change that waits like one."""
+
 
 class NotMade(ToolFailure):
     """Raised in applying a plan, when nothing of it was made or all has been taken back."""
@@ -32,6 +35,14 @@ class Post:
     """The question for the user, with everything that would be published."""
     payload: dict[str, Any]
 
+    @property
+    def is_post(self) -> bool:
+        return self.domain != CHANGE
+
+    @property
+    def nothing_happened(self) -> str:
+        return "Nothing was posted" if self.is_post else "Nothing was done"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -50,6 +61,13 @@ class Plan:
     """What it touches, as paths with `/`. Plans take turns only where these overlap."""
     apply: Callable[["Record"], Fields] | None = None
     """Takes all the steps or none, and returns the rest of the reply. None if there are none."""
+
+    paths: Callable[[], Iterable[str]] = tuple
+    """Each file and folder that it changes, resolved, and all that they hold. Rules judge these."""
+    in_full: Callable[[], Iterable[str]] = tuple
+    """Every step in words, where `diff` has only some."""
+    seen_by_others: str = ""
+    """Says who will learn of it. Then it asks like a post, despite any rule or standing yes."""
 
     size: int = 0
     details: Fields = field(default_factory=dict)

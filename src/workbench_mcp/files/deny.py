@@ -429,6 +429,19 @@ def _any_holds(folders: list[str], path: str) -> bool:
     return any(is_within(path, folder) for folder in folders)
 
 
+def rule_test(pattern: str, roots: Sequence[str], *, exact: bool) -> Callable[[str], bool]:
+    """Whether a resolved path is, or lies below, what a rule names. A relative pattern is tried
+    within each root. Unless `exact`, every spelling that some disk accepts will do."""
+    globs = Globs(_user_patterns([pattern]), case_sensitive=exact and not system.IGNORES_CASE)
+    if os.path.isabs(os.path.expanduser(pattern)):
+        return lambda path: globs.match_or_below(_parts(path))
+    return lambda path: any(
+        globs.match_or_below(_parts(path)[len(_parts(root)) :])
+        for root in roots
+        if is_within(path, root)
+    )
+
+
 def _user_patterns(patterns: Iterable[str]) -> Iterator[str]:
     """Paths are judged with their links resolved, so a full path is given that form too."""
     for given in patterns:

@@ -3,8 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from mcp import MCPError
 from mcp.server import MCPServer
@@ -29,7 +28,8 @@ from workbench_mcp.calls import (
     Effect,
     Fields,
 )
-from workbench_mcp.control.plans import Post
+from workbench_mcp.control.plans import Plan, Post
+from workbench_mcp.control.rules import judge_tool
 from workbench_mcp.errors import ToolFailure, no_such_tool
 from workbench_mcp.server import requests as argument_rules
 from workbench_mcp.server.consent import Consent
@@ -46,9 +46,6 @@ from workbench_mcp.server.requests import (
 from workbench_mcp.toolset import DeclaredTool
 from workbench_mcp.web.callers import Guard, current_caller
 from workbench_mcp.workspace import Workspace
-
-if TYPE_CHECKING:
-    from workbench_mcp.control.controller import Planner
 
 
 class WorkbenchServer(MCPServer[Any]):
@@ -70,8 +67,8 @@ class WorkbenchServer(MCPServer[Any]):
         )
 
         def planned(call: Call, /, **arguments: Any) -> Fields | Post:
-            planner = cast("Planner", partial(tool.function, **arguments))
-            return self.workspace.control.run(call, planner, toolsets)
+            function = cast("Callable[..., Plan]", tool.function)
+            return self.workspace.control.run(call, function, arguments, toolsets)
 
         async def handler(
             sdk: Context[Any, Any], **arguments: Any
@@ -166,6 +163,7 @@ class WorkbenchServer(MCPServer[Any]):
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None
     ) -> CallToolResult | InputRequiredResult:
         tool = await self._find(name)
+        judge_tool(self.workspace.settings.rules, name).require_not_denied()
         _refuse_false_preview(tool, context)
         checked = argument_rules.check(name, tool.input_schema, arguments)
         try:

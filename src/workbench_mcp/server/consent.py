@@ -1,4 +1,4 @@
-"""Gets the user's yes to a publish: by the client's own question if it has one, or else later."""
+"""Gets the user's yes to a post or a change: by the client's own question, or else later."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -25,12 +25,6 @@ if TYPE_CHECKING:
     from workbench_mcp.control.outbox import Outbox
 
 _ANSWER_KEY = "approval"
-# A field to tick, since some clients accept an empty form without showing it.
-_FORM = {
-    "type": "object",
-    "properties": {APPROVE_FIELD: {"type": "boolean", "title": "Publish this"}},
-    "required": [APPROVE_FIELD],
-}
 
 
 class Consent:
@@ -55,17 +49,20 @@ class Consent:
         if isinstance(approval, Mapping):
             return approval
         answer: object = None
+        schema = _form(proposal)
         if not current_caller().rights.may_approve:
             pass  # Its yes would not count, so it is not asked.
         elif sdk.request_state is not None:
             answer = (sdk.input_responses or {}).get(_ANSWER_KEY)
         elif request and _can_ask(sdk):
             if sdk.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                form = ElicitRequestFormParams(message=proposal.text, requested_schema=_FORM)
+                form = ElicitRequestFormParams(message=proposal.text, requested_schema=schema)
                 question = {_ANSWER_KEY: ElicitRequest(params=form)}
                 return InputRequiredResult(input_requests={**question}, request_state=approval.id)
             try:
-                answer = await request.session.elicit_form(proposal.text, _FORM, request.request_id)
+                answer = await request.session.elicit_form(
+                    proposal.text, schema, request.request_id
+                )
             except (MCPError, ValueError):
                 answer = None  # The client could not ask after all.
         return await run_in_thread(self._conclude, request, approval, answer)
@@ -78,20 +75,28 @@ class Consent:
         if ticked is True:
             approver = current_caller().approver or f"the user, asked by {call.caller}"
             return self._outbox().release(approval, approver, call)
+        nothing = approval.proposal.nothing_happened
         if ticked is False:
             self._outbox().approvals.reject(approval.id)
             raise ToolFailure(
-                "The user declined, so nothing was posted.", "Do not try again unless they ask."
+                f"The user declined, so {nothing.lower()}.", "Do not try again unless they ask."
             )
         closed = " The host closed the question without a yes or no, perhaps unseen."
+        wanted, does = ("posted", "posts") if approval.proposal.is_post else ("done", "allows")
         raise ToolFailure(
-            "Nothing was posted: it needs the user's approval, and is kept as a draft."
+            f"{nothing}: it needs the user's approval, and is kept as a draft."
             + (closed if answer else ""),
-            hint=f"If the user wants it posted, they run this in their own terminal: workbench "
-            f"approve {approval.id} (it shows the text, then posts it). Tell them so. Do not run "
+            hint=f"If the user wants it {wanted}, they run this in their own terminal: workbench "
+            f"approve {approval.id} (it shows the text, then {does} it). Tell them so. Do not run "
             "it yourself, and do not call this tool again for it.",
             approval_id=approval.id,
         )
+
+
+def _form(proposal: Post) -> dict[str, Any]:
+    """A field to tick, since some clients accept an empty form without showing it."""
+    box = {"type": "boolean", "title": "Publish this" if proposal.is_post else "Allow this"}
+    return {"type": "object", "properties": {APPROVE_FIELD: box}, "required": [APPROVE_FIELD]}
 
 
 def _whole_preview(proposal: Post) -> CallToolResult:

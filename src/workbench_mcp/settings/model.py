@@ -307,6 +307,7 @@ class Settings(sections.Section):
     state_url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
     """Keep the state on PostgreSQL, as replicas must. By default it is in SQLite."""
     files: sections.FileSettings = Field(default_factory=sections.FileSettings)
+    rules: list[sections.Rule] = Field(default_factory=list)
     journal: sections.JournalSettings = Field(default_factory=sections.JournalSettings)
     databases: dict[str, str] = Field(default={}, repr=False)
     """`NAME = PATH_OR_URL`. With none, a sample database is offered."""

@@ -45,6 +45,7 @@ Seconds = Annotated[float, Field(gt=0, le=86_400, strict=True)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+Action = Literal["allow", "ask", "deny"]
 Provider = Literal["anthropic", "openai", "ollama"]
 
 
@@ -69,6 +70,23 @@ class FileSettings(Section):
     In a Central European locale, `cp1250` takes the place of `cp1252`."""
     timeout_seconds: Seconds = 30
     """For a listing, a search or a document."""
+
+
+class Rule(Section):
+    path: Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$", max_length=500)] | None = (
+        None
+    )
+    """What a change touches, once links and `..` are resolved: a folder, a file or a glob."""
+    tool: Annotated[str, Field(min_length=1)] | None = None
+    """A tool, by name or glob. With `path`, both must match."""
+    action: Action
+    """The strictest of the rules that match wins."""
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.path or self.tool):
+            raise ValueError("give `path`, `tool` or both")
+        return self
 
 
 class JournalSettings(Section):

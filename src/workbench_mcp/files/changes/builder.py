@@ -36,7 +36,7 @@ from workbench_mcp.files.changes.splice import Splice
 from workbench_mcp.files.changes.survey import Survey, survey
 from workbench_mcp.files.changes.trash import Trash
 from workbench_mcp.files.changes.tree import pack
-from workbench_mcp.files.paths import explain, folded, shown, size_text
+from workbench_mcp.files.paths import explain, explained, folded, shown, size_text
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import shorten
@@ -526,6 +526,8 @@ class Builder:
                 *(f"inodes/{status.st_dev}/{status.st_ino}" for status in linked),
             ],
             apply=apply,
+            paths=partial(self._paths, steps),
+            in_full=partial(summary.every_line, steps, self.sandbox.short),
             size=sum(step.get("size", 0) for step in steps),
             details=details,
             tags=self._folders_owed(),
@@ -533,6 +535,19 @@ class Builder:
             room=self._room,
             undoes=self._undoes.entry if self._undoes else None,
         )
+
+    def _paths(self, steps: list[Step]) -> Iterator[str]:
+        """A folder that only comes or goes on the way to another path is left out."""
+        named = [*dict.fromkeys(chain.from_iterable(map(summary.touched, steps)))]
+        on_the_way = {above for path in named for above in _above(path)}
+        incidental = {step["path"] for step in steps if step["step"] in summary.INCIDENTAL}
+        yield from (path for path in named if path not in incidental or path not in on_the_way)
+        for path, wish in chain(self.leaving.items(), self.arriving.items()):
+            if wish.item.kind == "folder":
+                with explained(path):
+                    for parts, _ in self.forecast.walk(wish.item):
+                        self.call.check()
+                        yield os.path.join(path, *parts)
 
     def _folders_owed(self) -> dict[str, bool]:
         """Which folders outlast the change that made them, and so go when the last file does."""

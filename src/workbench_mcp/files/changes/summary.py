@@ -101,6 +101,12 @@ def diff(steps: Sequence[Step], spell: Callable[[str], str], edits: Iterable[str
     return diffs.capped(lines())
 
 
+def every_line(steps: Sequence[Step], spell: Callable[[str], str]) -> list[str]:
+    """Empty if `diff` has them all."""
+    is_cut = len(steps) > _STEPS_SHOWN or sum(s["step"] == "splice" for s in steps) > _EDITS_SHOWN
+    return [line(step, spell) for step in steps] if is_cut else []
+
+
 def of_tree(step: Step, found: Survey, content: Content | None, encodings: Sequence[str]) -> str:
     """A single file as a diff of its text, and anything else as a list of names."""
     mark = "-" if step["step"] == "remove" else "+"
