@@ -30,6 +30,20 @@ class Desk:
     def failure(self, sql, name=""):
         return self.client.failure("run_query", sql=sql, database=str(self.folder / name))
 
+    def entries(self, **tables):
+        """By name: a source in this folder, or an entry without its name."""
+        entries = ({"source": e} if isinstance(e, str) else e for e in tables.values())
+        return [
+            entry | {"name": name, "source": str(self.folder / entry["source"])}
+            for name, entry in zip(tables, entries, strict=True)
+        ]
+
+    def join(self, sql, **tables):
+        return self.client.fields("run_query", sql=sql, tables=self.entries(**tables), compact=True)
+
+    def join_failure(self, sql, **tables):
+        return self.client.failure("run_query", sql=sql, tables=self.entries(**tables))
+
     def schema(self, name="", **more):
         return self.client.fields("describe_schema", database=str(self.folder / name), **more)
 

@@ -135,7 +135,8 @@ def test_a_query_changes_nothing_and_reads_no_other_file(desk, sql):
 def test_the_path_by_which_files_load_is_closed_to_queries(desk):
     file = desk.write("t.csv", "a\n1\n")
     ((paths,),) = desk.rows("SELECT current_setting('allowed_paths')", file)
-    (spool,) = map(Path, paths)
+    spool = Path(min(paths))
+    assert {Path(path).parent for path in paths} == {spool.parent}
     assert spool.is_relative_to(os.path.realpath(tempfile.gettempdir()))
     for options in ("", "(PARTITION_BY a)"):
         desk.failure(f"WITH w AS (COPY (SELECT 1 a, 2 b) TO '{spool}' {options}) SELECT 1", file)
@@ -240,7 +241,7 @@ def test_json_lines_keep_their_types_and_are_judged_to_the_end(desk):
         "o": {"k": 1},
     }
     lines = [json.dumps(record)] * 30_000 + [json.dumps({"n": 1.6, "late": 2**63 - 1})]
-    sql = 'SELECT sum(n), max(code), max(day), max("at"), sum(o.k), max(late) FROM t'
+    sql = 'SELECT sum(n), max(code), first(day), max("at"), sum(o.k), max(late) FROM t'
     reply = desk.read("\n".join(lines), "t.jsonl", sql)
     assert reply["rows"] == [
         [30_001.6, "12", "01-02-2026", "2026-01-01T11:00:00+01:00", 30_000, str(2**63 - 1)]
@@ -271,9 +272,26 @@ def test_parquet_decimals_stay_decimals(desk):
     assert desk.rows("FROM t", "t.parquet") == [["1.10"]]
 
 
-def test_the_public_spreadsheets_give_their_known_answers(connect, test_data):
-    client = connect(files={"roots": [test_data / "tables"]})
-    for case in json.loads((test_data / "tables" / "expected.json").read_text("utf-8")):
-        reply = client.fields("run_query", sql=case["sql"], database=case["file"], compact=True)
-        assert reply["rows"] == case["rows"], case["why"]
-        assert case.get("note_mentions", "") in " ".join(reply.get("notes", []))
+@pytest.mark.parametrize("folder", ["tables", "hard-tables"])
+def test_the_public_spreadsheets_give_their_known_answers(connect, test_data, folder):
+    client = connect(files={"roots": [test_data / folder]})
+
+    def ask(case, **where):
+        result = client.call("run_query", sql=case["sql"], compact=True, **where)
+        return json.loads(result.content[0].text).get("rows"), result.content[0].text
+
+    wrong = []
+    for case in json.loads((test_data / folder / "expected.json").read_text("utf-8")):
+        rows, text = ask(case, database=case["file"])
+        if case.get("needs_options"):
+            is_right = all(option in text for option in case["options"])
+        elif rows is None:
+            is_right = "refusal" in case and case["refusal"] in text
+        else:
+            is_right = rows == case["rows"] and not case.get("must_refuse")
+        if options := case.get("options"):
+            entry = {"name": case["file"].partition(".")[0], "source": case["file"], **options}
+            is_right = is_right and ask(case, tables=[entry])[0] == case["rows"]
+        if not is_right or case.get("never", "\0") in text:
+            wrong.append((case["file"], text))
+    assert wrong == []

@@ -36,7 +36,6 @@ LAYOUTS = {
     "repeated header": HEADER + FIRST + HEADER + SECOND,
     "footnote": CLEAN + "\nSource: our shop\n",
     "a footnote among the rows": HEADER + FIRST + "\n* Provisional from here\n\n" + SECOND,
-    "a padded note among the rows": HEADER + FIRST + "Note: prices rose,,\n" + SECOND,
     "a link as footnote": CLEAN + "\nhttps://example.com/sales\n",
     "pasted from a chat": f"```csv\n{CLEAN}```\n",
 }
@@ -62,29 +61,28 @@ def test_a_clean_file_has_no_notes(desk):
 @pytest.mark.parametrize(
     ("content", "columns", "rows", "note"),
     [
-        ("r,2024,2025\nN,10,12\n", ["r", "2024", "2025"], [["N", 10, 12]], "taken as the header"),
-        ("r,1,2\nN,10,12\n", ["r", "1", "2"], [["N", 10, 12]], "taken as the header"),
-        ("x,5\ny,6\n", ["column_1", "column_2"], [["x", 5], ["y", 6]], "looks like data"),
+        ("r,2024,2025\nN,10,12\n", ["r", "2024", "2025"], [["N", 10, 12]], ""),
+        ("r,1,2\nN,10,12\n", ["r", "1", "2"], [["N", 10, 12]], ""),
+        ("x,5\ny,6\n", ["column_1", "column_2"], [["x", 5], ["y", 6]], ""),
         (",v\n0,5\n", ["column_1", "v"], [[0, 5]], ""),
-        ("v\n1,5\n2,25\n", ["v"], [[1.5], [2.25]], "decimal commas"),
+        ("v\n1,5\n2,25\n", ["v"], [[1.5], [2.25]], ""),
         ("v\nx\ny, z\nv\n", ["v"], [["x"], ["y, z"], ["v"]], ""),
         ("v\nx, y\nz, w\n", ["v"], [["x, y"], ["z, w"]], ""),
-        ("a,b\nx,1\n\nc,d\n", ["a", "b"], [["x", "1"], ["c", "d"]], "another table"),
+        ("a,b\nx,1\n\nc,d\n", ["a", "b"], [["x", "1"], ["c", "d"]], "not a number"),
         ("a,b\n,unknown\nx,1\n", ["a", "b"], [[None, "unknown"], ["x", "1"]], "not a number"),
-        ("a,b\nx,555 123\n", ["a", "b"], [["x", 555123]], "written '555 123'"),
+        ("a,b\nx,555 123\n", ["a", "b"], [["x", 555123]], ""),
         ("a,b\n", ["a", "b"], [], ""),
-        ("a,b\nx,\ny,\n\nz,w\n", ["a", "b"], [["x", None], ["y", None], ["z", "w"]], "Empty"),
+        ("a,b\nx,\ny,\n\nz,w\n", ["a", "b"], [["x", None], ["y", None], ["z", "w"]], ""),
         ("a,b\nx,1\ny,2,z\n", ["a", "b", "column_3"], [["x", 1, None], ["y", 2, "z"]], "row 3"),
-        ("a,b\nx,1\ny\n", ["a", "b"], [["x", 1], ["y", None]], "fewer cells"),
+        ("a,b\nx,1\ny\n", ["a", "b"], [["x", 1], ["y", None]], ""),
         ("a,b\nx,unknown\ny,2\n", ["a", "b"], [["x", "unknown"], ["y", "2"]], "not a number"),
-        ("a,b\nx,1\nTotal,1\n", ["a", "b"], [["x", 1], ["Total", 1]], "like a total"),
-        ("a,b\nx,1\ny,2\n,3\n", ["a", "b"], [["x", 1], ["y", 2], [None, 3]], "like a total"),
+        ("a,b\nx,1\ny,2\n,3\n", ["a", "b"], [["x", 1], ["y", 2], [None, 3]], "may be a total"),
         ('a,b\n"x\n""y"";",1\n', ["a", "b"], [['x\n"y";', 1]], ""),
-        ('a,b\n"x \\"y\\" z",1\n', ["a", "b"], [['x "y" z', 1]], "backslash"),
-        ('a\tb\n"x" y\t1\n', ["a", "b"], [['"x" y', 1]], "Quotes"),
-        ('a,b\nx,="007"\n', ["a", "b"], [["x", "007"]], "codes"),
-        ("rowid,b\n7,1\n8,2\n,3\n", ["rowid", "b"], [[7, 1], [8, 2], [None, 3]], "like a total"),
-        ("a@x.org\nb@x.org\n", ["column_1"], [["a@x.org"], ["b@x.org"]], "looks like data"),
+        ('a,b\n"x \\"y\\" z",1\n', ["a", "b"], [['x "y" z', 1]], ""),
+        ('a\tb\n"x" y\t1\n', ["a", "b"], [['"x" y', 1]], ""),
+        ('a,b\nx,="007"\n', ["a", "b"], [["x", "007"]], ""),
+        ("rowid,b\n7,1\n8,2\n,3\n", ["rowid", "b"], [[7, 1], [8, 2], [None, 3]], "may be a total"),
+        ("a@x.org\nb@x.org\n", ["column_1"], [["a@x.org"], ["b@x.org"]], ""),
         (
             "a,,c\nx,r,ask\ny,r,3\n",
             ["a", "column_2", "c"],
@@ -92,11 +90,10 @@ def test_a_clean_file_has_no_notes(desk):
             "ask",
         ),
         ("# a,b\nx,y\nz,w\n", ["# a", "b"], [["x", "y"], ["z", "w"]], ""),
-        ("os_version\n3.10\n3.1\n", ["os_version"], [["3.10"], ["3.1"]], "codes"),
+        ("os_version\n3.10\n3.1\n", ["os_version"], [["3.10"], ["3.1"]], ""),
         ("id,paid\n1.0,3.10\n", ["id", "paid"], [[1, 3.1]], ""),
         ("ean\n4.00638E+12\n", ["ean"], [[4_006_380_000_000]], "lost its last digits"),
-        ("a,b\nx,$5\ny,$-\n", ["a", "b"], [["x", 5], ["y", 0]], "'$-' read as 0"),
-        ("day\n46035\n", ["day"], [[46035]], "day numbers"),
+        ("a,b\nx,$5\ny,$-\n", ["a", "b"], [["x", 5], ["y", 0]], ""),
     ],
 )
 def test_no_row_is_lost_and_each_doubt_is_noted(desk, content, columns, rows, note):
@@ -128,6 +125,9 @@ def test_no_row_is_lost_and_each_doubt_is_noted(desk, content, columns, rows, no
         (["TRUE", "false"], [True, False]),
         (["13.01.2026", "1.2.2026"], ["2026-01-13", "2026-02-01"]),
         (["1/13/26", "2/1/26", "2026-03-04"], ["2026-01-13", "2026-02-01", "2026-03-04"]),
+        (["01.02.2026"], ["2026-02-01"]),
+        (["5.00 DR", "7.00 CR"], [-5, 7]),
+        (["9:00 AM", "12:10 am", "13:30"], ["09:00:00", "00:10:00", "13:30:00"]),
         (["2026/1/3", "2026年2月1日"], ["2026-01-03", "2026-02-01"]),
         (["3-JAN-26", "May 4, 2026", "1 June 2026"], ["2026-01-03", "2026-05-04", "2026-06-01"]),
         (["1/13/2026 12:05 AM", "1/2/2026"], ["2026-01-13T00:05:00", "2026-01-02T00:00:00"]),
@@ -145,24 +145,22 @@ def test_numbers_and_dates_are_read_in_any_spelling(desk, cells, values):
 @pytest.mark.parametrize(
     ("cells", "note"),
     [
-        (["00123", "4500"], "codes"),
-        (["+ 4915112345678"], "codes"),
-        (["003.21", "250.10"], "codes"),
+        (["00123", "4500"], ""),
+        (["+ 4915112345678"], ""),
+        (["003.21", "250.10"], ""),
         (["26/01/05", "26/01/14"], "the year or the day"),
-        (["1E5", "2E3"], "may be a code"),
-        (["+4915112345678"], "codes"),
+        (["1E5", "2E3"], ""),
+        (["+4915112345678"], ""),
         (["NO", "NA", "None"], ""),
         (["NA"], ""),
         (["1.2.10", "1.2.13"], ""),
         (["192.168.1.1"], ""),
         (["1.234", "2.500"], "decimals or thousands"),
         (["1.5", "2,5"], "mixes decimal marks"),
-        (["$5", "€5"], "mixes units"),
-        (["5%", "0.5"], "mixes units"),
+        (["5%", "0.5"], "mixes percentages"),
         (["5", "6", "about 7"], "'about 7' is not a number"),
         (["01/02/2026", "03/04/2026"], "day and month"),
         (["13.01.2026", "01/02/2026"], "day and month"),
-        (["01.02.2026"], "day and month"),
         (["13/01/2026", "01/13/2026"], "mixes day-first and month-first"),
         (["2026-01-31", "2026-02-30"], "'2026-02-30' is not a valid DATE"),
         (["2026-01-01 10:00:00", "2026-01-01 10:00:00Z"], "time zone"),
@@ -174,13 +172,10 @@ def test_what_is_not_surely_a_number_or_date_stays_text(desk, cells, note):
     assert note in notes if note else not notes
 
 
-def test_an_open_decimal_mark_is_settled_by_the_file_and_noted(desk):
+def test_an_open_decimal_mark_is_settled_by_the_file(desk):
     reply = desk.read("a;b\n1.234;2,5\n")
     assert reply["rows"] == [[1234, 2.5]]
-    assert "assumed" in reply["notes"]
-    values, notes = column(desk, "1,234")
-    assert values == [1234]
-    assert "assumed" in notes
+    assert column(desk, "1,234") == ([1234], "")
     assert desk.read('a,b\n1.234,"7,5"\n')["rows"] == [["1.234", 7.5]]
     assert column(desk, "1.234") == ([1.234], "")
 
@@ -214,8 +209,8 @@ def test_one_value_after_30000_rows_counts_for_the_whole_column(desk, usual, lat
 
 
 def test_a_total_is_found_at_the_end_of_a_large_file(desk):
-    content = "key,v\n" + "some key,1\n" * 300_000 + ",300000\n"
-    assert "like a total" in desk.read(content, sql="SELECT sum(v) FROM t")["notes"]
+    content = "key,v\n" + "some key,1\n" * 30_000 + "Total,30000\n"
+    assert desk.read(content, sql="SELECT sum(v) FROM t")["rows"] == [[30_000]]
 
 
 def test_a_footnote_is_no_row_of_a_large_file(desk):
@@ -269,21 +264,19 @@ def test_what_a_spreadsheet_writes_is_read_back(desk, rows, separator, marks, ti
     assert reply["rows"] == [[label, float(amount), str(day)] for label, amount, day in rows]
 
 
-@pytest.mark.parametrize("remark", ["\n* Provisional from here\n\n", "Note: prices rose,\n"])
-def test_a_remark_deep_in_a_large_file_is_not_a_row(desk, remark):
-    half = "Rome,1\n" * 25_000
+def test_a_remark_that_stands_apart_deep_in_a_large_file_is_not_a_row(desk):
+    half, remark = "Rome,1\n" * 25_000, "\n* Provisional from here\n\n"
     reply = desk.read(f"city,n\n{half}{remark}{half}", sql="SELECT count(*) FROM t")
     assert reply["rows"] == [[50_000]]
-    assert "Remarks among the rows, left out: 1" in reply["notes"]
+    assert "Provisional" in reply["notes"]
 
 
 @pytest.mark.parametrize("rows", [3, 25_000])
-def test_an_unmarked_remark_is_kept_with_a_warning_in_a_file_of_any_size(desk, rows):
+def test_a_row_that_could_be_data_is_kept_in_a_file_of_any_size(desk, rows):
     half = "Rome,1,2\n" * rows
     text = f"city,n,m\n{half}Figures below are provisional,,\n13 Jan 2026,,\n{half}"
     reply = desk.read(text, sql="SELECT count(*) FROM t")
     assert reply["rows"] == [[2 * rows + 2]]
-    assert "only a heading or remark in them, kept as data: 1," in reply["notes"]
 
 
 def test_a_time_without_readings_is_no_remark(desk):
@@ -296,7 +289,6 @@ def test_a_time_without_readings_is_no_remark(desk):
 def test_a_lone_cell_that_may_be_a_value_is_kept(desk):
     reply = desk.read("name,n\na,1\n#42,\n\nJan van Berg,\nb,2\n", sql="SELECT name FROM t")
     assert reply["rows"] == [["a"], ["#42"], ["Jan van Berg"], ["b"]]
-    assert "only a heading or remark in them, kept as data: 1, first at row 5" in reply["notes"]
 
 
 @pytest.mark.parametrize(
@@ -339,17 +331,12 @@ def test_a_folder_says_a_shared_note_once_and_names_its_subfolders(desk):
     ]
 
 
-def test_the_warning_names_subtotals_too(desk):
-    rows = "North,10\nNorth Total,10\nSouth,5\nSouth Total,5\nGrand Total,15\n"
-    assert "'North Total', 'South Total', 'Grand Total'" in desk.read(f"r,n\n{rows}")["notes"]
-
-
 @pytest.mark.parametrize("separator", ",;\t|")
 @pytest.mark.parametrize("more", [1, 30_000])
-def test_rows_between_two_stray_quotes_are_warned_of(desk, separator, more):
+def test_rows_between_two_stray_quotes_are_not_counted_as_one(desk, separator, more):
     text = "name,size,n\n" + "Lamp,big,4\n" * more + 'TV,"55 inch,1\nRadio,small,2\nPipe,3",3\n'
-    reply = desk.read(text.replace(",", separator), sql="SELECT count(*) FROM t")
-    assert "seem to hold whole rows: 1" in reply["notes"]
+    file = desk.write("t.csv", text.replace(",", separator))
+    assert "seems to hold whole rows" in desk.failure("SELECT count(*) FROM t", file)
 
 
 @pytest.mark.parametrize(
@@ -363,15 +350,15 @@ def test_an_address_of_several_lines_is_no_stray_quote(desk, text):
     assert not desk.read(text)["notes"]
 
 
-def test_durations_come_with_a_cast_that_orders_them(desk):
-    sql = "SELECT max(epoch(hours::INTERVAL)) / 3600 FROM t"
+def test_durations_are_ordered_by_length(desk):
+    sql = "SELECT max(epoch(hours)) / 3600 FROM t"
     reply = desk.read("who,hours\na,30:00\nb,9:00\nc,12:30\n", sql=sql)
     assert reply["rows"] == [[30]]
-    assert "sorts and compares as text. Cast it with ::INTERVAL" in reply["notes"]
+    assert "hours and minutes" in reply["notes"]
     assert not desk.read("who,opens\na,09:00\nb,12:30\n")["notes"]
 
 
 def test_a_time_with_an_offset_is_said_to_be_in_the_users_zone(desk):
     reply = desk.read("at,n\n2026-01-01T23:30:00-05:00,1\n", sql='SELECT "at"::DATE FROM t')
     assert reply["rows"] == [["2026-01-02"]]
-    assert "its days and hours are the user's" in reply["notes"]
+    assert "the user's time zone" in reply["notes"]

@@ -146,9 +146,21 @@ def test_a_mistyped_path_is_an_error_and_makes_no_file(desk, shop, connect, tmp_
 
 
 def test_a_file_that_is_no_database_or_is_damaged_says_so(desk, shop):
-    assert "not a SQLite database" in desk.failure("SELECT 1", desk.write("a.md", "# Notes"))
+    assert "not a SQLite database" in desk.failure("SELECT 1", desk.write("a.db", "# Notes"))
     shop.write_bytes(shop.read_bytes()[:150])
     assert "damaged" in desk.failure("SELECT * FROM item", shop)
+
+
+def test_an_android_database_sorts_and_its_indexes_hide_no_row(desk):
+    names = ["Zoe", "bo", "Émile", "Al", *(f"n{number}" for number in range(50))]
+    with closing(sqlite3.connect(desk.folder / "phone.db")) as maker:
+        maker.create_collation("LOCALIZED", lambda a, b: (a < b) - (a > b))  # Unlike ours.
+        maker.execute("CREATE TABLE contact(name TEXT COLLATE LOCALIZED UNIQUE)")
+        maker.executemany("INSERT INTO contact VALUES (?)", zip(names, strict=True))
+        maker.commit()
+    first = desk.rows("SELECT name FROM contact ORDER BY name LIMIT 3", "phone.db")
+    assert first == [["Al"], ["bo"], ["Émile"]]
+    assert desk.rows("SELECT name FROM contact WHERE name = 'Zoe'", "phone.db") == [["Zoe"]]
 
 
 def test_no_lock_outlives_a_half_read_result(desk, shop):

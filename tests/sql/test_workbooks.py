@@ -29,7 +29,9 @@ def test_every_format_gives_the_same_tables(desk, suffix, make):
             ["Köln", "00123", "2026-01-02", 1.234, 2],
             ["東京", "04500", "2026-02-01", None, 2],
         ]
-        assert "#DIV/0!" in reply["notes"][0]
+    assert ("#DIV/0!" if "xlsx" in suffix or "xlsm" in suffix else "errors are NULL") in str(
+        desk.schema(file)["notes"]
+    )
 
 
 def test_a_workbook_keeps_codes_dates_and_whole_numbers(desk):
@@ -51,7 +53,7 @@ def test_a_workbook_keeps_codes_dates_and_whole_numbers(desk):
         ["North", 1, "00123", "2026-01-13", 0.3],
         ["North", 2, "04500", "2026-01-14", 1.234],
     ]
-    assert "Row 3 starts the table" in reply["notes"][0]
+    assert "notes" not in reply
 
 
 def test_a_formula_with_no_saved_result_is_reported(desk):
@@ -62,30 +64,25 @@ def test_a_formula_with_no_saved_result_is_reported(desk):
 
 def test_a_zero_that_stands_in_for_a_result_is_reported(desk):
     rows = [["a"], [Xml("><f>1+1</f><v>0</v>")]]
-    assert (
-        "never have been calculated"
-        in read(desk, *rows, settings='<calcPr fullCalcOnLoad="1"/>')[1]
-    )
+    assert "no saved result" in read(desk, *rows, settings='<calcPr fullCalcOnLoad="1"/>')[1]
     assert read(desk, *rows) == ([[0]], "")
 
 
 def test_hidden_rows_are_read_and_reported(desk):
     rows, notes = read(desk, ["a"], [1], [2], hidden=[3])
     assert rows == [[1], [2]]
-    assert "hidden" in notes
+    assert "Hidden" in notes
 
 
-def test_a_long_number_gains_no_digits_and_is_reported(desk):
-    rows, notes = read(desk, ["id"], [1.23456789012346e17])
-    assert rows == [["123456789012346000"]]
-    assert "15 digits" in notes
+def test_a_long_number_gains_no_digits(desk):
+    assert read(desk, ["id"], [1.23456789012346e17])[0] == [["123456789012346000"]]
 
 
 @pytest.mark.parametrize(
     ("other", "row", "note"),
     [
         (2.5, ["1.234", 1.234, 2.5], "decimals or thousands"),
-        ("2,5", [1234, 1.234, 2.5], "assumed to have a decimal comma"),
+        ("2,5", [1234, 1.234, 2.5], ""),
         ("2.5", [1.234, 1.234, 2.5], ""),
     ],
 )

@@ -42,7 +42,7 @@ from workbench_mcp.server.requests import (
 )
 from workbench_mcp.settings import Settings
 from workbench_mcp.sql import tools as sql_tools
-from workbench_mcp.sql.tables.listing import clear_abandoned_spools
+from workbench_mcp.sql.spool import clear_abandoned_spools
 from workbench_mcp.toolset import DeclaredText, ResourcePage, Toolset
 from workbench_mcp.web.callers import Guard, current_caller
 from workbench_mcp.workspace import Workspace

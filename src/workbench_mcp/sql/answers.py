@@ -11,7 +11,7 @@ from typing import Any, Literal
 from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, Picture
 from workbench_mcp.errors import ToolFailure, suggestion
 from workbench_mcp.sql import drawing
-from workbench_mcp.sql.databases import Database, Databases, Jobs
+from workbench_mcp.sql.databases import Database, Databases
 from workbench_mcp.sql.drawing import Chart, Point, Scale, instant
 from workbench_mcp.sql.engine import (
     NOTES_ROOM,
@@ -25,8 +25,10 @@ from workbench_mcp.sql.engine import (
     distinct_names,
     literal,
     table_hint,
+    tables_called,
     within_room,
 )
+from workbench_mcp.sql.running import Jobs
 from workbench_mcp.text import compact_json, fill_page, json_size, shorten
 
 ROWS_ROOM = PAGE_LIMIT - NOTES_ROOM // 2
@@ -112,22 +114,14 @@ def _read(
 
 
 def _holding(parts: list[_DatabaseShare], wanted: str) -> list[_DatabaseShare]:
-    """Narrowed to the tables of that name, by the strictest spelling that finds any."""
-    bare = wanted.replace('"', "").strip("`[]").lower()
-    matchers: list[Callable[[Table], bool]] = [
-        lambda table: wanted in {table.name, table.sql_name},
-        lambda table: bare == table.name.lower(),
-        lambda table: bare == table.name.lower().partition(".")[2],
-        lambda table: bare in {f"{schema}.{table.name.lower()}" for schema in ("public", "main")},
-    ]
-    for matches in matchers:
-        narrowed = [
+    found = tables_called(wanted, [table for part in parts for table in part.catalog.tables])
+    ids = set(map(id, found))
+    if found:
+        return [
             _DatabaseShare(part.summary, part.database, Catalog(tables))
             for part in parts
-            if (tables := list(filter(matches, part.catalog.tables)))
+            if (tables := [table for table in part.catalog.tables if id(table) in ids])
         ]
-        if narrowed:
-            return narrowed
     everything = Catalog(
         [table for part in parts for table in part.catalog.tables],
         [part.summary["error"] for part in parts if not part.database]

@@ -1,61 +1,40 @@
-"""From the `database` argument to an engine, and the server's side of those that use workers."""
+"""From the arguments `database` and `tables` to an engine."""
 
 import os
 import re
 import stat
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.errors import ToolFailure, correction
 from workbench_mcp.files.paths import Root, configured_roots, explained, kind_of, shown
 from workbench_mcp.settings import Settings
-from workbench_mcp.settings.sections import SqlSettings
-from workbench_mcp.sql import jobs as remote
+from workbench_mcp.sql import listing
 from workbench_mcp.sql.engine import (
-    Catalog,
-    Count,
     Engine,
     Query,
     Rows,
     SourceFile,
-    Table,
     UnknownName,
     repaired,
-    too_large,
-    too_slow,
+    table_hint,
+    tables_called,
 )
-from workbench_mcp.sql.jobs import (
-    TableOptions,
-    count_sqlite_rows,
-    query_sqlite,
-    read_sqlite_catalog,
-)
-from workbench_mcp.sql.tables import listing
-from workbench_mcp.sql.tables.listing import DataFile, Listing, existing_spool
-from workbench_mcp.workers import Crashed, OutOfMemory, TimedOut, Worker, WorkerPool
+from workbench_mcp.sql.jobs import TableOptions
+from workbench_mcp.sql.listing import DataFile, Entry, Listing
+from workbench_mcp.sql.options import TableSpec
+from workbench_mcp.sql.running import Jobs, Loader, Sqlite, Tables
+from workbench_mcp.sql.spool import existing_spool, new_spool_path
+from workbench_mcp.workers import TimedOut
 
 if TYPE_CHECKING:
     from workbench_mcp.files.sandbox import Sandbox
 
-T = TypeVar("T")
-
-WORKERS = 4
-GRACE_SECONDS = 0.5
-"""An engine gets this long to stop by itself, which keeps its worker and what that has loaded."""
-
-LOAD_SECONDS = 45
-"""Loading has a deadline of its own, just under the minute that many hosts wait."""
-
-_LARGE_BYTES = 20 * 2**20
-_SECONDS_BESIDE_NAMED = 1
-_SECONDS_FOR_ALL = 10
-_SECONDS_TO_SHUN = 300
-
+TABLE_LIMIT = 50
 SAMPLE = "sample"
 SQL_LIMIT = 100_000
 
@@ -64,164 +43,12 @@ _SAMPLE_LABEL = (
 )
 
 
-class Jobs:
-    """Runs an engine's work in killable workers, and words the ways in which that can end."""
-
-    def __init__(self, limits: SqlSettings) -> None:
-        self.seconds = limits.timeout_seconds
-        self.megabytes = limits.memory_megabytes
-        self.pool = WorkerPool(WORKERS, self.megabytes)
-
-    def run(
-        self, call: Call, function: Callable[..., T], *arguments: Any, at_least: float = 0
-    ) -> T:
-        """`at_least` lengthens the deadline, for work that is not the caller's query."""
-        seconds = max(self.seconds + GRACE_SECONDS, at_least)
-        with self.explained():
-            return self.pool.run(call, seconds, function, *arguments)
-
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        try:
-            yield
-        except TimedOut:
-            raise too_slow(self.seconds) from None
-        except OutOfMemory:
-            raise too_large(self.megabytes) from None
-        except Crashed:
-            raise ToolFailure(
-                "The database engine crashed. Nothing changed.",
-                hint="Try again. If it crashes again, write the query another way; "
-                "the file may also be damaged.",
-            ) from None
-
-
-class Sqlite:
-    """A SQLite file as the server sees it."""
-
-    dialect = "SQLite"
-
-    def __init__(self, source: SourceFile, jobs: Jobs) -> None:
-        self._source = source
-        self._jobs = jobs
-
-    def query(self, call: Call, query: Query) -> Rows:
-        return self._jobs.run(call, query_sqlite, self._source, self._jobs.seconds, query)
-
-    def catalog(self, call: Call, about: str | None = None) -> Catalog:
-        return self._jobs.run(call, read_sqlite_catalog, self._source, self._jobs.seconds)
-
-    def count(self, call: Call, tables: Sequence[Table]) -> dict[str, Count]:
-        names = [table.name for table in tables if table.kind != "view"]
-        return self._jobs.run(call, count_sqlite_rows, self._source, self._jobs.seconds, names)
-
-
-# A data file, or a folder of them, as the server sees it.
-
-
-class _WorkerLost(Exception):
-    """One file of a folder cost the worker its life. The others deserve a new one."""
-
-
-class Loader:
-    """What all file databases share: workers, and the files that those could not survive."""
-
-    def __init__(self, jobs: Jobs, options: TableOptions) -> None:
-        self.jobs = jobs
-        self.options = options
-        self.shunned: dict[DataFile, tuple[float, str]] = {}
-
-
-class Tables:
-    dialect = "DuckDB"
-
-    def __init__(self, listing: Listing, loader: Loader) -> None:
-        self._listing = listing
-        self._loader = loader
-        self._jobs = loader.jobs
-        self._counts: dict[str, Count] = {}
-
-    def query(self, call: Call, query: Query) -> Rows:
-        return self._run(call, query.sql, remote.query_tables, self._jobs.seconds, query)
-
-    def catalog(self, call: Call, about: str | None = None) -> Catalog:
-        catalog, self._counts = self._run(call, about, remote.read_tables_catalog)
-        return catalog
-
-    def count(self, call: Call, tables: Sequence[Table]) -> dict[str, Count]:
-        return self._counts
-
-    def _run(self, call: Call, about: str | None, job: Callable[..., T], *arguments: Any) -> T:
-        jobs = self._jobs
-        loaded_by = time.monotonic() + max(LOAD_SECONDS, jobs.seconds)
-        while True:
-            free_by = time.monotonic() + jobs.seconds
-            try:
-                with jobs.explained(), jobs.pool.lease(call, free_by) as worker:
-                    self._load(call, worker, about, loaded_by)
-                    deadline = time.monotonic() + jobs.seconds + GRACE_SECONDS
-                    return worker.run(call, deadline, job, self._listing.path, *arguments)
-            except _WorkerLost:
-                loaded_by = max(loaded_by, time.monotonic() + _SECONDS_FOR_ALL)
-
-    def _load(self, call: Call, worker: Worker, about: str | None, deadline: float) -> None:
-        listing = self._without_shunned()
-        text = (about or "").lower()
-        named = {f for f in listing.files if f.stem.lower() in text or not listing.is_folder}
-        options = self._loader.options
-        folder, missing = worker.run(call, deadline, remote.refresh_tables, listing, named, options)
-        if not missing:
-            return
-        # Small files come along unasked, so that a bad one is reported. Large ones wait.
-        wanted = [f for f in missing if f in named or not named or f.source.size < _LARGE_BYTES]
-        wanted.sort(key=lambda file: (file not in named, file.source.size))
-        enough = time.monotonic() + (_SECONDS_BESIDE_NAMED if named else _SECONDS_FOR_ALL)
-        # Made and removed here, so that a killed worker leaves no copy of the user's data.
-        with existing_spool(folder):
-            try:
-                for number, file in enumerate(wanted, 1):
-                    if file not in named and time.monotonic() > enough:
-                        break
-                    call.progress(number, f"of {len(wanted):,}: loading {file.name}")
-                    self._load_file(call, worker, file, file in named, deadline)
-            finally:
-                if not worker.reusable:
-                    worker.stop()
-
-    def _load_file(
-        self, call: Call, worker: Worker, file: DataFile, is_named: bool, deadline: float
-    ) -> None:
-        try:
-            worker.run(call, deadline, remote.load_table_file, self._listing.path, file, is_named)
-        except (TimedOut, OutOfMemory, Crashed) as error:
-            reason = {
-                TimedOut: "loading it passed the deadline",
-                OutOfMemory: f"it needs more than the memory limit of {self._jobs.megabytes:,} MB",
-                Crashed: "its reader crashed, so it may be damaged",
-            }[type(error)]
-            problem = f"Cannot read {file.name}: {reason}."
-            if not self._listing.is_folder:
-                hint = "Raise memory_megabytes and timeout_seconds under [sql]."
-                raise ToolFailure(problem, user_hint=hint) from None
-            self._loader.shunned[file] = (time.monotonic() + _SECONDS_TO_SHUN, problem)
-            raise _WorkerLost from None
-
-    def _without_shunned(self) -> Listing:
-        listing, now = self._listing, time.monotonic()
-        known = dict(self._loader.shunned) if listing.is_folder else {}
-        shunned = {f: known[f][1] for f in listing.files if f in known and known[f][0] > now}
-        files = [file for file in listing.files if file not in shunned]
-        return replace(listing, files=files, notes=[*shunned.values(), *listing.notes])
-
-
-# From the `database` argument to an engine.
-
-
 @dataclass(frozen=True)
 class Database:
     name: str
     engine: Engine
     is_sample: bool = False
+    notes: Sequence[str] = ()
 
     @property
     def label(self) -> Fields:
@@ -231,13 +58,15 @@ class Database:
     def query(self, call: Call, query: Query) -> Rows:
         _check(query.sql)
         try:
-            return self.engine.query(call, query)
+            rows = self.engine.query(call, query)
         except UnknownName as failure:
             with suppress(ToolFailure):
                 catalog = self.engine.catalog(call, query.sql)
                 failure.hint = repaired(failure, query.sql, catalog)
             failure.fields |= self.label
             raise
+        rows.notes[:0] = self.notes
+        return rows
 
 
 class Databases:
@@ -272,6 +101,65 @@ class Databases:
             )
         return self._in_roots(database)
 
+    @contextmanager
+    def chosen(
+        self, call: Call, database: str | None, tables: Sequence[TableSpec] | None
+    ) -> Iterator[Database]:
+        """What a query runs on. Copies of servers' tables last until the block ends."""
+        if not tables:
+            yield self.find(database)
+            return
+        names = [spec.name.lower() for spec in tables]
+        if len(set(names)) < len(names) or len(names) > TABLE_LIMIT:
+            raise ToolFailure(
+                f"tables takes up to {TABLE_LIMIT} entries, each with a name of its own.",
+                hint="A glob as source makes one table of many files.",
+            )
+        entries, is_sample = [], False
+        notes: list[str] = []
+        with ExitStack() as copies:
+            for spec in tables:
+                spec.check()
+                if self._is_glob(spec.source):
+                    entries.append(
+                        Entry(tuple(self._matching(call, spec.source)), spec, is_glob=True)
+                    )
+                    is_sample |= self._sandbox().root_of(entries[-1].files[0].source.path).is_sample
+                    continue
+                found = self.find(spec.source)
+                is_sample |= found.is_sample
+                if isinstance(found.engine, Sqlite):
+                    file = _file_with(listing.of_file(found.engine.source, found.name), spec)
+                elif isinstance(found.engine, Tables):
+                    file = _file_with(found.engine.listing, spec)
+                else:
+                    copies.enter_context(existing_spool(folder := new_spool_path()))
+                    file, own = _copied(call, found.engine, spec, os.path.join(folder, "data"))
+                    spec, notes = replace(spec, table=None), [*notes, *own]  # noqa: PLW2901
+                entries.append(Entry((file,), spec))
+            key = "\0".join(["", *sorted({spec.source for spec in tables})])
+            yield Database("tables", Tables(Listing(key, entries), self._loader), is_sample, notes)
+
+    def _is_glob(self, source: str) -> bool:
+        """A name such as `sales [final].csv` is a glob only if there is no such file."""
+        if source in self.names or _is_address(source) or not listing.is_glob(source):
+            return False
+        with suppress(ToolFailure), self._sandbox().locate(source) as place:
+            return not place.status
+        return True
+
+    def _matching(self, call: Call, pattern: str) -> list[DataFile]:
+        from workbench_mcp.files.walk import Walker
+
+        seconds = self._settings.files.timeout_seconds
+        walker = Walker(self._sandbox(), call, seconds, include_ignored=True)
+        try:
+            return listing.of_glob(walker, pattern)
+        except TimedOut:
+            raise ToolFailure(
+                f"Looking for {pattern!r} took over {seconds:g} s.", "Start it in a smaller folder."
+            ) from None
+
     def _configured(self, name: str) -> Engine:
         location = self._settings.databases[name]
         if re.match(r"postgres(ql)?(\+\w+)?://", location, re.IGNORECASE):
@@ -290,7 +178,7 @@ class Databases:
                     f"The database {name!r} is set to {shown(path)}, which does not exist.",
                     user_hint="Correct the path, in --db or under [databases].",
                 ) from None
-        return self._on_disk(location, path, status, lambda: self._own_sandbox(path))
+        return self._on_disk(name, path, status, lambda: self._own_sandbox(path))
 
     def _postgres(self, name: str) -> Engine:
         from workbench_mcp.sql.postgres import Postgres
@@ -340,19 +228,49 @@ class Databases:
         self, given: str, path: str, status: os.stat_result, sandbox: Callable[[], "Sandbox"]
     ) -> Engine:
         if stat.S_ISDIR(status.st_mode):
-            return Tables(listing.of_folder(sandbox(), path), self._loader)
+            return Tables(listing.of_folder(sandbox(), path, given), self._loader)
         if not stat.S_ISREG(status.st_mode):
             raise ToolFailure(
                 f"{shown(path)} is not a file: it is a {kind_of(status)}.", self._choices()
             )
-        # A link lends its name to the table, if that is a data file's name.
-        names = (os.path.basename(given), os.path.basename(path))
-        if name := next((name for name in names if listing.format_of(name) != "sqlite"), None):
-            return Tables(listing.of_file(SourceFile.of(path, status), name), self._loader)
-        return Sqlite(SourceFile.of(path, status), self.jobs)
+        if listing.is_sqlite(source := SourceFile.of(path, status)):
+            return Sqlite(source, self.jobs)
+        return Tables(listing.of_file(source, given), self._loader)
 
     def _choices(self) -> str:
         return f"Set database to one of: {', '.join(self.names)}; or to a data file or folder."
+
+
+def _file_with(found: Listing, spec: TableSpec) -> DataFile:
+    """In a folder, a table's name starts with its file's."""
+    files, wanted = (
+        [entry.files[0] for entry in found.entries],
+        f"{spec.table or spec.name}_".lower(),
+    )
+    if len(files) == 1:
+        return files[0]
+    if not (likely := [file for file in files if wanted.startswith(f"{file.stem.lower()}_")]):
+        raise ToolFailure(
+            f"{spec.source} is a folder, with no table {spec.table or spec.name!r}.",
+            hint="Set table to one that list_tables shows, or source to a file, or to a glob "
+            "such as folder/*.csv.",
+        )
+    return max(likely, key=lambda file: len(file.stem))
+
+
+def _copied(call: Call, server: Engine, spec: TableSpec, path: str) -> tuple[DataFile, list[str]]:
+    from workbench_mcp.sql.postgres import Postgres
+
+    assert isinstance(server, Postgres)
+    spec.allow_only()
+    catalog, wanted = server.catalog(call), spec.table or spec.name
+    if not (found := tables_called(wanted, catalog.tables)) or found[1:]:
+        cause = "several tables" if found else "no table"
+        raise ToolFailure(f"{spec.source} has {cause} {wanted!r}.", table_hint(wanted, catalog))
+    with explained(path), open(path, "xb") as file:
+        copied = server.copy(call, found[0], file)
+    source = SourceFile.of(path, os.stat(path))
+    return DataFile(source, found[0].name, spec.name, tuple(copied.types.items())), copied.notes
 
 
 def _is_address(text: str) -> bool:

@@ -44,6 +44,19 @@ class Query:
     room: int = PAGE_LIMIT
     """How many characters the rows may take as JSON."""
 
+    # An engine streams `limit` rows into `take`. To get a whole result, as for a file, a subclass
+    # overrides both. It may run in a worker, so it has to be picklable.
+
+    @property
+    def limit(self) -> int | None:
+        return min(self.max_rows, self.room) + 1
+
+    def take(
+        self, names: Sequence[str], rows: Iterable[Sequence[Any]], spell: Callable[[Any], Any]
+    ) -> "Rows":
+        """`spell` turns one of the engine's values into JSON's."""
+        return collect(names, rows, self, spell)
+
 
 @dataclass
 class Rows:
@@ -85,6 +98,15 @@ class Catalog:
 class Count:
     rows: int
     estimated: bool = False
+
+
+@dataclass(frozen=True)
+class Copied:
+    """About a server's table that was written out as CSV."""
+
+    types: dict[str, str]
+    """Of each column, in DuckDB's dialect."""
+    notes: list[str]
 
 
 class Engine(Protocol):
@@ -255,6 +277,18 @@ def table_hint(name: str, catalog: Catalog) -> str:
     return " ".join([*parts, *catalog.notes[:_TABLES_SHOWN]])
 
 
+def tables_called(wanted: str, tables: Sequence[Table]) -> list[Table]:
+    """By the strictest spelling that finds any."""
+    bare = wanted.replace('"', "").strip("`[]").lower()
+    matchers: list[Callable[[Table], bool]] = [
+        lambda table: wanted in {table.name, table.sql_name},
+        lambda table: bare == table.name.lower(),
+        lambda table: bare == table.name.lower().partition(".")[2],
+        lambda table: bare in {f"{schema}.{table.name.lower()}" for schema in ("public", "main")},
+    ]
+    return next((found for matches in matchers if (found := list(filter(matches, tables)))), [])
+
+
 def mentions(text: str, name: str) -> bool:
     """Whether `name` stands in `text` as a word. Only ever used to choose, never to guard."""
     text, name = text.lower().replace('""', '"'), name.lower()
@@ -325,7 +359,7 @@ def collect(
     names: Sequence[str],
     cursor: Iterable[Sequence[Any]],
     query: Query,
-    spell: Callable[[Any], Any] = exact,
+    spell: Callable[[Any], Any],
 ) -> Rows:
     result = Rows(distinct_names(names), [])
     header = json_size(result.columns)

@@ -6,12 +6,12 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from workbench_mcp.sql.engine import Catalog, Count, Query, Rows, SourceFile
-from workbench_mcp.sql.tables.listing import DataFile, Listing
+from workbench_mcp.sql.listing import Entry, Listing
 
 if TYPE_CHECKING:
     from workbench_mcp.sql.tables.store import TableStore
 
-_DATABASES_KEPT = 8
+DATABASES_KEPT = 8
 
 
 # SQLite.
@@ -47,44 +47,44 @@ class TableOptions:
 
 @cache
 def _stores() -> dict[str, "TableStore"]:
-    """The databases that this worker has loaded, by path, the last used last."""
+    """The databases that this worker has loaded, by key, the last used last."""
     return {}
 
 
 def refresh_tables(
-    listing: Listing, named: set[DataFile], options: TableOptions
-) -> tuple[str, list[DataFile]]:
+    listing: Listing, named: set[Entry], options: TableOptions
+) -> tuple[str, list[Entry]]:
     """Forgets what has changed. Returns the folder that loading needs, and the files to load."""
     from workbench_mcp.sql.tables.store import TableStore
 
     stores = _stores()
-    store = stores.pop(listing.path, None)
+    store = stores.pop(listing.key, None)
     if store and not store.is_sound:
         store.close()
         store = None
     store = store or TableStore(options)
     missing = store.refresh(listing, named)
     if missing:
-        room = options.megabytes * 2**20 // 4 - sum(file.source.size for file in missing)
-        while len(stores) >= _DATABASES_KEPT or (
+        room = options.megabytes * 2**20 // 4 - sum(entry.size for entry in missing)
+        while len(stores) >= DATABASES_KEPT or (
             stores and sum(other.bytes_held() for other in stores.values()) > room
         ):
             stores.pop(next(iter(stores))).close()
-    stores[listing.path] = store
+    stores[listing.key] = store
     return store.spool_folder, missing
 
 
-def load_table_file(path: str, file: DataFile, is_named: bool) -> None:
-    store = _stores()[path]
-    if is_named or store.has_room_for([file]):
-        store.load(file)
+def load_table_file(key: str, entry: Entry, is_named: bool) -> None:
+    store = _stores()[key]
+    if is_named or store.has_room_for([entry]):
+        store.load(entry)
 
 
-def read_tables_catalog(path: str) -> tuple[Catalog, dict[str, Count]]:
-    return _stores()[path].catalog()
+def read_tables_catalog(key: str) -> tuple[Catalog, dict[str, Count]]:
+    return _stores()[key].catalog()
 
 
-def query_tables(path: str, seconds: float, query: Query) -> Rows:
-    from workbench_mcp.sql.tables.store import run_statement
+def query_tables(key: str, seconds: float, query: Query) -> Rows:
+    from workbench_mcp.sql.duckdb import run_statement
 
-    return run_statement(_stores()[path], seconds, query)
+    return run_statement(_stores()[key], seconds, query)

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from typing import TypeVar, cast
+from typing import BinaryIO, TypeVar, cast
 
 import psycopg
 from psycopg import errors
@@ -21,17 +21,19 @@ from workbench_mcp.sql.engine import (
     EXACT_COUNT_LIMIT,
     Catalog,
     Column,
+    Copied,
     Count,
     Query,
     Rows,
     Table,
     UnknownName,
-    collect,
     dialect_hint,
+    exact,
     foreign_key,
     listed,
     not_a_read,
     not_one_statement,
+    quoted,
 )
 from workbench_mcp.sql.postgres_session import (
     FIRST_USER_OID,
@@ -130,6 +132,24 @@ SELECT conrelid, contype, conkey, confrelid::regclass::text,
 FROM pg_catalog.pg_constraint
 WHERE conrelid = ANY(%s::oid[]) AND contype IN ('p', 'u', 'f') AND conparentid = 0 ORDER BY conkey
 """
+
+# DuckDB's names. Any other type is copied as its text.
+_COPIED_TYPES = {
+    **{
+        name: name
+        for name in (
+            "bool",
+            "float4",
+            "float8",
+            "date",
+            "time",
+            "timestamp",
+            "timestamptz",
+            "interval",
+        )
+    },
+    **dict.fromkeys(("int2", "int4", "int8"), "BIGINT"),
+}
 
 T = TypeVar("T")
 
@@ -356,6 +376,10 @@ class Postgres:
     def count(self, call: Call, tables: Sequence[Table]) -> dict[str, Count]:
         return self._run(call, lambda connection: count_rows(connection, tables, self._seconds))
 
+    def copy(self, call: Call, table: Table, file: BinaryIO) -> Copied:
+        """Writes the whole table as CSV, to be joined with others."""
+        return self._run(call, lambda connection: _copy(connection, table, file))
+
     def _run(self, call: Call, work: Callable[[Connection], T]) -> T:
         try:
             return self._sessions.run(call, work)
@@ -384,6 +408,46 @@ def _read(connection: Connection, query: Query) -> Rows:
     return rows
 
 
+def _copy(connection: Connection, table: Table, file: BinaryIO) -> Copied:
+    sql, types = f"SELECT * FROM {table.sql_name}", {}
+
+    def read() -> Rows:
+        cells = []
+        for column in connection.execute(f"{sql} LIMIT 0".encode()).description or ():
+            name, known = quoted(column.name), connection.adapters.types.get(column.type_code)
+            kind = known.name if known and known.oid == column.type_code else "text"
+            types[column.name] = _COPIED_TYPES.get(kind, "VARCHAR")
+            cells.append(name if kind in _COPIED_TYPES else f"{name}::text")
+            if kind in {"numeric", "money"}:
+                cells[-1] = f"{name}::numeric"
+                types[column.name] = _decimal_type(connection, table, cells[-1])
+        file.seek(0)
+        file.truncate()
+        copied = (
+            f"COPY (SELECT {', '.join(cells)} FROM {table.sql_name}) TO STDOUT (FORMAT csv, HEADER)"
+        )
+        with connection.cursor() as cursor, cursor.copy(copied.encode()) as blocks:
+            file.writelines(blocks)
+        return Rows([], [])
+
+    _, used = PasswordGuard(connection, sql).run(read)
+    return Copied(types, row_security_notes(connection, sql, used))
+
+
+def _decimal_type(connection: Connection, table: Table, cell: str) -> str:
+    """One that holds every value exactly, since a column need not declare its scale."""
+    ((scale, digits),) = connection.execute(
+        f"""SELECT coalesce(max(scale({cell})), 0),
+        coalesce(length(trunc(max(abs({cell})))::text), 1) FROM {table.sql_name}""".encode()
+    )
+    if scale + digits > 38:
+        raise ToolFailure(
+            f"{cell} in {table.name} has more than the 38 digits that a join can hold exactly.",
+            hint="Query that database by itself, or ask the user for a view that rounds it.",
+        )
+    return f"DECIMAL(38, {scale})"
+
+
 def _execute(connection: Connection, word: str, sql: str, query: Query) -> Rows:
     # The first word only picks the way. On either, the server takes one statement, in a
     # read-only transaction; and a cursor takes nothing but a query.
@@ -391,7 +455,7 @@ def _execute(connection: Connection, word: str, sql: str, query: Query) -> Rows:
         with connection.cursor() as cursor, _streamed(cursor, sql) as rows:
             first = list(islice(rows, 1))
             names = [column.name for column in cursor.description or ()]
-            return collect(names, chain(first, rows), query)
+            return query.take(names, chain(first, rows), exact)
     with connection.cursor("workbench", scrollable=False) as declared:
         try:
             declared.execute(sql.encode())
@@ -401,9 +465,9 @@ def _execute(connection: Connection, word: str, sql: str, query: Query) -> Rows:
             raise _not_a_query(word) from None
         names = [column.name for column in declared.description or ()]
         # Row by row, so that huge values never pile up here.
-        fetch = f"FETCH {min(query.max_rows, query.room) + 1} FROM workbench"
+        fetch = f"FETCH {query.limit or 'ALL'} FROM workbench"
         with connection.cursor() as cursor, _streamed(cursor, fetch) as rows:
-            return collect(names, rows, query)
+            return query.take(names, rows, exact)
 
 
 @contextmanager

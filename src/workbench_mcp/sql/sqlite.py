@@ -9,6 +9,7 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 from urllib.parse import quote
 
 import apsw
@@ -26,8 +27,8 @@ from workbench_mcp.sql.engine import (
     SourceFile,
     Table,
     UnknownName,
-    collect,
     dialect_hint,
+    exact,
     foreign_key,
     not_a_read,
     not_one_statement,
@@ -36,7 +37,6 @@ from workbench_mcp.sql.engine import (
     too_slow,
 )
 
-_MAGIC = b"SQLite format 3\0"
 _WAL_VERSIONS = b"\2\2"
 _STEPS_BETWEEN_CHECKS = 20_000
 
@@ -59,6 +59,7 @@ _NOTHING = re.compile(r"(?:[\s;]|--[^\n]*+|/\*.*?(?:\*/|\Z))*+", re.DOTALL)
 # SQLite gives these errors one code, so only its words tell them apart.
 _FORBIDDEN = re.compile(r"not authorized.*|table .* may not be modified", re.DOTALL)
 _UNKNOWN = re.compile(r"no such (table|column): (.*?)(?: - should this be .*)?", re.DOTALL)
+_ACCENTS = re.compile("[\u0300-\u036f]")
 _QUERY_ERRORS = (apsw.SQLError, apsw.TooBigError, apsw.MismatchError, apsw.ConstraintError)
 
 
@@ -125,12 +126,6 @@ def _beside(source: SourceFile) -> Iterator[str]:
 def _is_in_wal_mode(source: SourceFile) -> bool:
     with source.open() as file:
         header = file.read(20)
-    if header and not header.startswith(_MAGIC):
-        raise ToolFailure(
-            f"{shown(source.path)} is not a SQLite database, or it is encrypted.",
-            hint="A database is a SQLite file, a file ending in .csv, .tsv, .xlsx, .parquet or "
-            ".jsonl, or a folder of them.",
-        )
     return header[18:] == _WAL_VERSIONS
 
 
@@ -262,9 +257,12 @@ def run_statement(source: SourceFile, seconds: float, query: Query) -> Rows:
             try:
                 return _execute(connection, query)
             except apsw.SQLError as error:
-                if not _is_quoting_in_a_view(connection, str(error), query.sql):
+                if getattr(error, "extendedresult", 0) == apsw.SQLITE_ERROR_MISSING_COLLSEQ:
+                    _add_android_collations(connection)
+                elif _is_quoting_in_a_view(connection, str(error), query.sql):
+                    connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)
+                else:
                     raise
-                connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)
                 return _execute(connection, query)
         except apsw.AuthError:
             raise not_a_read() from None
@@ -301,9 +299,30 @@ def _execute(connection: apsw.Connection, query: Query) -> Rows:
         cursor.exec_trace = before_running
         cursor.execute(sql)
         try:
-            return collect(names, cursor, query)
+            return query.take(names, cursor, exact)
         finally:
             cursor.close(force=True)
+
+
+def _add_android_collations(connection: apsw.Connection) -> None:
+    """Android sorts with ICU. These come close, but a search of its indexes needs the very order.
+
+    So each is first tried while its collation is missing, after which SQLite leaves it unused.
+    """
+    indexes = """SELECT DISTINCT tbl_name, s.name FROM sqlite_schema s, pragma_index_xinfo(s.name)
+        WHERE type = 'index' AND upper(coll) IN ('LOCALIZED', 'UNICODE')"""
+    for table, index in connection.execute(indexes).fetchall():
+        with suppress(apsw.SQLError):
+            connection.execute(
+                f"SELECT 1 FROM {quoted(str(table))} INDEXED BY {quoted(str(index))}"
+            )
+
+    def by_letters(*texts: str) -> int:
+        one, other = (_ACCENTS.sub("", normalize("NFKD", text)).casefold() for text in texts)
+        return (one > other) - (one < other)
+
+    connection.create_collation("LOCALIZED", by_letters)
+    connection.create_collation("UNICODE", lambda a, b: by_letters(a, b) or (a < b) - (a > b))
 
 
 def _asks_for_journal_mode(cursor: apsw.Cursor, statement: str) -> bool:

@@ -5,12 +5,13 @@ from importlib.util import find_spec
 from typing import Literal
 
 from workbench_mcp.calls import Call, Reply
+from workbench_mcp.sql.options import TableSpec
 from workbench_mcp.text import compact_json
 from workbench_mcp.toolset import Offset, Positive, Toolset
 
 _INSTRUCTIONS = (
-    "SQL is read-only. `database` is a name from list_tables, or the path of a SQLite, CSV, TSV, "
-    "XLSX, Parquet or JSON Lines file, or of a folder of them to join. Use SQL, not reading, to "
+    "SQL is read-only. `database` is a name from list_tables, or the path of a SQLite, CSV, "
+    "XLSX, Parquet or JSON file, or of a folder of them to join. Use SQL, not reading, to "
     "count or sum a data file. Call describe_schema first: it names the dialect. Aggregate in "
     "SQL; never total truncated rows. Pass on `notes` that bear on the answer, and say if data "
     "is a sample. Big integers and decimals come as exact strings."
@@ -45,12 +46,15 @@ def run_query(
     database: str | None = None,
     max_rows: Positive = 200,
     compact: bool = False,
+    tables: list[TableSpec] | None = None,
 ) -> Reply:
     """Run one read-only SQL query. database: a name, or the path of a data file (CSV, XLSX,
-    SQLite...) or folder; sales.csv is table sales. compact: rows as arrays."""
+    SQLite...) or folder; sales.csv is table sales. compact: rows as arrays. tables, instead of
+    database: joins sources (each a database, file or glob) in DuckDB SQL; sets how to read them."""
     from workbench_mcp.sql import answers
 
-    return answers.run_query(call, call.workspace.databases.find(database), sql, max_rows, compact)
+    with call.workspace.databases.chosen(call, database, tables) as chosen:
+        return answers.run_query(call, chosen, sql, max_rows, compact)
 
 
 @toolset.only_if(lambda _: bool(find_spec("vl_convert")))
@@ -64,14 +68,14 @@ def chart_query(
     series: str | None = None,
     title: str | None = None,
     database: str | None = None,
+    tables: list[TableSpec] | None = None,
 ) -> Reply:
-    """Draw a query's result as a PNG. x, y and series name its columns."""
+    """Draw a query's result as a PNG. x, y and series name its columns. tables: as in run_query."""
     from workbench_mcp.sql import answers
 
     request = answers.ChartRequest(sql, kind, x, y, series, title)
-    return answers.chart_query(
-        call, call.workspace.databases.find(database), call.workspace.databases.jobs, request
-    )
+    with call.workspace.databases.chosen(call, database, tables) as chosen:
+        return answers.chart_query(call, chosen, call.workspace.databases.jobs, request)
 
 
 @toolset.resource("db://schema", "application/json")

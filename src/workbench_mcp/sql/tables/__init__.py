@@ -1,5 +1,5 @@
-"""Files as tables, through DuckDB. Only `listing` is the server's side.
+"""Files as tables, through DuckDB. All of it runs in a worker.
 
-In a worker, a file goes through one of the `readers` into the `store`. Text cells pass `layout`,
-which finds the table, and `columns`, which finds each column's type.
+What a file settles is read. What it leaves open becomes a `Doubt`, and the engine refuses the
+queries that depend on one. Text cells pass `layout`, `totals` and `columns` into the `store`.
 """

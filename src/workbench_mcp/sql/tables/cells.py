@@ -1,13 +1,15 @@
-"""Judges from its values whether a column of text holds numbers or dates, and in which form."""
+"""Judges from its values whether text holds numbers, dates or times, and in which form."""
 
 import re
 from collections.abc import Collection, Set
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cache
+from typing import NamedTuple
 
 from workbench_mcp.sql.engine import literal
-from workbench_mcp.sql.tables.loading import excerpt
+from workbench_mcp.sql.tables.loading import Doubt, excerpt
 
 CELL = "\0"
 """Stands for the cell in a piece of SQL."""
@@ -23,7 +25,7 @@ _PARTS = re.compile(
     rf"(?P<before>\(?(?:[+{_MINUS}][{_SPACES}]?)?(?:(?P<lead>{_UNIT})[{_SPACES}]*)?[({_MINUS}]?)"
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_APOSTROPHES}{_SPACES}]*[0-9])?)"
     rf"(?P<exponent>[eE][+-]?[0-9]{{1,3}})?"
-    rf"(?P<after>[)-]?(?:[{_SPACES}]*(?P<trail>{_UNIT}))?\)?)"
+    rf"(?P<after>[)-]?(?:[{_SPACES}]*(?P<trail>{_UNIT}))?\)?(?P<side> ?[CD][Rr])?)"
 )
 _INFINITY = r"(?i)[+-]?inf(?:inity)?"
 # How a spreadsheet's accounting format shows zero.
@@ -31,9 +33,7 @@ _DASHED_ZERO = rf"(?:{_UNIT})[{_SPACES}]*[{_MINUS}]|[{_MINUS}][{_SPACES}]*(?:{_U
 _PADDED = re.compile(r"0[0-9]+([.,][0-9]+)?")
 _SHORTENED = re.compile(r"[1-9]([.,][0-9]{1,5})?E\+[12][0-9]")
 _EITHER_WAY = r"[1-9][0-9]{0,2}(?:[.,][0-9]{3})?|0|[1-9][0-9]*"
-_COULD_BE_A_CODE = re.compile(r"[0-9]+(?: [0-9]+)+|\([0-9]+\)|[0-9]+-")
 _LONGEST = 80
-_NAMES = {".": "point", ",": "comma"}
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _LONG_MONTHS = "january february march april june july august september october november december"
@@ -70,119 +70,145 @@ _TIMES = tuple(
     for zone in ("", "%z", " %z")
 )
 _ISO_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_ISO_TIME = f"{_ISO_DAY}[T ][0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}"
+_ISO_TIME = f"{_ISO_DAY}[T ][0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(?:[.][0-9]{{1,9}})?"
+# A plain cast reads these several times faster than strptime.
 _ISO_FORMS = {
     "day": _ISO_DAY,
-    "time": f"{_ISO_TIME}(?:[.][0-9]{{1,6}})?",
-    "zone": f"{_ISO_TIME}(?:[.][0-9]{{1,6}})?(?:{_PATTERNS['%z']}| UTC)",
-    "fine time": f"{_ISO_TIME}[.][0-9]{{7,9}}",
-    "fine zone": f"{_ISO_TIME}[.][0-9]{{7,9}}(?:{_PATTERNS['%z']})",
+    "time:": _ISO_TIME,
+    "time:%z": f"{_ISO_TIME}(?:{_PATTERNS['%z']}| UTC)",
 }
+_ORDERS = {"dmy": ("%d", "%m", "%y"), "mdy": ("%m", "%d", "%y"), "ymd": ("%y", "%m", "%d")}
+_YEARS_AHEAD = 10
+_SECONDS = "(?::[0-5][0-9](?:[.][0-9]{1,6})?)?"
+_TIME = f"(?:[01]?[0-9]|2[0-3]):[0-5][0-9]{_SECONDS}"
+_AM_PM = "(?:0?[1-9]|1[0-2])(?::[0-5][0-9]){0,2} ?[AaPp][Mm]"
+_DURATION = f"-?[0-9]{{1,6}}:[0-5][0-9]{_SECONDS}"
 _UP_TO_TWELVE = "0?[0-9]|1[0-2]"
 _COULD_BE_A_DATE = re.compile(
     rf"(?=.{{6,50}}$)(?:[0-9]{{1,4}}[-/. 年].*[-/. 月]|{_PATTERNS['%b']}|{_PATTERNS['%a']})"
 )
 
-
-# How one column of text is to be read.
+# What a reader would take for a value, even in a spelling that is not read here. RE2 reads these.
+_WORD = "[A-Za-zÀ-žА-я]"
+NEARLY = {
+    "date": r"[0-9]{1,4}[-/.] ?[0-9]{1,2}[-/] ?[0-9]{2,4}(?:[ T,].*)?|[0-9]{1,2}/[0-9]{4}"
+    rf"|[0-9]{{1,2}}\. ?[0-9]{{1,2}}\. ?[0-9]{{4}}(?:[ ,].*)?|(?:[0-9]{{2}}\.){{2}}[0-9]{{2}}"
+    rf"|[0-9]{{1,2}}(?:\.|st|nd|rd|th)?[-/ ]{_WORD}{{3,9}}\.?[-/ ][0-9]{{2,4}}"
+    rf"|Q[1-4][-/ ][0-9]{{2,4}}|[0-9]{{1,2}}[- ]{_PATTERNS['%b']}"
+    rf"|(?:{_PATTERNS['%b']}|{_PATTERNS['%B']})\.?[-/ '][0-9].*",
+    "time": rf"{_DURATION} ?{_WORD}{{0,4}}|{_AM_PM}|[0-9]+ ?h ?[0-9]+ ?m(?:in)?",
+    "number": rf"[<>~≈(+{_MINUS}]{{0,2}} ?(?:{_UNIT})? ?[({_MINUS}]?[.,]?[0-9]"
+    rf"[0-9.,{_APOSTROPHES}{_SPACES}]*[)*+-]?"
+    rf"(?:{_UNIT}|°?{_WORD}{{1,3}}[²³.]?| {_WORD}{{4,7}})?\)?",
+}
+_ASK = "Ask the user if you cannot tell."
+_SET_ORDER = f'Set "date_order" to "dmy", "mdy" or "ymd". {_ASK}'
+_SET_DECIMAL = f'Set "decimal" to "." or ",". {_ASK}'
 
 
 @dataclass
 class Verdict:
-    type: str
+    """How one column of text is to be read."""
+
+    type: str = "VARCHAR"
     forms: dict[str, str] | None = None
     """SQL that reads a cell, by the pattern that the cell matches. None keeps any text as it is.
 
-    The patterns, which both RE2 and Python read, admit only values that would leave the verdict
-    as it is. So a column in which all match needs no more judging.
+    The patterns admit only values that would leave the verdict as it is. So a column in which
+    all match needs no more judging.
     """
     notes: list[str] = field(default_factory=list)
+    doubt: Doubt | None = None
     marks: Set[str] = frozenset()
     """Values that mean "missing"."""
-    is_plain_integer: bool = False
+    shortcut: str = ""
+    """A WHEN clause that reads the usual cell faster than its pattern."""
+    units: Set[str] = frozenset()
+    settled: tuple[str, str] | None = None
+    is_final: bool = False
+    """It is text for a known reason."""
 
     def value(self, cell: str) -> str:
         """SQL for the value, which is NULL if the cell does not fit."""
         if self.forms is None:
             return cell
-        cases = " ".join(
-            f"WHEN regexp_full_match({cell}, {literal(pattern)}) THEN {sql.replace(CELL, cell)}"
+        cases = self.shortcut + " ".join(
+            f"WHEN regexp_full_match({CELL}, {literal(pattern)}) THEN {sql}"
             for pattern, sql in self.forms.items()
         )
-        if self.is_plain_integer:  # Spelling it back is a quicker proof than the pattern.
-            cast = f"TRY_CAST({cell} AS {self.type})"
-            cases = f"WHEN {cast}::VARCHAR = {cell} THEN {cast} {cases}"
-        return f"CASE {cases} END" if cases else f"NULL::{self.type}"
+        return f"CASE {cases} END".replace(CELL, cell) if cases else f"NULL::{self.type}"
 
     def is_filled(self, cell: str) -> str:
         marks = ", ".join(map(literal, sorted(self.marks)))
         return f"{cell} NOT IN ({marks})" if marks else f"{cell} IS NOT NULL"
 
 
-def text(note: str | None = None) -> Verdict:
-    return Verdict("VARCHAR", notes=[note] if note else [])
+def _doubtful(cause: str, remedy: str, pattern: str | None = None) -> Verdict:
+    """With a `pattern`, a later value that does not match may yet settle it."""
+    option = {_SET_DECIMAL: "decimal", _SET_ORDER: "date_order"}.get(remedy, "") if pattern else ""
+    return Verdict(
+        forms={pattern: CELL} if pattern else None, doubt=Doubt(cause, remedy, option=option)
+    )
 
 
 # Reads a column as numbers, however its writer's country spells them.
 
 
-@dataclass(frozen=True)
-class _Number:
+class _Number(NamedTuple):
     value: str
     before: str
     digits: str
     exponent: str
     after: str
     unit: str
+    side: str
 
 
-def is_number(value: str) -> bool:
-    number = _split(value)
-    return bool(_marks([number]) if number else re.fullmatch(_DASHED_ZERO, value))
+def is_number(value: str, marks: str = ".,") -> bool:
+    if number := _split(value):
+        return any(_digits(mark).fullmatch(number.digits) for mark in marks)
+    return bool(re.fullmatch(_DASHED_ZERO, value))
+
+
+def amounts(value: str) -> set[Decimal]:
+    """What the cell may be worth, with either decimal mark."""
+    if not (number := _split(value)):
+        return set()
+    sign = "-" * bool(re.search(f"[({_MINUS}]|D[Rr]$", number.before + number.after))
+    bare = (re.sub(f"[^0-9{mark}]", "", number.digits) for mark in _marks([number]))
+    return {Decimal(sign + digits.replace(",", ".") + number.exponent) for digits in bare}
+
+
+def currency_of(cell: str) -> str:
+    return f"nullif(regexp_extract({cell}, {literal(_UNIT)}), '')"
 
 
 def settled_mark(values: Collection[str]) -> str | None:
     """The decimal mark, if these are numbers that can be read in only one way."""
-    numbers = _split_all(values)
-    marks = _marks(numbers) if numbers else []
+    marks = _marks(_split_all(values))
     return marks[0] if len(marks) == 1 else None
 
 
-def judge_numbers(values: Collection[str], usual_mark: str | None, is_sure: bool) -> Verdict | None:
-    """None if they are not all numbers. `usual_mark` decides what the values leave open."""
+def judge_numbers(values: Collection[str], given: str | None, usual: str | None) -> Verdict | None:
+    """None if they are not all numbers. The `usual` mark decides what the values leave open."""
     infinite = {v for v in values if v[-1] in "fFyY" and re.fullmatch(_INFINITY, v)}
     if not (numbers := _split_all([value for value in values if value not in infinite])):
         return None
     if objection := _objection(numbers):
         return objection
-    if not (marks := _marks(numbers)):
-        if all(_marks([number]) for number in numbers):
-            point, comma = (next(n for n in numbers if _marks([n]) == [m]) for m in ".,")
-            both = f"{excerpt(point.value)} and {excerpt(comma.value)}"
-            return text(f"stays text: it mixes decimal marks, as in {both}.")
-        return None
+    if not (marks := [mark for mark in _marks(numbers) if mark == (given or mark)]):
+        if given or not all(_marks([number]) for number in numbers):
+            return None
+        point, comma = (excerpt(next(n for n in numbers if _marks([n]) == [m]).value) for m in ".,")
+        return _doubtful(f"mixes decimal marks, as in {point} and {comma}", _SET_DECIMAL)
     marked = next((n for n in numbers if "." in n.digits or "," in n.digits), None)
-    in_doubt = marked is not None and len(marks) == 2
-    if marked and in_doubt and not usual_mark:
-        note = (
-            f"stays text: in {excerpt(marked.value)} the mark may set off decimals or thousands. "
-            "Ask the user which, then use replace() and CAST."
-        )
-        return Verdict("VARCHAR", {_around(numbers, _EITHER_WAY): CELL}, [note])
-    mark = usual_mark if usual_mark in marks else marks[0]
-    verdict = _reading(numbers, mark, infinite=bool(infinite))
-    if verdict.forms is None:
-        return verdict
-    if zero := next((value for value in values if re.fullmatch(_DASHED_ZERO, value)), None):
+    if marked and len(marks) == 2 and not usual:
+        cause = f"has {excerpt(marked.value)}, where the mark may set off decimals or thousands"
+        return _doubtful(cause, _SET_DECIMAL, _around(numbers, _EITHER_WAY))
+    verdict = _reading(numbers, usual if usual in marks else marks[0], bool(infinite))
+    verdict.settled = ("decimal", marks[0]) if len(marks) == 1 else None
+    if verdict.forms:
         verdict.forms[_DASHED_ZERO] = f"0::{verdict.type}"
-        verdict.notes.append(f"has {excerpt(zero)} read as 0.")
-    if marked and in_doubt and not (is_sure and mark == "." and "," not in marked.digits):
-        assumed = (
-            f"is assumed to have a decimal {_NAMES[mark]}; {excerpt(marked.value)} leaves it open."
-        )
-        verdict.notes.append(assumed)
-    elif marked and mark == ",":
-        verdict.notes.append("is read with decimal commas.")
     return verdict
 
 
@@ -190,13 +216,14 @@ def _split(value: str) -> _Number | None:
     parts = _PARTS.fullmatch(value) if len(value) <= _LONGEST else None
     if not parts or (parts["lead"] and parts["trail"]) or parts["lead"] == "%":
         return None
-    around = parts["before"] + parts["after"]
-    signs = sum(map(around.count, f"+({_MINUS}"))
-    if signs > 1 or around.count("(") != around.count(")"):
+    before, digits, exponent, after, side = (
+        parts[name] or "" for name in ("before", "digits", "exponent", "after", "side")
+    )
+    signs = sum(map((before + after).count, f"+({_MINUS}")) + bool(side)
+    if signs > 1 or before.count("(") != after.count(")"):
         return None
     unit = parts["lead"] or parts["trail"] or ""
-    exponent = parts["exponent"] or ""
-    return _Number(value, parts["before"], parts["digits"], exponent, parts["after"], unit)
+    return _Number(value, before, digits, exponent, after, unit, side.strip().upper())
 
 
 def _split_all(values: Collection[str]) -> list[_Number]:
@@ -227,20 +254,19 @@ def _digits(mark: str) -> re.Pattern[str]:
 
 
 def _objection(numbers: list[_Number]) -> Verdict | None:
-    """Digits that are not amounts, or amounts that must not be added up."""
-    for number in numbers:
-        is_phone = (
-            number.before.strip() == "+" and len(number.digits) > 7 and number.digits.isdigit()
-        )
-        if is_phone or _PADDED.fullmatch(number.digits):
-            return text(f"stays text, to keep codes such as {excerpt(number.value)} as they are.")
+    """Digits that are codes, or amounts that are not all of one kind."""
     powers = [number for number in numbers if number.exponent]
-    if powers and all(n.digits.isdigit() and n.exponent[1:].isdigit() for n in powers):
-        return text(f"stays text, since {excerpt(powers[0].value)} may be a code.")
-    units = {number.unit for number in numbers if number.unit or number.digits != "0"}
-    if len(units - {""}) > 1 or {"", "%"} <= units:
-        listed = ", ".join(sorted(unit or "none" for unit in units))
-        return text(f"stays text: it mixes units ({listed}), which cannot be added up.")
+    if (powers and all((n.digits + n.exponent[1:]).isdigit() for n in powers)) or any(
+        _PADDED.fullmatch(n.digits) or ("+" in n.before and n.digits[7:] and n.digits.isdigit())
+        for n in numbers
+    ):
+        return Verdict(is_final=True)
+    filled = [number for number in numbers if number.digits.strip("0.,")]
+    if "%" in (units := {number.unit for number in filled}) and len(units) > 1:
+        return _doubtful("mixes percentages with other numbers", "Tell them apart with suffix().")
+    # Where only credits are marked, CR is a plus to a bank and a minus to a card's issuer.
+    if {"", "CR"} <= {number.side for number in filled}:
+        return _doubtful("marks only some amounts as CR or DR", "Give them their signs with CASE.")
     return None
 
 
@@ -248,135 +274,150 @@ def _around(numbers: list[_Number], digits: str) -> str:
     """A pattern for `digits` with the signs and units that were seen, and a plain minus."""
     seen = {(number.before, number.after) for number in numbers}
     seen |= {("-", "")} if ("", "") in seen else set()
-    return "|".join(f"{_escaped(b)}(?:{digits}){_escaped(a)}" for b, a in sorted(seen))
-
-
-def _escaped(words: str) -> str:
-    return "".join(f"[{letter}]" if letter in "().$+" else letter for letter in words)
+    escaped = str.maketrans({letter: f"[{letter}]" for letter in "().$+"})
+    return "|".join(
+        f"{b.translate(escaped)}(?:{digits}){a.translate(escaped)}" for b, a in sorted(seen)
+    )
 
 
 def _reading(numbers: list[_Number], mark: str, infinite: bool) -> Verdict:
     pieces = [number.digits.partition(mark) for number in numbers]
     whole_digits = max(sum(map(str.isdigit, whole)) for whole, _, _ in pieces)
     scale = max(len(fraction) for _, _, fraction in pieces)
-    unit = max(number.unit for number in numbers)
-    shift = 2 if unit == "%" else 0
+    units = {number.unit for number in numbers} - {""}
+    shift = 2 if "%" in units else 0
     has_powers = any(number.exponent for number in numbers)
     # Long fractions of up to 17 digits are what programs print for binary floats.
     precise = any(len((whole + fraction).lstrip("0")) > 17 for whole, _, fraction in pieces)
     if has_powers or infinite or (scale > 9 and not precise):
         kind, room, places = "DOUBLE", 15, "+"
-        if any(not n.exponent and len(n.digits.partition(mark)[0]) > room for n in numbers):
-            return text("stays text: no one type of number holds all its values exactly.")
     else:
         total = 18 if whole_digits + scale + shift <= 18 and scale + shift <= 4 else 38
-        room, places = total - scale - shift, f"{{1,{scale}}}"
-        if whole_digits > room:
-            return text("stays text: its numbers have more than 38 digits.")
-        kind = f"DECIMAL({total},{scale + shift})"
+        kind, room, places = (
+            f"DECIMAL({total},{scale + shift})",
+            total - scale - shift,
+            f"{{1,{scale}}}",
+        )
         if scale + shift == 0:
             fits = total == 18 or all(n.digits.isdigit() and int(n.digits) < 2**63 for n in numbers)
             kind, room = ("BIGINT", 19) if fits else ("HUGEINT", 38)
+    if whole_digits > room:
+        return _doubtful("has more digits than a type of number holds", "Leave it as_text.")
     is_grouped = any(whole and not whole.isdigit() for whole, _, _ in pieces)
-    whole = f"0|[1-9][0-9]{{0,{room - 1}}}" + (f"|{_grouped(mark)}" if is_grouped else "")
-    digits = f"(?:{whole})"
+    digits = f"0|[1-9][0-9]{{0,{room - 1}}}" + (f"|{_grouped(mark)}" if is_grouped else "")
     if scale or kind == "DOUBLE":
-        bare = any(not whole for whole, _, _ in pieces)
-        fraction = f"[{mark}][0-9]{places}"
-        digits = f"{digits}(?:{fraction})?" + (f"|{fraction}" if bare else "")
+        digits = f"(?:{digits})(?:[{mark}][0-9]{places})?|[{mark}][0-9]{places}"
     digits = f"(?:{digits})(?:[eE][+-]?[0-9]{{1,3}})?" if has_powers else digits
-    is_plain = not is_grouped and all(n.before in "-" and not n.after for n in numbers)
-    pattern = f"-?(?:{digits})" if is_plain else _around(numbers, digits)
-    # A product of narrow decimals overflows at 18 digits, but they are much quicker to parse.
-    parsed, kind = kind, kind.replace("DECIMAL(18,", "DECIMAL(38,")
-    forms = {pattern: f"TRY_CAST({_plain_sql(mark, is_plain, unit)} AS {parsed})::{kind}"}
-    forms |= {_INFINITY: f"TRY_CAST({CELL} AS DOUBLE)"} if infinite else {}
-    notes = ["is read as fractions: 5% is 0.05."] if shift else [f"is in {unit}."] if unit else []
-    if odd := next((n for n in numbers if _COULD_BE_A_CODE.fullmatch(n.value)), None):
-        notes.append(f"is read as numbers, though one is written {excerpt(odd.value)}.")
-    if short := next((n for n in numbers if _SHORTENED.fullmatch(n.value)), None):
-        notes.append(
-            f"has {excerpt(short.value)}, as a spreadsheet shortens a long number. "
-            "If so, the file has lost its last digits."
-        )
-    return Verdict(kind, forms, notes, is_plain_integer=is_plain and kind == "BIGINT")
-
-
-def _plain_sql(mark: str, is_plain: bool, unit: str) -> str:
-    """SQL that respells the cell as DuckDB reads numbers."""
     sql = CELL
-    if not is_plain:
-        bare = f"replace({CELL}, {literal(unit)}, '')" if unit else CELL
+    if not (is_plain := not is_grouped and all(n.before in "-" and not n.after for n in numbers)):
+        bare = f"regexp_replace({CELL}, {literal(_UNIT)}, '')" if units else CELL
         body = f"regexp_extract({bare}, '[.,]?[0-9](?:.*[0-9])?')"
-        negative = f"regexp_matches({CELL}, '(?:^|[^eE])[({_MINUS}]')"
-        digits = f"regexp_replace({body}, '[^0-9eE+{mark}-]', '', 'g')"
-        sql = f"CASE WHEN {negative} THEN '-' ELSE '' END || {digits}"
-        sql += " || 'e-2'" if unit == "%" else ""
-    return sql if mark == "." else f"replace({sql}, ',', '.')"
+        sign = f"if(regexp_matches({CELL}, '(?:^|[^eE])[({_MINUS}]|D[Rr]$'), '-', '')"
+        sql = f"{sign} || regexp_replace({body}, '[^0-9eE+{mark}-]', '', 'g')"
+        sql += " || 'e-2'" if shift else ""
+    cast = f"TRY_CAST({sql if mark == '.' else f'replace({sql}, chr(44), chr(46))'} AS {kind})"
+    # A product of narrow decimals overflows at 18 digits, but they are much quicker to parse.
+    kind = kind.replace("DECIMAL(18,", "DECIMAL(38,")
+    forms = {_around(numbers, digits): f"{cast}::{kind}"}
+    forms |= {_INFINITY: f"TRY_CAST({CELL} AS DOUBLE)"} if infinite else {}
+    verdict = Verdict(kind, forms, units=units - {"%"})
+    if is_plain and mark == "." and kind != "DOUBLE":
+        verdict.shortcut = f"WHEN {cast}::VARCHAR = {CELL} THEN {cast}::{kind} "
+    if shift:
+        verdict.notes.append("is read as fractions: 5% is 0.05")
+    if any(number.side for number in numbers):
+        verdict.notes.append("has DR read as a minus")
+    if any(_SHORTENED.fullmatch(number.value) for number in numbers):
+        verdict.notes.append("may have lost its last digits, as a spreadsheet wrote it with E+")
+    return verdict
 
 
-# Reads a column as dates or timestamps. Day and month are only ever told apart by a value.
-
-
-@dataclass(frozen=True)
-class _Date:
-    value: str
-    format: str
-    """For strptime, or a key of `_ISO_FORMS`, which a plain cast reads several times faster."""
+# Reads a column as dates, timestamps, times or durations.
 
 
 def is_date(value: str) -> bool:
-    return _format_of(value) is not None
+    return bool(_format_of(value) or re.fullmatch(f"{_DURATION}|{_AM_PM}", value))
 
 
-def judge_dates(values: Collection[str]) -> Verdict | None:
+def judge_times(values: Collection[str]) -> Verdict | None:
+    if all(re.fullmatch(f"{_TIME}|{_AM_PM}", value) for value in values):
+        clock = f"try_strptime(replace({CELL}, ' ', ''), ['%I:%M%p', '%I:%M:%S%p', '%I%p'])::TIME"
+        return Verdict("TIME", {_TIME: f"TRY_CAST({CELL} AS TIME)", _AM_PM: clock})
+    if not all(re.fullmatch(_DURATION, value) for value in values):
+        return None
+    if len(colons := {value.count(":") for value in values}) > 1:
+        return _doubtful("mixes durations like 59:30 and 1:02:03", "Read them with split_part().")
+    pattern = _DURATION[:-1] if colons == {2} else _DURATION.removesuffix(_SECONDS)
+    notes = ["is read as hours and minutes"] if colons == {1} else []
+    return Verdict("INTERVAL", {pattern: f"TRY_CAST({CELL} AS INTERVAL)"}, notes)
+
+
+def judge_dates(values: Collection[str], given: str | None) -> Verdict | None:
     """None if they are not all dates."""
-    dates = []
+    by_format: dict[str, list[str]] = {}
     for value in values:
         if not (found := _format_of(value)):
             return None
-        dates.append(_Date(value, found))
-    formats = sorted({date.format for date in dates})
-    zoned = ["%z" in format or "zone" in format for format in formats]
-    if any(zoned) and not all(zoned):
-        return text("stays text: only some of its times have a time zone.")
-    timed = any(":" in format or "time" in format for format in formats)
-    kind = "TIMESTAMPTZ" if any(zoned) else "TIMESTAMP" if timed else "DATE"
-    notes = []
-    order = ("", "")
-    years = ""
-    if unordered := [date.value for date in dates if "%1" in date.format]:
-        day_first, month_first = (_first_above_twelve(unordered, place) for place in (0, 1))
-        if day_first and month_first:
-            both = f"{excerpt(day_first)} and {excerpt(month_first)}"
-            return text(f"stays text: it mixes day-first and month-first dates, as in {both}.")
-        if not (day_first or month_first):
-            return _undecided(unordered[0], formats)
-        # Dates with different separators came from different hands.
-        for mark in "/.-":
-            alike = [value for value in unordered if mark in value[:3]]
-            if alike and not any(_first_above_twelve(alike, place) for place in (0, 1)):
-                return _undecided(alike[0], formats, is_final=True)
-        short = [date.value for date in dates if re.match("%1.%2.%y", date.format)]
-        firsts, lasts = ({_number(value, place) for value in short} for place in (0, 2))
-        if day_first and short and max(lasts) <= 31 and max(firsts) <= _next_year():
-            if len(firsts) < len(lasts):  # As in 26/01/05, for years vary less than days.
-                return text(
-                    f"stays text: {excerpt(short[0])} may start with the year or the day. "
-                    "Ask the user which, then use strptime."
-                )
-            years = "|".join(f"{last:02}" for last in sorted(lasts))  # Another may be a day.
-        order = ("%d", "%m") if day_first else ("%m", "%d")
-        first = "day" if day_first else "month"
-        notes.append(f"is read {first} first, as {excerpt(day_first or month_first)} shows.")
+        by_format.setdefault(found, []).append(value)
+    if len(zoned := {"%z" in format for format in by_format}) > 1:
+        return _doubtful("has a time zone on only some times", "Add one with CASE, and cast it.")
+    kind = "TIMESTAMPTZ" if any(zoned) else "TIMESTAMP" if ":" in "".join(by_format) else "DATE"
+    verdict, forms = Verdict(kind), {}
+    for format in sorted(by_format):
+        ordered, pattern = format, _pattern(format)
+        if format.startswith("%1"):  # Dates with different separators came from different hands.
+            alike = [v for f, some in by_format.items() if f[:3] == format[:3] for v in some]
+            order = given or _order(alike, format)
+            if isinstance(order, Verdict):
+                return order
+            verdict.settled = verdict.settled if format[2] == "." else ("date_order", order)
+            if "%y" in format and not given and len(alike) == 1:
+                pattern = alike[0]  # A second value may show that the year comes first.
+            first, second, third = _ORDERS[order if "%y" in format or order != "ymd" else "dmy"]
+            ordered = format.replace("%y", third).replace("%1", first).replace("%2", second)
+        cell = f"regexp_replace({CELL}, 'Z$', '+00')" if "%z" in format else CELL
+        sql = f"try_strptime({cell}, {literal(ordered)})"
+        if "%y" in format:
+            last = datetime.now(UTC).year + _YEARS_AHEAD
+            sql = f"({sql} - to_years(if(year({sql}) > {last}, 100, 0)))"
+            verdict.notes = [f"has two-digit years, read as {last - 99} to {last}"]
+        forms[pattern] = f"TRY_CAST({CELL if format in _ISO_FORMS else sql} AS {kind})"
+    if "day" in by_format:
+        verdict.shortcut = f"WHEN {CELL} LIKE '____-__-__' THEN {forms[_ISO_DAY]} "
     if any(zoned):
-        notes.append("is moved to the user's time zone, so its days and hours are the user's.")
-    if any("%y" in format for format in formats):
-        notes.append("is assumed to end in two-digit years, from 1969 to 2068.")
-    if any("fine" in format for format in formats):
-        notes.append("is read to the microsecond; finer digits are left out.")
-    forms = {_pattern(f, years if "%1" in f else ""): _sql(f, order, kind) for f in formats}
-    return Verdict(kind, forms, notes)
+        verdict.notes.append("is moved to the user's time zone, so its days and hours are theirs")
+    verdict.forms = forms
+    return verdict
+
+
+def _order(values: list[str], format: str) -> str | Verdict:
+    """Day and month are told apart by a value, or by dots, which only day-first countries use."""
+    parts = [[int(part) for part in re.findall("[0-9]+", value)[:3]] for value in values]
+    day_first, month_first = (
+        next((value for value, own in zip(values, parts, strict=True) if own[place] > 12), "")
+        for place in (0, 1)
+    )
+    if day_first and month_first:
+        both = f"{excerpt(day_first)} and {excerpt(month_first)}"
+        return _doubtful(f"mixes day-first and month-first dates, as in {both}", _SET_ORDER)
+    if month_first or format[2] == ".":
+        return "mdy" if month_first else "dmy"
+    if not day_first:
+        pattern = _pattern(format).replace(_PATTERNS["%1"], _UP_TO_TWELVE, 2)
+        cause = f"has dates like {excerpt(values[0])}, in which day and month cannot be told apart"
+        return _doubtful(cause, _SET_ORDER, f"{pattern}|{_ISO_DAY}")
+    firsts, _, lasts = map(set, zip(*parts, strict=True))
+    # As in 26/01/05 and 26/01/14, for years vary less than days.
+    if (
+        max(lasts) <= 31
+        and max(firsts) <= datetime.now(UTC).year % 100 + 1
+        and len(firsts) < len(lasts)
+    ):
+        cause = f"has dates like {excerpt(day_first)}, which may start with the year or the day"
+        return _doubtful(
+            cause, _SET_ORDER, f"(?:{'|'.join(map(str, sorted(firsts)))})[-/].*[-/][0-2]."
+        )
+    return "dmy"
 
 
 def _format_of(value: str) -> str | None:
@@ -396,46 +437,5 @@ def _format_of(value: str) -> str | None:
 
 
 @cache
-def _pattern(format: str, short_years: str = "") -> str:
-    if format in _ISO_FORMS:
-        return _ISO_FORMS[format]
-    patterns = _PATTERNS | ({"%y": short_years} if short_years else {})
-    return re.sub(r"%.|\.", lambda token: f"(?:{patterns[token[0]]})", format)
-
-
-def _sql(format: str, order: tuple[str, str], kind: str) -> str:
-    if format in _ISO_FORMS:
-        return f"TRY_CAST({CELL} AS {kind})"
-    ordered = format.replace("%1", order[0]).replace("%2", order[1])
-    cell = f"regexp_replace({CELL}, 'Z$', '+00')" if "%z" in format else CELL
-    return f"try_strptime({cell}, {literal(ordered)})::{kind}"
-
-
-def _first_above_twelve(values: list[str], place: int) -> str:
-    return next((value for value in values if _number(value, place) > 12), "")
-
-
-def _number(value: str, place: int) -> int:
-    return int(re.findall("[0-9]+", value)[place])
-
-
-def _next_year() -> int:
-    return datetime.now(UTC).year % 100 + 1
-
-
-def _undecided(example: str, formats: list[str], is_final: bool = False) -> Verdict:
-    number = f"(?:{_PATTERNS['%1']})"
-    patterns = [
-        _pattern(format).replace(number, f"(?:{_UP_TO_TWELVE})", 2 if "%1" in format else 0)
-        for format in formats
-    ]
-    format = _format_of(example) or ""
-    day_first, month_first = (
-        literal(format.replace("%1", first).replace("%2", second))
-        for first, second in (("%d", "%m"), ("%m", "%d"))
-    )
-    note = (
-        f"stays text: day and month cannot be told apart in dates such as {excerpt(example)}. "
-        f"Ask the user which comes first, then use strptime with {day_first} or {month_first}."
-    )
-    return text(note) if is_final else Verdict("VARCHAR", dict.fromkeys(patterns, CELL), [note])
+def _pattern(format: str) -> str:
+    return _ISO_FORMS.get(format) or re.sub(r"%.|\.", lambda m: f"(?:{_PATTERNS[m[0]]})", format)

@@ -5,55 +5,30 @@ fit, which join the sample, until there are none. A clean file is thus read in a
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import duckdb
 
-from workbench_mcp.sql.engine import quoted
-from workbench_mcp.sql.tables.cells import (
-    CELL,
-    NO_TYPE,
-    Verdict,
-    is_date,
-    is_number,
-    judge_dates,
-    judge_numbers,
-    settled_mark,
-    text,
-)
-from workbench_mcp.sql.tables.loading import Loading, Part, excerpt
+from workbench_mcp.sql.engine import distinct_names, literal, quoted
+from workbench_mcp.sql.tables import cells
+from workbench_mcp.sql.tables.cells import CELL, NEARLY, NO_TYPE, Verdict
+from workbench_mcp.sql.tables.loading import UNCALCULATED, Doubt, Loading, Note, Part, excerpt
+from workbench_mcp.text import compact_json
 
 SAMPLE_ROWS = 200
-_MISFITS_A_ROUND = 200
 _ROUNDS = 40
+_STRAYS_SHOWN = 10
 _MISFIT = "workbench: a value does not fit"
-_DATE_NAME = re.compile(r"(?i)dat(e|um)|\bday\b|time|_(at|on)$")
 _CODE_NAME = re.compile(r"(?i:version|release|code|sku|(\b|_)id)$|[a-z]I[dD]$")
 _DOTTED = re.compile(r"[0-9]+\.[0-9]*[1-9][0-9]*")
-_PAIR = re.compile(r"[1-9][0-9]*(,[1-9][0-9]*)?")
-_SERIAL_DAY = re.compile(r"[345][0-9]{4}([.,][0-9]+)?")
-_CLOCK = re.compile(r"-?[0-9]+:[0-5][0-9](:[0-5][0-9]([.][0-9]+)?)?")
-_TIME_OF_DAY = re.compile(r"([01][0-9]|2[0-3]):.*")  # These sort rightly as text.
-_MISSING = frozenset(
-    {
-        "",
-        "n/a",
-        "na",
-        "n.a.",
-        "nan",
-        "null",
-        "none",
-        "nil",
-        "(null)",
-        "(blank)",
-        "<na>",
-        "\\n",
-        "k.a.",
-    }
-    | {"-", "--", "---", "\u2013", "\u2014", ".", "..", "?", "0000-00-00", "0000-00-00 00:00:00"}
-    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"}
+_PAIR = re.compile("[1-9][0-9]?(?:,[1-9][0-9]?)?")
+_PLAIN = re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?")
+MISSING = (
+    r"(?i)n/?a|n\.a\.|nan|null|none|nil|\((?:null|blank)\)|<na>|\\n|k\.a\.|-{1,3}|[–—?]|\.\.?"  # noqa: RUF001
+    rf"|0000-00-00(?: 00:00:00)?|#(?:n/a|nv|name\?|(?:div/0|value|ref|num|null)!)|{UNCALCULATED}"
 )
+is_missing = re.compile(MISSING).fullmatch
 
 
 @dataclass
@@ -63,184 +38,224 @@ class TextColumn:
     """SQL for its text."""
     values: dict[str, None] = field(default_factory=dict)
     """Those seen so far, in order."""
-    only_dates: bool = False
+    is_quoted: bool = False
+    """The file calls its values strings, so digits among them are no numbers."""
     is_unnamed: bool = False
-    untidy_edges: Sequence[str] = ()
-    """A value that starts or ends with one fails to load, with DuckDB's InvalidInputException."""
+    untidy: str = "false"
+    """SQL that is true of text that must fail to load, with DuckDB's InvalidInputException."""
     fixed: Verdict | None = None
 
-    def see(self, values: Iterable[str | None]) -> None:
-        self.values |= dict.fromkeys(value for value in values if value is not None)
+    @property
+    def filled(self) -> list[str]:
+        return [value for value in self.values if not is_missing(value)]
 
 
-@dataclass(frozen=True)
-class DecimalMark:
-    """The decimal mark to expect where a column's own values leave it open."""
+@dataclass
+class TextTable:
+    loading: Loading
+    rows: str
+    """SQL for what follows FROM."""
+    columns: list[TextColumn]
+    marks: str | None = ""
+    """If values leave it open: "." where a point is a decimal mark, and "," too where a comma
+    is none. None if not even the other columns can tell."""
 
-    mark: str | None
-    is_certain: bool = False
-    is_likely: bool = False
+    def see(self, sample: Sequence[Sequence[str | None]] | None = None) -> None:
+        """Starts the judging anew, with these rows or the first."""
+        if sample is None:
+            listed = ", ".join("NULL" if column.fixed else column.cell for column in self.columns)
+            sample = self.loading.fetch(f"SELECT {listed} FROM {self.rows} LIMIT {SAMPLE_ROWS}")
+        nulls = self.loading.options.nulls or ()
+        for index, column in enumerate(self.columns):
+            seen = (row[index] for row in sample if index < len(row))
+            column.values = dict.fromkeys(value for value in seen if value and value not in nulls)
 
-
-def is_missing(value: str) -> bool:
-    return value.lower() in _MISSING
-
-
-def create_typed(
-    loading: Loading, rows: str, columns: list[TextColumn], decimal_mark: DecimalMark
-) -> Part:
-    """Makes a table from `rows`, which is SQL for what follows FROM."""
-    verdicts = _judge_all(columns, decimal_mark)
-    try:
-        return _create(loading, rows, columns, verdicts)
-    except duckdb.InvalidInputException as error:
-        if _MISFIT not in str(error):
-            raise
-    raw = loading.create_table(f"FROM {rows}")
-    fitting: dict[str, Verdict] = {}
-    for attempt in range(_ROUNDS + len(columns)):
-        unsure = [
-            (c, v) for c, v in zip(columns, verdicts, strict=True) if fitting.get(c.name) != v
-        ]
-        if not unsure:
-            break
-        for column, verdict in unsure:
-            if not (misfits := _misfits(loading, raw, column, verdict)):
-                fitting[column.name] = verdict
-            elif (known := [m for m in misfits if m in column.values]) or attempt >= _ROUNDS:
-                value = excerpt((known or misfits)[0])
-                column.fixed = text(f"stays text, because {value} is not a valid {verdict.type}.")
-            column.see(misfits)
-        verdicts = _judge_all(columns, decimal_mark)
-    part = _create(loading, raw, columns, verdicts)
-    loading.drop(raw)
-    return part
-
-
-def _create(
-    loading: Loading, rows: str, columns: Sequence[TextColumn], verdicts: Sequence[Verdict]
-) -> Part:
-    values, proofs = [], []
-    spaces: list[str] = []
-    notes: list[str] = []
-    for column, verdict in zip(columns, verdicts, strict=True):
-        if column.is_unnamed and not column.values:  # Left by a separator at the edge.
-            proofs.append(f"{column.cell} IS NOT NULL")
-            continue
-        value = verdict.value(column.cell)
-        if verdict.forms is not None:
-            misfit = f"CASE WHEN {verdict.is_filled(column.cell)} THEN error('{_MISFIT}') END"
-            value = f"coalesce({value}, {misfit})"
-        else:  # In a number or date, a space is a misfit that leads here.
-            for edge in column.untidy_edges:
-                spaces += (f"{end}({column.cell}, '{edge}')" for end in ("prefix", "suffix"))
-        values.append(f"{value} AS {quoted(column.name)}")
-        notes += (f"Column {column.name} {note}" for note in verdict.notes)
-    where = f"{alarm(' OR '.join(proofs), _MISFIT)} AND {alarm(' OR '.join(spaces), 'untidy')}"
-    table = loading.create_table(f"SELECT {', '.join(values)} FROM {rows} WHERE {where}")
-    # Doubts come first, since notes may be cut.
-    return Part(table, sorted(notes, key=lambda note: "stays text" not in note))
-
-
-def alarm(condition: str, message: str) -> str:
-    """SQL that is true, or fails if `condition` holds."""
-    return f"CASE WHEN {condition} THEN error('{message}') ELSE true END" if condition else "true"
-
-
-def _misfits(loading: Loading, table: str, column: TextColumn, verdict: Verdict) -> list[str]:
-    if verdict.forms is None:
-        return []
-    cell = column.cell
-    found = loading.connection.execute(
-        f"""SELECT DISTINCT {cell} FROM {table} WHERE {verdict.is_filled(cell)}
-        AND ({verdict.value(cell)}) IS NULL LIMIT {_MISFITS_A_ROUND}"""
-    )
-    return [value for (value,) in found.fetchall()]
-
-
-def _judge_all(columns: Sequence[TextColumn], decimal_mark: DecimalMark) -> list[Verdict]:
-    filled: Mapping[str, list[str]] = {
-        column.name: [value for value in column.values if not is_missing(value)]
-        for column in columns
-        if not column.fixed
-    }
-    lists: dict[str, Verdict] = {}
-    if not decimal_mark.is_certain:
-        marks = {name: settled_mark(values) for name, values in filled.items()}
-        lists = _possible_lists(filled, marks) if decimal_mark.is_likely else {}
-        if shown := set(marks.values()) - {None}:
-            shown |= {decimal_mark.mark} if decimal_mark.is_likely else set()
-            decimal_mark = (
-                DecimalMark(shown.pop(), is_likely=True) if len(shown) == 1 else DecimalMark(None)
-            )
-    return [
-        c.fixed or lists.get(c.name) or _judge(c, filled[c.name], decimal_mark) for c in columns
-    ]
-
-
-def _possible_lists(
-    filled: Mapping[str, list[str]], marks: Mapping[str, str | None]
-) -> dict[str, Verdict]:
-    """Where commas separate the cells, "1,2" is as likely two numbers as one."""
-    with_commas = [name for name, mark in marks.items() if mark == ","]
-    has_points = "." in marks.values()
-    lists = {}
-    for name in with_commas:
-        if all(map(_PAIR.fullmatch, filled[name])):
-            pairs = [value.split(",") for value in filled[name] if "," in value]
-            if has_points or all(int(first) < int(second) for first, second in pairs):
-                lists[name] = text(
-                    f"stays text: {excerpt(','.join(pairs[0]))} may be a list, or have a decimal "
-                    "comma. Ask the user which, then use string_split(), or replace() and CAST."
+    def settle(self) -> list[Verdict]:
+        """Reads `rows` many times, so that should be a table."""
+        fitting: dict[str, Verdict] = {}
+        for attempt in range(_ROUNDS + len(self.columns)):
+            verdicts = self._judge_all()
+            pairs = zip(self.columns, verdicts, strict=True)
+            if not (
+                unsure := [
+                    (c, v) for c, v in pairs if v.forms is not None and fitting.get(c.name) != v
+                ]
+            ):
+                break
+            for column, verdict in unsure:
+                cell = column.cell
+                found = self.loading.fetch(
+                    f"""SELECT DISTINCT {cell} FROM {self.rows} WHERE {verdict.is_filled(cell)}
+                    AND ({verdict.value(cell)}) IS NULL LIMIT {SAMPLE_ROWS}"""
                 )
-    return lists if has_points or len(lists) == len(with_commas) else {}
+                misfits = [value for (value,) in found]
+                if not misfits:
+                    fitting[column.name] = verdict
+                elif (known := [m for m in misfits if m in column.values]) or attempt >= _ROUNDS:
+                    doubt = verdict.doubt or _strays(known or misfits, f"valid {verdict.type}")
+                    column.fixed = Verdict(doubt=doubt, is_final=True)
+                column.values |= dict.fromkeys(misfits)
+        return verdicts
 
+    def create(self) -> Part:
+        try:
+            return self._create(self._judge_all())
+        except duckdb.InvalidInputException as error:
+            if _MISFIT not in str(error):
+                raise
+        self.rows = self.loading.create_table(f"FROM {self.rows}")
+        return self._create(self.settle())
 
-def _judge(column: TextColumn, values: list[str], decimal_mark: DecimalMark) -> Verdict:
-    marks = column.values.keys() - values
-    if not column.values:
-        return Verdict(NO_TYPE, {})
-    if not values:  # Nothing tells yet whether "NA" is a gap or a country.
-        return Verdict("VARCHAR", {f"(?i){_any_mark()}": CELL})
-    if column.only_dates:
-        verdict = (None if marks else judge_dates(values)) or text()
-    elif all(value.lower() in {"true", "false"} for value in values):
-        verdict = Verdict("BOOLEAN", {"(?i)true|false": f"lower({CELL}) = 'true'"})
-    elif _CODE_NAME.search(column.name) and (code := next(filter(_DOTTED.fullmatch, values), None)):
-        verdict = text(f"stays text, to keep codes such as {excerpt(code)} as they are.")
-    else:
-        is_sure = decimal_mark.is_certain or decimal_mark.is_likely
-        verdict = (
-            judge_numbers(values, decimal_mark.mark, is_sure)
-            or judge_dates(values)
-            or _mixed(values)
-        )
-    if _DATE_NAME.search(column.name) and all(map(_SERIAL_DAY.fullmatch, values)):
-        verdict.notes.append(
-            "may hold a spreadsheet's day numbers. If so, add them to DATE '1899-12-30'."
-        )
-    if marks and verdict.forms is not None:
-        verdict.marks = marks
-        verdict.notes.append(f"has {', '.join(map(excerpt, sorted(marks)))} read as NULL.")
-    return verdict
+    def _create(self, verdicts: list[Verdict]) -> Part:
+        part, selected, extra, alarms = Part(""), [], [], []
+        names = [column.name for column in self.columns]
+        for column, verdict in zip(self.columns, verdicts, strict=True):
+            name, cell, value = column.name, column.cell, verdict.value(column.cell)
+            if column.is_unnamed and not column.values:  # Left by a separator at the edge.
+                alarms.append(f"{cell} IS NOT NULL")
+                continue
+            if verdict.forms is not None:
+                value = (
+                    f"coalesce({value}, if({verdict.is_filled(cell)}, error('{_MISFIT}'), NULL))"
+                )
+            elif column.untidy != "false":  # In a number or date, it is a misfit that leads here.
+                value = f"if({column.untidy}, error('untidy'), {value})"
+            selected.append(f"{value} AS {quoted(name)}")
+            part.notes += (Note(f"Column {name} {note}.", columns=[name]) for note in verdict.notes)
+            if marks := [excerpt(mark) for mark in sorted(verdict.marks - {UNCALCULATED})]:
+                part.notes.append(Note(f"In column {name}, these are read as NULL", marks, [name]))
+            part.settled |= {verdict.settled} if verdict.settled else set()
+            if len(verdict.units) > 1:
+                part.doubts.append(mixed_currencies(name, sorted(verdict.units), names))
+                extra.append(f"{cells.currency_of(cell)} AS {quoted(part.doubts[-1].currency)}")
+            elif verdict.units:
+                part.currencies[name] = min(verdict.units)
+        where = f"if({' OR '.join(alarms)}, error('{_MISFIT}'), true)" if alarms else "true"
+        select = f"SELECT {', '.join(selected + extra) or f'NULL::{NO_TYPE} AS column_1'}"
+        part.table = self.loading.create_table(f"{select} FROM {self.rows} WHERE {where}")
+        for column, verdict in zip(self.columns, verdicts, strict=True):
+            if doubt := verdict.doubt or self._nearly(part.table, column, verdict):
+                cause = f"Column {column.name} {doubt.cause}"
+                part.doubts.append(replace(doubt, cause=cause, column=column.name))
+        return part
 
+    def _judge_all(self) -> list[Verdict]:
+        """Where a column's own values leave the decimal mark open, the others' may show it."""
+        sure = (c for c in self.columns if not c.fixed and not self._may_be_lists(c.filled, set()))
+        shown = {cells.settled_mark(column.filled) for column in sure} - {None}
+        return [column.fixed or self._judge(column, shown) for column in self.columns]
 
-def _any_mark() -> str:
-    return "|".join(map(re.escape, sorted(_MISSING)))
+    def _may_be_lists(self, values: Sequence[str], shown: set[str | None]) -> bool:
+        """As a survey gives several choices: "1,2". Decimals would not all ascend."""
+        pairs = [value.split(",") for value in values if "," in value]
+        if self.marks != ".," or not pairs or not all(map(_PAIR.fullmatch, values)):
+            return False
+        return "." in shown or (not shown and all(int(a) < int(b) < 20 for a, b in pairs))
 
-
-def _mixed(values: list[str]) -> Verdict:
-    """Text. If it looks as though numbers or dates were meant, the note says what is in the way."""
-    if all(map(_CLOCK.fullmatch, values)) and not all(map(_TIME_OF_DAY.fullmatch, values)):
-        return text(
-            f"stays text, so {excerpt(values[0])} sorts and compares as text. Cast it with "
-            "::INTERVAL, which reads hours first; epoch() of that gives seconds."
-        )
-    for kind, test in (("number", is_number), ("date", is_date)):
-        others = [value for value in values if not test(value)]
-        if others and len(others) * 2 <= len(values):
-            return text(
-                f"stays text, because {excerpt(others[0])} is not a {kind}. "
-                "It sorts and compares as text; TRY_CAST gives NULL for such values."
+    def _judge(self, column: TextColumn, shown: set[str | None]) -> Verdict:
+        options, values = self.loading.options, column.filled
+        if column.name.lower() in map(str.lower, options.as_text or ()):
+            return Verdict(is_final=True)
+        if not column.values:
+            return Verdict(NO_TYPE, {})
+        if not values:  # Nothing tells yet whether "NA" is a gap or a country.
+            verdict = Verdict(forms={MISSING: CELL})
+        elif column.is_quoted and not options.decimal:
+            is_whole = len(values) == len(column.values)
+            verdict = (is_whole and cells.judge_dates(values, options.date_order)) or Verdict()
+        elif all(value.lower() in {"true", "false"} for value in values):
+            verdict = Verdict("BOOLEAN", {"(?i)true|false": f"lower({CELL}) = 'true'"})
+        elif _CODE_NAME.search(column.name) and any(map(_DOTTED.fullmatch, values)):
+            verdict = Verdict(is_final=True)  # Version 3.10 is not 3.1.
+        elif not options.decimal and self._may_be_lists(values, shown):
+            cause = f"has {excerpt(values[0])}, which may be a list or have a decimal comma"
+            doubt = Doubt(cause, 'Set "decimal" to ",", or name it in "as_text".')
+            verdict = Verdict(forms={_PAIR.pattern: CELL}, doubt=doubt)
+        else:
+            is_usual = self.marks and ("," in self.marks or "," not in "".join(values))
+            marks = shown | {"."} if is_usual else shown
+            usual = next(iter(marks)) if len(marks) == 1 and self.marks is not None else None
+            verdict = (
+                cells.judge_numbers(values, options.decimal, usual)
+                or cells.judge_dates(values, options.date_order)
+                or cells.judge_times(values)
+                or Verdict()
             )
-    return text()
+        if values and verdict.forms is not None:
+            verdict.marks = column.values.keys() - values
+        if UNCALCULATED in column.values:
+            remedy = (
+                f'Have the workbook recalculated and saved, or set "nulls": ["{UNCALCULATED}"].'
+            )
+            verdict.doubt = Doubt("has formulas with no saved result", remedy)
+        return verdict
+
+    def _nearly(self, table: str, column: TextColumn, verdict: Verdict) -> Doubt | None:
+        """If at least half of a text column looks like numbers, dates or times."""
+        if verdict.forms is not None or verdict.is_final:
+            return None
+        values, cell = column.filled, quoted(column.name)
+        if any(
+            re.fullmatch(r"0[0-9]+|[0-9]+(\.[0-9]{1,2}){2}|[0-9]+(\.[0-9]+){3}", v)
+            and not cells.is_date(v)
+            for v in values
+        ):
+            return None  # Codes, versions and addresses.
+        for kind, pattern in NEARLY.items():
+            if not (near := list(filter(re.compile(pattern).fullmatch, values))):
+                continue
+            is_near = f"regexp_full_match({cell}, {literal(pattern)})"
+            ((share, widths, others),) = self.loading.fetch(
+                f"""SELECT avg({is_near}::INT), count(DISTINCT strlen({cell})),
+                    (SELECT list(v) FROM (SELECT DISTINCT {cell} AS v FROM {table}
+                        WHERE NOT {is_near} LIMIT {SAMPLE_ROWS}))
+                FROM {table} WHERE NOT regexp_full_match({cell}, {literal(MISSING)})"""
+            )
+            if share < 0.5 or (widths == 1 and all(map(str.isdigit, values))):
+                continue
+            marks = self.loading.options.decimal or ".,"
+            good = [
+                v
+                for v in near
+                if (cells.is_number(v, marks) if kind == "number" else cells.is_date(v))
+            ]
+            strays = [
+                v
+                for v in sorted({*values, *(others or ())} - {*good})
+                if not is_missing(v) and not (v not in values and cells.is_date(v))
+            ]
+            if good and column.is_quoted:
+                doubt = Doubt(
+                    f"holds {kind}s as strings",
+                    'Set "decimal" to read numbers, or "nulls" for what is no value.',
+                )
+            elif good and strays and not set(strays) & set(near):
+                doubt = _strays(strays, kind)
+            else:
+                odd = excerpt(next((value for value in near if value not in good), near[0]))
+                remedy = 'Read it with strptime() or regexp_extract(), or set "nulls" or "as_text".'
+                doubt = Doubt(
+                    f"looks like {kind}s, but has spellings such as {odd} that are not read", remedy
+                )
+            return replace(doubt, is_plain=all(map(_PLAIN.fullmatch, near)))
+        return None
+
+
+def _strays(values: Sequence[str], kind: str) -> Doubt:
+    shown = [value for value in values if len(value) < 200][:_STRAYS_SHOWN]
+    return Doubt(
+        f"is text, because {excerpt(values[0])} is not a {kind}",
+        f'If such values mean "none", set "nulls": {compact_json(shown)}. If the column is meant '
+        'as text, name it in "as_text".',
+    )
+
+
+def mixed_currencies(name: str, currencies: Sequence[str], taken: Sequence[str]) -> Doubt:
+    currency = distinct_names([*taken, f"{name}_currency"], fold=True)[-1]
+    return Doubt(
+        f"Column {name} is in several currencies ({', '.join(currencies)})",
+        f"Put {quoted(currency)} first in GROUP BY and ORDER BY, choose one with WHERE, or join on "
+        "it to convert.",
+        name,
+        currency,
+    )

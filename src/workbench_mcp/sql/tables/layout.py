@@ -1,85 +1,55 @@
-"""Finds the table in rows as people lay them out: with titles, headers, gaps and totals."""
+"""Finds the tables in rows as people lay them out: with titles, headers, gaps and footnotes."""
 
 import csv
-import os
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from itertools import chain, islice, pairwise, zip_longest
+from itertools import chain, islice, zip_longest
 
-from duckdb import DuckDBPyConnection
-
-from workbench_mcp.sql.engine import distinct_names, literal, quoted
+from workbench_mcp.sql.engine import distinct_names, literal
+from workbench_mcp.sql.tables import totals
 from workbench_mcp.sql.tables.cells import is_date, is_number
-from workbench_mcp.sql.tables.columns import (
-    SAMPLE_ROWS,
-    DecimalMark,
-    TextColumn,
-    create_typed,
-    is_missing,
-)
+from workbench_mcp.sql.tables.columns import SAMPLE_ROWS, TextColumn, TextTable, is_missing
 from workbench_mcp.sql.tables.loading import (
     COLUMN_LIMIT,
     LINE_LIMIT,
+    Doubt,
     Loading,
+    Note,
     Part,
     Unreadable,
     excerpt,
 )
 
 Row = list[str]
+Line = tuple[int, Row]
+"""A row that is not empty, after its number in the file."""
 
-_ROWS_ABOVE = 40
+REMARK = r"(?i)^(?:[*†‡]+ ?\S+ \S|# |https?://|```|(?:\S+ ){0,2}\S+: \S|(?:\S+ ){4,}\S+[.!]$)"
+"""A cell that is no record if it stands alone, below a gap. RE2 reads it too."""
+
+_ROWS_ABOVE = 60
 _CELLS_JUDGED = 60
-_UNIT = re.compile(r"\w{1,5}|(?=.*[^\w ]).{1,12}")
 _ADDRESS = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+|https?://\S+|[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}")
-REMARK = r"(?i)(?:\*+|#|†|‡|notes?:|sources?:|n\.b\.) ?\S+ \S"
-"""How a cell begins that is surely no value, if it is alone in its row. RE2 reads it too."""
-PROSE = r"^[*#(]|:|\S\s+\S+\s+\S"
-"""Found in a cell that may be a heading or remark. RE2 reads it too."""
-
 _YEAR = re.compile("(19|20)[0-9][0-9]")
-
-_WORDS = (
-    "(?:grand |sub-? ?)?totals?|totale|totaal|totalt|sum|summa|suma|(?:gesamt|zwischen)?summe"
-    "|gesamt|insgesamt|razem|итого|合計|合计|総計|总计|小計|小计"
-)
-_LABEL = f"(?i)(?:{_WORDS})(?:[ :(].*)?|.* (?:sub)?total:?"
-_LAST_ROWS = 5_000
-_COLUMNS_SEARCHED = 5
-_LABELS_SHOWN = 6
-
-LONE_ROWS = "Rows with only a heading or remark in them, kept as data: {}."
-
-_SAMPLE_CELLS = 20_000
-_FOOTNOTE_ROWS = 10
-_KEPT_AS_TEXT = re.compile(r'="(.*)"')  # How exports stop Excel from taking a code for a number.
-_FULL_WIDTH_NUMBER = re.compile("[\uff0c-\uff19]+")
-_MAY_BE_WRAPPED = re.compile('="|[\uff10-\uff19]')
+_UNITS = re.compile(r"[(\[][^0-9]{1,12}[)\]]|EUR|USD|GBP|CHF|[$€£%]|")
+# Exports write ="007" to stop Excel from taking a code for a number.
+_WRAPPED = re.compile('="(.*)"|([\uff0c-\uff19]+)')
+_MAY_BE_WRAPPED = re.compile('="|[\uff10-\uff19\ufeff]')
+_MAY_BE_TOTAL = re.compile(totals.LABEL).fullmatch
 
 
-# Finds the header among the first rows of a sheet or text file.
-
-
-@dataclass(frozen=True)
-class Layout:
-    header: Row
-    """Blank where a column has no name."""
-    first_data_row: int
-    notes: list[str]
-    groups: Row = field(default_factory=list)
-    """The row above the header, if it tells columns of one name apart."""
-
-    @property
-    def names(self) -> Row:
-        names, group, uses = [], "", Counter(self.header)
-        for name, above in zip_longest(self.header, self.groups[: len(self.header)], fillvalue=""):
-            group = above or group
-            is_repeated = uses[name] > 1 and name != group
-            names.append(f"{group} {name}".strip() if name and is_repeated else name or above)
-        return names
+def tidied(row: Row) -> Row:
+    if _MAY_BE_WRAPPED.search("".join(row)):
+        found = [(cell, _WRAPPED.fullmatch(cell.strip())) for cell in row]
+        row = [
+            m[1] or unicodedata.normalize("NFKC", m[2] or "") if m else c.lstrip("\ufeff")
+            for c, m in found
+        ]
+    return list(map(str.strip, row))
 
 
 def extent(row: Row) -> int:
@@ -90,77 +60,7 @@ def extent(row: Row) -> int:
     return end
 
 
-def find(head: Sequence[Row]) -> Layout:
-    used = [index for index, row in enumerate(head) if any(row)]
-    if not used:
-        raise Unreadable("it is empty")
-    extents = Counter(extent(head[index]) for index in used)
-    margin = min(next(i for i, cell in enumerate(head[index]) if cell) for index in used)
-    # Titles are one cell wide, and a short table may have more of them than rows.
-    wide = [(count, width) for width, count in extents.items() if width > margin + 1]
-    width = max(wide)[1] if wide else margin + 1
-    rows = [head[index][margin:] for index in used]
-    gaps = [False, *(later - earlier > 1 for earlier, later in pairwise(used))]
-    start = 0
-    while start < min(len(rows) - 1, _ROWS_ABOVE) and _is_title(rows, gaps, start, width - margin):
-        start += 1
-    if not is_wordy(rows[start]) and extents[margin + 1] > len(rows) / 2:
-        start = 0  # No header follows, so what looked like a title heads a column by itself.
-    notes = []
-    is_data = _is_data(rows[start], rows[start + 1 : start + 6])
-    is_grouped = (
-        bool(start) and not (is_data or gaps[start]) and _groups(*rows[start - 1 : start + 1])
-    )
-    groups = head[used[start - 1]] if is_grouped else []
-    if above := start - is_grouped:
-        titles = ", ".join(excerpt(" ".join(filter(None, row))) for row in rows[: min(above, 3)])
-        more = f" and {above - 3} more" if above > 3 else ""
-        notes.append(f"Row {used[above] + 1} starts the table. Left out above it: {titles}{more}.")
-    if is_grouped:
-        notes.append(f"Rows {used[above] + 1} and {used[start] + 1} together name the columns.")
-    if is_data:
-        notes.append("The first row looks like data, so it is kept, and the columns are numbered.")
-        return Layout([""] * width, used[start], notes)
-    if not is_wordy(rows[start]) or any(map(_YEAR.fullmatch, rows[start])):
-        notes.append("The first row is taken as the header, though it holds numbers or dates.")
-    header = head[used[start]]
-    names = rows[start]
-    while len(rows) > start + 2 and _describes_columns(rows[start + 1], names):
-        notes.append(
-            f"Row {used[start + 1] + 1} is left out, as it describes the columns: "
-            f"{', '.join(excerpt(cell) for cell in rows[start + 1][:3])}."
-        )
-        start += 1
-    if len(rows) > start + 2 and _holds_units(rows[start + 1], rows[start + 2 : start + 7]):
-        pairs = zip(names, rows[start + 1], strict=False)
-        units = ", ".join(f"{name} in {unit}" for name, unit in pairs if _kind(unit) == "word")
-        notes.append(f"Row {used[start + 1] + 1} is left out, as it gives units: {units}.")
-        start += 1
-    return Layout(header[: max(width, extent(header))], used[start] + 1, notes, groups)
-
-
-def _groups(above: Row, header: Row) -> bool:
-    """As Q1 and Q2 stand above Plan, Actual, Plan, Actual."""
-    names = list(filter(None, header))
-    return (
-        len(set(names)) < len(names)
-        and _filled(above[1:]) > 0
-        and _filled(above) > 1
-        and not above[0].endswith(":")
-    )
-
-
-def _repeats_groups(row: Row, below: Row) -> bool:
-    """As Q1, Q1, Q2, Q2 do: neither row names the columns, but the two together do."""
-    pairs = set(zip(row, below, strict=False))
-    return len(set(row)) < len(row) == len(pairs) and _groups(row, below)
-
-
-def _filled(row: Row) -> int:
-    return sum(map(bool, row))
-
-
-def _kind(cell: str) -> str:
+def kind_of(cell: str) -> str:
     if not cell or is_missing(cell):
         return "blank"
     if _ADDRESS.fullmatch(cell):
@@ -168,314 +68,362 @@ def _kind(cell: str) -> str:
     return "number" if is_number(cell) or cell.isdigit() else "date" if is_date(cell) else "word"
 
 
-def is_wordy(row: Row) -> bool:
+def _filled(row: Row) -> int:
+    return len(row) - row.count("")
+
+
+def _is_wordy(row: Row) -> bool:
     """Whether it could be a header. Years are names, too."""
-    cells = [cell for cell in row[:_CELLS_JUDGED] if cell]
-    return all(_kind(cell) == "word" or _YEAR.fullmatch(cell) for cell in cells)
+    return all(kind_of(c) in {"word", "blank"} or _YEAR.fullmatch(c) for c in row[:_CELLS_JUDGED])
 
 
-def _is_title(rows: Sequence[Row], gaps: Sequence[bool], index: int, width: int) -> bool:
-    row, below = rows[index], rows[index + 1]
-    if row[0].startswith("#") and row[0][1:2] in " #" and len(row[0]) > 1 and is_wordy(below):
-        # A comment may well hold separators. Above a table of words, it is the header.
-        is_header = extent(row) == width > 1 and not below[0].startswith("#")
-        return not is_header or _heads_values(rows, index + 1, width)
-    if _filled(row) == 1:
-        if width == 1:
-            return gaps[index + 1] and is_wordy(below) and not is_wordy(rows[-1])
-        # Above a table of two columns, it is the header of a series with an unnamed index.
-        if not (width == 2 == extent(row) and not is_wordy(below)):
-            return index > 0 or _filled(below) > 1 or sum(_filled(r) > 1 for r in rows) > 1
-    is_label = row[0].endswith(":") or not is_wordy(row)
-    if extent(row) >= width and _filled(row) * 2 > width and not is_label:
-        # A fit header, unless it stands apart from a fitter one, or only names groups of it.
-        is_lesser = gaps[index + 1] or not all(row[1:width]) or _repeats_groups(row, below)
-        return is_lesser and _heads_values(rows, index + 1, width)
-    for later in range(index + 1, min(len(rows), index + _ROWS_ABOVE)):
-        if _filled(rows[later]) < width - 1 or extent(rows[later]) < width:
-            continue
-        is_set_apart = any(gaps[index + 1 : later + 1])
-        if _heads_values(rows, later, width):
-            return is_set_apart or _filled(row) < _filled(rows[later]) or row[0].endswith(":")
-        if width > 2:  # In a table of words, a header looks like any row.
-            is_short = extent(row) < width and (is_set_apart or _filled(row) * 2 <= width)
-            return is_short and is_wordy(rows[later])
-    return False
+def _kinds(rows: Sequence[Row]) -> list[str]:
+    """Of each column: the kind of over half of its values, or else "word"."""
+    kinds = []
+    for column in islice(zip_longest(*rows, fillvalue=""), _CELLS_JUDGED):
+        counts = Counter(kind for cell in column if (kind := kind_of(cell)) != "blank")
+        kind, count = counts.most_common(1)[0] if counts else ("blank", 1)
+        kinds.append(kind if count * 2 > counts.total() else "word")
+    return kinds
 
 
-def _heads_values(rows: Sequence[Row], index: int, width: int) -> bool:
-    """Whether this row has words for all columns, above rows that hold numbers or dates."""
-    row, below = rows[index], rows[index + 1 : index + 4]
-    is_full = extent(row) >= width and all(row[1:width])
-    if any(
-        cell and cell == under
-        for other in below
-        for cell, under in zip(row, other, strict=False)
-        if _kind(cell) == "word"
-    ):
-        return False  # A name does not come again as a value of its column.
-    return is_full and is_wordy(row) and bool(below) and not any(map(is_wordy, below))
+def _heads_values(row: Row, below: Sequence[Row]) -> bool:
+    """Whether it has words above numbers or dates, and none that comes again in its column."""
+    pairs = zip(row, _kinds(below), strict=False)
+    has_values = any(cell and kind not in {"word", "blank"} for cell, kind in pairs)
+    return has_values and _is_wordy(row) and not _recurring(row, below)
 
 
-def _kinds_in_column(rows: Sequence[Row], index: int) -> set[str]:
-    return {_kind(row[index]) for row in rows if index < len(row)} - {"blank"}
+def _recurring(row: Row, below: Sequence[Row]) -> set[str]:
+    others = (other for other in below if other != row)
+    return {
+        a
+        for other in others
+        for a, b in zip(row, other, strict=False)
+        if a == b and kind_of(a) == "word"
+    }
 
 
-def _describes_columns(row: Row, names: Row) -> bool:
-    """Survey tools put the questions below the names, repeating some, and then their own keys."""
-    repeats = sum(cell == name != "" for cell, name in zip(row, names, strict=False))
-    return (2 <= repeats < _filled(names) and is_wordy(row)) or row[0].startswith('{"ImportId"')
+# Finds the header among the first rows.
 
 
-def _holds_units(row: Row, below: Sequence[Row]) -> bool:
-    """Whether the row has nothing but short words, and only above numbers."""
-    cells = {index: cell for index, cell in enumerate(row) if _kind(cell) != "blank"}
-    return bool(cells) and all(
-        _kind(cell) == "word"
-        and _UNIT.fullmatch(cell)
-        and (_kinds_in_column(below, index) == {"number"} or cell[0] + cell[-1] in {"()", "[]"})
-        and (index > 0 or len(cells) > 1)  # Alone at the start, it heads a section.
-        for index, cell in cells.items()
-    )
+@dataclass
+class Header:
+    row: Row
+    """Empty if there is none."""
+    used: int
+    """How many lines lie above the first record."""
+    names: Row = field(default_factory=list)
+    above: Sequence[Row] = ()
+    doubt: Doubt | None = None
 
 
-def _is_data(row: Row, below: Sequence[Row]) -> bool:
-    """Whether the row's numbers, dates and addresses stand above more of their kind."""
-    alike = []
-    for index, cell in enumerate(row[:_CELLS_JUDGED]):
-        kinds = _kinds_in_column(below, index)
-        kind = _kind(cell)
-        if kinds and kind != "blank" and kind not in kinds:
-            return False
-        if kinds and kind in {"number", "date", "address"}:
-            alike.append(cell)
-    if all(map(_YEAR.fullmatch, alike)):
-        years_below = [cell for other in below for cell in other if _YEAR.fullmatch(cell)]
-        return len(alike) == 1 and len(years_below) >= len(below)
-    # Months, weeks or questions, numbered in order beside a column of labels.
-    counts_up = len(alike) > 1 and alike == [str(n + 1) for n in range(len(alike))]
-    return not (counts_up and _kind(row[0]) != "number")
-
-
-def is_prose(cell: str) -> bool:
-    """Whether a cell alone in its row reads as a remark, rather than as a row's first value."""
-    return bool(re.search(PROSE, cell)) and _kind(cell) in {"word", "address"}
-
-
-# Warns of rows that add up the others. They are kept, since only the user knows for sure.
-
-
-def total_warnings(connection: DuckDBPyConnection, table: str) -> list[str]:
-    described = connection.table(table)
-    kinds = dict(zip(described.columns, (kind.id for kind in described.types), strict=True))
-    amounts = [name for name, kind in kinds.items() if kind in {"bigint", "decimal", "double"}]
-    labels = [name for name, kind in kinds.items() if kind == "varchar"]
-    if not amounts:
-        return []
-    ((count,),) = connection.execute(f"SELECT count(*) FROM {table}").fetchall()
-
-    def last_rows(wanted: int) -> str:
-        start = max(0, count - wanted)
-        is_shadowed = "rowid" in map(str.lower, kinds)  # OFFSET is the slower way.
-        return f"(FROM {table} {'OFFSET' if is_shadowed else 'WHERE rowid >='} {start})"
-
-    for name in labels[:_COLUMNS_SEARCHED]:
-        is_label = f"regexp_full_match({quoted(name)}, {literal(_LABEL)})"
-        select = f"SELECT {quoted(name)} FROM {last_rows(_LAST_ROWS)} WHERE {is_label}"
-        if matches := connection.execute(select).fetchall():
-            return [_about_labels(name, [label for (label,) in matches])]
-    if count > 2:
-        # The rest comes as text, since Python cannot take every type.
-        shown = (quoted(n) if n in amounts else f"{quoted(n)}::VARCHAR" for n in kinds)
-        select = f"SELECT {', '.join(shown)} FROM {last_rows(1)}"
-        (last,) = connection.execute(select).fetchall()
-        cells = dict(zip(kinds, last, strict=True))
-        for name in amounts[-_COLUMNS_SEARCHED:] if None in last else ():
-            ((total,),) = connection.execute(f"SELECT sum({quoted(name)}) FROM {table}").fetchall()
-            if cells[name] and total == 2 * cells[name]:
-                return [
-                    f"The last row looks like a total: its {name} is the sum of all above. It is "
-                    "kept, so leave it out with WHERE, or sums will count it twice."
-                ]
-    return []
-
-
-def _about_labels(column: str, labels: list[str]) -> str:
-    """All of them, or a filter built on the note would leave the subtotals in."""
-    distinct = list(dict.fromkeys(labels))
-    shown = ", ".join(map(excerpt, distinct[:_LABELS_SHOWN]))
-    if more := len(distinct[_LABELS_SHOWN:]):
-        shown += f" and {more:,} more: list them first"
-    if len(labels) == 1:
-        return (
-            f"A row looks like a total ({column} is {shown}). It is kept, so leave it out with "
-            "WHERE, or sums will count it twice."
-        )
-    return (
-        f"{len(labels):,} rows look like a total ({column} is {shown}). They are kept, so leave "
-        "them all out with WHERE, or sums will be too high."
-    )
-
-
-# Turns rows as people lay them out into a table, and says what that left out or filled in.
-
-
-class Tidied:
-    """Iterate it once for the rows. After that, `notes` and `width` are final."""
-
-    def __init__(self, rows: Iterable[Row]) -> None:
-        self._counts: Counter[str] = Counter()
-        self._first: dict[str, int] = {}
-        self._footnotes: list[str] = []
-        trimmed = map(self._trimmed, rows)
-        self._skipped = 0
-        for first in trimmed:
-            if any(first):
+def find_header(head: Sequence[Line], number: int | None) -> Header:
+    """`number` is that of its row, if the caller or the file has said so."""
+    rows = [row for _, row in head]
+    if number is not None:
+        if number and head[0][0] != number:
+            raise Unreadable(f"row {number} is empty or out of range, so it cannot be the header")
+        return Header(rows[0], 1, rows[0]) if number else Header([], 0)
+    start = 0
+    for index in range(1, min(len(rows), _ROWS_ABOVE)):
+        if _outranks(rows, index, start, is_apart=head[index][0] > head[index - 1][0] + 1):
+            if _is_table(rows[start:index], _filled(rows[index])):
                 break
-            self._skipped += 1
-        else:
-            raise Unreadable("it is empty")
-        head = [*([[]] * self._skipped), first, *islice(trimmed, SAMPLE_ROWS)]
-        self.layout = find(head)
-        self._rows = chain(head[self.layout.first_data_row :], trimmed)
-        self.width = len(self.layout.header)
+            start = index
+    row, below = rows[start], rows[start + 1 :]
+    # A survey's questions and keys, or units in brackets, cannot be a record.
+    skipped = next((n for n, r in enumerate(below[:2], 1) if r[0].startswith('{"ImportId"')), 0)
+    if below[1:] and all(map(_UNITS.fullmatch, below[0])) and _heads_values(below[0], below[1:6]):
+        skipped = 1
+    if (is_header := _is_header(row, below[skipped:])) is not True:
+        remedy = (
+            f'Set "header_row" to {head[start][0]} if it names the columns, or to 0 if it is data.'
+        )
+        cause = f"The row {excerpt(', '.join(row))} may be the header or a record"
+        return Header(
+            [], start, above=rows[:start], doubt=Doubt(cause, remedy) if is_header is None else None
+        )
+    header = Header(row, start + 1, row, rows[:start])
+    if start and head[start][0] == head[start - 1][0] + 1 and _groups(rows[start - 1], row):
+        header.names, header.above = _joined(rows[start - 1], row), rows[: start - 1]
+    header.used, header.above = header.used + skipped, [*header.above, *below[:skipped]]
+    return header
+
+
+def _outranks(rows: Sequence[Row], index: int, start: int, is_apart: bool) -> bool:
+    """Whether the table starts at `index` rather than at `start`."""
+    row, below, last = rows[index], rows[index + 1 : index + 6], rows[index - 1]
+    filled = _filled(row)
+    most = max(1 if _is_caption(other) else _filled(other) for other in rows[start:index])
+    if _is_caption(row) or (filled <= most and not is_apart and not _groups(last, row)):
+        return False
+    if _heads_values(row, below):
+        return filled >= most
+    if filled <= most or (
+        extent(last) == extent(row) and not is_apart and _filled(last) * 2 >= filled
+    ):
+        return False  # As below a header with an unnamed column, or one that begins with #.
+    if sum(_filled(other) > most for other in below) * 2 < len(below) + (
+        most > 1 or (index > start + 1 and not is_apart and not _is_wordy(row))
+    ):
+        return False
+    return (
+        most == 1
+        or (_is_wordy(row) and filled >= 2 * most)
+        or (is_apart and extent(row) > max(map(extent, rows[start:index])))
+    )
+
+
+def _is_caption(row: Row) -> bool:
+    """A comment, which may well hold separators, or a label with its value."""
+    first, second, *_ = *filter(None, row), ""
+    return first.startswith(("# ", "##")) or (first.endswith(":") and not second.endswith(":"))
+
+
+def _is_table(rows: Sequence[Row], next_width: int) -> bool:
+    """Or is it a preamble, such as a bank's: a few pairs, or one row of facts?"""
+    width = _filled(rows[0])
+    records = [row for row in rows[1:] if _filled(row) > (width > 1) and not _is_caption(row)]
+    if len(records) < (1 if width >= next_width else 2 if width > 2 else 3):
+        return False
+    return (width > 2 and len(records) > 1) or (
+        width >= min(2, next_width) and not set(_kinds(records)) <= {"word", "blank"}
+    )
+
+
+def _is_header(row: Row, below: Sequence[Row]) -> bool | None:
+    """None if the file leaves it open."""
+    kinds = _kinds(below[:20]) or list(map(kind_of, row))
+    pairs = [(cell, kind_of(cell), kind) for cell, kind in zip(row, kinds, strict=False)]
+    alike = [cell for cell, own, kind in pairs if own == kind and own not in {"word", "blank"}]
+    is_unlike = any(own != kind and "blank" not in {own, kind} for _, own, kind in pairs)
+    if all(map(_YEAR.fullmatch, alike)) and not (
+        len(alike) == 1 and below and all(any(map(_YEAR.fullmatch, other)) for other in below[:5])
+    ):
+        if is_unlike or alike or not (recurring := _recurring(row, below)):
+            return True
+        return False if len(recurring) > 1 else None if _filled(row) > 1 else True
+    # Months, weeks or questions, numbered in order beside a column of labels.
+    if len(alike) > 1 and alike == [str(n + 1) for n in range(len(alike))] and row[0] != "1":
+        return True
+    return None if is_unlike else False
+
+
+def _groups(above: Row, header: Row) -> bool:
+    """As Q1 and Q2 stand above Plan, Actual, Plan, Actual."""
+    names = list(filter(None, header))
+    is_lacking = len(set(names)) < len(names) or any(
+        a and not b for a, b in zip(above, header, strict=False)
+    )
+    joined = list(filter(None, _joined(above, header)))
+    is_sparse = len(set(above) - {""}) < len(joined) == len(set(joined))
+    return is_lacking and is_sparse and _filled(above) > 1 and not _is_caption(above)
+
+
+def _joined(above: Row, header: Row) -> Row:
+    names, group, uses = [], "", Counter(header)
+    for name, over in zip_longest(header, above[: len(header)], fillvalue=""):
+        group = over or group
+        names.append(
+            f"{group} {name}".strip() if name and uses[name] > 1 and name != group else name or over
+        )
+    return names
+
+
+# Takes the records below a header, up to the next table.
+
+
+@dataclass
+class Grid:
+    """Rows to be made tables, and what their file says about them."""
+
+    lines: Iterable[Line]
+    marks: str | None
+    """See `TextTable.marks`."""
+    header_row: int | None = None
+    is_one_table: bool = False
+    is_sheet: bool = False
+    totals: Set[int] = frozenset()
+    repeats: dict[int, set[int]] = field(default_factory=dict)
+    """By row number, the cells that only repeat a merged one."""
+
+
+class _Records:
+    def __init__(
+        self, grid: Grid, header: Header, ahead: deque[Line], rest: Iterator[Line]
+    ) -> None:
+        self._grid, self._header, self._ahead, self._rest = grid, header, ahead, rest
+        self._kinds = _kinds([row for _, row in islice(ahead, 10)])
+        self._titles = {re.sub("[0-9]+", "", "".join(row)) for row in header.above}
+        self.width = extent(header.names)
+        self.remarks: list[str] = []
+        self.totals: list[str] = []
+        self.long: list[Line] = []
+        self.repeats: dict[int, list[int]] = {}
+        self.may_hold_totals = False
 
     def __iter__(self) -> Iterator[Row]:
-        header = self.layout.header
-        named, title = extent(header) or len(header), header[: extent(header)]
-        # Lone cells after a gap are footnotes, unless more rows follow.
-        held: list[tuple[int, Row]] = []
-        gap = 0
-        previous: Row = []
-        for number, row in enumerate(self._rows, self.layout.first_data_row + 1):
-            if not any(row):
-                gap += 1
-                continue
-            if row == ["```"]:  # The end of a block that was pasted from a chat.
-                continue
-            is_lone = (gap or held) and named > 1 and sum(map(bool, row)) == 1
-            if gap:
-                self._count("empty", number - gap, gap)
-                is_heading = sum(map(bool, row)) > 1 and row[: extent(row)] != title
-                if is_heading and is_wordy(row) and not is_wordy(previous):
-                    self._count("heading", number)
-                gap = 0
-            previous = row
-            if is_lone and len(held) < _FOOTNOTE_ROWS and is_prose(max(row)):
-                held.append((number, row))
-                continue
-            for held_number, lone in held:
-                if not self._leaves_out(lone, held_number):
-                    self._count("lone", held_number)
-                    yield self._padded(lone)
-            held = []
-            if named > 1 and not any(row[1:]):
-                if self._leaves_out(row, number):
-                    continue
-                if named > 2 and is_prose(row[0]):
-                    self._count("lone", number)
-            if len(title) > 1 and row[0] == title[0] and row[: extent(row)] == title:
-                self._count("repeated", number)
-            elif len(row) == named:
-                yield row
-            else:
-                if len(row) < named:
-                    self._count("short", number)
-                elif extent(row) > named:
-                    self._count("long", number)
-                    self.width = max(self.width, extent(row))
-                yield self._padded(row)
-        self._footnotes = [max(row) for _, row in held]
+        grid, ahead, title = self._grid, self._ahead, self._header.row[: extent(self._header.row)]
+        last, count, is_apart = ahead[0][0] if ahead else 0, 0, False
+        while line := ahead.popleft() if ahead else next(self._rest, None):
+            number, row = line
+            is_apart, last = (is_apart or number > last + 1) and not grid.is_one_table, number
+            if is_apart and count and self._starts_table(line):
+                ahead.appendleft(line)
+                return
+            if number in grid.totals:
+                self.totals.append(next((c for c in row if kind_of(c) == "word"), f"row {number}"))
+            elif (is_apart and self._is_remark(row)) or row == ["```"]:
+                self.remarks.append(" ".join(filter(None, row)))
+            elif len(title) < 2 or row[0] != title[0] or row[: extent(row)] != title:
+                if len(row) > len(title) and (end := extent(row)) > len(title):
+                    self.width = max(self.width, end)
+                    self.long += [line] if title and len(self.long) < SAMPLE_ROWS else []
+                for index in grid.repeats.get(number, ()):
+                    self.repeats.setdefault(index, []).append(count)
+                if not self.may_hold_totals:
+                    self.may_hold_totals = not row[0] or any(map(_MAY_BE_TOTAL, row))
+                count, is_apart = count + 1, False
+                yield row if len(row) <= self.width else row[: self.width]
 
-    @property
-    def notes(self) -> list[str]:
-        wordings = {
-            "heading": "Rows that may be the header of another table, kept as data: {}.",
-            "lone": LONE_ROWS,
-            "remark": "Remarks among the rows, left out: {}.",
-            "long": "Rows with more cells than the header: {}. The extra cells are in numbered "
-            "columns; if a separator was not quoted, values in those rows are shifted.",
-            "short": "Rows with fewer cells than the header: {}. The missing cells are NULL.",
-            "repeated": "Repeats of the header, left out: {}.",
-            "empty": "Empty rows, left out: {}.",
-        }
-        notes = [
-            wording.format(f"{self._counts[kind]:,}, first at row {self._first[kind]}")
-            for kind, wording in wordings.items()
-            if kind in self._first
-        ]
-        if self._footnotes:
-            notes.append(f"Left out below the table: {', '.join(map(excerpt, self._footnotes))}.")
-        if self._counts["trimmed"]:
-            notes.append("Spaces around values are removed.")
-        if self._counts["unwrapped"]:
-            notes.append('Full-width digits, and values written as ="...", are read as plain ones.')
-        return [*self.layout.notes, *notes]
+    def _is_remark(self, row: Row) -> bool:
+        index, cell = next((index, cell) for index, cell in enumerate(row) if cell)
+        if index >= extent(self._header.names) > 0 and self._grid.is_sheet:
+            return True  # It is beside the table.
+        if _MAY_BE_TOTAL(cell) or self.width < 2:
+            return False
+        is_misplaced = kind_of(cell) == "word" and self._kinds[index : index + 1] in (
+            ["number"],
+            ["date"],
+        )
+        if _filled(row) > 1:
+            return _is_caption(row) and _filled(row) == 2 < self.width
+        return (
+            is_misplaced
+            or bool(re.search(REMARK, cell))
+            or re.sub("[0-9]+", "", cell) in self._titles
+        )
 
-    def columns(self, sample: list[Row]) -> list[TextColumn]:
-        if self.width > COLUMN_LIMIT:
-            raise Unreadable(f"it has {self.width:,} columns; the limit is {COLUMN_LIMIT:,}")
-        header = self._padded(self.layout.names)
-        header += [""] * (self.width - len(header))
-        names = [name.replace("\0", "") or f"column_{n}" for n, name in enumerate(header, 1)]
-        some = sample[: max(_SAMPLE_CELLS // self.width, 10)]
-        columns = []
-        for index, name in enumerate(distinct_names(names, fold=True)):
-            columns.append(TextColumn(name, f"c{index}", is_unnamed=not header[index]))
-            columns[-1].see(row[index] or None for row in some if index < len(row))
-        return columns
-
-    def _trimmed(self, row: Row) -> Row:
-        cells = list(map(str.strip, row))
-        if cells != row and any(cells):
-            self._counts["trimmed"] += 1
-        if _MAY_BE_WRAPPED.search("".join(cells)):
-            unwrapped = list(map(_unwrapped, cells))
-            self._counts["unwrapped"] += unwrapped != cells
-            return unwrapped
-        return cells
-
-    def _leaves_out(self, lone: Row, number: int) -> bool:
-        if is_remark := bool(re.match(REMARK, max(lone))):
-            self._count("remark", number)
-        return is_remark
-
-    def _padded(self, row: Row) -> Row:
-        return row[: extent(row)] + [""] * (len(self.layout.header) - extent(row))
-
-    def _count(self, kind: str, row_number: int, count: int = 1) -> None:
-        self._counts[kind] += count
-        self._first.setdefault(kind, row_number)
+    def _starts_table(self, line: Line) -> bool:
+        if not _is_wordy(line[1]) and _filled(line[1]) > 1:
+            return False
+        self._ahead.extend(islice(self._rest, max(0, 10 - len(self._ahead))))
+        rows = [line[1], *(row for _, row in islice(self._ahead, 10))]
+        start = next((n for n, row in enumerate(rows[:4]) if _filled(row) > 1), 0)
+        row, below, title = rows[start], rows[start + 1 : start + 6], self._header.row
+        if row[: extent(row)] == title[: extent(title)]:  # A new page, unless it has a new title.
+            titles = {re.sub("[0-9]+", "", "".join(other)) for other in rows[:start]}
+            return self._grid.is_sheet or bool(self._titles and titles - self._titles)
+        if _filled(row) < 2 or _is_caption(row) or any(map(_MAY_BE_TOTAL, row[:1])):
+            return False
+        has_values = not set(self._kinds) <= {"word", "blank"}
+        is_other_shape = extent(row) != self.width and all(extent(r) == extent(row) for r in below)
+        is_full = _filled(row) >= max(map(_filled, below), default=0) - 1
+        return (
+            bool(below)
+            and is_full
+            and (
+                _heads_values(row, below)
+                or (_is_wordy(row) and is_other_shape and (has_values or self._grid.is_sheet))
+            )
+        )
 
 
-def _unwrapped(cell: str) -> str:
-    if _FULL_WIDTH_NUMBER.fullmatch(cell):
-        return unicodedata.normalize("NFKC", cell)
-    return kept[1] if (kept := _KEPT_AS_TEXT.fullmatch(cell)) else cell
+def load_grid(loading: Loading, grid: Grid) -> list[Part]:
+    rest = (line for line in grid.lines if line[0] >= (grid.header_row or 0))
+    ahead = deque(islice(rest, SAMPLE_ROWS))
+    parts: list[Part] = []
+    while ahead and not (parts and grid.header_row is not None):
+        header = find_header(list(ahead), grid.header_row)
+        for _ in range(header.used):
+            ahead.popleft()
+        parts.append(_load_table(loading, grid, header, _Records(grid, header, ahead, rest)))
+        ahead.extend(islice(rest, SAMPLE_ROWS))
+    if ahead:
+        parts[0].notes.append(Note(f"Another table starts at row {ahead[0][0]}, and is left out."))
+    return parts
 
 
-def load_rows(loading: Loading, rows: Iterable[Row], decimal_mark: DecimalMark) -> Part:
-    """`rows` may be read from the spool, which is replaced only when they end."""
-    tidied = Tidied(rows)
-    remaining = iter(tidied)
-    sample = list(islice(remaining, SAMPLE_ROWS))
-    with open(f"{loading.spool}.tidy", "w", encoding="utf-8", newline="") as file:
+def _load_table(loading: Loading, grid: Grid, header: Header, records: _Records) -> Part:
+    rows = iter(records)
+    sample = list(islice(rows, SAMPLE_ROWS))
+    with open(loading.spool, "w", encoding="utf-8", newline="") as file:
         # The first line spares DuckDB an empty file, and a first value that looks like a BOM.
-        csv.writer(file).writerows(chain([["header"]], sample, remaining))
-    os.replace(file.name, loading.spool)
-    columns = tidied.columns(sample)
-    options = f"""new_line = '\\r\\n', null_padding = true, parallel = false,
+        csv.writer(file).writerows(chain([["header"]], sample, rows))
+    options = f"""header = true, new_line = '\\r\\n', null_padding = true, parallel = false,
         max_line_size = {LINE_LIMIT}, buffer_size = {LINE_LIMIT}"""
-    part = create_typed(
-        loading, read_csv(loading, ",", len(columns), options), columns, decimal_mark
-    )
-    part.notes = [*total_warnings(loading.connection, part.table), *tidied.notes, *part.notes]
+    table = text_table(loading, header, records.width, grid.marks, ",", options)
+    table.see(sample[: max(20_000 // len(table.columns), 10)])
+    part, dropped = create_part(table, header, records.may_hold_totals, records.totals)
+    for index, ids in records.repeats.items():
+        kept = [id - bisect(dropped, id) for id in ids if id not in dropped]
+        part.repeats[table.columns[index].name] = kept
+    if remarks := [excerpt(remark) for remark in records.remarks if remark != "```"]:
+        part.notes.append(Note("Remarks that stand apart are left out", remarks))
+    if records.long and not (grid.is_sheet or loading.options.range):
+        _judge_long_rows(part, header.row, records.long, sample)
     return part
 
 
-def read_csv(loading: Loading, separator: str, width: int, options: str) -> str:
-    """SQL that reads the spool below its first row as text, guessing nothing."""
-    columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
-    return f"""read_csv({literal(loading.spool)}, auto_detect = false, header = true,
-        delim = {literal(separator)}, quote = '"', escape = '"', columns = {{{columns}}},
-        hive_partitioning = false, {options})"""
+def _judge_long_rows(part: Part, header: Row, long: list[Line], sample: list[Row]) -> None:
+    """A separator that was not quoted shifts the values after it. So do R's row names."""
+    width = extent(header)
+    is_all = len(long) == len(sample) and len(header) == width
+    last = _kinds([row for row in sample if extent(row) <= width][:20])[width - 1 : width]
+    for number, row in long:
+        if is_all or (last != ["word"] and [kind_of(row[extent(row) - 1])] == last):
+            cause = f"Row {number} has more cells than the header, so values may be misplaced"
+            remedy = (
+                f'Set "header_row": 0 and "range": "A{long[0][0] if is_all else 2}:XFD" to number '
+                'the columns, or only a "range" to trust the header.'
+            )
+            part.doubts.append(Doubt(cause, remedy, "*" * is_all))
+            return
+    part.notes.append(Note("Cells past the header are in numbered columns", [f"row {long[0][0]}"]))
+
+
+def text_table(
+    loading: Loading,
+    header: Header,
+    width: int,
+    marks: str | None,
+    separator: str,
+    options: str,
+    where: str = "true",
+) -> TextTable:
+    """The spool, with nothing guessed."""
+    if width > COLUMN_LIMIT:
+        raise Unreadable(f"it has {width:,} columns; the limit is {COLUMN_LIMIT:,}")
+    given = (header.names + [""] * width)[: max(width, 1)]
+    names = distinct_names(
+        [name.replace("\0", "") or f"column_{n}" for n, name in enumerate(given, 1)], fold=True
+    )
+    columns = [TextColumn(name, f"c{n}", is_unnamed=not given[n]) for n, name in enumerate(names)]
+    cells = [column.cell for column in columns]
+    rows = f"""(FROM read_csv({literal(loading.spool)}, auto_detect = false,
+        delim = {literal(separator)}, quote = '"', escape = '"', hive_partitioning = false,
+        columns = {dict.fromkeys(cells, "VARCHAR")}, {options}) WHERE {where})"""
+    if nulls := ", ".join(map(literal, loading.options.nulls or ())):
+        rows = f"(SELECT if(COLUMNS(*) IN ({nulls}), NULL, COLUMNS(*)) AS '\\0' FROM {rows})"
+    return TextTable(loading, rows, columns, marks)
+
+
+def create_part(
+    table: TextTable, header: Header, may_hold_totals: bool, declared: Sequence[str] = ()
+) -> tuple[Part, list[int]]:
+    """Also returns the row ids that were left out as totals."""
+    is_sought = may_hold_totals and not table.loading.options.keep_totals
+    labels, doubts = totals.leave_out(table) if is_sought else ({}, [])
+    part = table.create()
+    part.doubts += filter(None, [*doubts, header.doubt])
+    if found := [excerpt(label) for label in (*declared, *labels.values())]:
+        part.notes.append(Note("Totals and balances are left out (keep_totals keeps them)", found))
+    if above := [excerpt(" ".join(filter(None, row))) for row in header.above]:
+        are_titles = all(_filled(row) == 1 or _is_caption(row) for row in header.above)
+        part.notes.append(Note("Left out above the first record", above, only_in_schema=are_titles))
+    if not header.row and table.loading.options.header_row is None:
+        part.notes.append(
+            Note("The first row is data, so the columns are numbered.", only_in_schema=True)
+        )
+    return part, sorted(labels)

@@ -1,33 +1,82 @@
 """What the reader of a format is given, and what it gives back."""
 
-import codecs
+import gzip
+import io
 import secrets
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
+from typing import Any, BinaryIO, TextIO, cast
 
 from duckdb import DuckDBPyConnection
 
-from workbench_mcp.decoding import detect
-from workbench_mcp.sql.tables.listing import DataFile
+from workbench_mcp.decoding import Detected, detect
+from workbench_mcp.sql.listing import DataFile
+from workbench_mcp.sql.options import TableSpec
 from workbench_mcp.text import shorten
 
 COLUMN_LIMIT = 16_384  # As in Excel.
 LINE_LIMIT = 16 * 2**20
-_CHUNK_BYTES = 2**20
+UNCALCULATED = "#UNCALCULATED"
+"""Stands for a formula whose result was never saved."""
 
 
 class Unreadable(Exception):
     """Says why, in words that follow "Cannot read FILE: "."""
 
 
+@dataclass(frozen=True)
+class Note:
+    """Notes with one `text` are merged, across tables too, and their `details` are listed."""
+
+    text: str
+    details: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    """If any are named, it bears only on queries that use one."""
+    only_in_schema: bool = False
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Something that the file leaves open: about a column's values, or else about the rows."""
+
+    cause: str
+    remedy: str
+    column: str = ""
+    """A star if even listing the rows would mislead."""
+    currency: str = ""
+    """The column that tells the currencies apart, if those are the cause."""
+    option: str = ""
+    """That which settles it, if other files of a glob can tell its value."""
+    is_plain: bool = False
+    """Its numbers are spelt as in SQL, so that a cast or a test for equality is right."""
+
+    @property
+    def note(self) -> Note:
+        return Note(f"{self.cause}. {self.remedy}")
+
+
 @dataclass
 class Part:
-    """One table of a file, still under a scratch name."""
+    """One table of a file."""
 
     table: str
-    notes: list[str]
+    """Empty if it was passed over, as another was asked for."""
     suffix: str = ""
+    aliases: Sequence[str] = ()
+    """Other names that the option `table` may give it: its sheet's, or its own in Excel."""
+    notes: list[Note] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+    settled: set[tuple[str, str]] = field(default_factory=set)
+    """Options that its values prove, such as ("date_order", "dmy")."""
+    currencies: dict[str, str] = field(default_factory=dict)
+    """Of the columns that are in just one."""
+    repeats: dict[str, list[int]] = field(default_factory=dict)
+    """By column, the row ids that only repeat a merged cell."""
+    is_typed: bool = False
+    """Its file declares the types. Elsewhere decimals are only our way of adding up exactly."""
 
 
 @dataclass
@@ -36,50 +85,47 @@ class Loading:
     spool: str
     """The only path that `connection` can read."""
     file: DataFile
+    options: TableSpec
     encodings: Sequence[str]
-    _scratch_tables: list[str] = field(default_factory=list)
+    scratch: list[str]
+    """The tables made so far. The store drops those that it has not renamed."""
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(sql).fetchall()
 
     def create_table(self, select: str) -> str:
         name = f"loading_{secrets.token_hex(8)}"
         self.connection.execute(f"CREATE TABLE {name} AS {select}")
-        self._scratch_tables.append(name)
+        self.scratch.append(name)
         return name
 
-    def drop(self, table: str) -> None:
-        self.connection.execute(f"DROP TABLE IF EXISTS {table}")
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        with self.file.source.open() as file:
+            is_gzip = file.read(3) == b"\x1f\x8b\x08"
+            file.seek(0)
+            yield cast(BinaryIO, gzip.GzipFile(fileobj=file, mode="rb")) if is_gzip else file
 
-    def drop_scratch_tables(self) -> None:
-        for table in self._scratch_tables:
-            self.drop(table)
+    @cached_property
+    def detected(self) -> Detected:
+        with self.open() as file:
+            return detect(file, self.encodings, self.options.encoding)
 
-    def spool_text(self) -> list[str]:
-        """Copies the file to the spool as UTF-8. Returns notes on its encoding."""
-        with self.file.source.open() as source, open(self.spool, "wb") as spool:
-            chunks = iter(partial(source.read, _CHUNK_BYTES), b"")
-            head = b""
-            for chunk in chunks:
-                head = head or chunk
-                if not chunk.isascii() or b"\0" in chunk:
-                    break
-                spool.write(chunk)
-            else:
-                return []
-            found = detect(source, self.encodings)
-            if not found.encoding:
-                raise Unreadable(f"it is not text, but {found.mime_type}")
-            decoder = codecs.getincrementaldecoder(found.encoding)("replace")
-            replaced = 0
-            while True:
-                text = decoder.decode(chunk, final=not chunk)
-                replaced += text.count("\ufffd")
-                spool.write((text.removeprefix("\ufeff") if chunk is head else text).encode())
-                if not chunk:
-                    break
-                chunk = next(chunks, b"")
-        notes = [] if found.encoding.startswith("utf-") else [f"Read as {found.encoding} text."]
-        if replaced:
-            notes.append(f"{replaced:,} characters are not valid {found.encoding}, and show as �.")
-        return notes
+    @contextmanager
+    def open_text(self) -> Iterator[TextIO]:
+        if not (encoding := self.detected.encoding):
+            raise Unreadable(f"it is not text or a table, but {self.detected.mime_type}")
+        with self.open() as file:
+            codec = "utf-8-sig" if encoding == "utf-8" else encoding
+            yield io.TextIOWrapper(file, codec, "replace", newline="")
+
+    def spool_text(self) -> None:
+        with self.open_text() as text, open(self.spool, "w", encoding="utf-8", newline="") as spool:
+            shutil.copyfileobj(text, spool)
+
+    def spool_bytes(self) -> None:
+        with self.open() as file, open(self.spool, "wb") as spool:
+            shutil.copyfileobj(file, spool)
 
 
 def excerpt(text: str) -> str:

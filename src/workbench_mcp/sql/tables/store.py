@@ -5,17 +5,12 @@ folder exists only then, so a query can neither read nor write there.
 """
 
 import os
-import re
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+from gzip import BadGzipFile
 
 import duckdb
-from duckdb import StatementType
-from duckdb.sqltypes import DuckDBPyType
 
 from workbench_mcp.errors import ToolFailure, correction
 from workbench_mcp.files.paths import explained
@@ -23,66 +18,34 @@ from workbench_mcp.sql.engine import (
     Catalog,
     Column,
     Count,
-    Query,
-    Rows,
     Table,
-    UnknownName,
     by_table,
-    collect,
-    dialect_hint,
     distinct_names,
-    exact,
-    iso_timestamp,
     listed,
     literal,
-    mentions,
-    not_a_read,
-    not_one_statement,
     quoted,
     quoted_if_needed,
-    too_large,
-    too_slow,
 )
 from workbench_mcp.sql.jobs import TableOptions
-from workbench_mcp.sql.tables.listing import DataFile, Listing, new_spool_path
-from workbench_mcp.sql.tables.loading import Loading, Part, Unreadable
-from workbench_mcp.sql.tables.readers import (
-    load_delimited,
-    load_json_lines,
-    load_parquet,
-    load_sqlite,
-    load_workbook,
-)
+from workbench_mcp.sql.listing import DataFile, Entry, Listing
+from workbench_mcp.sql.options import TableSpec
+from workbench_mcp.sql.spool import new_spool_path
+from workbench_mcp.sql.tables import readers, stacking
+from workbench_mcp.sql.tables.loading import Loading, Note, Part, Unreadable
+from workbench_mcp.text import compact_json
 
 _GROWTH = 3  # About how much larger a table is in memory than its file.
-_READERS = {
-    "delimited": load_delimited,
-    "workbook": load_workbook,
-    "parquet": load_parquet,
-    "json lines": load_json_lines,
-    "sqlite": load_sqlite,
-}
-
-_READS = (StatementType.SELECT, StatementType.EXPLAIN, StatementType.MULTI)  # PIVOT is a MULTI.
-_EXACT_IN_PYTHON = re.compile(r"boolean|u?(tiny|small|big|huge)int|u?integer|double|decimal|blob")
-_NESTING_LIMIT = 20  # JSON readers have theirs.
-_UNKNOWN_TABLE = re.compile(r'Table with name "?(.*?)"? does not exist')
-_UNKNOWN_COLUMN = re.compile(
-    r'(?:Referenced column|have a column named|^Binder Error: Column) "(.*?)"'
-)
-
-
-@dataclass
-class Loaded:
-    notes_by_table: dict[str, list[str]] = field(default_factory=dict)
-    problem: str | None = None
+_DETAILS_SHOWN = 8
+_SPOOL_ENDS = ("", ".wal", ".wal.checkpoint", ".wal.recovery")  # To attach, DuckDB looks for logs.
 
 
 class TableStore:
     def __init__(self, options: TableOptions) -> None:
         self._options = options
         self._listing = Listing("", [])
-        self.loaded: dict[DataFile, Loaded] = {}
+        self._problems: dict[Entry, str] = {}
+        self._scratch: list[str] = []
+        self.loaded: dict[Entry, dict[str, Part]] = {}
         self.is_sound = True
         self.megabytes = options.megabytes
         self.spool_folder = new_spool_path()
@@ -100,7 +63,7 @@ class TableStore:
         )
         self.connection.execute(
             f"""SET GLOBAL TimeZone = {literal(options.zone)};
-            SET allowed_paths = [{literal(self._spool)}];
+            SET allowed_paths = [{", ".join(literal(self._spool + end) for end in _SPOOL_ENDS)}];
             SET enable_external_access = false;
             SET lock_configuration = true"""
         )
@@ -112,48 +75,68 @@ class TableStore:
         sizes = self.connection.execute("SELECT memory_usage_bytes FROM duckdb_memory()")
         return sum(size for (size,) in sizes.fetchall())
 
-    def has_room_for(self, files: Iterable[DataFile]) -> bool:
+    def has_room_for(self, entries: Iterable[Entry]) -> bool:
         """Half the memory is left for queries."""
-        needed = _GROWTH * sum(file.source.size for file in files)
+        needed = _GROWTH * sum(entry.size for entry in entries)
         return self.bytes_held() + needed < self.megabytes * 2**20 // 2
 
-    def refresh(self, listing: Listing, named: set[DataFile]) -> list[DataFile]:
+    def refresh(self, listing: Listing, named: set[Entry]) -> list[Entry]:
         """Drops the files that have changed, or that are in the way of those `named`."""
         self._listing = listing
         needed = named - self.loaded.keys()
-        kept = named if needed and not self.has_room_for(needed) else listing.files
-        for file in self.loaded.keys() - kept:
-            for name in self.loaded.pop(file).notes_by_table:
+        kept = named if needed and not self.has_room_for(needed) else listing.entries
+        for entry in self.loaded.keys() - kept:
+            self._problems.pop(entry, None)
+            for name in self.loaded.pop(entry):
                 self.connection.execute(f"DROP TABLE {quoted(name)}")
-        return [file for file in listing.files if file not in self.loaded]
+        return [entry for entry in listing.entries if entry not in self.loaded]
 
-    def load(self, file: DataFile) -> None:
-        loading = Loading(self.connection, self._spool, file, self._options.encodings)
+    def load(self, entry: Entry) -> None:
         try:
-            with explained(self.spool_folder):
-                self.loaded[file] = self._named(file, _READERS[file.format](loading))
-        except (Unreadable, ToolFailure, duckdb.Error) as error:
-            self.is_sound = not isinstance(error, duckdb.FatalException | duckdb.InternalException)
-            reason = str(error).replace(self._spool, file.name).split("\n")[0].rstrip(". ")
-            hint = getattr(error, "hint", "The user may have to mend the file or save it anew.")
-            if isinstance(error, duckdb.OutOfMemoryException):
-                reason = f"it needs more than the memory limit of {self.megabytes:,} MB"
-                hint = "The user can raise memory_megabytes under [sql]."
-            problem = f"Cannot read {file.name}: {reason}."
+            if entry.spec and entry.is_glob:
+                parts = [
+                    stacking.stack(
+                        self._loading(entry.files[0], entry.spec), entry.files, self._pick
+                    )
+                ]
+            elif entry.spec:
+                parts = [replace(self._pick(entry.files[0], entry.spec), suffix="")]
+            else:
+                parts = [
+                    part for part in self._read(entry.files[0], TableSpec("", "")) if part.table
+                ]
+            self.loaded[entry] = self._named(entry, parts)
+        except ToolFailure as failure:
             if not self._listing.is_folder:
-                raise ToolFailure(problem, hint) from None
-            self.loaded[file] = Loaded(problem=problem)
+                raise
+            self.loaded[entry], self._problems[entry] = {}, str(failure)
         finally:
-            if self.is_sound:
-                loading.drop_scratch_tables()
+            while self._scratch and self.is_sound:
+                self.connection.execute(f"DROP TABLE IF EXISTS {self._scratch.pop()}")
 
-    def notes(self, with_waiting: bool) -> Iterator[str]:
-        """About the database as a whole."""
-        yield from (loaded.problem for loaded in self.loaded.values() if loaded.problem)
-        yield from self._listing.notes
-        waiting = [file.name for file in self._listing.files if file not in self.loaded]
-        if waiting and with_waiting:
-            yield f"Not loaded yet, but a query that names one loads it: {', '.join(waiting)}."
+    def parts(self) -> dict[str, Part]:
+        return {name: part for parts in self.loaded.values() for name, part in parts.items()}
+
+    def aliases(self) -> dict[str, str]:
+        """The tables of a DuckDB file by itself also answer to the names they have in a folder."""
+        own = (
+            (e.stem, name)
+            for e, parts in self.loaded.items()
+            for name, part in parts.items()
+            if name == part.suffix
+        )
+        return {f"{stem}_{name}": name for stem, name in own}
+
+    def where_options_go(self, name: str) -> str:
+        if not self._listing.given:
+            return f"Options go in the entry for {name} in tables."
+        entry = {"name": name, "source": self._listing.given}
+        entry |= {"table": name} if self._listing.is_folder or len(self.parts()) > 1 else {}
+        return f"Options go in tables, in place of database: tables={compact_json([entry])}"
+
+    def problems(self) -> list[str]:
+        """Files that a folder lacks. Whoever adds up the others has to know."""
+        return [*self._problems.values(), *self._listing.problems]
 
     def catalog(self) -> tuple[Catalog, dict[str, Count]]:
         reserved = (
@@ -163,9 +146,12 @@ class TableStore:
             word.upper() for (word,) in self.connection.execute(reserved).fetchall()
         )
         tables = {
-            name: Table(name, quoted_if_needed(name, keywords), notes=notes)
-            for loaded in self.loaded.values()
-            for name, notes in loaded.notes_by_table.items()
+            name: Table(
+                name,
+                quoted_if_needed(name, keywords),
+                notes=_texts([*(d.note for d in part.doubts), *part.notes]),
+            )
+            for name, part in self.parts().items()
         }
         columns = """SELECT table_name, column_name, data_type FROM duckdb_columns()
             WHERE NOT internal ORDER BY column_index"""
@@ -175,133 +161,97 @@ class TableStore:
         sizes = self.connection.execute("SELECT table_name, estimated_size FROM duckdb_tables()")
         counts = {name: Count(rows) for name, rows in sizes.fetchall()}
         ordered = [tables[name] for name in sorted(tables, key=str.lower)]
-        notes = list(self.notes(with_waiting=True))
-        if below := self._listing.subfolders:
-            notes.append(f"Subfolders are left out; each can be a database: {listed(below)}.")
+        notes = self.problems() + self._listing.notes
+        if waiting := [entry.name for entry in self._listing.entries if entry not in self.loaded]:
+            notes.append(f"Not loaded yet, but a query that names one loads it: {listed(waiting)}.")
         return Catalog(ordered, notes), counts
 
-    def _named(self, file: DataFile, parts: list[Part]) -> Loaded:
-        taken = [name for other in self.loaded.values() for name in other.notes_by_table]
-        taken += (other.stem for other in self._listing.files if other != file)
-        wanted = [f"{file.stem}_{part.suffix}" if part.suffix else file.stem for part in parts]
+    def _loading(self, file: DataFile, spec: TableSpec) -> Loading:
+        return Loading(
+            self.connection, self._spool, file, spec, self._options.encodings, self._scratch
+        )
+
+    def _read(self, file: DataFile, spec: TableSpec) -> list[Part]:
+        try:
+            with explained(self.spool_folder):
+                try:
+                    if parts := readers.read(self._loading(file, spec)):
+                        return parts
+                except (EOFError, zlib.error, BadGzipFile):
+                    raise Unreadable("it is damaged or cut short") from None
+            raise Unreadable(f"it is empty{f' in {spec.range}' if spec.range else ''}")
+        except (Unreadable, UnicodeError, duckdb.Error) as error:
+            self.is_sound = not isinstance(error, duckdb.FatalException | duckdb.InternalException)
+            reason = str(error).replace(self._spool, file.name).split("\n")[0].rstrip(". ")
+            hint = "Mend the file, or save it anew."
+            if isinstance(error, duckdb.OutOfMemoryException):
+                reason = f"it needs more than the memory limit of {self.megabytes:,} MB"
+                hint = "Raise memory_megabytes under [sql]."
+            raise ToolFailure(f"Cannot read {file.name}: {reason}.", user_hint=hint) from None
+
+    def _pick(self, file: DataFile, spec: TableSpec) -> Part:
+        parts, wanted = self._read(file, spec), (spec.table or "").lower()
+        if not wanted and len(parts) > 1 and spec.name.lower() in (p.suffix.lower() for p in parts):
+            wanted = spec.name.lower()
+        exact = [
+            p
+            for p in parts
+            if wanted in {p.suffix.lower(), f"{file.stem}_{p.suffix}".lower().rstrip("_")}
+        ]
+        found = (
+            (exact or [p for p in parts if wanted in map(str.lower, p.aliases)])
+            if wanted
+            else parts
+        )
+        if len(found := [part for part in found if part.table]) != 1:
+            names = [
+                part.suffix or next(filter(None, part.aliases), file.stem)
+                for part in found or parts
+            ]
+            cause = "several tables" if found else f"no table {spec.table!r}"
+            guess = (
+                f"Did you mean {meant!r}? "
+                if (meant := not found and correction(wanted, names))
+                else ""
+            )
+            raise ToolFailure(
+                f"{file.name} has {cause}.", f"{guess}Set table to one of: {listed(names)}."
+            )
+        columns = self.connection.table(found[0].table).columns
+        if unknown := {name.lower() for name in spec.as_text or ()} - set(map(str.lower, columns)):
+            found[0].notes.append(Note("as_text names columns that are not there", sorted(unknown)))
+        return found[0]
+
+    def _named(self, entry: Entry, parts: list[Part]) -> dict[str, Part]:
+        taken = [*self.parts(), *(other.stem for other in self._listing.entries if other != entry)]
+        is_database = not self._listing.is_folder and all(p.is_typed and p.suffix for p in parts)
+        wanted = [
+            p.suffix if is_database else "_".join(filter(None, [entry.stem, p.suffix]))
+            for p in parts
+        ]
         names = distinct_names([*taken, *wanted], fold=True)[len(taken) :]
-        loaded = Loaded()
         for name, part in zip(names, parts, strict=True):
             self.connection.execute(f"ALTER TABLE {part.table} RENAME TO {quoted(name)}")
-            loaded.notes_by_table[name] = part.notes
-        return loaded
+        return dict(zip(names, parts, strict=True))
 
 
-# Runs one statement on the loaded tables, in a transaction that cannot change them.
+def worded(notes: Iterable[tuple[str, Note]]) -> list[str]:
+    """Each note once, after the tables that it is about."""
+    owners: dict[str, dict[str, None]] = {}
+    details: dict[str, list[str]] = {}
+    for name, note in notes:
+        owners.setdefault(note.text, {})[name] = None
+        details.setdefault(note.text, []).extend(note.details)
+    merged = ((name, Note(text, details[text])) for text in owners for name in owners[text])
+    return by_table((name, _texts([note])) for name, note in merged)
 
 
-def run_statement(store: TableStore, seconds: float, query: Query) -> Rows:
-    used = {
-        (file.format, name): notes
-        for file, loaded in store.loaded.items()
-        for name, notes in loaded.notes_by_table.items()
-        if mentions(query.sql, name)
-    }
-    notes = by_table((name, own) for (_, name), own in used.items())
-    # Spreadsheets have just numbers. Decimals are our way of adding them up exactly.
-    plain_decimals = bool(used) and all(format != "parquet" for format, _ in used)
-    # A connection of its own takes along whatever the statement sets or leaves.
-    with closing(store.connection.cursor()) as connection:
-        alarm = threading.Timer(seconds, connection.interrupt)
-        alarm.start()
-        try:
-            rows = _execute(connection, query, plain_decimals)
-        except duckdb.InterruptException:
-            raise too_slow(seconds) from None
-        except duckdb.OutOfMemoryException:
-            raise too_large(store.megabytes) from None
-        except duckdb.Error as error:
-            store.is_sound = not isinstance(error, duckdb.FatalException | duckdb.InternalException)
-            raise _explained(error, notes) from None
-        finally:
-            alarm.cancel()
-            alarm.join()
-    rows.notes += notes
-    rows.notes += store.notes(with_waiting=not used)
-    return rows
-
-
-def _execute(connection: duckdb.DuckDBPyConnection, query: Query, plain_decimals: bool) -> Rows:
-    statements = connection.extract_statements(query.sql)
-    if len(statements) != 1:
-        raise not_one_statement(len(statements))
-    if statements[0].type == StatementType.PRAGMA:
-        raise ToolFailure("PRAGMA is not available on files.", "Use DESCRIBE, or describe_schema.")
-    if statements[0].type not in _READS:
-        raise not_a_read()
-    connection.execute("BEGIN TRANSACTION READ ONLY")
-    relation = connection.sql(_without_semicolons(query.sql))
-    if relation is None:
-        raise not_a_read()
-    names, kinds = relation.columns, relation.types
-    casts = ", ".join(f"#{n}::{_fetchable(kind)}" for n, kind in enumerate(kinds, 1))
-    fetched = relation.limit(min(query.max_rows, query.room) + 1).project(casts)
-    ids = [kind.id for kind in kinds]
-    rows = (list(map(_restored, row, ids)) for row in fetched.iter_rows())
-    return collect(names, rows, query, partial(exact, plain_decimals=plain_decimals))
-
-
-def _without_semicolons(sql: str) -> str:
-    """A relation puts its statement in brackets, where even one before a last comment is wrong."""
-    if ";" not in sql:
-        return sql
-    data = bytearray(sql.encode())
-    for offset, _ in duckdb.tokenize(sql):
-        if data[offset : offset + 1] == b";":
-            data[offset] = ord(" ")
-    return data.decode()
-
-
-def _fetchable(kind: DuckDBPyType, depth: int = _NESTING_LIMIT) -> str:
-    """The type with text in place of all that Python would round, shift or refuse."""
-    if depth == 0:
-        return "VARCHAR"
-    if kind.id in {"list", "array"}:
-        return f"{_fetchable(_children(kind)[0][1], depth - 1)}[]"
-    if kind.id == "map":
-        return f"MAP(VARCHAR, {_fetchable(_children(kind)[1][1], depth - 1)})"
-    if kind.id == "struct" and (fields := _children(kind)) and all(name for name, _ in fields):
-        members = (f"{quoted(name)} {_fetchable(inner, depth - 1)}" for name, inner in fields)
-        return f"STRUCT({', '.join(members)})"
-    return str(kind) if _EXACT_IN_PYTHON.fullmatch(kind.id) else "VARCHAR"
-
-
-def _children(kind: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
-    return [(name, inner) for name, inner in kind.children if isinstance(inner, DuckDBPyType)]
-
-
-def _restored(value: Any, type_id: str) -> Any:
-    if value is None:
-        return None
-    if type_id == "float":  # Through text, 0.1 stays 0.1.
-        return float(value)
-    return iso_timestamp(value) if type_id.startswith("timestamp") else value
-
-
-def _explained(error: duckdb.Error, notes: list[str]) -> ToolFailure:
-    # The quoted line of SQL is the caller's own.
-    message = re.split(r"\n+LINE \d+:", str(error))[0].strip()
-    first, _, advice = message.partition("\n")
-    if isinstance(error, duckdb.PermissionException) or "in the excel extension" in first:
-        return ToolFailure(
-            "Refused: a query is read-only, and can reach no file but this database's own tables.",
-            hint="Set database to the file, or to the folder, and select from the table that is "
-            "named after the file: sales.csv is sales.",
+def _texts(notes: Iterable[Note]) -> list[str]:
+    texts = []
+    for note in notes:
+        details = list(dict.fromkeys(note.details))
+        more = f" and {len(details) - _DETAILS_SHOWN:,} more" * (len(details) > _DETAILS_SHOWN)
+        texts.append(
+            f"{note.text}: {', '.join(details[:_DETAILS_SHOWN])}{more}." if details else note.text
         )
-    if "read-only" in first:
-        return not_a_read()
-    if unknown := _UNKNOWN_TABLE.search(first):
-        return UnknownName(first, "", "table", unknown[1])
-    if unknown := _UNKNOWN_COLUMN.search(first):
-        return UnknownName(first, "", "column", unknown[1])
-    doubts = [note for note in notes if "stays text" in note] if "VARCHAR" in message else []
-    guess = re.match(r'Did you mean "(.*?)"\?', advice)
-    if guess and not any(correction(word, [guess[1]]) for word in first.split()):
-        advice = advice[guess.end() :]  # DuckDB offers its nearest function, however far it is.
-    advice = "" if "INSTALL" in advice else " ".join(advice.split())[:600]
-    return ToolFailure(first, " ".join([*doubts[:3], advice, dialect_hint("DuckDB")]).strip())
+    return texts

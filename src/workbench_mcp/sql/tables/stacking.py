@@ -1,0 +1,88 @@
+"""Stacks the tables of a glob's files by column name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from workbench_mcp.sql.engine import distinct_names, literal, quoted
+from workbench_mcp.sql.listing import DataFile
+from workbench_mcp.sql.options import TableSpec
+from workbench_mcp.sql.tables.columns import mixed_currencies
+from workbench_mcp.sql.tables.loading import Doubt, Loading, Note, Part
+
+_FAMILIES = {"hugeint": "bigint", "decimal": "bigint", "double": "bigint", "timestamp": "date"}
+
+
+def stack(
+    loading: Loading,
+    files: Sequence[DataFile],
+    load: Callable[[DataFile, TableSpec], Part],
+) -> Part:
+    options = loading.options
+    parts = {file: load(file, options) for file in files}
+    # What one export leaves open, such as the order of day and month, the others may settle.
+    settled = {pair for part in parts.values() for pair in part.settled}
+    agreed = {
+        key: value for key, value in settled if sum(key == other for other, _ in settled) == 1
+    }
+    for file, part in parts.items():
+        if wanted := {
+            d.option: agreed[d.option]
+            for d in part.doubts
+            if d.option in agreed and not getattr(options, d.option)
+        }:
+            parts[file] = load(file, replace(options, **wanted))  # type: ignore[arg-type]
+    whole = Part("", is_typed=all(part.is_typed for part in parts.values()))
+    names: dict[str, str] = {}
+    types: dict[str, dict[str, str]] = {}
+    extra: dict[DataFile, str] = dict.fromkeys(files, "")
+    count = 0
+    for file, part in parts.items():
+        table = loading.connection.table(part.table)
+        for name, kind in zip(table.columns, table.types, strict=True):
+            types.setdefault(names.setdefault(name.lower(), name), {})[file.name] = kind.id
+        whole.notes += part.notes
+        whole.doubts += (replace(d, cause=f"In {file.name}: {d.cause}") for d in part.doubts)
+        for name, ids in part.repeats.items():
+            whole.repeats.setdefault(name, []).extend(count + id for id in ids)
+        count += len(table)
+    for name, by_file in types.items():
+        families = {
+            _FAMILIES.get(kind, kind): file
+            for file, kind in by_file.items()
+            if (kind != "null" and not kind.endswith("int")) or kind == "bigint"
+        }
+        if len(families) > 1:
+            cause = f"Column {name} is of different types in {' and '.join(families.values())}"
+            whole.doubts.append(
+                Doubt(
+                    cause,
+                    'Name it in "as_text", or set "nulls".',
+                    name,
+                    is_plain=set(by_file.values()) <= {"bigint", "varchar"},
+                )
+            )
+        if lacking := [file.name for file in files if file.name not in by_file]:
+            whole.notes.append(
+                Note(f"Column {name} is NULL for the files that lack it", lacking, [name])
+            )
+        units = {
+            file: unit
+            for file, part in parts.items()
+            for own, unit in part.currencies.items()
+            if own.lower() == name.lower()
+        }
+        doubt = next((d for d in whole.doubts if d.currency and d.column == name), None)
+        if not doubt and len(set(units.values())) > 1:
+            whole.doubts.append(
+                doubt := mixed_currencies(name, sorted(set(units.values())), list(types))
+            )
+        for file, unit in units.items() if doubt else ():
+            extra[file] += f", {literal(unit)} AS {quoted(doubt.currency if doubt else '')}"
+    label = quoted(distinct_names([*types, "source_file"], fold=True)[-1])
+    selects = (
+        f"SELECT *{extra[f]}, {literal(f.name)} AS {label} FROM {p.table}" for f, p in parts.items()
+    )
+    whole.table = loading.create_table(
+        f"SELECT * EXCLUDE ({label}), {label} FROM ({' UNION ALL BY NAME '.join(selects)})"
+    )
+    return whole

@@ -1,0 +1,232 @@
+"""Reads the sheets of a workbook or a web page. Their cells take the same way as a text file's."""
+
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, time, timedelta
+from html.parser import HTMLParser
+from itertools import groupby
+from typing import BinaryIO
+from xml.etree.ElementTree import ParseError
+
+from workbench_mcp.sql.options import Area
+from workbench_mcp.sql.tables import layout, xlsx
+from workbench_mcp.sql.tables.cells import settled_mark
+from workbench_mcp.sql.tables.layout import Grid
+from workbench_mcp.sql.tables.loading import COLUMN_LIMIT, Loading, Note, Part, Unreadable
+from workbench_mcp.sql.tables.xlsx import Number, Sheet
+
+_POINT_OR_THOUSANDS = re.compile(r"[^0-9.,]*[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9.,])")
+_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
+
+
+def load_workbook(loading: Loading) -> list[Part]:
+    from python_calamine import CalamineError, PasswordError
+
+    with loading.open() as file:
+        try:
+            sheets = xlsx.sheets(file) if xlsx.is_xlsx(file) else _other_sheets(file)
+            return _load_sheets(loading, sheets)
+        except (CalamineError, zipfile.BadZipFile, ParseError, LookupError, ValueError) as error:
+            file.seek(0)
+            if isinstance(error, PasswordError) or _ENCRYPTED in file.read():
+                raise Unreadable("it is locked with a password") from None
+            raise Unreadable(f"it is not a sound workbook ({error})") from None
+
+
+def load_markup(loading: Loading) -> list[Part]:
+    page = _Page()
+    with loading.open_text() as text:
+        page.feed(text.read())
+    page.handle_endtag("table")
+    if not any(sheet.cells for sheet in page.sheets):
+        raise Unreadable("it is a web page or XML with no table in it")
+    return _load_sheets(loading, iter(page.sheets))
+
+
+def _load_sheets(loading: Loading, sheets: Iterator[Sheet]) -> list[Part]:
+    filled: Iterable[Sheet] = (sheet for sheet in sheets if sheet.cells)
+    asked = []
+    if wanted := (loading.options.table or "").lower():
+        # Options are meant for one sheet, and need not fit the others.
+        filled, stem = list(filled), f"{loading.file.stem.lower()}_"
+        names = {wanted, wanted.removeprefix(stem), wanted.removeprefix(stem).rpartition("_")[0]}
+        asked = [s for s in filled if names & {name.lower() for name in (s.name, *s.tables)}]
+    found = [
+        (sheet.name, parts)
+        for sheet in filled
+        if (parts := [Part("")] if asked and sheet not in asked else _load_sheet(loading, sheet))
+    ]
+    if asked and not any(part.table for _, parts in found for part in parts):
+        return []
+    for name, parts in found:
+        for number, part in enumerate(parts, 1):
+            own = name if len(found) > 1 else ""
+            part.aliases = [name, part.suffix]
+            part.suffix = own if len(parts) == 1 else part.suffix or f"{own}_{number}".lstrip("_")
+    return [part for _, parts in found for part in parts]
+
+
+def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
+    options, cells = loading.options, sheet.cells
+    texts = {c for row in cells.values() for c in row.values() if not isinstance(c, Number)}
+    # A real number's point is certain. In text, as in a text file, other text must settle it.
+    is_open = options.decimal == "," or any(map(_POINT_OR_THOUSANDS.match, texts))
+    shown = {settled_mark([text]) for text in texts if is_open} - {None}
+    mark = options.decimal or (shown.pop() if len(shown) == 1 else None)
+    marks = ".," if not is_open else "" if mark else None
+    for row in cells.values() if is_open else ():
+        for column, cell in row.items():
+            if isinstance(cell, Number):  # No group of thousands has four digits.
+                row[column] = _POINT_OR_THOUSANDS.sub(r"\g<0>0", cell, 1).replace(".", mark or ".")
+    repeats = _fill_merged(sheet)
+
+    def load(area: Area, header_row: int | None, is_one_table: bool) -> list[Part]:
+        rows = [number for number in sorted(cells) if area.top <= number <= area.bottom]
+        columns = sorted(
+            {c for number in rows for c in cells[number] if area.left <= c <= area.right}
+        )
+        places = {column: index for index, column in enumerate(columns)}
+        lines = ((n, layout.tidied([cells[n].pop(c, "") for c in columns])) for n in rows)
+        grid = Grid(
+            (line for line in lines if any(line[1])),
+            marks,
+            header_row,
+            is_one_table,
+            is_sheet=True,
+        )
+        grid.totals = {
+            n for n, column in sheet.totals if column in places and not options.keep_totals
+        }
+        grid.repeats = {n: {places[c] for c in own if c in places} for n, own in repeats.items()}
+        return layout.load_grid(loading, grid)
+
+    if options.range or options.header_row is not None:
+        parts = load(Area.of(options.range or "A1:XFD"), options.header_row, bool(options.range))
+    else:
+        parts = []
+        for name, (area, has_header) in sheet.tables.items():
+            for part in load(area, area.top if has_header else 0, True):
+                part.suffix = name
+                parts.append(part)
+        others = [part for area in _bands(sheet) for part in load(area, None, False)]
+        parts += [
+            part
+            for part in others
+            if not parts or min(loading.connection.table(part.table).shape) > 1
+        ]
+    for part in parts:
+        part.notes += sheet.notes
+    return parts
+
+
+def _fill_merged(sheet: Sheet) -> dict[int, list[int]]:
+    """Repeats each cell that spans rows. Returns the columns of the repeats, by row."""
+    repeats: dict[int, list[int]] = {}
+    last = max(sheet.cells)
+    for top, left, bottom, _ in sheet.merged:
+        cell = sheet.cells.get(top, {}).get(left, "")
+        for number in range(top + 1, min(bottom, last) + 1) if cell else ():
+            if number in sheet.cells:  # Else the record is merely two rows high.
+                sheet.cells[number][left] = cell
+                repeats.setdefault(number, []).extend([left] * (layout.kind_of(cell) == "number"))
+    return repeats
+
+
+def _bands(sheet: Sheet) -> list[Area]:
+    """An empty column parts two tables, if they differ in their rows or repeat their names."""
+    used = sorted({column for row in sheet.cells.values() for column in row})
+    runs = [[c for _, c in run] for _, run in groupby(enumerate(used), lambda p: p[1] - p[0])]
+    starts, before = [0], None
+    for run in runs if len(runs) > 1 else ():
+        rows = [n for n, row in sorted(sheet.cells.items()) if len(row.keys() & run) > 1]
+        if len(rows) > 1:
+            shape = (rows[-1], {sheet.cells[rows[0]].get(column) for column in run})
+            if before and (before[0] != shape[0] or before[1] & shape[1]):
+                starts.append(run[0])
+            before = shape
+    ends = [start - 1 for start in starts[1:]] + [COLUMN_LIMIT]
+    return [
+        Area(1, left, max(sheet.cells), right) for left, right in zip(starts, ends, strict=True)
+    ]
+
+
+def _other_sheets(file: BinaryIO) -> Iterator[Sheet]:
+    """XLS, XLSB and ODS, of which calamine gives the values alone."""
+    from python_calamine import CalamineWorkbook, SheetTypeEnum
+
+    file.seek(0)
+    note = Note(
+        "Formulas and number formats are not seen in this format, and errors are NULL.",
+        only_in_schema=True,
+    )
+    with CalamineWorkbook.from_filelike(file) as book:
+        for about in (s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet):
+            source, sheet = (
+                book.get_sheet_by_name(about.name),
+                Sheet(about.name.strip(), notes=[note]),
+            )
+            for number, row in enumerate(source.iter_rows() if source.start else (), 1):
+                if cells := {
+                    c: _spelt(v) for c, v in enumerate(row, (source.start or (0, 0))[1]) if v != ""
+                }:
+                    sheet.cells[number] = cells
+            sheet.merged = [
+                Area(t + 1, left, b + 1, r) for (t, left), (b, r) in source.merged_cell_ranges or ()
+            ]
+            yield sheet
+
+
+def _spelt(cell: str | float | date | time | timedelta) -> str:
+    if isinstance(cell, timedelta):
+        return xlsx.duration(cell.total_seconds())
+    if isinstance(cell, date | time):
+        return cell.isoformat()
+    return xlsx.number(cell) if isinstance(cell, float) else str(cell)
+
+
+class _Page(HTMLParser):
+    """HTML tables, and Excel's XML of 2003. Programs save both under the name .xls."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sheets = [Sheet("")]
+        self._row = self._column = 0
+        self._spanned: dict[int, int] = {}
+        self._text: list[str] | None = None
+        self._span = 1
+
+    def handle_starttag(self, tag: str, attrs: Sequence[tuple[str, str | None]]) -> None:
+        given = {name.removeprefix("ss:"): value or "" for name, value in attrs}
+        count = {k: min(int(v), 2**20) for k, v in given.items() if v.isdecimal() and len(v) < 9}
+        self.handle_endtag(tag)
+        if tag == "worksheet":
+            self.sheets.append(Sheet(given.get("name", "")))
+            self._row, self._spanned = 0, {}
+        elif tag in {"tr", "row"}:
+            self._row, self._column = count.get("index", self._row + 1), 0
+        elif tag in {"td", "th", "cell"}:
+            self._column = count.get("index", self._column + 1) - 1
+            while tag != "cell" and self._spanned.get(self._column, 0) >= self._row:
+                self._column += 1
+            self._text, self._span = [], count.get("colspan") or count.get("mergeacross", 0) + 1
+            if (below := count.get("rowspan", count.get("mergedown", 0) + 1) - 1) > 0:
+                self.sheets[-1].merged.append(
+                    Area(self._row, self._column, self._row + below, self._column)
+                )
+                self._spanned |= dict.fromkeys(
+                    range(self._column, self._column + self._span), self._row + below
+                )
+        elif tag in {"br", "p", "div"}:
+            self.handle_data(" ")
+
+    def handle_endtag(self, tag: str) -> None:
+        if tag in {"td", "th", "cell", "tr", "row", "table"} and self._text is not None:
+            if text := " ".join("".join(self._text).split()):
+                self.sheets[-1].cells.setdefault(self._row, {})[self._column] = text
+            self._text, self._column = None, self._column + self._span
+        self._row += tag == "table" and len(self.sheets) == 1  # A gap, which parts tables.
+
+    def handle_data(self, data: str) -> None:
+        if self._text is not None:
+            self._text.append(data)

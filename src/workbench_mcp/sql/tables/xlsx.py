@@ -1,0 +1,260 @@
+"""Reads XLSX cell by cell, with what libraries leave out or pay dearly for: formulas beside their
+results, number formats, named tables, and cells far from the rest."""
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import partial
+from typing import BinaryIO
+from xml.etree.ElementTree import Element, fromstring, iterparse
+
+from workbench_mcp.sql.options import Area, column_index
+from workbench_mcp.sql.tables.cells import is_number
+from workbench_mcp.sql.tables.loading import UNCALCULATED, Note
+
+_BOOK = "xl/workbook.xml"
+_BUILT_IN = {
+    **dict.fromkeys((*range(14, 18), 22, *range(27, 32), *range(34, 37), *range(50, 59)), "y"),
+    **dict.fromkeys((*range(18, 22), 32, 33, 45, 47), "h"),
+    46: "[h]",
+}
+_LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^]]*\]|General|E[+-]', re.IGNORECASE)
+_CURRENCY = re.compile(r'\[\$([^]-]+)|"([^"]+)"|\[[^]]*\]|[_*].|([$€£¥￥₹₩₽])')
+_CELLS = r"\$?[A-Z]{1,3}\$?[0-9]+(?::\$?[A-Z]{1,3}\$?[0-9]+)?"
+_TOTAL = re.compile(
+    rf"\+?(?:ROUND\()?(?:(SUM|AVERAGE|MIN|MAX|SUBTOTAL|_xlfn.AGGREGATE)\((?:[0-9]+,)*)?"
+    rf"({_CELLS}(?:[,+]{_CELLS})*)\)?(?:,[0-9]\))?"
+)
+
+
+class Number(str):
+    """The text of a cell that holds a real number."""
+
+
+@dataclass
+class Sheet:
+    name: str
+    cells: dict[int, dict[int, str]] = field(default_factory=dict)
+    """By row from 1, and by column from 0."""
+    merged: list[Area] = field(default_factory=list)
+    tables: dict[str, tuple[Area, bool]] = field(default_factory=dict)
+    """By name, with whether each has a header."""
+    totals: set[tuple[int, int]] = field(default_factory=set)
+    notes: list[Note] = field(default_factory=list)
+
+
+def is_xlsx(file: BinaryIO) -> bool:
+    return zipfile.is_zipfile(file) and _BOOK in zipfile.ZipFile(file).namelist()
+
+
+def sheets(file: BinaryIO) -> Iterator[Sheet]:
+    archive = zipfile.ZipFile(file)
+    book, links = fromstring(archive.read(_BOOK)), _links(archive, _BOOK)
+    is_mac = any(e.get("date1904") in {"1", "true"} for e in book.iterfind("{*}workbookPr"))
+    # Programs that cannot calculate write 0 for a result, and ask the reader to do it.
+    is_stale = any(e.get("fullCalcOnLoad") for e in book.iterfind("{*}calcPr"))
+    named = {posixpath.basename(name).lower(): name for name in archive.namelist()}
+    strings: list[str] = []
+    formats: list[Callable[[float], str]] = [number]
+    if path := named.get("sharedstrings.xml"):
+        strings = [_text(item) for item in _streamed(archive, path, "si")]
+    if path := named.get("styles.xml"):
+        styles = fromstring(archive.read(path))
+        codes = _BUILT_IN | {
+            int(e.attrib["numFmtId"]): e.get("formatCode", "")
+            for e in styles.iterfind("{*}numFmts/*")
+        }
+        ids = (int(e.get("numFmtId", 0)) for e in styles.iterfind("{*}cellXfs/*"))
+        formats = [_speller(codes.get(id, ""), is_mac) for id in ids] or formats
+    for entry in book.iterfind("{*}sheets/*"):
+        kind, path = links.get(
+            next((v for k, v in entry.items() if k.endswith("}id")), ""), ("", "")
+        )
+        if kind == "worksheet":
+            sheet = Sheet(entry.attrib["name"].strip())
+            _read_cells(
+                sheet, _streamed(archive, path, "row", "mergeCell"), strings, formats, is_stale
+            )
+            for kind, target in _links(archive, path).values():
+                if kind == "table":
+                    _add_table(sheet, fromstring(archive.read(target)))
+            yield sheet
+
+
+def _links(archive: zipfile.ZipFile, path: str) -> dict[str, tuple[str, str]]:
+    """The kind and path of each part that a part refers to, by its id."""
+    folder, name = posixpath.split(path)
+    listed = f"{folder}/_rels/{name}.rels"
+    return {
+        e.attrib["Id"]: (
+            posixpath.basename(e.attrib["Type"]),
+            posixpath.normpath(posixpath.join(folder, e.attrib["Target"])).lstrip("/"),
+        )
+        for e in (fromstring(archive.read(listed)) if listed in archive.namelist() else ())
+    }
+
+
+def _streamed(archive: zipfile.ZipFile, path: str, *tags: str) -> Iterator[Element]:
+    endings = tuple(f"}}{tag}" for tag in tags)
+    for _, element in iterparse(archive.open(path)):
+        if element.tag.endswith(endings):
+            yield element
+            element.clear()
+
+
+def _text(item: Element) -> str:
+    """Without the phonetic guide that Japanese text may have."""
+    runs = (
+        item
+        if len(item) == 1 and not len(item[0])
+        else [*item.iterfind("{*}t"), *item.iterfind("{*}r/{*}t")]
+    )
+    text = "".join(run.text or "" for run in runs)
+    return (
+        re.sub("_x(00[0-9A-F]{2})_", lambda m: chr(int(m[1], 16)), text) if "_x" in text else text
+    )
+
+
+def _read_cells(
+    sheet: Sheet,
+    rows: Iterator[Element],
+    strings: list[str],
+    formats: list[Callable[[float], str]],
+    is_stale: bool,
+) -> None:
+    line, zeros, sums, hidden = 0, [], [], []
+    for row in rows:
+        if ref := row.get("ref"):
+            sheet.merged.append(Area.of(ref))
+            continue
+        line, column, cells = int(row.get("r", line + 1)), -1, {}
+        for cell in row:
+            place, kind, value, formula = cell.get("r"), cell.get("t", "n"), None, None
+            column = column_index(place.rstrip("0123456789")) if place else column + 1
+            for child in cell:
+                if child.tag.endswith("}f"):
+                    formula = child.text or ""
+                else:
+                    value = _text(child) if len(child) else child.text or value
+            if formula is not None:
+                is_stale = is_stale and value in {"0", None}
+                zeros += [(line, column)] if is_stale else []
+                sums += (
+                    [(line, column, found)]
+                    if (found := _TOTAL.fullmatch(formula.replace(" ", "")))
+                    else []
+                )
+            if not value:
+                value = UNCALCULATED if formula is not None and kind != "str" else ""
+            elif kind == "n":
+                style = int(cell.get("s", 0))
+                value = formats[style if style < len(formats) else 0](float(value))
+            elif kind in {"s", "b"}:
+                value = (strings if kind == "s" else ["FALSE", "TRUE"])[int(value)]
+            if value.strip():
+                cells[column] = value
+        if cells:
+            sheet.cells[line] = cells
+            hidden += [f"row {line}"] if row.get("hidden") in {"1", "true"} else []
+    for line, column in zeros if is_stale else ():
+        sheet.cells.setdefault(line, {})[column] = UNCALCULATED
+    for line, column, found in sums:
+        _mark_if_total(sheet, line, column, found)
+    sheet.notes += [Note("Hidden or filtered rows are read like the others", hidden)] * bool(hidden)
+
+
+def _mark_if_total(sheet: Sheet, line: int, column: int, formula: re.Match[str]) -> None:
+    """If the formula sums the rows beside it in its own column, or adds other totals there."""
+    areas = [Area.of(cells) for cells in re.split("[,+]", formula[2].replace("$", ""))]
+    if any((area.left, area.right) != (column, column) for area in areas):
+        return
+    top, bottom = min(area.top for area in areas), max(area.bottom for area in areas)
+    between = range(bottom + 1, line) if bottom < line else range(line + 1, top)
+    is_beside = all(
+        column not in sheet.cells.get(n, ()) or (n, column) in sheet.totals for n in between[:20]
+    )
+    of_totals = len(areas) > 1 and all((area.top, column) in sheet.totals for area in areas)
+    if of_totals or (formula[1] and is_beside and not top <= line <= bottom):
+        sheet.totals.add((line, column))
+
+
+def _add_table(sheet: Sheet, table: Element) -> None:
+    area = Area.of(table.attrib["ref"])
+    if table.get("totalsRowCount", "0") != "0":
+        sheet.totals |= {(area.bottom, column) for column in range(area.left, area.right + 1)}
+    else:  # Programs other than Excel add rows below a table without making it longer.
+        while any(
+            area.left <= column <= area.right for column in sheet.cells.get(area.bottom + 1, ())
+        ):
+            area = area._replace(bottom=area.bottom + 1)
+    for name, (other, has_header) in sheet.tables.items():  # But not into the next one.
+        if other.left <= area.right and area.left <= other.right:
+            if other.top < area.top <= other.bottom:
+                sheet.tables[name] = (other._replace(bottom=area.top - 1), has_header)
+            elif area.top < other.top <= area.bottom:
+                area = area._replace(bottom=other.top - 1)
+    sheet.tables[table.get("displayName") or table.attrib["name"]] = (
+        area,
+        table.get("headerRowCount") != "0",
+    )
+
+
+def _speller(code: str, is_mac: bool) -> Callable[[float], str]:
+    """Spells a number with what its format means: a date, a code's zeros, or a currency."""
+    code = code.partition(";")[0]
+    bare = _LITERALS.sub("", code).lower()
+    if re.search(r"\[[hms]", bare):
+        return lambda days: duration(days * 86_400)
+    if re.search("[ymdhs]", bare):
+        return partial(
+            _moment,
+            is_mac=is_mac,
+            is_clock=not re.search("[yd]", bare) and bool(re.search("[hs]", bare)),
+        )
+    if re.fullmatch(r"0[0 -]+0", digits := code.replace("\\", "")):
+        return partial(_code, digits)
+    units = ((a or b or c).strip() for a, b, c in _CURRENCY.findall(code))
+    unit = next(
+        (unit for unit in units if not re.fullmatch(r"[-%0-9]*", unit) and is_number(f"1 {unit}")),
+        "",
+    )
+    return (lambda value: Number(f"{number(value)} {unit}")) if unit else number
+
+
+def number(value: float) -> str:
+    if value.is_integer() and abs(value) < 2**63:
+        return str(int(value) if abs(value) < 2**53 else int(Decimal(repr(value))))
+    # Excel works to 15 digits, and shows 0.1 + 0.2 as 0.3.
+    text = shown if len(shown := f"{value:.15g}") <= 14 else repr(value)
+    return Number(format(Decimal(text), "f") if 1e-9 <= abs(value) < 1 else text)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(abs(round(seconds)), 60)
+    return f"{'-' * (seconds < 0)}{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def _moment(days: float, is_mac: bool, is_clock: bool) -> str:
+    if not 0 <= days < 2_957_000:
+        return number(days)
+    if (days < 1 and not is_mac) or (is_clock and days < 1_000):
+        return duration(days * 86_400)
+    # Excel counts a 29 February 1900.
+    start = datetime.fromisoformat(
+        "1904-01-01" if is_mac else "1899-12-31" if days < 60 else "1899-12-30"
+    )
+    return (
+        (start + timedelta(milliseconds=round(days * 86_400_000)))
+        .isoformat()
+        .removesuffix("T00:00:00")
+    )
+
+
+def _code(pattern: str, value: float) -> str:
+    if not value.is_integer() or not 0 <= value < 10 ** pattern.count("0"):
+        return number(value)
+    return pattern.replace("0", "{}").format(*f"{int(value):0{pattern.count('0')}}")
