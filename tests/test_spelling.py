@@ -80,7 +80,7 @@ def test_a_zone_is_found_by_its_city_and_never_guessed():
 
 def test_an_unknown_argument_gets_the_usage_and_no_guess(client):
     for tool, arguments in (
-        ("update_issue", {"number": 1, "remove_assignees": ["a"]}),
+        ("update_issue", {"number": 1, "remove_reviewers": ["a"]}),
         ("list_issues", {"sort": "created"}),
     ):
         failure = client.failure(tool, **arguments)

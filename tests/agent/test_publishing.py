@@ -49,7 +49,9 @@ def test_a_server_lost_during_a_post_leaves_the_outcome_open(model, run, github)
     command = [*WORKBENCH, "serve", "--transport=http", f"--port={(port := free_port())}"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
 
-        def die(seen):
+        def die(seen, answer=github.answer):
+            if seen.method == "GET":
+                return answer(seen)
             server.kill()
             server.wait()
             return "hang up"

@@ -149,7 +149,7 @@ def test_a_draft_waits_for_the_user_at_a_terminal(client, github, monkeypatch):
     assert [workbench("approve", approval, input=text).returncode for text in ("", "n\n")] == [3, 1]
     assert workbench("reject", other).returncode == 0
     assert "rejected" in workbench("approve", other, "--yes").stderr
-    assert github.seen == []
+    assert github.writes == []
     monkeypatch.setenv("GITHUB_DEFAULT_REPO", "")
     run = workbench("approve", approval, input="y\n")
     assert "[red]Thanks<U+200B><U+001B>]0;x<U+0007>" in run.stderr
@@ -158,7 +158,8 @@ def test_a_draft_waits_for_the_user_at_a_terminal(client, github, monkeypatch):
 
 
 @pytest.mark.slow
-def test_words_that_blank_lines_push_off_the_screen_are_pointed_out(client):
+def test_words_that_blank_lines_push_off_the_screen_are_pointed_out(client, github):
+    github.add_issue()
     approval = draft(client, "comment_on_issue", number=1, body="Secret" + "\n" * 60 + "Thanks")
     last_lines = workbench("approve", approval, input="n\n").stderr.splitlines()[-5:]
     assert "End of 72 characters on 61 lines" in "".join(last_lines)
@@ -219,6 +220,8 @@ def test_writes_off_unlists_the_tools(connect):
         ("create_issue", {"title": "A", "body": "x" * 65_537}, "limit is 65,536"),
         ("comment_on_issue", {"number": 1, "body": " "}, "empty"),
         ("update_issue", {"number": 1}, "nothing to change"),
+        ("update_issue", {"number": 1, "title": " "}, "one line"),
+        ("update_issue", {"number": 1, "state": "open", "state_reason": "duplicate"}, "is open"),
         ("update_issue", {"number": 1, "remove_labels": ["."]}, "names of 1 to 100"),
     ],
 )
@@ -262,7 +265,7 @@ def test_what_github_drops_is_named(allowed, github):
 
 
 def test_an_update_touches_only_the_named_labels_and_reports_a_partial_result(allowed, github):
-    issue = github.add_issue(labels=["a/b ?", "theirs"])
+    github.add_issue(labels=["a/b ?", "theirs"])
     reply = allowed.fields(
         "update_issue",
         number=1,
@@ -271,7 +274,7 @@ def test_an_update_touches_only_the_named_labels_and_reports_a_partial_result(al
         remove_labels=["a/b ?", "absent"],
     )
     assert (reply["issue"]["labels"], reply["issue"]["state"]) == (["theirs", "new"], "closed")
-    github.canned = [(200, {}, issue), (200, {}, []), (403, {}, {"message": "No"})]
+    github.canned_writes = [(200, {}, []), (403, {}, {"message": "No"})]
     failure = allowed.failure("update_issue", number=1, state="open", add_labels=["x"])
     assert ("This much was done: adding labels" in failure, "Nothing was posted" in failure) == (
         True,
@@ -282,6 +285,7 @@ def test_an_update_touches_only_the_named_labels_and_reports_a_partial_result(al
 @pytest.mark.slow
 @pytest.mark.parametrize("answer", [(201, {}, {}), (200, {}, []), (303, {}, {})])
 def test_an_unreadable_success_is_unknown_and_leaves_no_draft(client, github, answer):
+    github.add_issue()
     for approval in (draft(client), draft(client, "comment_on_issue", number=1, body="B")):
         github.canned = [answer]
         assert "outcome is unknown" in workbench("approve", approval, "--yes").stderr
@@ -378,3 +382,56 @@ def test_a_yes_is_void_if_the_draft_was_settled_or_expired_while_it_was_asked(
     with connect_to(create_server(Settings()), mode=mode, elicitation_callback=slow_yes) as client:
         assert cause in client.failure("create_issue", title="A")
     assert len(github.writes) == posts
+
+
+def question(tool, **arguments):
+    asked = []
+    callback = answering(ElicitResult(action="decline"), asked)
+    with connect_to(create_server(Settings()), elicitation_callback=callback) as client:
+        client.failure(tool, **arguments)
+    return asked[0].message
+
+
+def test_the_question_names_the_title_and_kind_and_shows_an_edit_as_a_diff(github):
+    github.add_issue("Crash\u202e", body="One\r\nTwo\r\nThree")
+    github.add_pull("Mend it")
+    asked = question("update_issue", number=1, title="Crash", body="One\n2\nThree")
+    assert asked.startswith('Change acme/app#1, the issue "Crash<U+202E>" (')
+    assert asked.endswith(
+        "Title:\n-Crash<U+202E>\n+Crash\nBody:\n@@ -1,3 +1,3 @@\n One\n-Two\n+2\n Three"
+    )
+    assert 'the pull request "Mend it"' in question("comment_on_issue", number=2, body="B")
+    long = "word " * 5_000 + "last"
+    assert long in question("update_issue", number=1, body=long)
+
+
+def test_a_post_to_an_issue_that_is_not_there_is_not_drafted(client):
+    failure = client.failure("comment_on_issue", number=7, body="B")
+    assert ("does not exist" in failure, "workbench approve" in failure) == (True, False)
+
+
+def test_an_update_edits_unassigns_and_closes_as_not_planned(allowed, github):
+    github.add_issue(assignees=[github.user("a"), github.user("b")])
+    change = {"title": "New", "body": "", "state_reason": "not_planned"}
+    issue = allowed.fields("update_issue", number=1, remove_assignees=["a"], **change)["issue"]
+    assert issue.items() >= (change | {"state": "closed", "assignees": ["b"]}).items()
+    github.may_push = False
+    again = allowed.fields(
+        "update_issue", number=1, remove_assignees=["b"], state_reason="completed"
+    )
+    assert "not applied: removing b" in again["note"]
+    assert "reason was not applied" in again["note"]
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_an_edit_is_not_sent_if_the_text_has_changed_since(github, mode):
+    issue = github.add_issue()
+
+    async def slow_yes(context, params):
+        issue["body"] = "Theirs"
+        return YES
+
+    with connect_to(create_server(Settings()), mode=mode, elicitation_callback=slow_yes) as client:
+        failure = client.failure("update_issue", number=1, body="Mine", state="closed")
+    assert ("Nothing was posted" in failure, github.writes) == (True, [])
+    assert ("has changed" in failure, "workbench approve" in failure) == (True, False)

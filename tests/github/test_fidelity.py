@@ -1,6 +1,7 @@
 """Holds our fake to GitHub's own description, and the client to a stand-in that others wrote."""
 
 import json
+import re
 import subprocess
 
 import jsonschema
@@ -42,12 +43,15 @@ def test_the_fakes_replies_and_our_requests_fit_githubs_description(connect, git
         add_labels=["x"],
         remove_labels=["old"],
         add_assignees=["y"],
+        remove_assignees=["z"],
+        title="T",
+        state_reason="not_planned",
     )
     client.fields("list_issues")
     client.fields("get_issue", number=1)
     github.issues["acme/app"][0]["body"] = "The description allows no null here."
     client.fields("search_issues", query="A")
-    assert len(exchanges) == 12
+    assert len(exchanges) == 16
     for seen, (status, _, data) in exchanges:
         path = (
             seen.path.replace("acme/app", "{owner}/{repo}")
@@ -60,6 +64,24 @@ def test_the_fakes_replies_and_our_requests_fit_githubs_description(connect, git
         for part, value in parts:
             schema = with_nulls(part["content"]["application/json"]["schema"])
             jsonschema.Draft202012Validator(schema | components).validate(value)
+
+    # The fake's pull requests have only some of the fields, but none that GitHub's lack.
+    exchanges.clear()
+    pull = github.add_pull()
+    github.add_file(pull, "a", "@@", "renamed", previous_filename="b")
+    github.add_review(pull, "a", "APPROVED")
+    github.add_line_comment(pull, "A", "a", 1)
+    client.fields("get_issue", number=pull.issue["number"])
+    schemas = description["components"]["schemas"]
+    for seen, (_, _, data) in exchanges:
+        path = re.sub(r"/(issue|pull)s/\d+", r"/\1s/{\1_number}", seen.path)
+        path = re.sub(r"/c\d+/", "/{ref}/", path.replace("acme/app", "{owner}/{repo}"))
+        found = description["paths"][path]["get"]["responses"]["200"]
+        schema = found["content"]["application/json"]["schema"]
+        schema = schema.get("items", schema)
+        known = schemas[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+        for item in data if isinstance(data, list) else [data]:
+            assert item.keys() <= known["properties"].keys(), path
 
 
 @pytest.mark.slow

@@ -343,3 +343,24 @@ def test_a_token_in_a_clone_address_is_never_shown(connect):
 def test_a_link_that_is_no_address_is_a_clear_failure(client, github):
     github.canned = [(200, {"Link": '<http://127.0.0.1:port/>; rel="next"'}, [])]
     assert "not from GitHub" in client.failure("list_issues")
+
+
+def test_an_issue_says_why_and_when_it_was_closed(client, github):
+    facts = {"state_reason": "not_planned", "closed_at": "2027-02-01T00:00:00Z"}
+    github.add_issue(state="closed", milestone={"title": "2.0"}, **facts)
+    (listed,) = client.fields("list_issues", state="closed")["issues"]
+    for issue in (listed, client.fields("get_issue", number=1)["issue"]):
+        assert issue.items() >= (facts | {"milestone": "2.0"}).items()
+
+
+def test_a_search_follows_a_renamed_repository_if_the_new_name_is_allowed(connect, github):
+    github.add_issue()
+    github.add_issue()
+    github.renamed = {"acme/old": "acme/app"}
+    found = pages(connect(), "search_issues", query="repo:acme/old x", limit=1)
+    assert [(page["repo"], page["issues"][0]["number"], "moved" in page) for page in found] == [
+        *(("acme/app", 1, True), ("acme/app", 2, True))
+    ]
+    limited = connect(github={"repos": ["acme/old", "acme/gone"]})
+    assert "not on the list" in limited.failure("search_issues", query="x", repo="acme/old")
+    assert "HTTP 422" in limited.failure("search_issues", query="x", repo="acme/gone")

@@ -52,6 +52,7 @@ def test_no_changing_or_publishing_tool_touches_anything_itself(client, root, ho
         return picture(root), picture(home / "state/deleted"), rows
 
     with fake_github() as github:
+        github.add_issue()
         workspace = create_server(
             Settings(files={"roots": [root]}, github=github.settings)
         ).workspace

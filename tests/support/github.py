@@ -7,6 +7,7 @@ import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 TOKEN = "test-token-do-not-show"
@@ -29,8 +30,15 @@ class FakeGitHub:
         self.seen = []
         self.issues = {repo: [] for repo in IDS}
         self.comments = {}
+        self.pulls = {}
+        """By number, in acme/app: the pull request itself, and each of its lists."""
+        self.renamed = {}
+        self.forbidden = ()
+        """Ends of paths that the token has no right to."""
         self.canned = []
         """Answers for the next requests: (status, headers, body), "hang up" or "stall"."""
+        self.canned_writes = []
+        """The same, for the next requests that are not reads."""
         self.may_push = True
         self.incomplete = False
         self.numbers_pages = False
@@ -108,6 +116,34 @@ class FakeGitHub:
         self.issues[repo].append(issue)
         return issue
 
+    def add_pull(self, title="Title", merged=False, draft=False, **more):
+        state = {"state": "closed", "closed_at": WHEN} if merged else {}
+        issue = self.add_issue(title, is_pull=True, draft=draft, **state, **more)
+        issue["pull_request"]["merged_at"] = merged_at = WHEN if merged else None
+        own = {"issue_url": issue["url"], "merged_at": merged_at, "merged": merged}
+        own |= {
+            "base": {"ref": "main", "sha": "b"},
+            "head": {"ref": "fix", "sha": f"c{issue['id']}"},
+        }
+        lists = {name: [] for name in ("files", "reviews", "comments", "check_runs", "statuses")}
+        self.pulls[issue["number"]] = pull = SimpleNamespace(issue=issue, own=own, **lists)
+        return pull
+
+    def add_file(self, pull, name, patch=None, status="modified", **more):
+        file = dict.fromkeys(("blob_url", "raw_url", "contents_url"), self.url)
+        file |= {"sha": "f", "filename": name, "status": status, "additions": 1, "deletions": 0}
+        pull.files.append(file | {"changes": 1} | ({"patch": patch} if patch else {}) | more)
+
+    def add_review(self, pull, login, state, body=""):
+        review = {"id": len(pull.reviews) + 1, "user": self.user(login), "state": state}
+        review |= {"body": body, "submitted_at": WHEN, "commit_id": pull.own["head"]["sha"]}
+        pull.reviews.append(review | {"pull_request_url": pull.issue["url"]})
+
+    def add_line_comment(self, pull, body, path, line):
+        comment = {"id": len(pull.comments) + 1, "user": self.user(), "created_at": WHEN}
+        comment |= {"body": body, "path": path, "line": line}
+        pull.comments.append(comment | {"pull_request_url": pull.issue["url"]})
+
     def add_comment(self, issue, body):
         thread = self.comments.setdefault(issue["url"], [])
         thread.append(
@@ -132,13 +168,22 @@ class FakeGitHub:
     def answer(self, seen):
         if self.canned:
             return self.canned.pop(0)
+        if self.canned_writes and seen.method != "GET":
+            return self.canned_writes.pop(0)
+        if seen.path.endswith(self.forbidden):
+            return 403, {}, {"message": "Resource not accessible by personal access token"}
         if seen.path == "/search/issues":
-            repo = re.search(r"repo:(\S+)", seen.query["q"])[1]
-            status, headers, items = self._page(
-                [each | {"score": 1} for each in self.issues[repo]], seen.path, seen
-            )
-            found = {"total_count": len(self.issues[repo]), "incomplete_results": self.incomplete}
-            return status, headers, found | {"items": items, "search_type": "lexical"}
+            return self._search(seen)
+        name = seen.path.removeprefix("/repos/")
+        if name in self.renamed:
+            return 301, {"Location": f"{self.url}/repositories/{IDS[self.renamed[name]]}"}, {}
+        for repo, id in IDS.items():
+            if name in {repo, f"/repositories/{id}"}:
+                return 200, {}, {"full_name": repo}
+        if route := re.fullmatch(
+            r"/(?:repos/acme/app|repositories/1)/(pulls|commits)(.*)", seen.path
+        ):
+            return self._of_pulls(seen, route[1], *route[2].split("/")[1:])
         route = re.fullmatch(
             r"/(?:repos/([^/]+/[^/]+)|repositories/(\d+))/issues(?:/(\d+)(?:/(\w+)/?(.*))?)?",
             seen.path,
@@ -165,17 +210,57 @@ class FakeGitHub:
             case "POST", "assignees":
                 issue["assignees"] += map(self.user, body["assignees"] if self.may_push else [])
                 return 201, {}, issue
+            case "DELETE", "assignees":
+                leaving = body["assignees"] if self.may_push else []
+                issue["assignees"] = [x for x in issue["assignees"] if x["login"] not in leaving]
+                return 200, {}, issue
             case _, "labels":
                 kept = [each for each in issue["labels"] if each["name"] != unquote(route[5])]
                 issue["labels"] = kept + list(map(self.label, (body or {}).get("labels", [])))
                 return 200, {}, issue["labels"]
-        issue.update(body or {})
+        body = dict(body or {})
+        if body.get("state", issue["state"]) == issue["state"]:
+            body.pop("state_reason", None)
+        elif body["state"] == "closed":
+            body = {"state_reason": "completed", "closed_at": WHEN} | body
+        issue.update(body)
         return 200, {}, issue
 
-    def _page(self, items, path, seen):
+    def _search(self, seen):
+        terms = seen.query["q"].split()
+        repo, of_pulls = terms[0].removeprefix("repo:"), "is:pr" in terms
+        if repo not in self.issues or not (of_pulls or "is:issue" in terms):
+            return 422, {}, {"message": "Validation Failed"}
+        hits = [x | {"score": 1} for x in self.issues[repo] if ("pull_request" in x) == of_pulls]
+        status, headers, items = self._page(hits, seen.path, seen)
+        found = {"total_count": len(hits), "incomplete_results": self.incomplete}
+        return status, headers, found | {"items": items, "search_type": "lexical"}
+
+    def _of_pulls(self, seen, kind, key=None, part=None):
+        def listed(pull):
+            of_issues = {"pull_request", "repository_url", "comments", "events_url", "labels_url"}
+            return {k: v for k, v in pull.issue.items() if k not in of_issues} | pull.own
+
+        path = seen.path.replace("/repos/acme/app", "/repositories/1")
+        if not key:
+            states = {"all": ["open", "closed"]}.get(state := seen.query["state"], [state])
+            pulls = [listed(x) for x in self.pulls.values() if x.issue["state"] in states]
+            return self._page(pulls[::-1], path, seen)
+        if kind == "commits":
+            (pull,) = (x for x in self.pulls.values() if x.own["head"]["sha"] == key)
+            name = {"check-runs": "check_runs", "status": "statuses"}[part]
+            status, headers, items = self._page(getattr(pull, name), path, seen, by_number=True)
+            return status, headers, {"total_count": len(getattr(pull, name)), name: items}
+        pull = self.pulls[int(key)]
+        if part:
+            return self._page(getattr(pull, part)[:3000], path, seen, by_number=True)
+        counts = {"changed_files": len(pull.files), "review_comments": len(pull.comments)}
+        return 200, {}, listed(pull) | counts
+
+    def _page(self, items, path, seen, by_number=False):
         """By number, or by a cursor that names an item, as github.com's lists of issues do."""
-        size, ids = int(seen.query.get("per_page", 30)), [str(item["id"]) for item in items]
-        if self.numbers_pages:
+        size = int(seen.query.get("per_page", 30))
+        if by_number or self.numbers_pages:
             page = int(seen.query.get("page", 1))
             near = {"prev": page - 1, "next": page + 1 if page * size < len(items) else 0}
             links = [
@@ -184,6 +269,7 @@ class FakeGitHub:
                 if number
             ]
             return 200, {"Link": ", ".join(links)}, items[(page - 1) * size : page * size]
+        ids = [str(item["id"]) for item in items]
         start = ids.index(seen.query["after"]) + 1 if "after" in seen.query else 0
         if start + size >= len(items):
             return 200, {}, items[start:]

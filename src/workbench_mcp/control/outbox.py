@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.approvals import Approval, Approvals, Waiting
 from workbench_mcp.control.journal import Journal
-from workbench_mcp.control.plans import Plan, Post
+from workbench_mcp.control.plans import Plan, Post, Stale
 from workbench_mcp.control.rules import judge_tool
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings.sections import Rule
@@ -79,7 +79,9 @@ class Outbox:
         def find() -> Approval:
             if (asked := self.approvals.find(approval_id)).proposal != proposal:
                 raise ToolFailure(
-                    f"That answer was to another draft. {proposal.nothing_happened}.", "Call again."
+                    f"That answer was to another draft, or its subject has changed since. "
+                    f"{proposal.nothing_happened}.",
+                    "Look at it again before you call again.",
                 )
             return asked
 
@@ -99,7 +101,7 @@ class Outbox:
             self.approvals.use(approval)
             try:
                 return self._send(call, proposal, send, approver, keys)
-            except MaybePosted:
+            except (MaybePosted, Stale):
                 raise
             except ToolFailure as failure:
                 # The yes is spent, but the text need not be lost.
@@ -167,7 +169,8 @@ class Outbox:
             raise
         except ToolFailure as failure:
             self._journal.entries.drop(record.entry)
-            raise failure.reworded(f"Nothing was posted. {failure}") from None
+            failure.args = (f"Nothing was posted. {failure}",)
+            raise
         # The post stands even if the journal cannot say so. A failure would invite a second one.
         with suppress(ToolFailure):
             self._replies.store(call, keys, reply)

@@ -44,7 +44,11 @@ _CAUSES = {
         "Put its new name in GITHUB_DEFAULT_REPO or `repos`.",
     ),
     401: ("the token is wrong or has expired", "", "Renew GITHUB_TOKEN."),
-    403: ("this is not permitted", "", "The token needs Issues read and write on the repository."),
+    403: (
+        "this is not permitted",
+        "",
+        "The token needs Issues, and for pull requests Pull requests, on the repository.",
+    ),
     404: ("it does not exist, or the token cannot see it", _IF_NOT_FOUND, None),
     410: ("it is gone: deleted, or the repository has issues switched off", "Tell the user.", ""),
     422: ("the request is not valid", "Mend what GitHub names, and try again.", None),
@@ -73,35 +77,54 @@ def checked_issue(data: Any) -> Raw:
 
 
 def is_pull_request(raw: Raw) -> bool:
-    return raw.get("pull_request") is not None
+    """In a list of issues, or in one of pull requests."""
+    return raw.get("pull_request") is not None or "head" in raw
 
 
 def trimmed_issue(raw: Raw, body_limit: int = LISTED_BODY, start: int = 0) -> Fields:
     checked_issue(raw)
+    is_merged = bool((raw.get("pull_request") or raw).get("merged_at"))
+    milestone = (raw.get("milestone") or {}).get("title")
+    optional = {
+        "comment_count": raw.get("comments"),
+        "state_reason": raw.get("state_reason"),
+        "closed_at": raw.get("closed_at"),
+        "milestone": milestone and stripped(milestone),
+    }
+    if is_pull_request(raw):
+        pull = {"merged": is_merged, "draft": bool(raw.get("draft"))}
+        optional |= {"is_pull_request": True, "pull": pull}
     return {
         "number": raw["number"],
         "title": stripped(raw["title"] or ""),
-        "state": raw["state"],
-        "author": _login(raw),
+        "state": "merged" if is_merged else raw["state"],
+        "author": login_of(raw),
         "labels": list(map(stripped, label_names(raw))),
         "assignees": [person["login"] for person in raw.get("assignees") or () if person],
-        "comment_count": raw.get("comments", 0),
+        **{name: value for name, value in optional.items() if value is not None},
         "created_at": raw.get("created_at"),
         "updated_at": raw.get("updated_at"),
         "url": raw.get("html_url"),
-        **_body(raw, body_limit, start),
+        **trimmed_body(raw, body_limit, start),
     }
 
 
 def trimmed_comment(raw: Raw, body_limit: int, start: int = 0) -> Fields:
     if not isinstance(raw, dict) or "id" not in raw:
         raise not_from_github()
+    on_line = {
+        "path": stripped(raw.get("path") or ""),
+        "line": raw.get("line") or raw.get("original_line"),
+        "in_reply_to": raw.get("in_reply_to_id"),
+        "review": (raw.get("state") or "").lower(),
+    }
     return {
         "id": raw["id"],
-        "author": _login(raw),
-        "created_at": raw.get("created_at"),
+        "author": login_of(raw),
+        **{name: value for name, value in on_line.items() if value},
+        "created_at": raw.get("created_at") or raw.get("submitted_at"),
         "url": raw.get("html_url"),
-        **_body(raw, body_limit, start),
+        **trimmed_body(raw, body_limit, start),
     }
 
 
@@ -113,12 +136,12 @@ def label_names(raw: Raw) -> list[str]:
     ]
 
 
-def _login(raw: Raw) -> str | None:
+def login_of(raw: Raw) -> str | None:
     """None for a deleted account."""
     return (raw.get("user") or {}).get("login")
 
 
-def _body(raw: Raw, limit: int, start: int) -> Fields:
+def trimmed_body(raw: Raw, limit: int, start: int = 0) -> Fields:
     text = stripped(raw.get("body") or "")
     cut = {"body_truncated": True} if len(text) > start + limit else {}
     return {
@@ -126,6 +149,14 @@ def _body(raw: Raw, limit: int, start: int) -> Fields:
         **cut,
         **({"body_continued": True} if start else {}),
     }
+
+
+class Refused(ToolFailure):
+    """GitHub answered, with a status that is neither success nor a rate limit."""
+
+    def __init__(self, status: int, message: str, hint: str, user_hint: str | None) -> None:
+        super().__init__(message, hint, user_hint=user_hint)
+        self.status = status
 
 
 @dataclass(frozen=True)
@@ -246,7 +277,7 @@ class GitHubClient:
         kind = answer.status if answer.status // 100 == 4 else answer.status // 100
         cause, hint, user_hint = causes.get(kind, ("it refused", "Tell the user.", ""))
         message = f"GitHub answered HTTP {answer.status}: {cause}.{said}"
-        return ToolFailure(message, hint, user_hint=user_hint)
+        return Refused(answer.status, message, hint, user_hint)
 
 
 def outcome_unknown(cause: ToolFailure, how_to_check: str) -> MaybePosted:

@@ -1,12 +1,18 @@
-"""What the three writing tools propose. Nothing here reaches the network."""
+"""What the three writing tools propose. Nothing here writes to GitHub."""
 
+import hashlib
 import json
 import re
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
+from workbench_mcp import diff
+from workbench_mcp.calls import Call
 from workbench_mcp.control.plans import Plan, Post
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.github.repos import Repos
+from workbench_mcp.github.client import GitHubClient, Raw, checked_issue, is_pull_request
+from workbench_mcp.github.repos import Repos, home_of
 from workbench_mcp.settings.sections import GitHubSettings
 from workbench_mcp.text import revealed, size_if_long
 
@@ -17,14 +23,13 @@ NAMES_LIMIT = 20
 
 
 class Proposals:
-    def __init__(self, settings: GitHubSettings) -> None:
+    def __init__(self, call: Call, settings: GitHubSettings) -> None:
+        self._call = call
         self._settings = settings
 
     def create(self, repo: str | None, title: str, body: str, labels: list[str] | None) -> Plan:
         name = self._writable(repo)
-        if not title.strip() or len(title) > TITLE_LIMIT or len(title.splitlines()) > 1:
-            raise _refusal(f"the title must be one line of 1 to {TITLE_LIMIT} characters")
-        fields = {"title": title, "body": _body(body), "labels": _names("labels", labels)}
+        fields = {"title": _title(title), "body": _body(body), "labels": _names("labels", labels)}
         lines = [f"Title: {title}", *_listed("Labels", fields["labels"]), *_framed("Body", body)]
         return self._proposal("create", name, f"Open a new issue in {name}", fields, lines)
 
@@ -33,27 +38,57 @@ class Proposals:
         if not body.strip():
             raise _refusal("the comment is empty")
         fields = {"number": number, "body": _body(body)}
-        return self._proposal(
-            "comment", name, f"Comment on {name}#{number}", fields, _framed("Comment", body)
-        )
+        question = f"Comment on {_subject(name, self._current(name, number))}"
+        return self._proposal("comment", name, question, fields, _framed("Comment", body))
 
     def update(
-        self, repo: str | None, number: int, state: str | None, **lists: list[str] | None
+        self,
+        repo: str | None,
+        number: int,
+        state: str | None,
+        reason: str | None,
+        title: str | None,
+        body: str | None,
+        lists: Mapping[str, list[str] | None],
     ) -> Plan:
         name = self._writable(repo)
-        fields = {key: _names(key, names) for key, names in lists.items()}
-        lines = [f"State: {state}"] if state else []
-        lines += (
-            line
-            for key, names in fields.items()
-            for line in _listed(key.replace("_", " ").capitalize(), names)
-        )
-        if not lines:
-            raise _refusal("there is nothing to change", f"Give one of: state, {', '.join(lists)}.")
-        if {*map(str.lower, fields["add_labels"])} & {*map(str.lower, fields["remove_labels"])}:
-            raise _refusal("a label is both added and removed")
-        changes = {"number": number, "state": state, **fields}
-        return self._proposal("update", name, f"Change {name}#{number}", changes, lines)
+        names = {key: _names(key, given) for key, given in lists.items()}
+        texts = {} if title is None else {"title": _title(title)}
+        texts |= {} if body is None else {"body": _body(body)}
+        if reason and state == "open":
+            raise _refusal("state_reason says why an issue is closed, but state is open")
+        state = "closed" if reason else state
+        why = f", as {reason.replace('_', ' ')}" if reason else ""
+        lines = [f"State: {state}{why}"] if state else []
+        for key, given in names.items():
+            lines += _listed(key.replace("_", " ").capitalize(), given)
+        if not lines and not texts:
+            choices = f"Give one of: title, body, state, {', '.join(lists)}."
+            raise _refusal("there is nothing to change", choices)
+        for kind in ("labels", "assignees"):
+            added, removed = ({*map(str.lower, names[f"{v}_{kind}"])} for v in ("add", "remove"))
+            if both := added & removed:
+                raise _refusal(f"{min(both)!r} is both added and removed")
+        current = self._current(name, number)
+        if reason and is_pull_request(current):
+            raise _refusal("a pull request is closed without a reason", "Give only state.")
+        for key, text in texts.items():
+            lines += _edit(key, current.get(key) or "", text)
+        changes: dict[str, Any] = {
+            "number": number,
+            "state": state,
+            "state_reason": reason,
+            **names,
+        }
+        changes |= {"texts": texts, "replaces": {key: version_of(current, key) for key in texts}}
+        return self._proposal("update", name, f"Change {_subject(name, current)}", changes, lines)
+
+    def _current(self, repo: str, number: int) -> Raw:
+        client = self._call.workspace.shared(GitHubClient, self._settings)
+        try:
+            return issue_in_place(self._call, client, repo, number)
+        except ToolFailure as failure:
+            raise failure.reworded(f"Nothing was posted. {failure}") from None
 
     def _writable(self, repo: str | None) -> str:
         require_token(self._settings)
@@ -81,6 +116,46 @@ def require_token(settings: GitHubSettings) -> None:
             "Nothing was posted: GITHUB_TOKEN is not set.",
             user_hint="Set it to a token with Issues read and write.",
         )
+
+
+def issue_in_place(call: Call, client: GitHubClient, repo: str, number: int) -> Raw:
+    """As it is now. A read follows a move, but a post has to go where the user allowed it."""
+    raw = checked_issue(client.get(call, client.url(f"/repos/{repo}/issues/{number}")).data)
+    if (home := home_of(raw)) and home.lower() != repo.lower():
+        raise ToolFailure(
+            f"The issue was renamed or moved to {home}.",
+            user_hint="To post there, name that repository in GITHUB_DEFAULT_REPO or `repos`.",
+        )
+    return raw
+
+
+def version_of(issue: Raw, key: str) -> str:
+    return hashlib.sha256(ascii(issue.get(key) or "").encode()).hexdigest()
+
+
+def _subject(repo: str, issue: Raw) -> str:
+    kind = "pull request" if is_pull_request(issue) else "issue"
+    title = json.dumps(issue["title"], ensure_ascii=False)
+    return f"{repo}#{issue['number']}, the {kind} {title}"
+
+
+def _edit(key: str, old: str, new: str) -> list[str]:
+    # GitHub's own editor ends lines with CRLF, which would make every line differ.
+    before, after = (text.replace("\r\n", "\n") + "\n" * bool(text) for text in (old, new))
+    if before == after:
+        return [f"{key.capitalize()}: as it is"]
+    lines = diff.unified(key, key, before, after).split("\n")[2:-1]
+    shown = _framed(key.capitalize(), "\n".join(lines[key == "title" :]))
+    # A diff cuts what is long, but a yes has to cover every word that would be published.
+    added = Counter(after.split("\n")) - Counter(before.split("\n"))
+    is_whole = added <= Counter(line[1:] for line in lines if line.startswith("+"))
+    return shown if is_whole else shown + _framed(f"The whole new {key}", new)
+
+
+def _title(text: str) -> str:
+    if not text.strip() or len(text) > TITLE_LIMIT or len(text.splitlines()) > 1:
+        raise _refusal(f"the title must be one line of 1 to {TITLE_LIMIT} characters")
+    return text
 
 
 def _body(text: str) -> str:

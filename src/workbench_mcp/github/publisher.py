@@ -8,24 +8,24 @@ from urllib.parse import quote
 
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.outbox import MaybePosted
-from workbench_mcp.control.plans import Post
+from workbench_mcp.control.plans import Post, Stale
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.github.client import (
     LISTED_BODY,
     UNTRUSTED,
     GitHubClient,
-    checked_issue,
     label_names,
     outcome_unknown,
     trimmed_comment,
     trimmed_issue,
 )
-from workbench_mcp.github.proposals import require_token
-from workbench_mcp.github.repos import repo_in
+from workbench_mcp.github.proposals import issue_in_place, require_token, version_of
 from workbench_mcp.settings.sections import GitHubSettings
 from workbench_mcp.text import stripped
 
 Payload = Mapping[str, Any]
+_Step = tuple[str, str, str, Fields | None]
+"""Its name for a person, the method, the end of the path, and the body."""
 
 _DROPPED = "GitHub drops them when the token's user has no push access."
 
@@ -84,45 +84,56 @@ def _accepted(how_to_check: str) -> Iterator[None]:
 def _update(client: GitHubClient, payload: Payload) -> Fields:
     """Labels are added and removed by name, never set as a list, which could undo others' work."""
     path = f"/repos/{payload['repo']}/issues/{payload['number']}"
-    read = partial(client.get, Call("update_issue", "workbench"), client.url(path))
-    before = checked_issue(read().data)
-    if (home := repo_in(before.get("repository_url"))) and home.lower() != payload["repo"].lower():
-        raise ToolFailure(
-            f"The issue was renamed or moved to {home}.",
-            user_hint="To change it there, name that repository in GITHUB_DEFAULT_REPO or `repos`.",
-        )
+    call = Call("update_issue", "workbench")
+    read = partial(issue_in_place, call, client, payload["repo"], payload["number"])
+    before = read()
+    for key, version in payload.get("replaces", {}).items():
+        if version_of(before, key) != version:
+            raise Stale(
+                f"The {key} has changed on GitHub since this edit was drafted.",
+                hint="Read it again with get_issue, and redo the edit on what is there now.",
+                user_hint="Ask for the edit again, so that it keeps what was written since.",
+            )
+    # First, to leave the least time for another edit: GitHub has no conditional write.
+    texts = payload.get("texts")
+    steps: list[_Step] = [("the text", "PATCH", "", texts)] if texts else []
     unwanted = set(map(_as_seen, payload["remove_labels"]))
-    steps: list[tuple[str, str, str, Fields | None]] = [
+    steps += [
         (f"removing {stripped(name)!r}", "DELETE", f"/labels/{quote(name, safe='')}", None)
         for name in label_names(before)
         if _as_seen(name) in unwanted
     ]
+    if leaving := payload.get("remove_assignees", []):
+        steps.append(("removing assignees", "DELETE", "/assignees", {"assignees": leaving}))
     for what, key in (("labels", "add_labels"), ("assignees", "add_assignees")):
         steps += (
             [(f"adding {what}", "POST", f"/{what}", {what: payload[key]})] if payload[key] else []
         )
-    steps += [("the state", "PATCH", "", {"state": payload["state"]})] if payload["state"] else []
+    state = {key: payload[key] for key in ("state", "state_reason") if payload.get(key)}
+    steps += [("the state", "PATCH", "", state)] if state else []
     done: list[str] = []
     try:
         for name, method, tail, body in steps:
             client.send(method, path + tail, body, "look at it with get_issue")
             done.append(name)
-        issue = trimmed_issue(read().data)
+        issue = trimmed_issue(read())
     except ToolFailure as failure:
         if not done:
             raise
         message = f"This much was done: {', '.join(done)}. Then: {failure}"
         raise MaybePosted(message, failure.hint, user_hint=failure.user_hint) from None
+    assigned = set(map(_as_seen, issue["assignees"]))
     missing = (
         _absent(payload["add_labels"], issue["labels"]),
         _absent(payload["add_assignees"], issue["assignees"]),
+        *(f"removing {name}" for name in leaving if _as_seen(name) in assigned),
     )
-    note = f"Updated, but these were not applied: {', '.join(filter(None, missing))}. {_DROPPED}"
-    return {
-        "untrusted": UNTRUSTED,
-        "issue": issue,
-        **({"note": note} if any(missing) else {}),
-    }
+    notes = []
+    if dropped := ", ".join(filter(None, missing)):
+        notes.append(f"Updated, but these were not applied: {dropped}. {_DROPPED}")
+    if state.get("state_reason") not in {None, issue.get("state_reason")}:
+        notes.append("The reason was not applied. GitHub takes one only as it closes an issue.")
+    return {"untrusted": UNTRUSTED, "issue": issue, **({"note": " ".join(notes)} if notes else {})}
 
 
 def _absent(wanted: Iterable[str], found: Iterable[str]) -> str:

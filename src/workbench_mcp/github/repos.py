@@ -1,6 +1,7 @@
 """Which repository is meant, whether it may be used, and keeping a search within it."""
 
 import re
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from workbench_mcp.errors import ToolFailure
@@ -20,6 +21,11 @@ _WIDENING = r"(?<![\w-])(repo|org|user|owner):"
 _PHRASE = re.compile(f'({_WIDENING}"[^"]*")|"[^"]*"')
 _SCOPE = re.compile(rf'{_WIDENING}"?([^\s")]*)')
 _PULL_REQUESTS = {"is:pr", "type:pr", "is:pull-request", "type:pull-request"}
+_ISSUES = {"is:issue", "type:issue"}
+_OF_PULLS = re.compile(
+    r"(is|type):(pr|pull-request)$|-?is:(merged|unmerged|draft|queued)$"
+    r"|-?(draft|merged|head|base|review|reviewed-by|((user|team)-)?review-requested):"
+)
 
 
 class Repos:
@@ -93,13 +99,15 @@ class Repos:
         )
 
 
-def repo_in(api_url: object) -> str | None:
-    found = _IN_API_URL.search(str(api_url))
+def home_of(raw: Mapping[str, object]) -> str | None:
+    """The repository that an issue, a pull request, a comment or a review says it is in."""
+    url = raw.get("repository_url") or raw.get("issue_url") or raw.get("pull_request_url")
+    found = _IN_API_URL.search(str(url))
     return found[1] if found else None
 
 
 class IssueQuery:
-    """Keeps a search to the issues of one repository."""
+    """Keeps a search to the issues, or the pull requests, of one repository."""
 
     def __init__(self, text: str) -> None:
         self._terms: list[str] = _TERM.findall(text[: 8 * SEARCH_CHARACTERS])
@@ -112,18 +120,22 @@ class IssueQuery:
             raise ToolFailure(
                 f"GitHub searches for {SEARCH_CHARACTERS} characters at most.", "Use fewer words."
             )
-        if _PULL_REQUESTS.intersection(bare):
-            raise ToolFailure("This tool searches issues, not pull requests.", "Leave out is:pr.")
+        self.is_for_pulls = any(map(_OF_PULLS.match, bare))
+        if self.is_for_pulls and _ISSUES.intersection(bare):
+            raise ToolFailure(
+                "The query asks for issues, and for what only pull requests have.",
+                hint="Search for one kind at a time: with is:pr, or without.",
+            )
         self._scopes: set[tuple[str, str]] = set(_SCOPE.findall(" ".join(bare)))
         self.repo = min((value for kind, value in self._scopes if kind == "repo"), default=None)
 
-    def within(self, repo: str) -> str:
+    def within(self, repo: str, now_called: str) -> str:
         if self._scopes - {("repo", repo.lower())}:
             raise ToolFailure(
                 f"repo:, org: and user: in a query would widen the search beyond {repo}.",
                 hint="Search one repository at a time, and name it with the repo argument. To "
                 "look for such words, put them in quotes.",
             )
-        ours = [f"repo:{repo}", "is:issue"]
-        repeats = {*map(str.lower, ours)}
+        ours = [f"repo:{now_called}", "is:pr" if self.is_for_pulls else "is:issue"]
+        repeats = {f"repo:{repo.lower()}", f'repo:"{repo.lower()}"', *_ISSUES, *_PULL_REQUESTS}
         return " ".join(ours + [term for term in self._terms if term.lower() not in repeats])

@@ -56,22 +56,28 @@ def list_issues(
     assignee: str | None = None,
     limit: Positive = 20,
     cursor: str | None = None,
+    kind: Literal["issue", "pull"] = "issue",
 ) -> Reply:
-    """List GitHub issues, newest first. repo is owner/name or a URL."""
+    """List GitHub issues, newest first. repo is owner/name."""
     filters = {
         "state": state,
         "labels": ",".join(labels or ()) or None,
         "assignee": assignee or None,
     }
-    return _issues(call).listing(call, repo, filters, limit, cursor)
+    return _issues(call).listing(call, repo, filters, limit, cursor, pulls=kind == "pull")
 
 
 @toolset.untrusted_read
 def get_issue(
-    call: Call, number: Positive, repo: str | None = None, cursor: str | None = None
+    call: Call,
+    number: Positive,
+    repo: str | None = None,
+    cursor: str | None = None,
+    diff: bool = False,
 ) -> Reply:
-    """Read a GitHub issue and its comments."""
-    return _issues(call).thread(call, number, repo, cursor)
+    """Read a GitHub issue or pull request."""
+    issues = _issues(call)
+    return (issues.diff if diff else issues.thread)(call, number, repo, cursor)
 
 
 @toolset.untrusted_read
@@ -82,7 +88,7 @@ def search_issues(
     limit: Positive = 20,
     cursor: str | None = None,
 ) -> Reply:
-    """Search one repository's issues, in GitHub's query syntax."""
+    """Search a repo's issues (or is:pr) in GitHub's syntax."""
     return _issues(call).search(call, query, repo, limit, cursor)
 
 
@@ -101,7 +107,7 @@ def triage_issues(call: Call, repo: str = "") -> str:
 def _proposals(call: Call) -> "Proposals":
     from workbench_mcp.github.proposals import Proposals
 
-    return Proposals(call.workspace.settings.github)
+    return Proposals(call, call.workspace.settings.github)
 
 
 @toolset.only_if(_may_post)
@@ -113,14 +119,14 @@ def create_issue(
     labels: list[str] | None = None,
     repo: str | None = None,
 ) -> Plan:
-    """Open a GitHub issue, once the user approves."""
+    """Open a GitHub issue, if the user agrees."""
     return _proposals(call).create(repo, title, body, labels)
 
 
 @toolset.only_if(_may_post)
 @toolset.publish
 def comment_on_issue(call: Call, number: Positive, body: str, repo: str | None = None) -> Plan:
-    """Comment on a GitHub issue, once the user approves."""
+    """Comment on a GitHub issue, if the user agrees."""
     return _proposals(call).comment(repo, number, body)
 
 
@@ -134,13 +140,16 @@ def update_issue(
     remove_labels: list[str] | None = None,
     add_assignees: list[str] | None = None,
     repo: str | None = None,
+    title: str | None = None,
+    body: str | None = None,
+    state_reason: Literal["completed", "not_planned", "duplicate"] | None = None,
+    remove_assignees: list[str] | None = None,
 ) -> Plan:
-    """Change a GitHub issue, once the user approves."""
-    return _proposals(call).update(
-        repo,
-        number,
-        state,
-        add_labels=add_labels,
-        remove_labels=remove_labels,
-        add_assignees=add_assignees,
-    )
+    """Change a GitHub issue, if the user agrees."""
+    names = {
+        "add_labels": add_labels,
+        "remove_labels": remove_labels,
+        "add_assignees": add_assignees,
+        "remove_assignees": remove_assignees,
+    }
+    return _proposals(call).update(repo, number, state, state_reason, title, body, names)
