@@ -507,3 +507,10 @@ def test_a_webhook_of_0_3_gets_the_task_and_can_be_managed(agent, caller):
     assert caller.rpc("GetTaskPushNotificationConfig", **this) == this | {"url": url}
     caller.rpc("DeleteTaskPushNotificationConfig", **this)
     assert caller.rpc("ListTaskPushNotificationConfigs", taskId=task["id"]) == {}
+
+
+def test_a_task_waits_for_a_rate_limit_and_says_so(caller):
+    sent = message(plan(say("Here.", limits=1)))
+    with caller.stream("SendStreamingMessage", message=sent) as events:
+        told = json.dumps(list(events))
+    assert ("Waiting 1 s" in told, "Here." in told, "COMPLETED" in told) == (True, True, True)

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.github import TOKEN, FakeGitHub, fake_github
 from tests.support.scripted_model import KEY, scripted_model
-from workbench_mcp.agent import providers
+from workbench_mcp.agent import providers, refusals
 from workbench_mcp.cli.main import main
 from workbench_mcp.settings.model import VARIABLES
 
@@ -27,6 +27,8 @@ def dead_url(home, monkeypatch, tmp_path):
         monkeypatch.setenv("GITHUB_API_URL", url)
         monkeypatch.setattr(providers, "_ANTHROPIC_URL", url)
         monkeypatch.setattr(providers, "_OPENAI_URL", url)
+        monkeypatch.setattr(providers, "_GOOGLE_URL", url)
+        monkeypatch.setattr(refusals, "FIRST_PAUSE", 0.001)
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
         yield url
 

@@ -102,8 +102,8 @@ def test_calls_without_ids_of_their_own_each_get_a_result(model, ask):
 @pytest.mark.parametrize(
     ("wire", "events", "words"),
     [
-        ("completions", ['{"choices": [{"message": {"content": "42"}}]}'], "supports streaming"),
-        ("anthropic", ['{"content": [{"type": "text", "text": "42"}]}'], "supports streaming"),
+        ("completions", ["<html>Sign in</html>"], "check its address"),
+        ("anthropic", ["<html>Sign in</html>"], "check its address"),
         ("completions", [delta("tool_calls", content="Let me look.")], "but sent none"),
         ("completions", [delta("stop", content="So:", function_call={"name": "a"})], "sent none"),
         ("completions", [delta("length", content="4"), delta("length")], "incomplete"),

@@ -3,6 +3,7 @@
 A plan is a list of steps. A step is a call, `{"tool": ..., "with": {...}}`, or the answer,
 `{"say": ...}`, in which RESULT stands for the last tool result and HEARD for all that the user has
 said. `"hold": NAME` keeps a step back until the test releases it, and `"seconds"` delays it.
+`"limits": N` answers it with HTTP 429 the first N times.
 """
 
 import json
@@ -55,6 +56,8 @@ class PlannedModel(ScriptedModel):
             while not (released.wait(0.05) or self.closing.is_set()):
                 pass
         self.closing.wait(step.get("seconds", 0))
+        if "limits" in step and self.seen.count(seen) <= step["limits"]:
+            raise Rejected("Slow down", 429)
         if "refuse" in step:
             raise Rejected(step["refuse"])
         if "tool" in step:

@@ -11,13 +11,13 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import wire_anthropic, wire_completions, wire_ollama, wire_responses
-from tests.support.wire import Call, Rejected, Reply
+from tests.support.wire import Call, Rejected, Reply, tokens
 
 KEY = "sk-scripted-0123456789"
 
 _FORMATS = {
     each.PATH: each for each in (wire_anthropic, wire_completions, wire_ollama, wire_responses)
-}
+} | {"/v1beta/openai/chat/completions": wire_completions}
 
 
 class ScriptedModel(ThreadingHTTPServer):
@@ -31,6 +31,11 @@ class ScriptedModel(ThreadingHTTPServer):
         """Ollama's models, with their capabilities."""
         self.context_length = 131_072
         """What Ollama says that they were trained for."""
+        self.window = None
+        """Tokens. A longer request gets `too_long`, or from Ollama by default loses its start."""
+        self.too_long = Rejected("the request exceeds the available context size")
+        self.streams = True
+        """If not, it answers with one JSON object, whatever it is asked for."""
         self.hanging = threading.Event()
         self.closing = threading.Event()
 
@@ -42,6 +47,7 @@ class ScriptedModel(ThreadingHTTPServer):
         return {
             "anthropic": {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": self.url},
             "openai": {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{self.url}/v1"},
+            "google": {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": self.url},
             "ollama": {"OLLAMA_HOST": self.url},
         }[provider]
 
@@ -65,7 +71,7 @@ class ScriptedModel(ThreadingHTTPServer):
             replace(call, id=f"call_{len(self.seen)}_{n}") if call.id is None else call
             for n, call in enumerate(reply.calls)
         ]
-        return replace(reply, calls=calls)
+        return replace(reply, calls=calls, request=seen.body)
 
 
 def scripted_model():
@@ -108,7 +114,10 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             reply = self.server.choose(self._admit(form, json.loads(data)))
         except Rejected as refusal:
-            return self._send(refusal.status, form.error(str(refusal)))
+            error = form.error(str(refusal), **refusal.fields)
+            return self._send(refusal.status, error, refusal.headers)
+        if not self.server.streams:
+            return self._send(200, form.whole(reply))
         with suppress(ConnectionError):
             self._stream(form, reply)
         return None
@@ -122,7 +131,12 @@ class _Handler(BaseHTTPRequestHandler):
             raise Rejected(f"model '{body['model']}' not found", 404)
         elif "tools" not in self.server.installed[body["model"]]:
             raise Rejected(f"registry.ollama.ai/library/{body['model']} does not support tools")
-        return replace(form.read(body), headers=headers)
+        seen = replace(form.read(body, headers), headers=headers)
+        while self.server.window and tokens([seen.system, seen.messages]) > self.server.window:
+            if form is not wire_ollama or body.get("truncate") is False:
+                raise self.server.too_long
+            del seen.messages[0]
+        return seen
 
     def _stream(self, form, reply):
         events, last_events = form.stream(reply, len(self.server.seen))
@@ -136,10 +150,10 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.ending != "break":
             self.wfile.write(b"0\r\n\r\n")
 
-    def _send(self, status, fields):
+    def _send(self, status, fields, more=None):
         data = json.dumps(fields).encode()
         headers = {"content-type": "application/json", "content-length": len(data)}
-        self._begin(status, headers | {"retry-after-ms": 1})
+        self._begin(status, headers | (more or {}))
         self.wfile.write(data)
 
     def _begin(self, status, headers):

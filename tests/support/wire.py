@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 class Rejected(Exception):
     """The real service would refuse this request."""
 
-    def __init__(self, message, status=400):
+    def __init__(self, message, status=400, headers=None, **fields):
+        """`fields` join the error's own, as `code` does."""
         super().__init__(message)
         self.status = status
+        self.headers = {"retry-after-ms": 1} if headers is None else headers
+        self.fields = fields
 
 
 @dataclass
@@ -35,6 +38,8 @@ class Reply:
     seconds_a_piece: float = 0
     cached_tokens: int = 0
     """Reported in Anthropic's format only."""
+    request: dict = field(default_factory=dict)
+    """What it answers, for a format that signs its replies."""
 
 
 @dataclass
@@ -90,6 +95,24 @@ class Pairing:
 
     def settled(self):
         require(not self._open, f"tool calls without results: {self._open}")
+
+
+def require_turns(messages):
+    """As Mistral's template does: calls and their results are not counted."""
+    roles = [
+        m["role"]
+        for m in messages
+        if m["role"] in {"user", "assistant"} and not m.get("tool_calls")
+    ]
+    turns = [("user", "assistant")[n % 2] for n in range(len(roles))]
+    require(roles == turns, "conversation roles must alternate user/assistant/user/assistant/...")
+
+
+def tokens(value):
+    """Four characters of ASCII make one, and so does any other character."""
+    text = json.dumps(value, ensure_ascii=False)
+    ascii_only = len(text.encode("ascii", "ignore"))
+    return ascii_only // 4 + len(text) - ascii_only
 
 
 def require(condition, message):

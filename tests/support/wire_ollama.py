@@ -13,11 +13,13 @@ def error(message):
     return {"error": message}
 
 
-def read(body):
+def read(body, headers):
+    wire.require_turns(body["messages"])
     seen = wire.Seen(body, tools=[tool["function"]["name"] for tool in body.get("tools") or ()])
     for message in body["messages"]:
         role, text = message["role"], message.get("content", "")
         require(isinstance(text, str), "cannot unmarshal content of type string")
+        require(role != "tool" or message.get("tool_name"), "a result needs its tool_name")
         seen.images += message.get("images") or ()
         for call in message.get("tool_calls", ()):
             require(isinstance(call["function"]["arguments"], dict), "cannot unmarshal arguments")

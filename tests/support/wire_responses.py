@@ -10,7 +10,7 @@ key_of = wire_completions.key_of
 error = wire_completions.error
 
 
-def read(body):
+def read(body, headers):
     require("temperature" not in body, "temperature is not supported by this model")
     seen = wire.Seen(body, tools=[tool["name"] for tool in body.get("tools") or ()])
     pairing = wire.Pairing()
@@ -27,7 +27,7 @@ def read(body):
             seen.system = wire.plain(item["content"])
         else:
             pairing.settled()
-            seen.messages.append((item["role"], wire.plain(item["content"])))
+            seen.messages.append((item["role"], seen.read(item["content"])))
     pairing.settled()
     return seen
 

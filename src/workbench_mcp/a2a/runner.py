@@ -82,6 +82,8 @@ async def reporting(
             case events.CallProgress(text) if time.monotonic() > next_detail:
                 next_detail = time.monotonic() + _SECONDS_BETWEEN_DETAILS
                 lines.put_nowait(text)
+            case events.Waiting():
+                lines.put_nowait(event.text)
             case events.Note(text):
                 warn(quote(text, ()))
 
@@ -157,6 +159,7 @@ class Agent:
 async def open_agent(server: WorkbenchServer, *, accept_changes: bool) -> AsyncIterator[Agent]:
     settings = server.workspace.settings
     model = await choose_model(settings.agent)
+    model.patience = settings.a2a.max_run_seconds
     checkpoints = Checkpoints(Conversations(server.workspace.database))
     others = OtherServers(settings)
     try:

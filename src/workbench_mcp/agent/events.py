@@ -1,5 +1,6 @@
 """What the agent and its callers tell each other: events, results, failures and outside tools."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -106,6 +107,27 @@ class ReplyStarted:
 
 
 @dataclass(frozen=True)
+class Waiting:
+    """The provider is busy, and will be asked again."""
+
+    provider: str
+    seconds: float
+
+    @property
+    def text(self) -> str:
+        seconds = math.ceil(self.seconds)
+        return f"{self.provider} is limiting requests. Waiting {seconds:,} s to try again."
+
+
+@dataclass(frozen=True)
+class ContextUsed:
+    """How full the model's window is, in tokens."""
+
+    tokens: int
+    window: int
+
+
+@dataclass(frozen=True)
 class ReplyText:
     """A piece of the model's own words. Never a tool's."""
 
@@ -156,6 +178,8 @@ Event = (
     | SummaryStarted
     | SummaryFinished
     | ReplyStarted
+    | Waiting
+    | ContextUsed
     | ReplyText
     | ReplyFinished
     | CallStarted

@@ -1,4 +1,4 @@
-"""Ollama: finding an installed model that can call tools, and mending two faults of the client."""
+"""Ollama: finding an installed model that can call tools, and mending faults of the client."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ _SECONDS_TO_LIST = 10
 @dataclass(frozen=True)
 class _Details:
     capabilities: Sequence[str] = ()
-    window: int = SMALL_WINDOW
+    window: int | None = None
     """Ollama serves no more than the model was trained for, whatever it is asked."""
 
 
@@ -33,7 +33,28 @@ class _Ollama(ChatOllama):
         shown = await self._async_client.show(name)
         facts = shown.modelinfo or {}
         trained = facts.get(f"{facts.get('general.architecture')}.context_length")
-        return _Details(shown.capabilities or (), min(trained or SMALL_WINDOW, SMALL_WINDOW))
+        return _Details(shown.capabilities or (), trained)
+
+    def refuse_what_does_not_fit(self) -> None:
+        """Ollama would drop the oldest messages silently, and its client has no word for this."""
+        request = self._async_client._request
+
+        def with_flag(kind: Any, method: str, path: str, **named: Any) -> Any:
+            if path == "/api/chat":
+                named["json"]["truncate"] = False
+            return request(kind, method, path, **named)
+
+        self._async_client._request = with_flag  # type: ignore[method-assign,assignment]
+
+    def _convert_messages_to_ollama_messages(self, messages: list[Any]) -> list[Any]:
+        """Gemma's renderer matches a result to its call by the tool's name."""
+        converted: list[Any] = [*super()._convert_messages_to_ollama_messages(messages)]
+        names: dict[str, str] = {}
+        for each in converted:
+            names |= {call["id"]: call["function"]["name"] for call in each.get("tool_calls", ())}
+            if each["role"] == "tool":
+                each["tool_name"] = names[each["tool_call_id"]]
+        return converted
 
     async def _acreate_chat_stream(
         self, *values: Any, **named: Any
@@ -49,13 +70,15 @@ class _Ollama(ChatOllama):
             raise IncompleteStreamError
 
 
-async def ollama_model(name: str | None, host: str | None, timeout: float) -> Model:
+async def ollama_model(
+    name: str | None, host: str | None, timeout: float, window: int | None
+) -> Model:
+    window = window or SMALL_WINDOW
     url = _url(host or "")
     client = _Ollama(
         model=name or "",
         base_url=url,
-        # Ollama's own default can be 4,096, and it silently drops what does not fit.
-        num_ctx=SMALL_WINDOW,
+        num_ctx=window,  # Ollama's own default can be 4,096.
         client_kwargs={"timeout": timeout},
     )
     try:
@@ -71,10 +94,11 @@ async def ollama_model(name: str | None, host: str | None, timeout: float) -> Mo
             "Ollama has no model that can call tools. Get one, as with `ollama pull qwen3`."
         )
     client.model = name
+    client.refuse_what_does_not_fit()
     return replace(
         _model(client, url),
         image_place="message" if "vision" in details.capabilities else None,
-        served_window=details.window,
+        served_window=min(details.window or window, window),
         calls_tools="tools" in details.capabilities or not details.capabilities,
     )
 
@@ -97,6 +121,7 @@ def _model(client: _Ollama, url: str) -> Model:
         if_unreachable="Start it with `ollama serve`, or check OLLAMA_HOST.",
         if_unknown="Get it with `ollama pull`, or name another with --model.",
         secrets=(url,),
+        alternates=True,
     )
 
 

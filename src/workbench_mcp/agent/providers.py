@@ -6,17 +6,21 @@ from langchain_core.language_models import BaseChatModel
 from pydantic import SecretStr
 
 from workbench_mcp.agent.events import AgentFailure
-from workbench_mcp.agent.model import NAME_ANOTHER, Model, Place
+from workbench_mcp.agent.history import Place
+from workbench_mcp.agent.model import NAME_ANOTHER, Model
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings.sections import AgentSettings
 
 _ANTHROPIC_MODEL = "claude-sonnet-5-6"
 _OPENAI_MODEL = "gpt-6.2-sol"
+_GOOGLE_MODEL = "gemini-flash-latest"
+_GEMINI_WINDOW = 1_048_576
 _SECONDS_OF_SILENCE = 600  # A local model may need minutes to load and read the prompt.
 
 # Always given, or the clients would take an address from variables that are not our settings.
 _ANTHROPIC_URL = "https://api.anthropic.com"
 _OPENAI_URL = "https://api.openai.com/v1"
+_GOOGLE_URL = "https://generativelanguage.googleapis.com"
 
 
 class NoModel(SettingsError):
@@ -24,8 +28,17 @@ class NoModel(SettingsError):
 
 
 async def choose_model(settings: AgentSettings) -> Model:
-    """The provider named, or else the first of Anthropic, OpenAI and Ollama that is there."""
+    """The provider named, or else the first there is of Anthropic, OpenAI, Ollama and Google."""
+    model = await _choose(settings)
+    if model.provider != "Ollama":  # Which serves no more than the model was trained for.
+        model.served_window = settings.window_tokens or model.served_window
+    return model
+
+
+async def _choose(settings: AgentSettings) -> Model:
     provider = settings.provider
+    if provider == "google":
+        return _google_model(settings)
     if provider == "anthropic" or (not provider and settings.anthropic_api_key):
         key = _key(settings.anthropic_api_key, "ANTHROPIC_API_KEY")
         return _anthropic_model(settings.model, key, settings.anthropic_base_url or _ANTHROPIC_URL)
@@ -40,13 +53,17 @@ async def choose_model(settings: AgentSettings) -> Model:
     from workbench_mcp.agent.ollama import ollama_model
 
     try:
-        return await ollama_model(settings.model, settings.ollama_host, _SECONDS_OF_SILENCE)
+        return await ollama_model(
+            settings.model, settings.ollama_host, _SECONDS_OF_SILENCE, settings.window_tokens
+        )
     except AgentFailure as failure:
         if provider:
             raise
+        if settings.gemini_api_key:
+            return _google_model(settings)
         raise NoModel(
-            "No model is set up. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENAI_BASE_URL, "
-            f"or use Ollama. {failure}"
+            "No model is set up. Set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or "
+            f"OPENAI_BASE_URL, or use Ollama. {failure}"
         ) from None
 
 
@@ -54,7 +71,7 @@ def _anthropic_model(name: str | None, key: SecretStr, url: str) -> Model:
     from workbench_mcp.agent.anthropic import Anthropic
 
     name = name or _ANTHROPIC_MODEL
-    client = Anthropic(model_name=name, api_key=key, base_url=url, stop=None, **_streaming())
+    client = Anthropic(model_name=name, api_key=key, base_url=url, stop=None, **_transport())
     return Model(
         "Anthropic",
         name,
@@ -70,10 +87,14 @@ def _anthropic_model(name: str | None, key: SecretStr, url: str) -> Model:
 
 def _openai_model(name: str | None, key: SecretStr, url: str) -> Model:
     """OpenAI's own service, over the Responses API."""
+    from langchain_openai import ChatOpenAI
+
     # Replies are otherwise kept on OpenAI's side. Reasoning then has to travel with us.
-    options = {"store": False, "include": ["reasoning.encrypted_content"]}
+    options: dict[str, Any] = {"store": False, "include": ["reasoning.encrypted_content"]}
     name = name or _OPENAI_MODEL
-    client = _openai_client(name, key, url, use_responses_api=True, **options)
+    client = ChatOpenAI(
+        model=name, api_key=key, base_url=url, use_responses_api=True, **options | _transport()
+    )
     return Model(
         "OpenAI",
         name,
@@ -90,7 +111,7 @@ def _openai_model(name: str | None, key: SecretStr, url: str) -> Model:
 def _compatible_model(name: str | None, key: SecretStr, url: str) -> Model:
     """Any server that speaks Chat Completions."""
     name = name or _OPENAI_MODEL
-    client = _openai_client(name, key, url, use_responses_api=False, stream_usage=True)
+    client = _completions_client(name, key, url)
     return Model(
         "The OpenAI-compatible server",
         name,
@@ -100,13 +121,35 @@ def _compatible_model(name: str | None, key: SecretStr, url: str) -> Model:
         if_unknown=f"{NAME_ANOTHER} Or check OPENAI_BASE_URL, which usually ends in /v1.",
         secrets=(key.get_secret_value(), url),
         image_place=_if_it_sees(client, "message"),
+        alternates=True,
     )
 
 
-def _openai_client(name: str, key: SecretStr, url: str, **options: Any) -> BaseChatModel:
-    from langchain_openai import ChatOpenAI
+def _google_model(settings: AgentSettings) -> Model:
+    """The Gemini API, by way of its Chat Completions endpoint."""
+    key = _key(settings.gemini_api_key, "GEMINI_API_KEY")
+    name = settings.model or _GOOGLE_MODEL
+    url = f"{(settings.gemini_base_url or _GOOGLE_URL).rstrip('/')}/v1beta/openai"
+    return Model(
+        "Google",
+        name,
+        _completions_client(name, key, url),
+        if_refused="Check GEMINI_API_KEY.",
+        if_unreachable="Check the network, and GOOGLE_GEMINI_BASE_URL if it is set.",
+        secrets=(key.get_secret_value(), url),
+        image_place="message",
+        served_window=_GEMINI_WINDOW if "gemini" in name else None,
+        alternates=True,
+    )
 
-    return ChatOpenAI(model=name, api_key=key, base_url=url, **options, **_streaming())
+
+def _completions_client(name: str, key: SecretStr, url: str) -> BaseChatModel:
+    from workbench_mcp.agent.completions import Completions
+
+    options: dict[str, Any] = {"use_responses_api": False, "stream_usage": True, **_transport()}
+    client = Completions(model=name, api_key=key, base_url=url, **options)
+    client.take_whole_replies()
+    return client
 
 
 def _if_it_sees(client: BaseChatModel, place: Place) -> Place | None:
@@ -114,8 +157,9 @@ def _if_it_sees(client: BaseChatModel, place: Place) -> Place | None:
     return place if (client.profile or {}).get("image_inputs", True) else None
 
 
-def _streaming() -> dict[str, Any]:
+def _transport() -> dict[str, Any]:
     return {
+        "max_retries": 0,  # `Model` tries again, and says that it is waiting.
         "require_finish_signal": True,
         "timeout": _SECONDS_OF_SILENCE,
         # This one uses `asyncio.wait_for`, which on Python 3.11 can swallow a Ctrl-C.

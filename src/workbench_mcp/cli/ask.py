@@ -46,14 +46,15 @@ class _Record:
             self._step[request.id] = self.calls[-1]
         return self._step[request.id]
 
-    def as_json(self, ok: bool, conversation_id: str | None) -> str:
+    def as_json(self, error: str | None, conversation_id: str | None) -> str:
         usage = {
             "input_tokens": self.usage.input_tokens,
             "output_tokens": self.usage.output_tokens,
             "total_tokens": self.usage.input_tokens + self.usage.output_tokens,
         }
         usage |= {"cached_tokens": self.usage.cached_tokens} if self.usage.cached_tokens else {}
-        report = {"ok": ok, "answer": self.answer, "tool_calls": self.calls, "usage": usage}
+        report: dict[str, Any] = {"ok": True} if error is None else {"ok": False, "error": error}
+        report |= {"answer": self.answer, "tool_calls": self.calls, "usage": usage}
         return json.dumps(report | {"conversation_id": conversation_id})
 
 
@@ -76,7 +77,7 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
     with open_session(options, settings, confirm) as session:
         piped = _piped_input(screen)
         message = "\n\n".join(part for part in (text, piped) if part.strip())
-        status = 0
+        status, error = 0, None
         try:
             with screen.turn("Starting"):
                 waiting = _resume(session, screen) if session.conversation_id else None
@@ -93,16 +94,16 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
                     raise AgentFailure(CUT_SHORT)
         except AgentFailure as failure:
             print_error(str(failure))
-            status = 1
+            status, error = 1, str(failure)
         except NobodyToAsk as failure:
             resume = f"--resume {str(session.conversation_id)[:SHORT_ID]}"
             print_error(str(failure), f"It still waits. Give {resume} in place of the question.")
-            status = 3
+            status, error = 3, str(failure)
         except KeyboardInterrupt:
             screen.note("Cancelled.")
-            status = 130
+            status, error = 130, "Cancelled."
         if as_json:
-            print_result(record.as_json(status == 0, session.resumable_id))
+            print_result(record.as_json(error, session.resumable_id))
     return status
 
 

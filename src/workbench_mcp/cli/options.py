@@ -94,7 +94,7 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
 @dataclass(frozen=True)
 class GraphOptions(ServerOptions):
     provider: Annotated[
-        Literal["anthropic", "openai", "ollama"] | None,
+        Literal["anthropic", "openai", "google", "ollama"] | None,
         _agent_option(help="By default, the first that is set up."),
     ] = None
     model: Annotated[str | None, _agent_option(metavar="NAME", help="The provider's model.")] = None

@@ -287,6 +287,7 @@ class Screen:
         self._calls: dict[str, tuple[events.ToolRequest, CallToolResult | None]] = {}
         """Those under way. Only the first has been shown, so each result follows its own call."""
         self._usage = events.Usage()
+        self._context: events.ContextUsed | None = None
 
     def watch(self, event: events.Event) -> None:
         match event:
@@ -299,6 +300,11 @@ class Screen:
                 self.note(f"Summarised {messages:,} earlier messages, to make room.")
             case events.ReplyStarted():
                 self._spin("Thinking")
+            case events.Waiting():
+                self.warn(event.text)
+                self._spin("Waiting")
+            case events.ContextUsed():
+                self._context = event
             case events.ReplyText(text) if self._streams:
                 self._add_text(text)
             case events.ReplyFinished(text, requests, usage):
@@ -337,11 +343,14 @@ class Screen:
     @contextmanager
     def turn(self, doing: str) -> Iterator[None]:
         """Ends with the tokens that the turn took, if it ends well."""
-        self._calls, self._usage = {}, events.Usage()
+        self._calls, self._usage, self._context = {}, events.Usage(), None
         with self.busy(doing):
             yield
-        if self._usage.input_tokens:
-            self.note(usage_text(self._usage))
+        facts = [usage_text(self._usage)] if self._usage.input_tokens else []
+        if used := self._context:
+            facts.append(f"Context: {used.tokens / used.window:.0%} of {used.window:,}")
+        if facts:
+            self.note(" · ".join(facts))
 
     def show(self, renderable: RenderableType) -> None:
         self.settle()

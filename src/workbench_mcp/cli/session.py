@@ -233,5 +233,6 @@ def _target(options: AgentOptions, settings: Settings) -> Command | Endpoint:
     # FORCE_COLOR would otherwise put escapes into the message that we may have to pass on.
     environment = {**os.environ, "TTY_COMPATIBLE": "0"}
     # The server needs no keys, and must not judge a provider that a flag has overruled.
-    environment |= dict.fromkeys(("LLM_PROVIDER", "ANTHROPIC_API_KEY", "OPENAI_API_KEY"), "")
+    keys = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY")
+    environment |= dict.fromkeys(("LLM_PROVIDER", *keys), "")
     return Command(options.serve_command(), environment)

@@ -378,7 +378,7 @@ async def _ask_about(model: "Model") -> Finding:
         await client.root_async_client.with_options(max_retries=0).models.retrieve(model.name)
     else:
         page = await client.root_async_client.with_options(max_retries=0).models.list()
-        names = [each.id for each in page.data]
+        names = [each.id.removeprefix("models/") for each in page.data]  # Google's prefix.
         if model.name not in names:  # Some servers answer to any name.
             meant = correction(model.name, names)
             fix = f"Set LLM_MODEL to one that it lists{f', such as {meant}' if meant else ''}."

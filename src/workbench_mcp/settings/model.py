@@ -30,6 +30,8 @@ VARIABLES: Mapping[str, Key] = {
     "ANTHROPIC_BASE_URL": ("agent", "anthropic_base_url"),
     "OPENAI_API_KEY": ("agent", "openai_api_key"),
     "OPENAI_BASE_URL": ("agent", "openai_base_url"),
+    "GEMINI_API_KEY": ("agent", "gemini_api_key"),
+    "GOOGLE_GEMINI_BASE_URL": ("agent", "gemini_base_url"),
     "OLLAMA_HOST": ("agent", "ollama_host"),
     "GITHUB_TOKEN": ("github", "token"),
     "GITHUB_DEFAULT_REPO": ("github", "default_repo"),

@@ -46,7 +46,7 @@ Count = Annotated[int, Field(gt=0, strict=True)]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 Action = Literal["allow", "ask", "deny"]
-Provider = Literal["anthropic", "openai", "ollama"]
+Provider = Literal["anthropic", "openai", "google", "ollama"]
 
 
 class Section(BaseModel):
@@ -116,6 +116,8 @@ class AgentSettings(Section):
     """Run on LangChain's `create_agent`."""
     summarise_at_tokens: Count | None = None
     """By default 70% of the model's window, and at most 150,000."""
+    window_tokens: Count | None = None
+    """The model's window. By default what its provider says, or else 32,768."""
     provider: Provider | None = None
     """By default the first that is set up."""
     model: str | None = None
@@ -128,6 +130,10 @@ class AgentSettings(Section):
     """OpenAI's key, or a compatible server's."""
     openai_base_url: Url | None = None
     """A compatible server, which is spoken to in Chat Completions."""
+    gemini_api_key: SecretStr | None = None
+    """Google's key."""
+    gemini_base_url: Url | None = None
+    """In place of Google's own address."""
     ollama_host: str | None = None
     """By default this machine's Ollama."""
 
