@@ -79,6 +79,16 @@ async def confirm(context: Context) -> str:
     return answer.action
 
 
+@server.prompt()
+def recall(topic: str) -> str:
+    return f"What do my notes say of {topic}?"
+
+
+@server.resource("notes://index")
+def index() -> str:
+    return "Tea, jam"
+
+
 def guarded(app):
     async def check(scope, receive, send):
         if (

@@ -103,6 +103,7 @@ class Endpoint:
 
     url: str = field(repr=False)
     token: str | None = field(default=None, repr=False)
+    auth: httpx2.Auth | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not parse_url(self.url).host:
@@ -124,13 +125,14 @@ class Endpoint:
         async with AsyncExitStack() as stack:
             http = httpx2.AsyncClient(
                 headers={"Authorization": f"Bearer {self.token}"} if self.token else None,
+                auth=self.auth,
                 timeout=STREAM_TIMEOUT,
                 event_hooks={"response": [note]},
             )
             try:
                 client = await stack.enter_async_context(_client(self._transport(http), answer))
-            except Exception:
-                raise AgentFailure(self._refusal(*statuses)) from None
+            except Exception as error:
+                raise AgentFailure(self._refusal(*statuses)) from first_cause(error)
             yield client
 
     def lost(self) -> str:
@@ -293,6 +295,9 @@ class Connection:
 async def all_tools(client: Client) -> dict[str, Tool]:
     """As the server has them now, whatever it has said about caching."""
     tools: dict[str, Tool] = {}
+    offered = client.server_capabilities
+    if offered.tools is None and (offered.prompts or offered.resources):
+        return tools
     cursor = None
     for _ in range(_TOOL_LIMIT):
         page = await client.list_tools(cursor=cursor, cache_mode="bypass")

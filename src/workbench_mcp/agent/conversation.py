@@ -252,6 +252,9 @@ class Conversation(SavedConversation):
         self._settings = settings
         self._instructions = instructions
         self._clock = clock
+        self._untold = [
+            f"{name} is left out. {why}" for (_, name), why in settings.left_out.items()
+        ]
         self._context = Context(
             self.id,
             model,
@@ -314,6 +317,8 @@ class Conversation(SavedConversation):
 
     async def _open(self, watch: Watcher, maybe_begun: Iterable[str] = ()) -> Context:
         await self._context.server.connect()
+        while self._untold:
+            watch(Note(self._untold.pop(0)))
         for source in self._context.outside:
             for text in await source.open():
                 watch(Note(text))

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 from mcp_types import (
     CallToolResult,
     ContentBlock,
+    ElicitRequestParams,
+    ElicitResult,
     EmbeddedResource,
     ResourceLink,
     TextContent,
@@ -191,6 +193,8 @@ Event = (
 Watcher = Callable[[Event], None]
 Confirm = Callable[[str], bool]
 """Shows a text, and asks yes or no."""
+Fill = Callable[[str, ElicitRequestParams], ElicitResult]
+"""Puts the named server's question to the user."""
 
 
 @dataclass(frozen=True)

@@ -3,31 +3,49 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
 from mcp import Client, MCPError
-from mcp.client.session import ElicitationFnT
+from mcp.client.oauth import OAuthError
+from mcp.client.session import ClientRequestContext, ElicitationFnT
 from mcp.client.sse import sse_client
-from mcp_types import CallToolResult, ContentBlock, ImageContent, TextContent, Tool
+from mcp_types import (
+    CallToolResult,
+    ContentBlock,
+    ElicitRequestParams,
+    ElicitResult,
+    ImageContent,
+    TextContent,
+    Tool,
+)
 from pydantic import ValidationError
 
 from workbench_mcp.agent.catalogue import Catalogue, Offer, definition_of, spelt_out
-from workbench_mcp.agent.connection import Command, Connection, Endpoint, Target, all_tools
+from workbench_mcp.agent.connection import (
+    Command,
+    Connection,
+    Endpoint,
+    Target,
+    all_tools,
+    first_cause,
+)
 from workbench_mcp.agent.events import (
     AgentFailure,
     Attempt,
     Confirm,
+    Fill,
     Terms,
     ToolRequest,
     block_text,
     failed,
     quote,
 )
+from workbench_mcp.agent.logins import explain_login, login_of
 from workbench_mcp.agent.storage import Definitions, Pins
 from workbench_mcp.calls import IMAGE_LIMIT, IMAGE_TYPES, PAGE_LIMIT, UNTRUSTED_KEY
 from workbench_mcp.errors import SettingsError
@@ -36,6 +54,8 @@ from workbench_mcp.settings import Settings
 from workbench_mcp.settings.sections import OtherServer
 from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.text import compact_json, fitting_start, hide_secrets, revealed, stripped
+
+T = TypeVar("T")
 
 _SHORTEST_SECRET = 8  # A shorter value, like DEBUG=1, would blank out ordinary words.
 
@@ -47,18 +67,20 @@ _SECONDS_TO_LIST = 30
 _SECONDS_FOR_A_SILENT_ONE = 0.5
 
 
-# How another server is reached. It may ask no questions, so no yes can ever reach it.
+# How another server is reached. Its questions go to `ask`, so no yes to ours can ever reach it.
 
 
-def target_of(name: str, server: OtherServer, folder: Path) -> Target:
-    """A program runs in `folder`. Our working directory could supply its code, as to `npx`."""
+def target_of(name: str, settings: Settings, ask: ElicitationFnT | None) -> Target:
+    """A program runs beside the config. The working directory could supply code, as to `npx`."""
+    server, folder = settings.servers[name], settings.config_file.parent
     if server.command:
         words = [_expanded(word) for word in (server.command, *server.args)]
         environment = {key: value.get_secret_value() for key, value in server.env.items()}
-        return _Program(words, environment, folder if folder.is_dir() else Path.home())
+        return _Program(words, environment, folder if folder.is_dir() else Path.home(), ask)
     try:
-        return _Service(server.url or "", server.token.get_secret_value() if server.token else None)
-    except SettingsError:
+        token = server.token.get_secret_value() if server.token else None
+        return _Service(server.url or "", token, login_of(name, settings), name, ask)
+    except (SettingsError, httpx2.InvalidURL, ValueError):
         raise SettingsError(
             f"[servers.{name}] needs a `url` like https://example.com/mcp, and a `token`, if "
             "any, of printable ASCII."
@@ -77,9 +99,11 @@ def secrets_of(server: OtherServer) -> list[str]:
 
 @dataclass(frozen=True)
 class _Program(Command):
+    ask: ElicitationFnT | None = None
+
     @asynccontextmanager
     async def open(self, answer: ElicitationFnT | None) -> AsyncIterator[Client]:
-        async with super().open(None) as client:
+        async with super().open(self.ask) as client:
             yield client
 
     def _failure(self, last_words: str) -> Exception:
@@ -96,10 +120,19 @@ class _Program(Command):
 
 @dataclass(frozen=True)
 class _Service(Endpoint):
+    name: str = ""
+    ask: ElicitationFnT | None = None
+
     @asynccontextmanager
     async def open(self, answer: ElicitationFnT | None) -> AsyncIterator[Client]:
-        async with super().open(None) as client:
-            yield client
+        try:
+            async with super().open(self.ask) as client:
+                yield client
+        except Exception as error:
+            for cause in (first_cause(error), error.__cause__):
+                if isinstance(cause, OAuthError):
+                    raise AgentFailure(explain_login(self.name, cause)) from None
+            raise
 
     @asynccontextmanager
     async def _transport(self, http: httpx2.AsyncClient) -> AsyncIterator[Any]:
@@ -170,11 +203,15 @@ class _Silent(AgentFailure):
 class ServerClient:
     """The line to one other server: what it offers now, and calls that are never sent twice."""
 
-    def __init__(self, name: str, settings: OtherServer, folder: Path) -> None:
+    def __init__(self, name: str, settings: Settings, fill: Fill | None = None) -> None:
+        """Without `fill`, the server is told that it cannot ask questions."""
         self.name = name
-        self._settings = settings
-        self._connection = Connection(target_of(name, settings, folder))
-        self._secrets = secrets_of(settings)
+        self._settings = settings.servers[name]
+        self._fill = fill
+        self._deadlines: set[asyncio.Timeout] = set()
+        """Of the requests under way, which are the only time for a question."""
+        self._connection = Connection(target_of(name, settings, self._ask if fill else None))
+        self._secrets = secrets_of(self._settings)
         self._asking: asyncio.Task[Definitions | AgentFailure] | None = None
         self._silence: _Silent | None = None
         self._listing = asyncio.Lock()
@@ -226,8 +263,10 @@ class ServerClient:
         seconds = self._settings.timeout_seconds
         hint = "Try again." if self.only_reads(offer) else MAY_HAVE_RUN
         try:
-            async with asyncio.timeout(seconds):
-                reply = await self._connection.request(send)
+            reply = await self._send(send)
+        except OAuthError as error:
+            why = explain_login(self.name, error)
+            return self._failed(offer, f"refused the call. {why}", "Tell the user.")
         except TimeoutError:
             return self._failed(offer, f"did not answer within {seconds:g} seconds.", hint)
         except AgentFailure as failure:
@@ -240,6 +279,41 @@ class ServerClient:
         token = [self._settings.token.get_secret_value()] if self._settings.token else []
         secrets = self._secrets if reply.is_error else token
         return relayed(reply, secrets, believed=self.is_closed_world(offer))
+
+    async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        """For its prompts and resources. Whatever goes wrong is an `AgentFailure`."""
+        try:
+            if isinstance(found := await self._definitions(), AgentFailure):
+                raise found
+            return await self._send(send)
+        except TimeoutError:
+            why = f"It did not answer within {self._settings.timeout_seconds:g} seconds."
+        except OAuthError as error:
+            why = explain_login(self.name, error)
+        except (AgentFailure, MCPError, ValidationError, RuntimeError) as error:
+            why = f"{self._quoted(error)}."
+        raise AgentFailure(f"The server {self.name} failed. {why}")
+
+    async def _send(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        async with asyncio.timeout(self._settings.timeout_seconds) as deadline:
+            self._deadlines.add(deadline)
+            try:
+                return await self._connection.request(send)
+            finally:
+                self._deadlines.remove(deadline)
+
+    async def _ask(
+        self, context: ClientRequestContext, params: ElicitRequestParams
+    ) -> ElicitResult:
+        """It holds the event loop up, so that questions come one at a time."""
+        if not (self._fill and self._deadlines):
+            return ElicitResult(action="cancel")
+        result = self._fill(self.name, params)
+        for deadline in self._deadlines:  # The user's time is not the server's.
+            if not deadline.expired():
+                now = asyncio.get_running_loop().time()
+                deadline.reschedule(now + self._settings.timeout_seconds)
+        return result
 
     async def _definitions(self) -> Definitions | AgentFailure:
         seconds = min(self._settings.timeout_seconds, _SECONDS_TO_LIST)
@@ -255,6 +329,8 @@ class ServerClient:
         except TimeoutError:
             self._connection.drop()
             return _Silent(f"It did not answer within {seconds:g} seconds.")
+        except OAuthError as error:
+            return AgentFailure(explain_login(self.name, error))
         except (AgentFailure, ValidationError) as error:
             return AgentFailure(f"{self._quoted(error)}.")
         return {name: definition_of(tool) for name, tool in tools.items()}
@@ -274,12 +350,16 @@ class ServerClient:
 class OtherServers:
     """An `OutsideTools`. Without `confirm`, changed definitions stay withheld."""
 
-    def __init__(self, settings: Settings, confirm: Confirm | None = None) -> None:
+    def __init__(
+        self, settings: Settings, confirm: Confirm | None = None, fill: Fill | None = None
+    ) -> None:
         pins = Pins(StateDatabase.of(settings))
         self._servers = {
-            ServerClient(name, server, settings.config_file.parent): Catalogue(name, pins, confirm)
-            for name, server in settings.servers.items()
+            ServerClient(name, settings, fill): Catalogue(name, pins, confirm)
+            for name in settings.servers
+            if ("servers", name) not in settings.left_out
         }
+        self.clients = {client.name: client for client in self._servers}
         self._offers: dict[str, tuple[ServerClient, Offer]] = {}
 
     @property

@@ -15,6 +15,7 @@ from workbench_mcp.cli.options import (
     ServerOptions,
     with_options,
 )
+from workbench_mcp.cli.terminal import print_result
 from workbench_mcp.errors import SettingsError, ToolFailure
 
 if TYPE_CHECKING:
@@ -88,6 +89,28 @@ async def _serve(options: GraphOptions, settings: "Settings", host: str, port: i
 def _started(url: str) -> None:
     gc.freeze()  # Or each full collection would go through all the libraries again.
     print(f"Serving A2A at {url}", file=sys.stderr, flush=True)
+
+
+ServerName = Annotated[str, typer.Argument(metavar="SERVER", help="A name under servers.")]
+
+
+def login(server: ServerName, config: Config = None) -> None:
+    """Log in to another MCP server, in your browser."""
+    import asyncio
+
+    from workbench_mcp.agent.logins import log_in
+
+    asyncio.run(log_in(server, ServerOptions(config=config).settings()))
+    print_result(f"Logged in to {server}.")
+
+
+def logout(server: ServerName, config: Config = None) -> None:
+    """Revoke and forget a login."""
+    import asyncio
+
+    from workbench_mcp.agent.logins import log_out
+
+    print_result(asyncio.run(log_out(server, ServerOptions(config=config).settings())))
 
 
 # `workbench a2a card` and `send`: what the agent does with peers, by hand and with no model.

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from workbench_mcp.agent import events
 from workbench_mcp.agent.events import AgentFailure
+from workbench_mcp.cli.forms import Forms
 from workbench_mcp.cli.keyboard import INPUT_LIMIT, Keyboard, NobodyToAsk, piped_text
 from workbench_mcp.cli.options import AgentOptions
 from workbench_mcp.cli.screen import CUT_SHORT, Screen, question_view, recap_warnings
@@ -74,7 +75,8 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
 
     decide = keyboard.decide if keyboard.is_terminal else nobody
     confirm = keyboard.confirm if keyboard.is_terminal else None
-    with open_session(options, settings, confirm) as session:
+    fill = Forms(screen, keyboard).fill if keyboard.is_terminal else None
+    with open_session(options, settings, confirm, fill) as session:
         piped = _piped_input(screen)
         message = "\n\n".join(part for part in (text, piped) if part.strip())
         status, error = 0, None

@@ -1,16 +1,14 @@
 """`workbench chat`: its turns, its slash commands, and the loop that reads them."""
 
 import re
-import shlex
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from mcp import Client, MCPError
-from mcp_types import CallToolResult, GetPromptResult, Prompt, TextContent, TextResourceContents
+from mcp import MCPError
+from mcp_types import CallToolResult
 from rich.text import Text
 
 import workbench_mcp
@@ -23,15 +21,15 @@ from workbench_mcp.agent.events import (
     Question,
     Terms,
     ToolRequest,
-    block_text,
 )
-from workbench_mcp.calls import UNTRUSTED_KEY
+from workbench_mcp.cli.forms import Forms
 from workbench_mcp.cli.keyboard import Keyboard, NobodyToAsk
+from workbench_mcp.cli.library import Library, split_words
 from workbench_mcp.cli.options import AgentOptions
 from workbench_mcp.cli.results import show_result, tool_table
 from workbench_mcp.cli.screen import CUT_SHORT, Screen, error_of, recap_warnings
 from workbench_mcp.cli.session import SHORT_ID, Session, open_session
-from workbench_mcp.cli.terminal import inert, print_error, print_result
+from workbench_mcp.cli.terminal import inert, print_error
 from workbench_mcp.cli.tools import parse_pairs
 from workbench_mcp.errors import SettingsError, ToolFailure, correction
 from workbench_mcp.settings import Settings
@@ -40,10 +38,6 @@ from workbench_mcp.text import shorten
 _RECAP_LIMIT = 600
 
 _LISTED = 20
-
-T = TypeVar("T")
-
-_RESOURCES_SHOWN = 40
 
 # "/etc/hosts, what is it?" is a question.
 _COMMAND = re.compile(r"/(\w*)(?:\s+(.*))?", re.DOTALL)
@@ -193,16 +187,14 @@ class SlashCommands:
         self._screen = screen
         self._turns = turns
         self._saved = saved = SavedCommands(session, screen)
-        self._known_prompts: list[Prompt] = []
-        with suppress(AgentFailure, MCPError):  # They are only for completion.
-            self._list_prompts()
+        self._library = library = Library(session, screen, turns.say)
         self._commands: dict[str, tuple[str, str, Callable[[str], None]]] = {
             "tools": ("[NAME]", "List the tools, or those that begin so", self._tools),
             "call": ("TOOL k=v", "Call a tool yourself", self._call),
-            "prompts": ("", "List the server's prompts", self._prompts),
-            "prompt": ("NAME k=v", "Send one to the model", self._prompt),
-            "resources": ("", "List the resources", self._resources),
-            "resource": ("URI", "Show one", self._resource),
+            "prompts": ("", "List the servers' prompts", library.prompts),
+            "prompt": ("NAME k=v", "Send one to the model", library.prompt),
+            "resources": ("", "List the resources", library.resources),
+            "resource": ("URI", "Show one", library.resource),
             "graph": ("", "Show the agent's graph", self._graph),
             "changes": ("", "List the newest changes", saved.changes),
             "undo": ("[ID]", "Take back the last turn's changes, or this one", saved.undo),
@@ -229,7 +221,7 @@ class SlashCommands:
 
     def choices(self, words: Sequence[str]) -> Iterable[tuple[str, str]]:
         tools = self._session.tools
-        prompts = {prompt.name: prompt for prompt in self._known_prompts}
+        prompts = self._library.known_prompts
         match words:
             case []:
                 return [(f"/{name}", does) for name, (_, does, _) in self._commands.items()]
@@ -251,7 +243,7 @@ class SlashCommands:
         self._screen.out.print(tool_table(tools) if tools else "There are none.")
 
     def _call(self, rest: str) -> None:
-        name, *pairs = _words(rest)
+        name, *pairs = split_words(rest)
         tools = self._session.tools
         arguments = parse_pairs(pairs, tools[name].input_schema if name in tools else {})
         if owner := next((each for each in self._session.outside if name in each.tools), None):
@@ -260,52 +252,6 @@ class SlashCommands:
             with self._screen.busy("Running"):
                 result = self._session.wait(self._session.server.call(name, arguments))
         show_result(result)
-
-    def _prompts(self, _: str) -> None:
-        prompts = self._list_prompts()
-        self._screen.rows((_usage(prompt), prompt.description or "") for prompt in prompts)
-
-    def _prompt(self, rest: str) -> None:
-        name, *pairs = _words(rest)
-        arguments = parse_pairs(pairs, {})
-        listed = self._list_prompts()
-        prompt = next((each for each in listed if each.name == name), None)
-        if prompt is None:
-            raise SettingsError(f"There is no prompt {name!r}. /prompts lists them.")
-        known = {argument.name: argument.required for argument in prompt.arguments or ()}
-        if arguments.keys() - known or any(known[key] for key in known.keys() - arguments):
-            raise SettingsError(f"Write it as: /prompt {_usage(prompt)}")
-        filled = self._request(lambda client: client.get_prompt(name, arguments))
-        text = "\n\n".join(block_text(message.content) for message in filled.messages)
-        try:
-            self._session.model()
-        except (AgentFailure, SettingsError):
-            print_result(text)
-            self._screen.note("There is no model to send this to.")
-        else:
-            self._screen.note(text)
-            self._turns.say(text, f"the prompt {name}" if _brings_outside_text(filled) else None)
-
-    def _list_prompts(self) -> list[Prompt]:
-        self._known_prompts = self._request(lambda client: client.list_prompts()).prompts
-        return self._known_prompts
-
-    def _resources(self, _: str) -> None:
-        page = self._request(lambda client: client.list_resources())
-        templates = self._request(lambda client: client.list_resource_templates())
-        shown = page.resources[:_RESOURCES_SHOWN]
-        rows = [(each.uri, each.description or "") for each in shown]
-        rows += [(t.uri_template, t.description or "") for t in templates.resource_templates]
-        self._screen.rows(rows)
-        if page.next_cursor or len(page.resources) > len(shown):
-            self._screen.note(f"These are the first {len(shown)}. /resource shows any of them.")
-
-    def _resource(self, uri: str) -> None:
-        for content in self._request(lambda client: client.read_resource(uri)).contents:
-            if isinstance(content, TextResourceContents):
-                print_result(content.text)
-            else:
-                self._screen.note(f"{content.uri} is not text.")
 
     def _graph(self, _: str) -> None:
         from workbench_mcp.agent.graph import Loop
@@ -332,40 +278,13 @@ class SlashCommands:
     def _quit(self, _: str) -> None:
         raise EOFError
 
-    def _request(self, send: Callable[[Client], Awaitable[T]]) -> T:
-        with self._screen.busy("Running"):
-            return self._session.wait(self._session.server.request(send))
-
-
-def _brings_outside_text(prompt: GetPromptResult) -> bool:
-    """An embedded resource does not say whose text it is, so it counts."""
-    is_plain = all(isinstance(message.content, TextContent) for message in prompt.messages)
-    return not is_plain or bool((prompt.meta or {}).get(UNTRUSTED_KEY))
-
-
-def _usage(prompt: Prompt) -> str:
-    pairs = (
-        f"{each.name}=…" if each.required else f"[{each.name}=…]" for each in prompt.arguments or ()
-    )
-    return " ".join([prompt.name, *pairs])
-
-
-def _words(text: str) -> list[str]:
-    """Quotes work as in a shell, but a backslash is itself, as Windows paths need."""
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
-    try:
-        return list(lexer)
-    except ValueError:
-        raise SettingsError("A quote is not closed. Put the whole value in quotes.") from None
-
 
 def run_chat(options: AgentOptions, settings: Settings) -> int:
     """`workbench chat`: reads a line, answers it, and outlives whatever goes wrong."""
     screen = Screen()
     keyboard = Keyboard(screen)
     confirm = keyboard.confirm if keyboard.is_terminal else None
-    with open_session(options, settings, confirm) as session:
+    with open_session(options, settings, confirm, Forms(screen, keyboard).fill) as session:
         turns = Turns(session, screen, keyboard)
         try:
             _greet(session, screen)

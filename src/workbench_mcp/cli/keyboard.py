@@ -100,7 +100,7 @@ class Keyboard:
         more = ", [a]lways" if question.allows_always else ""
         more += "" if question.diff is None else ", [s]how all"
         prompt = f"Allow? [y]es, [n]o and why{more}: "
-        self._put(question_view(question))
+        self.put(question_view(question))
         try:
             while (line := self._answer(prompt)).casefold() in {"s", "show", "show all"}:
                 self._screen.show(whole_call(question.request))
@@ -110,13 +110,20 @@ class Keyboard:
 
     def confirm(self, text: str) -> bool:
         """For a terminal only. Ctrl-C is a no."""
-        self._put(draft_panel(text))
+        self.put(draft_panel(text))
         try:
             return self._answer("Accept? [y]es, [n]o: ", in_loop=True).casefold() in {"y", "yes"}
         except KeyboardInterrupt:
             return False
 
-    def _put(self, question: RenderableType) -> None:
+    def line(self, prompt: str) -> str:
+        """For code on the event loop. It may be empty."""
+        if not self._editor:
+            return self._piped_line(prompt).strip()
+        editor: PromptSession[str] = PromptSession(output=self._editor.output)
+        return editor.prompt([(_PROMPT_STYLE, prompt)], in_thread=True).strip()
+
+    def put(self, question: RenderableType) -> None:
         if self._editor:
             self._set_aside_typed_keys(self._editor.input)
         self._screen.show(question)

@@ -20,7 +20,13 @@ class _Commands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] not in self.commands and not args[0].startswith("-"):
             ctx.fail(f"No such command {args[0]!r}.{suggestion(args[0], self.commands)}")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        _mend_switches(command, ctx)
+        return name, command, rest
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _mend_switches(self, ctx)
+        super().format_help(ctx, formatter)
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -29,6 +35,13 @@ class _Commands(TyperGroup):
             meant = correction(error.option_name, error.possibilities or ())
             error.possibilities = [meant] if meant else None
             raise
+
+
+def _mend_switches(command: Any, ctx: Any) -> None:
+    """Typer's help would show `<bool>` after each, as if it took a value."""
+    for parameter in command.get_params(ctx):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
 
 
 def _root(
@@ -52,6 +65,8 @@ def _build_app() -> typer.Typer:
         setup.demo,
         agent.chat,
         agent.ask,
+        agent.login,
+        agent.logout,
         serve.serve,
         setup.install,
         setup.doctor,

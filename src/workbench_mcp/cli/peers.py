@@ -16,6 +16,8 @@ from workbench_mcp.text import one_line, revealed
 
 def named_peer(settings: Settings, name: str) -> Peer:
     """A URL gets a token only if it is a configured peer's."""
+    if why := settings.left_out.get(("peers", name)):
+        raise SettingsError(why)
     peers = configured_peers(settings)
     if name in peers:
         return peers[name]

@@ -4,15 +4,24 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from mcp import Client
 from mcp_types import Tool
 
 from workbench_mcp.agent.connection import Command, Connection, Endpoint
-from workbench_mcp.agent.events import Answer, Confirm, Decision, OutsideTools, Question, Watcher
+from workbench_mcp.agent.events import (
+    Answer,
+    Confirm,
+    Decision,
+    Fill,
+    OutsideTools,
+    Question,
+    Watcher,
+)
 from workbench_mcp.agent.storage import Conversations
 from workbench_mcp.cli.options import AgentOptions
 from workbench_mcp.errors import SettingsError
@@ -22,6 +31,7 @@ from workbench_mcp.state.database import StateDatabase
 if TYPE_CHECKING:
     from workbench_mcp.agent.conversation import Conversation, SavedConversation
     from workbench_mcp.agent.model import Model
+    from workbench_mcp.agent.servers import ServerClient
 
 T = TypeVar("T")
 
@@ -87,13 +97,15 @@ def _next(queue: "SimpleQueue[T]") -> T:
             return queue.get(timeout=_SECONDS_BETWEEN_SIGNAL_CHECKS)
 
 
-def outside_tools(settings: Settings, confirm: Confirm | None) -> list[OutsideTools]:
+def outside_tools(
+    settings: Settings, confirm: Confirm | None, fill: Fill | None
+) -> list[OutsideTools]:
     """Everything that the model may call besides Workbench's own tools."""
     outside: list[OutsideTools] = []
     if settings.servers:
         from workbench_mcp.agent.servers import OtherServers
 
-        outside.append(OtherServers(settings, confirm))
+        outside.append(OtherServers(settings, confirm, fill))
     if settings.peers:
         from workbench_mcp.a2a.delegation import Delegation
 
@@ -110,11 +122,12 @@ class Session:
         settings: Settings,
         loop: asyncio.AbstractEventLoop,
         confirm: Confirm | None,
+        fill: Fill | None,
     ) -> None:
         self.options = options
         self.settings = settings
         self.server = Connection(_target(options, settings))
-        self.outside = outside_tools(settings, confirm)
+        self.outside = outside_tools(settings, confirm, fill)
         self._database = StateDatabase.of(settings)
         self.saved = Conversations(self._database)
         self.saved.expire()
@@ -129,6 +142,20 @@ class Session:
         outside = {name: tool for source in self.outside for name, tool in source.tools.items()}
         named = {name: tool.model_copy(update={"name": name}) for name, tool in outside.items()}
         return self.server.tools | named
+
+    @property
+    def other_servers(self) -> Mapping[str, "ServerClient"]:
+        return next((each.clients for each in self.outside if hasattr(each, "clients")), {})
+
+    def request(self, server: str | None, send: Callable[[Client], Awaitable[T]]) -> T:
+        """To one of the other servers, or else to Workbench's."""
+        return self.wait((self.other_servers[server] if server else self.server).request(send))
+
+    def place_of_resource(self, name: str) -> tuple[str | None, str]:
+        """The server and the URI in `SERVER:URI`, or None and the name as it is."""
+        server, _, uri = name.partition(":")
+        is_other = server in self.other_servers and uri and not uri.startswith("//")
+        return (server, uri) if is_other else (None, name)
 
     @property
     def resumable_id(self) -> str | None:
@@ -214,13 +241,13 @@ class Session:
 
 @contextmanager
 def open_session(
-    options: AgentOptions, settings: Settings, confirm: Confirm | None
+    options: AgentOptions, settings: Settings, confirm: Confirm | None, fill: Fill | None = None
 ) -> Iterator[Session]:
     # The libraries log, with tracebacks, the very failures that we report in one line.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.captureWarnings(True)
     with background_loop() as loop:
-        session = Session(options, settings, loop, confirm)
+        session = Session(options, settings, loop, confirm, fill)
         try:
             yield session
         finally:

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -389,7 +390,10 @@ async def _ask_about(model: "Model") -> Finding:
 def other_checks(settings: Settings) -> Iterator[Check]:
     """Checks of other programs: MCP servers, A2A peers and the identity provider."""
     file = settings.config_file
-    for name in settings.servers:
+    for (table, name), why in settings.left_out.items():
+        finding = Finding("fail", why, f"Set it, as in {settings.folders.config / '.env'}.")
+        yield Check(f"{table.removesuffix('s')} {name}", partial(copy, finding), "")
+    for name in (name for name in settings.servers if ("servers", name) not in settings.left_out):
         fix = f"Check [servers.{name}] in {file}."
         yield Check(f"server {name}", partial(_server, settings, name), fix)
     for name in settings.peers:
@@ -402,7 +406,7 @@ def other_checks(settings: Settings) -> Iterator[Check]:
 
 
 async def _server(settings: Settings, name: str) -> Finding:
-    client = ServerClient(name, settings.servers[name], settings.config_file.parent)
+    client = ServerClient(name, settings)
     try:
         tools = await client.survey()
     finally:

@@ -85,18 +85,27 @@ class Value:
 
 def read_layers(
     folders: Folders, config_file: Path | None, environ: Mapping[str, str], flags: Mapping[str, Any]
-) -> list[Value]:
-    """Every value given anywhere, weakest first."""
+) -> tuple[list[Value], dict[Key, str]]:
+    """Every value given anywhere, weakest first; and the peers and servers left out, with why."""
     env_files = {file: _read_env_file(file) for file in _env_files(folders)}
     variables = {name: text for found in env_files.values() for name, text in found.items()}
     variables |= environ
 
     file = config_file or folders.config / "config.toml"
     config = _read_config(file) if config_file or file.exists() else {}
-    values = [
-        Value(key, _substitute(value, variables, file, key), str(file), file.parent)
-        for key, value in _entries(config)
-    ]
+    values, left_out = [], {}
+    for key, value in _entries(config):
+        try:
+            values.append(
+                Value(key, _substitute(value, variables, file, key), str(file), file.parent)
+            )
+        except SettingsError as unset:  # Which is no reason to stop what does not use it.
+            if key[0] not in {"peers", "servers"} or not isinstance(value, dict):
+                raise
+            left_out[key] = str(unset)
+            if "command" in value:  # Its files are guarded, wherever it is run from.
+                program = {name: value[name] for name in ("command", "args") if name in value}
+                values.append(Value(key, _substitute(program, variables, file, key), str(file)))
     referenced = set(_REFERENCE.findall(repr(config)))
     for env_file, found in env_files.items():
         _refuse_misspelt(found.keys() - referenced, env_file)
@@ -105,7 +114,7 @@ def read_layers(
         values += _from_variables(unshadowed, env_file)
     values += _from_variables(environ, None)
     values += (Value(key, value, "command line") for key, value in _entries(flags))
-    return values
+    return values, left_out
 
 
 def merge(values: list[Value]) -> dict[str, Any]:
@@ -326,6 +335,7 @@ class Settings(sections.Section):
     _folders: Folders = PrivateAttr()
     _config_file: Path = PrivateAttr()
     _origins: dict[Key, str] = PrivateAttr()
+    _left_out: dict[Key, str] = PrivateAttr()
 
     def __init__(
         self,
@@ -338,12 +348,13 @@ class Settings(sections.Section):
         environ = os.environ if environ is None else environ
         folders = Folders.find(home or environ.get("WORKBENCH_HOME"))
         named_file = Path(os.path.expanduser(config_file)).absolute() if config_file else None
-        values = read_layers(folders, named_file, environ, overrides)
+        values, left_out = read_layers(folders, named_file, environ, overrides)
         try:
             super().__init__(**merge(values))
         except ValidationError as error:
             raise SettingsError(explain(error, type(self), values)) from None
         self._folders = folders
+        self._left_out = left_out
         self._origins = {item.key: item.origin for item in values}
         self._config_file = named_file or folders.config / "config.toml"
 
@@ -359,6 +370,11 @@ class Settings(sections.Section):
     def origins(self) -> Mapping[Key, str]:
         """For each key that was given, the file, variable or command line whose value won."""
         return self._origins
+
+    @property
+    def left_out(self) -> Mapping[Key, str]:
+        """The peers and servers that use a variable which is not set, each with that message."""
+        return self._left_out
 
     @property
     def zone(self) -> tzinfo:

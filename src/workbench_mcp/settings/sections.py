@@ -209,6 +209,8 @@ class OtherServer(Section):
     """Or the address of a running server."""
     token: SecretStr | None = None
     """A bearer token for that address."""
+    scopes: list[str] | None = None
+    """What `workbench login` asks for. By default, what the server suggests."""
     trusted: bool = False
     """Believe its annotations."""
     timeout_seconds: Seconds = 300
@@ -218,8 +220,10 @@ class OtherServer(Section):
     def _one_kind(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either `command` or `url`")
-        if (self.url and (self.args or self.env)) or (self.command and self.token):
-            raise ValueError("`args` and `env` go with `command`, and `token` with `url`")
+        if (self.url and (self.args or self.env)) or (self.command and (self.token or self.scopes)):
+            raise ValueError(
+                "`args` and `env` go with `command`, and `token` and `scopes` with `url`"
+            )
         return self
 
 
