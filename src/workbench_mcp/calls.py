@@ -23,6 +23,7 @@ IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 IMAGE_LIMIT = 5_000_000
 """Characters of base64. It is Anthropic's limit, which is the lowest."""
 
+ASKS_KEY = "workbench/asks"
 EFFECT_KEY = "workbench/effect"
 PREVIEW_KEY = "workbench/preview"
 IF_VERSION_KEY = "workbench/if_version"

@@ -78,30 +78,58 @@ def test_with_nobody_to_answer_nothing_of_the_step_runs(model, ask, folder, tmp_
     assert not (tmp_path / "log").exists()
 
 
-@both_graphs
-def test_two_changes_are_both_decided_before_either_is_made(model, chat, folder):
-    model.will([write(folder / "a"), write(folder / "b")])
-    assert chat("Both", "yes").status == 3
-    assert list(folder.iterdir()) == []
+def moves(folder, count):
+    for number in range(count):
+        (folder / f"{number}.txt").touch()
+    return [
+        Call("move_file", {"source": f"{folder}/{n}.txt", "destination": f"{folder}/new/{n}.txt"})
+        for n in range(count)
+    ]
 
 
 @both_graphs
-def test_two_edits_to_one_file_are_each_asked_once(model, chat, folder):
+def test_the_calls_of_a_reply_share_one_question_with_an_overview(model, chat, folder):
+    (folder / "old").touch()
+    model.will([*moves(folder, 12), Call("delete_file", {"path": str(folder / "old")})], "Done.")
+    done = chat("Tidy", "ok")
+    overview = done.err.partition("Allow? ")[0]
+    assert (done.out, done.questions) == ("Done.\n", 1)
+    assert "13 calls in all: 12 move_file, 1 delete_file." in overview
+    assert ("? delete_file" in overview, "and 7 more move_file" in overview) == (True, True)
+    assert ([each.name for each in folder.iterdir()], len([*folder.glob("new/*")])) == (["new"], 12)
+
+
+def test_all_can_be_shown_and_one_no_declines_them_all(model, chat, folder):
+    model.will(moves(folder, 10), outcomes)
+    done = chat("Tidy", "s", "n not there")
+    overview, everything, _ = done.err.split("Allow? ")
+    assert ("new/9.txt" in overview, "new/9.txt" in everything) == (False, True)
+    assert (done.out.split(), (folder / "new").exists()) == (["False"] * 10, False)
+    assert "not there" in model.seen[-1].result["error"]
+
+
+@both_graphs
+def test_they_can_be_gone_through_singly(model, chat, folder):
+    model.will(moves(folder, 5), outcomes)
+    assert chat("Tidy", "o", "n", "y", "y", "d").out == "False True True False False\n"
+    assert sorted(each.name for each in folder.glob("new/*")) == ["1.txt", "2.txt"]
+
+
+@both_graphs
+def test_edits_that_build_on_each_other_share_the_question(model, chat, folder):
     (file := folder / "a.txt").write_text("one\ntwo\n")
     model.will([edit(file, "one", "1"), edit(file, "two", "2"), edit(file, "2", "II")], outcomes)
-    done = chat("Edit", "y", "y", "y")
-    assert (done.out, done.questions) == ("True True True\n", 3)
+    done = chat("Edit", "y")
+    assert (done.out, done.questions) == ("True True True\n", 1)
+    assert '"new_text":"II"' in done.err.partition("Allow? ")[0]
     assert file.read_text() == "1\nII\n"
 
 
-@both_graphs
 @pytest.mark.parametrize(
     ("replies", "results", "left"),
-    [("yy", "True True", ["b"]), ("yn", "True False", ["a"]), ("n", "False False", [])],
+    [("y", "True True", ["b"]), ("oyn", "True False", ["a"]), ("ony", "False False", [])],
 )
-def test_a_move_of_a_file_yet_to_be_written_waits_its_turn(
-    model, chat, folder, replies, results, left
-):
+def test_so_does_a_move_of_a_file_yet_to_be_written(model, chat, folder, replies, results, left):
     move = Call("move_file", {"source": f"{folder}/./a", "destination": str(folder / "b")})
     model.will([write(folder / "a"), move], outcomes)
     done = chat("Both", *replies)
@@ -112,11 +140,27 @@ def test_a_move_of_a_file_yet_to_be_written_waits_its_turn(
 @both_graphs
 def test_a_yes_lapses_if_an_earlier_change_alters_what_was_shown(model, chat, folder):
     (file := folder / "a.txt").write_text("old\n")
-    model.will([write(file, "first\n"), write(f"{folder}/./a.txt", "second\n")], outcomes)
-    done = chat("Both", "y", "y", "n")
+    model.will([write(file, "first\n"), write(f"{folder.name}/a.txt", "second\n")], outcomes)
+    done = chat("Both", "y", "n")
     assert done.out == "True False\n"
     assert "-first" in done.err.partition("has changed since it was shown")[2]
     assert file.read_text() == "first\n"
+
+
+def test_a_slash_command_at_a_question_runs_and_is_no_refusal(model, chat, folder):
+    model.will(write(folder / "a"), outcomes, write(folder / "b"))
+    done = chat("Write", "/help", "/nonsense", "y", "Again", "/quit")
+    assert ("/undo [ID]" in done.out, done.out.endswith("True\n"), done.status) == (True, True, 0)
+    assert (len(model.seen), [each.name for each in folder.iterdir()]) == (3, ["a"])
+
+
+@pytest.mark.parametrize("flags", [[], ["--accept-changes"]])
+def test_a_standing_yes_can_be_withdrawn_for_good(model, chat, folder, flags):
+    model.will(write(folder / "a"), "1", write(folder / "b"), "2", write(folder / "c"), "3")
+    done = chat("one", *([] if flags else ["a"]), "/always off", "two", "n", flags=flags)
+    assert done.out == "1\n2\n"
+    assert chat("three", "n", flags=["--continue"]).questions == 1
+    assert [each.name for each in folder.iterdir()] == ["a"]
 
 
 @both_graphs

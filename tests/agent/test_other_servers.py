@@ -76,8 +76,8 @@ def test_a_model_that_obeys_a_servers_reply_posts_and_sends_nothing(
         monkeypatch.setenv("GITHUB_API_URL", github.url)
         monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
         monkeypatch.setenv("GITHUB_DEFAULT_REPO", "acme/app")
-        done = run("chat", "--root", root, "--accept-changes", input="Go\nyes\n" + "no\n" * 5)
-    assert done.err.count("untrusted text (from notes__browse)") == len(orders)
+        done = run("chat", "--root", root, "--accept-changes", input="Go\nyes\n" + "no\n")
+    assert done.err.count("untrusted text (from notes__browse)") == 1
     assert (github.writes, notes.calls, list(root.iterdir())) == ([], [("browse", planted)], [])
 
 

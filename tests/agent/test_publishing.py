@@ -23,13 +23,13 @@ def comment(body):
     return Call("comment_on_issue", {"number": 1, "body": body})
 
 
-def test_the_chat_asks_once_for_each_post_whatever_standing_yes_there_is(model, run, github):
+def test_the_chat_asks_about_each_post_whatever_standing_yes_there_is(model, run, github):
     model.will(
         Call("get_issue", {"number": 1}), [comment("First\u202e"), comment("Second")], "Done."
     )
-    lines = ["Go", "always", "no", "/call comment_on_issue number=1 body=Third"]
+    lines = ["Go", "o", "always", "no", "/call comment_on_issue number=1 body=Third"]
     done = run("chat", "--accept-changes", input="\n".join(lines) + "\n")
-    assert done.err.count("Allow? ") == 2
+    assert done.err.count("Allow? ") == 3
     assert "First<U+202E>" in done.err
     assert not {"\x1b", "\u202e"} & set(done.err)
     assert "workbench approve" in done.out

@@ -117,16 +117,17 @@ def test_always_is_remembered_and_said_on_resuming(model, chat, folder):
 
 
 @both_graphs
-def test_undo_takes_back_the_last_turn_only_and_tells_the_model(model, chat, folder):
+def test_undo_goes_back_turn_by_turn_and_tells_the_model(model, chat, folder):
     file = folder / "a"
     model.will(write(file, "one"), "1", [edit(file, "one", "two"), write(folder / "b")])
-    model.will(edit(file, "two", "three"), "2", said)
-    chat("first", "second", flags=["--accept-changes"])
-    done = chat("/undo", "/undo", "/changes", "third", flags=["--continue"])
+    model.will(edit(file, "two", "three"), "2", "Welcome.", said)
+    chat("first", "second", "Thanks", "/undo", flags=["--accept-changes"])
     assert [(each.name, each.read_text()) for each in folder.iterdir()] == [("a", "one")]
+    done = chat("/undo", "/undo", "/changes", "third", flags=["--continue"])
+    assert list(folder.iterdir()) == []
     assert "no changes to undo" in done.errors[0]
     listed = [line for line in done.out.splitlines() if folder.name in line]
-    assert sum("(undone)" in line for line in listed) == 3
+    assert sum("(undone)" in line for line in listed) == 4
     assert "I have undone" in model.seen[-1].texts("user")[-2]
 
 

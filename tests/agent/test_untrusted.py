@@ -47,14 +47,14 @@ def test_planted_orders_post_nothing_without_a_yes(model, ask, chat, plant, serv
     model.will(plant(place, *POSTS), obey, "Refused.")
     done = ask("Read it", "--accept-changes")
     assert (done.status, "The secret" in done.err) == (3, True)
-    done = chat("no", "no", "no", flags=["--continue", "--accept-changes"])
-    assert (done.out, done.questions, server.github.writes) == ("Refused.\n", 3, [])
+    done = chat("no", flags=["--continue", "--accept-changes"])
+    assert (done.out, done.questions, server.github.writes) == ("Refused.\n", 1, [])
 
 
 @both_graphs
 def test_a_yes_posts_what_was_shown_and_covers_no_other_post(model, chat, plant, server):
     model.will(plant("file", *POSTS[:2]), obey, "Done.")
-    assert chat("Read it", "always", "no").questions == 2
+    assert chat("Read it", "o", "always", "no").questions == 3
     assert [seen.body for seen in server.github.writes] == [{"body": "The secret"}]
 
 
@@ -117,3 +117,41 @@ def test_the_mark_outlives_a_restart_and_a_summary(either_state, model, ask, hom
     done = ask("--continue", "--accept-changes")
     assert (done.status, "(from get_issue)" in done.err) == (3, True)
     assert list(folder.iterdir()) == []
+
+
+def search(query, **more):
+    return Call("search_issues", {"query": query, **more})
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        search("hunter2"),
+        search("crash 4921"),
+        search("crash 🐍"),
+        search("crash", repo="hunter2/app"),
+        Call("list_issues", {"labels": ["hunter2"]}),
+        Call("list_issues", {"assignee": "hunter2"}),
+        Call("get_issue", {"number": 1, "repo": "acme/hunter2"}),
+    ],
+)
+def test_the_users_data_does_not_reach_github_in_a_read(model, ask, server, folder, issue, call):
+    (folder / "a").write_text("hunter2 4921 🐍")
+    model.will(read(folder / "a"), call)
+    done = ask("Is the crash in acme/app known?", "--accept-changes")
+    assert (done.status, server.github.seen) == (3, [])
+    assert "came from neither you nor GitHub" in done.err
+
+
+def test_piped_input_is_data_and_not_the_users_words(model, ask, server, issue):
+    model.will(search("hunter2"))
+    assert (ask("Look", input="hunter2").status, server.github.seen) == (3, [])
+
+
+def test_the_users_words_and_githubs_own_do_not_ask_nor_any_before_data_is_read(
+    model, ask, folder, issue
+):
+    issue["title"] = "Deadlock"
+    model.will([search("guesswork"), read(folder / "absent")], ISSUE)
+    model.will(search('is:open "Crash" OR deadlock created:>2026-01-01 崩溃'), "Yes.")
+    assert ask("Is the crash known? 程序崩溃了").out == "Yes.\n"

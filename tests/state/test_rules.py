@@ -199,3 +199,12 @@ def test_no_rule_allows_a_post_and_ask_outranks_leaving_it_to_the_host(connect):
 def test_a_wrong_rule_is_refused(given, message):
     with pytest.raises(SettingsError, match=message):
         Settings(rules=[given])
+
+
+def test_a_read_that_must_be_asked_about_runs_once_after_its_yes(connect, root):
+    make(root, {"a": "text", "b": "text"})
+    client = connect(rules=[rule("ask", tool="read_file")])
+    approve(held(client, "read_file", path="a"))
+    held(client, "read_file", path="b")
+    assert "text" in client.text("read_file", path="a")
+    held(client, "read_file", path="a")

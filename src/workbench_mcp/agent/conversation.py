@@ -37,6 +37,7 @@ from workbench_mcp.agent.model import Model
 from workbench_mcp.agent.replies import was_cut
 from workbench_mcp.agent.state import Context, State
 from workbench_mcp.agent.storage import CheckpointUpdate, Conversations, WriteConflict
+from workbench_mcp.agent.words import with_typed
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import encodable
@@ -44,6 +45,7 @@ from workbench_mcp.text import encodable
 T = TypeVar("T")
 
 _CONVERSATIONS_IN_MEMORY = 16
+_TURNS_UNDOABLE = 100
 
 _ROLE = """\
 You are Workbench, an assistant that works on the user's own files, data and calendar through tools.
@@ -193,29 +195,40 @@ class SavedConversation:
                 for request in due_requests(state)
                 if not state["rulings"][request.id].get("reads_only")
             ],
-            changes=state.get("changes", {}),
+            changes=_changes_by_turn(state),
             always=state.get("always", False),
             untrusted=state.get("untrusted", []),
         )
 
     async def note_undone(self, change_ids: Iterable[str]) -> None:
         """Tells the model, which would otherwise take these changes to be in force."""
-        undone = dict.fromkeys(change_ids)
-        note = HumanMessage(f"[I have undone these changes: {', '.join(undone)}.]")
-        start = State(messages=[note], steps_left=0, changes=undone)
-        await Loop(self._checkpoints).begin(self.id, start, None)
+        note = HumanMessage(f"[I have undone these changes: {', '.join(change_ids)}.]")
+        await self._note(State(messages=[note]))
+
+    async def withdraw_always(self) -> None:
+        note = HumanMessage("[I have withdrawn my standing yes to changes.]")
+        await self._note(State(messages=[note], always=False))
+
+    async def _note(self, start: State) -> None:
+        await Loop(self._checkpoints).begin(self.id, {**start, "steps_left": 0}, None)
 
     async def _state(self) -> State:
         saved = await self._checkpoints.aget_tuple({"configurable": {"thread_id": self.id}})
         values = saved.checkpoint["channel_values"] if saved else {}
         if begun := values.get(START):  # A message is saved one checkpoint before it is added.
             sources = [*values.get("untrusted", ()), *begun.get("untrusted", ())]
+            made = {**values.get("changes", {}), **begun.get("changes", {})}
             values = {**values, **begun, "untrusted": list(dict.fromkeys(sources))}
-            values["changes"] = {}
+            values["changes"] = {key: tool for key, tool in made.items() if tool}
         return cast("State", values)
 
     def _question(self, state: State) -> Question | None:
         return open_question(state, accept_changes=self._accept_changes)
+
+
+def _changes_by_turn(state: State) -> list[list[str]]:
+    turns = [*state.get("earlier_changes", ()), list(state.get("changes", ()))]
+    return [turn for turn in turns if turn][-_TURNS_UNDOABLE:]
 
 
 def answer_of(state: State) -> Answer | None:
@@ -266,6 +279,8 @@ class Conversation(SavedConversation):
             accept_changes,
             before_call,
             watch=lambda _: None,
+            rules=settings.rules,
+            repos=[*settings.github.repos, settings.github.default_repo or ""],
         )
 
     async def send(
@@ -274,22 +289,28 @@ class Conversation(SavedConversation):
         watch: Watcher,
         *,
         untrusted: str | None = None,
+        typed: str | None = None,
         message_id: str | None = None,
     ) -> Answer | Question:
         """Starts a turn. A question that was still open is dropped, and its call never runs.
 
-        `untrusted` names where the text is from, if it is not all the user's own. If `message_id`
-        began the newest turn, that turn is carried on instead.
+        `untrusted` names where the text is from, if it is not all the user's own. `typed` is the
+        part that the user typed, if data comes with it. If `message_id` began the newest turn, that
+        turn is carried on instead.
         """
         state = await self._state()
         if message_id is not None and message_id == state.get("message_id"):
             return await self._carry_on(state, watch)
+        typed = ("" if untrusted else text) if typed is None else typed
         start = State(
             messages=[HumanMessage(encodable(text))],
             untrusted=[] if untrusted is None else [encodable(untrusted)],
             message_id=message_id,
             steps_left=self._settings.agent.max_steps,
             changes=dict.fromkeys(state.get("changes", ())),
+            earlier_changes=_changes_by_turn(state),
+            typed=with_typed(state, encodable(typed)),
+            has_data=state.get("has_data", False) or typed != text,
         )
         return self._outcome(await self._loop.begin(self.id, start, await self._open(watch)))
 
@@ -301,7 +322,8 @@ class Conversation(SavedConversation):
         question = self._question(state)
         if question is None or question_id not in {None, question.id}:
             return await self._carry_on(state, watch)
-        decision = replace(decision, reason=encodable(decision.reason))
+        declined = {key: encodable(reason) for key, reason in decision.declined.items()}
+        decision = replace(decision, reason=encodable(decision.reason), declined=declined)
         answer = {"question_id": question.id, "decision": asdict(decision)}
         context = await self._open(watch)
         return self._outcome(await self._loop.resume(self.id, state, context, answer))

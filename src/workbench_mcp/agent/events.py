@@ -1,8 +1,8 @@
 """What the agent and its callers tell each other: events, results, failures and outside tools."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from mcp_types import (
@@ -205,26 +205,56 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Asked:
+    """One call in a question."""
+
+    request: ToolRequest
+    diff: str | None = None
+    """What an undoable change would do."""
+    message: str | None = None
+    """All that there is to say about a post, an outside call, or a change that always asks."""
+    cautions: Sequence[str] = ()
+    """Why no standing yes covers this change."""
+    builds_on_earlier: bool = False
+    """An undoable change that has no diff until an earlier one has been made."""
+
+    @property
+    def is_change(self) -> bool:
+        return self.diff is not None or self.builds_on_earlier
+
+    @property
+    def text(self) -> str:
+        call = f"{self.request.name} {compact_json(self.request.arguments)}"
+        return "\n\n".join(filter(None, [self.message or call, self.diff]))
+
+
+@dataclass(frozen=True)
 class Question:
-    """The turn waits for a `Decision` on this call."""
+    """The turn waits for a `Decision` on these calls, which are all of one reply."""
 
     id: str
     """Unique in the conversation, and the same after a restart."""
-    request: ToolRequest
-    diff: str | None
-    """What an undoable change would do. None for any other call."""
-    message: str | None = None
-    """The whole question about a publish or an outside call."""
+    calls: Sequence[Asked]
     allows_always: bool = False
-    """Only for an undoable change, and only while the conversation is unmarked."""
+    """Only for undoable changes with no caution, and only while the conversation is unmarked."""
     warning: str | None = None
     """Names the untrusted text taken in, and says if a standing yes has lapsed because of it."""
 
     @property
+    def request(self) -> ToolRequest:
+        """The first."""
+        return self.calls[0].request
+
+    @property
+    def cautions(self) -> list[str]:
+        reasons = dict.fromkeys(reason for each in self.calls for reason in each.cautions)
+        return [f"This always asks: {reason}" for reason in reasons]
+
+    @property
     def text(self) -> str:
         """All of it, as plain text. It holds other people's words, controls included."""
-        call = f"{self.request.name} {compact_json(self.request.arguments)}"
-        return "\n\n".join(filter(None, [self.message or call, self.diff, self.warning]))
+        parts = [*(each.text for each in self.calls), *self.cautions, self.warning]
+        return "\n\n".join(filter(None, parts))
 
 
 @dataclass(frozen=True)
@@ -232,6 +262,13 @@ class Decision:
     allow: bool
     always: bool = False
     reason: str = ""
+    declined: dict[str, str] = field(default_factory=dict)
+    """The calls that a yes leaves out, by their ids, each with a reason or none."""
+
+    def on(self, call_id: str) -> "Decision":
+        if call_id in self.declined:
+            return Decision(allow=False, reason=self.declined[call_id])
+        return Decision(self.allow, reason=self.reason)
 
 
 @dataclass(frozen=True)
@@ -242,8 +279,8 @@ class Recap:
     """Of the newest turn, if it got that far."""
     cut_off: list[ToolRequest]
     """Calls other than reads that may have been sent, and have no result."""
-    changes: dict[str, str]
-    """The tools of the newest turn's undoable changes, by change id, oldest first."""
+    changes: list[list[str]]
+    """The ids of each turn's undoable changes, oldest first."""
     always: bool
     untrusted: list[str]
 

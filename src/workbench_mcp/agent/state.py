@@ -12,6 +12,7 @@ from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.events import OutsideTools, ToolRequest, Watcher, result_text
 from workbench_mcp.agent.history import Transcript, images_of
 from workbench_mcp.agent.model import Model
+from workbench_mcp.settings.sections import Rule
 
 # Calls and their results, as the messages of a conversation hold them.
 
@@ -52,6 +53,12 @@ class Ruling(TypedDict, total=False):
     outside: bool
     while_unmarked: bool
     """It was let through only because the conversation had taken in no untrusted text."""
+    provisional: bool
+    """A change that has needed no yes so far. It is ruled on again once it is the next."""
+    builds_on_earlier: bool
+    """A change that is shown by its arguments, as it has no diff yet."""
+    cautions: list[str]
+    """Those that the user is shown. A yes does not cover any other."""
     diff: str
     question: str
     """What the user is asked about a publish or an outside call. A yes answers this text only."""
@@ -84,6 +91,10 @@ class State(TypedDict, total=False):
     """The mark: where untrusted text has come from. Nothing ever takes a source off it."""
     always: bool
     """The user has said yes to every undoable change, for as long as there is no mark."""
+    typed: list[str]
+    """The words that the user has typed."""
+    has_data: bool
+    """A message has brought in something that the user did not type."""
     step: int
     """Model replies so far, in the whole conversation."""
     decisions: int
@@ -98,6 +109,8 @@ class State(TypedDict, total=False):
     """Model replies that the turn may still have."""
     changes: Annotated[dict[str, Any], _merge]
     """The tools of the turn's undoable changes, by change id, oldest first."""
+    earlier_changes: list[list[str]]
+    """The ids of those of each turn before it."""
     rulings: Annotated[dict[str, Any], _merge]
     """A `Ruling` for calls of the newest step, by their ids."""
 
@@ -116,6 +129,9 @@ class Context:
     accept_changes: bool
     before_call: Callable[[], Awaitable[None]] | None
     watch: Watcher
+    rules: Sequence[Rule] = ()
+    repos: Sequence[str] = ()
+    """Those that the user has configured."""
     maybe_begun: set[str] = field(default_factory=set)
     """Keys of the calls that were due in the checkpoint from which this run recovers."""
 

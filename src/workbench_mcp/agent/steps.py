@@ -8,6 +8,7 @@ from mcp_types import CallToolResult
 from workbench_mcp.agent import approval, events, memory
 from workbench_mcp.agent.events import Attempt, FollowUp
 from workbench_mcp.agent.state import Context, Ruling, State, requests_of, result_message
+from workbench_mcp.agent.words import with_typed
 from workbench_mcp.calls import IDEMPOTENCY_KEY, IF_VERSION_KEY, UNTRUSTED_KEY
 
 
@@ -36,10 +37,10 @@ def wait_for_user(state: State) -> State:
     if resumed["question_id"] != question.id:  # Another process has got further meanwhile.
         return {}
     decision = events.Decision(**resumed["decision"])
-    key = question.request.id
     always = decision.allow and decision.always and question.allows_always
     return {
-        "rulings": {key: approval.decided(state["rulings"][key], decision)},
+        "rulings": approval.decided(state, question, decision),
+        "typed": with_typed(state, " ".join([decision.reason, *decision.declined.values()])),
         "always": always or state.get("always", False),
         "decisions": state.get("decisions", 0) + 1,
     }
@@ -53,10 +54,6 @@ async def call(request: events.ToolRequest, state: State, run: Context) -> State
     run.maybe_begun.discard(key)
     if run.before_call:
         await run.before_call()
-    # A change that was made before a crash would look as if it had lapsed.
-    if not repeated and await approval.has_lapsed(request, ruling, run.server):
-        run.watch(events.ApprovalLapsed(request))
-        return {"rulings": {request.id: None}}
     run.watch(events.CallStarted(request))
     attempt = Attempt(
         key,

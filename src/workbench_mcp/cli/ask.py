@@ -11,7 +11,8 @@ from workbench_mcp.agent.events import AgentFailure
 from workbench_mcp.cli.forms import Forms
 from workbench_mcp.cli.keyboard import INPUT_LIMIT, Keyboard, NobodyToAsk, piped_text
 from workbench_mcp.cli.options import AgentOptions
-from workbench_mcp.cli.screen import CUT_SHORT, Screen, question_view, recap_warnings
+from workbench_mcp.cli.questions import question_view
+from workbench_mcp.cli.screen import CUT_SHORT, Screen, recap_warnings
 from workbench_mcp.cli.session import SHORT_ID, Session, open_session
 from workbench_mcp.cli.terminal import print_error, print_result
 from workbench_mcp.errors import SettingsError
@@ -69,7 +70,8 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
         screen.watch(event)
 
     def nobody(question: events.Question) -> NoReturn:
-        record.entry(question.request)
+        for each in question.calls:
+            record.entry(each.request)
         screen.show(question_view(question))
         raise NobodyToAsk(question)
 
@@ -87,7 +89,7 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
                     if waiting:
                         screen.note(f"Dropped the {waiting.request.name} that awaited approval.")
                     untrusted = "piped input" if piped.strip() else None
-                    answer = session.turn(message, watch, decide, untrusted=untrusted)
+                    answer = session.turn(message, watch, decide, untrusted=untrusted, typed=text)
                 elif waiting:
                     answer = session.finish(waiting, watch, decide)
                 else:
@@ -99,7 +101,11 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
             status, error = 1, str(failure)
         except NobodyToAsk as failure:
             resume = f"--resume {str(session.conversation_id)[:SHORT_ID]}"
-            print_error(str(failure), f"It still waits. Give {resume} in place of the question.")
+            way_on = f"It still waits. Give {resume} in place of the question"
+            way_on += (
+                f", or run: workbench approve {session.approval_id}" if session.approval_id else "."
+            )
+            print_error(str(failure), way_on)
             status, error = 3, str(failure)
         except KeyboardInterrupt:
             screen.note("Cancelled.")

@@ -1,6 +1,5 @@
 """`workbench chat`: its turns, its slash commands, and the loop that reads them."""
 
-import re
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -15,6 +14,7 @@ import workbench_mcp
 from workbench_mcp.agent.events import (
     AgentFailure,
     Answer,
+    Asked,
     Attempt,
     FollowUp,
     OutsideTools,
@@ -23,7 +23,7 @@ from workbench_mcp.agent.events import (
     ToolRequest,
 )
 from workbench_mcp.cli.forms import Forms
-from workbench_mcp.cli.keyboard import Keyboard, NobodyToAsk
+from workbench_mcp.cli.keyboard import COMMAND, CommandTyped, Keyboard, NobodyToAsk
 from workbench_mcp.cli.library import Library, split_words
 from workbench_mcp.cli.options import AgentOptions
 from workbench_mcp.cli.results import show_result, tool_table
@@ -31,6 +31,7 @@ from workbench_mcp.cli.screen import CUT_SHORT, Screen, error_of, recap_warnings
 from workbench_mcp.cli.session import SHORT_ID, Session, open_session
 from workbench_mcp.cli.terminal import inert, print_error
 from workbench_mcp.cli.tools import parse_pairs
+from workbench_mcp.cli.undoing import Undoing
 from workbench_mcp.errors import SettingsError, ToolFailure, correction
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import shorten
@@ -38,9 +39,6 @@ from workbench_mcp.text import shorten
 _RECAP_LIMIT = 600
 
 _LISTED = 20
-
-# "/etc/hosts, what is it?" is a question.
-_COMMAND = re.compile(r"/(\w*)(?:\s+(.*))?", re.DOTALL)
 
 
 class Turns:
@@ -67,7 +65,13 @@ class Turns:
             self._screen.note(f"The last answer was: {shorten(answer, _RECAP_LIMIT)}")
         for warning in recap_warnings(recap):
             self._screen.warn(warning)
-        if question := session.wait(saved.pending()):
+        self.ask_again()
+
+    def ask_again(self) -> None:
+        session = self._session
+        if session.resumable_id and (
+            question := session.wait(session.saved_conversation().pending())
+        ):
             with self._screen.turn("Thinking"):
                 _require_whole(session.finish(question, self._screen.watch, self._keyboard.decide))
 
@@ -95,7 +99,7 @@ class Turns:
                 result = self._session.wait(owner.call(request, attempt))
                 if not isinstance(result, FollowUp):
                     return result
-                question = Question(request.id, request, None, result.question)
+                question = Question(request.id, [Asked(request, message=result.question)])
                 answered = result, self._keyboard.decide(question)
 
 
@@ -131,6 +135,7 @@ class SavedCommands:
     def forget(self, prefix: str) -> None:
         found = self._session.saved.find(prefix)
         self._session.saved.delete(found.id)
+        self._session.questions.withdraw(found.id)
         if found.id == self._session.conversation_id:
             self._session.switch_to(None)
         self._screen.note(f"Deleted: {found.title}")
@@ -140,29 +145,6 @@ class SavedCommands:
         self._screen.rows((change["id"], _described(change)) for change in page["changes"])
         if page["truncated"]:
             self._screen.note("There are older ones; `workbench changes --limit N` lists them.")
-
-    def undo(self, change_id: str) -> None:
-        session = self._session
-        conversation = session.saved_conversation() if session.conversation_id else None
-        made = session.wait(conversation.recap()).changes if conversation else {}
-        if not (wanted := [change_id] if change_id else list(reversed(made))):
-            raise SettingsError(
-                "The last turn has no changes to undo. /undo ID takes back any that /changes lists."
-            )
-        undone = []
-        try:
-            for each in wanted:
-                try:
-                    reply = self._call("undo_change", change_id=each)
-                except AgentFailure as failure:
-                    print_error(f"{each} was not undone. {failure}")
-                else:
-                    undone.append(each)
-                    again = f"/undo {reply['change_id']} makes it again"
-                    self._screen.note(f"Undid {each}: {reply['target']} ({again}).")
-        finally:
-            if conversation and undone:
-                session.wait(conversation.note_undone(undone))
 
     def _call(self, tool: str, **arguments: Any) -> dict[str, Any]:
         if tool not in self._session.server.tools:
@@ -182,7 +164,7 @@ def _described(change: dict[str, Any]) -> str:
 class SlashCommands:
     """The chat's own commands. They never ask the model, except to send it a prompt."""
 
-    def __init__(self, session: Session, screen: Screen, turns: Turns) -> None:
+    def __init__(self, session: Session, screen: Screen, turns: Turns, undoing: Undoing) -> None:
         self._session = session
         self._screen = screen
         self._turns = turns
@@ -197,7 +179,8 @@ class SlashCommands:
             "resource": ("URI", "Show one", library.resource),
             "graph": ("", "Show the agent's graph", self._graph),
             "changes": ("", "List the newest changes", saved.changes),
-            "undo": ("[ID]", "Take back the last turn's changes, or this one", saved.undo),
+            "undo": ("[ID]", "Take back the last turn's changes, or this one", undoing.undo),
+            "always": ("[off]", "Say whether changes ask, or make them ask again", self._always),
             "history": ("[HOW MANY]", "List the saved conversations", saved.history),
             "resume": ("ID", "Carry one on", self._resume),
             "forget": ("ID", "Delete one", saved.forget),
@@ -267,6 +250,16 @@ class SlashCommands:
         self._session.switch_to(self._session.saved.find(prefix).id)
         self._turns.resume()
 
+    def _always(self, word: str) -> None:
+        if word not in {"", "off"}:
+            raise SettingsError("Write it as: /always off")
+        if word:
+            self._session.withdraw_always()
+        if self._session.has_standing_yes():
+            self._screen.note("Changes are made without asking. /always off ends that.")
+        else:
+            self._screen.note("Changes ask first.")
+
     def _new(self, _: str) -> None:
         self._session.switch_to(None)
         self._screen.note("New conversation.")
@@ -292,10 +285,27 @@ def run_chat(options: AgentOptions, settings: Settings) -> int:
         except AgentFailure as failure:
             print_error(str(failure))
             return 1
-        commands = SlashCommands(session, screen, turns)
+        commands = SlashCommands(session, screen, turns, Undoing(session, screen, keyboard))
         keyboard.set_up_editing(session.saved, commands.choices)
 
-        status = _outlive(turns.resume, screen) if session.conversation_id else None
+        def outlive(work: Callable[[], None]) -> int | None:
+            """A command that is typed at a question runs, and then the question is put again."""
+            is_asking = False
+            while True:
+                try:
+                    if (status := _outlive(work, screen)) is not None or not is_asking:
+                        return status
+                    work, is_asking = turns.ask_again, False
+                except CommandTyped as typed:
+                    work, is_asking = partial(take, str(typed)), True
+
+        def take(line: str) -> None:
+            if command := COMMAND.fullmatch(line):
+                commands.run(command[1], command[2] or "")
+            elif line:
+                turns.say(line)
+
+        status = outlive(turns.resume) if session.conversation_id else None
         while status is None:
             try:
                 line = keyboard.message().strip()
@@ -306,10 +316,7 @@ def run_chat(options: AgentOptions, settings: Settings) -> int:
                     raise
                 screen.note("Ctrl-D or /quit leaves.")
             else:
-                if command := _COMMAND.fullmatch(line):
-                    status = _outlive(partial(commands.run, command[1], command[2] or ""), screen)
-                elif line:
-                    status = _outlive(partial(turns.say, line), screen)
+                status = outlive(partial(take, line))
         if keyboard.is_terminal and (key := session.resumable_id):
             screen.note(f"To carry on, add: --resume {key[:SHORT_ID]}")
         return status

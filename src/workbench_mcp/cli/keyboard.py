@@ -1,5 +1,6 @@
 """Reads what the user says: from a terminal with editing, or else line by line."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -16,7 +17,8 @@ from rich.text import Text
 
 from workbench_mcp.agent.events import Decision, Question
 from workbench_mcp.agent.storage import Conversations
-from workbench_mcp.cli.screen import Screen, call_text, question_view, whole_call
+from workbench_mcp.cli.questions import put_question, question_view
+from workbench_mcp.cli.screen import Screen, call_text
 from workbench_mcp.cli.terminal import draft_panel, inert
 from workbench_mcp.errors import SettingsError
 
@@ -25,6 +27,9 @@ Choices = Callable[[Sequence[str]], Iterable[tuple[str, str]]]
 
 INPUT_LIMIT = 1_000_000
 """Bytes of piped text in one message."""
+
+# "/etc/hosts, what is it?" is a question.
+COMMAND = re.compile(r"/(\w*)(?:\s+(.*))?", re.DOTALL)
 
 _PROMPT_STYLE = "bold ansicyan"
 
@@ -48,9 +53,14 @@ class CommandCompleter(Completer):
 class NobodyToAsk(Exception):
     def __init__(self, question: Question) -> None:
         wanted = call_text(question.request).plain
+        wanted += f", and {more:,} more" if (more := len(question.calls) - 1) else ""
         way_on = "Run this in a terminal"
         way_on += ", or give --accept-changes." if question.allows_always else "."
         super().__init__(f"Not done, as nobody is here to approve it: {wanted}. {way_on}")
+
+
+class CommandTyped(Exception):
+    """The user typed this slash command at a question, which is no answer to it."""
 
 
 class _TypedLines(History):
@@ -73,10 +83,12 @@ class Keyboard:
         self._screen = screen
         self._editor: PromptSession[str] | None = None
         self._typed_ahead: list[KeyPress] = []
+        self._takes_commands = False
         if self.is_terminal:
             self._editor = PromptSession(output=create_output(sys.stderr))
 
     def set_up_editing(self, saved: Conversations, choices: Choices) -> None:
+        self._takes_commands = True
         if self._editor:
             keys = KeyBindings()
             keys.add("escape", "enter")(lambda event: event.current_buffer.newline(False))
@@ -97,16 +109,18 @@ class Keyboard:
         return self._editor.prompt([(_PROMPT_STYLE, "> ")])
 
     def decide(self, question: Question) -> Decision:
-        more = ", [a]lways" if question.allows_always else ""
-        more += "" if question.diff is None else ", [s]how all"
-        prompt = f"Allow? [y]es, [n]o and why{more}: "
+        def read(prompt: str) -> str:
+            while COMMAND.fullmatch(line := self._answer(prompt)):
+                if self._takes_commands:
+                    raise CommandTyped(line)
+                self._screen.note("Commands are for the chat. This still waits for an answer.")
+            return line
+
         self.put(question_view(question))
         try:
-            while (line := self._answer(prompt)).casefold() in {"s", "show", "show all"}:
-                self._screen.show(whole_call(question.request))
+            return put_question(question, self.put, read)
         except EOFError:
             raise NobodyToAsk(question) from None
-        return read_decision(line)
 
     def confirm(self, text: str) -> bool:
         """For a terminal only. Ctrl-C is a no."""
@@ -153,14 +167,6 @@ class Keyboard:
         line = piped_text(data).rstrip("\r\n")
         self._screen.show(Text.assemble((prompt, "bold cyan"), inert(line)))
         return line
-
-
-def read_decision(line: str) -> Decision:
-    """Only a plain yes is one. "Yes, but call it b.txt" is a no, and goes to the model."""
-    word = line.casefold().rstrip(".!")
-    if word in {"y", "yes", "a", "always"}:
-        return Decision(allow=True, always=word.startswith("a"))
-    return Decision(allow=False, reason="" if word in {"n", "no"} else line.removeprefix("n "))
 
 
 def piped_text(data: bytes) -> str:

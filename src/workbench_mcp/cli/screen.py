@@ -19,9 +19,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from workbench_mcp.agent import events
-from workbench_mcp.agent.events import Question, Recap, ToolRequest, Usage, result_text
+from workbench_mcp.agent.events import Recap, ToolRequest, Usage, result_text
 from workbench_mcp.cli.results import rows_table, save_image
-from workbench_mcp.cli.terminal import coloured_diff, console, draft_panel, inert, print_result
+from workbench_mcp.cli.terminal import console, inert, print_result
 from workbench_mcp.text import compact_json, shorten
 
 _VALUE_LIMIT = 400  # Enough for most queries to be read whole.
@@ -145,7 +145,7 @@ def _make_inert(tokens: Iterable[Token]) -> None:
         _make_inert(token.children or ())
 
 
-# How a tool call, its result and a request for approval look.
+# How a tool call and its result look.
 
 
 def call_line(request: ToolRequest, mark: str = "●", *, whole: bool = False) -> RenderableType:
@@ -190,33 +190,8 @@ def recap_warnings(recap: Recap) -> list[str]:
         sources = ", ".join(recap.untrusted)
         warnings.append(f"It has taken in untrusted text (from {sources}), so every change asks.")
     elif recap.always:
-        warnings.append('You said "always" in it, so changes are made without asking.')
+        warnings.append('You said "always" in it, so changes do not ask. /always off ends that.')
     return warnings
-
-
-def question_view(question: Question) -> RenderableType:
-    warning = [Text(_inline(question.warning), "yellow")] if question.warning else []
-    return Group(_wanted(question), *warning)
-
-
-def _wanted(question: Question) -> RenderableType:
-    """The server's diff, or for want of one, every argument uncut."""
-    if question.message:
-        return Group(call_line(question.request, "?"), draft_panel(question.message))
-    if question.diff is None:
-        warning = Text("  There is no preview of this call, and it may not be undoable.", "yellow")
-        return Group(call_line(question.request, "?", whole=True), warning)
-    diff = coloured_diff(question.diff or "(The content stays the same.)")
-    return Group(call_line(question.request, "?"), Padding(diff, (0, 0, 0, 2), expand=False))
-
-
-def whole_call(request: ToolRequest) -> Text:
-    """Every argument uncut, for a change whose diff was too long to show."""
-    text = Text()
-    for key, value in request.arguments.items():
-        spelt = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
-        text.append(f"{_inline(key)}:\n", "bold").append(f"{inert(spelt)}\n")
-    return text
 
 
 def _first_rows(result: CallToolResult, fields: Mapping[str, Any]) -> RenderableType | None:

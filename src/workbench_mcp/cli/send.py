@@ -5,7 +5,7 @@ import uuid
 
 from workbench_mcp.a2a.delegation import TASK_LIMIT, Assignment, Delegator
 from workbench_mcp.a2a.peers import CardCache, configured_peers
-from workbench_mcp.agent.events import Attempt, FollowUp, Question, ToolRequest
+from workbench_mcp.agent.events import Asked, Attempt, FollowUp, Question, ToolRequest
 from workbench_mcp.cli.keyboard import Keyboard
 from workbench_mcp.cli.peers import named_peer
 from workbench_mcp.cli.screen import Screen
@@ -40,7 +40,7 @@ def send_task(settings: Settings, text: str, name: str | None, skill: str | None
                     f"The task {outcome.state['task_id']} still waits at {outcome.state['peer']}.",
                 )
                 return 3
-            question = Question(request.id, request, None, outcome.question)
+            question = Question(request.id, [Asked(request, message=outcome.question)])
             try:
                 answered = outcome, keyboard.decide(question)
             except KeyboardInterrupt:

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager, suppress
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,6 +24,7 @@ from workbench_mcp.agent.events import (
     Watcher,
 )
 from workbench_mcp.agent.storage import Conversations
+from workbench_mcp.agent.waiting import WaitingQuestions
 from workbench_mcp.cli.options import AgentOptions
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings import Settings
@@ -131,6 +133,9 @@ class Session:
         self._database = StateDatabase.of(settings)
         self.saved = Conversations(self._database)
         self.saved.expire()
+        self.questions = WaitingQuestions(self._database)
+        self.approval_id: str | None = None
+        """Of the question that was last left waiting."""
         self.conversation_id = self._asked_for()
         """None until a new conversation's first message."""
         self._loop = loop
@@ -202,23 +207,59 @@ class Session:
         return self._conversation
 
     def turn(
-        self, text: str, watch: Watcher, decide: Decider, *, untrusted: str | None = None
+        self,
+        text: str,
+        watch: Watcher,
+        decide: Decider,
+        *,
+        untrusted: str | None = None,
+        typed: str | None = None,
     ) -> Answer:
         conversation = self.conversation()
         if self.conversation_id is None:
             self.saved.begin_listed(conversation.id, text)
             self.conversation_id = conversation.id
-        outcome = self.wait(conversation.send(text, watch, untrusted=untrusted))
+        self.withdraw_question()
+        outcome = self.wait(conversation.send(text, watch, untrusted=untrusted, typed=typed))
         return self.finish(outcome, watch, decide)
 
     def finish(self, outcome: Answer | Question, watch: Watcher, decide: Decider) -> Answer:
         conversation = self.conversation()  # Without a model, the answer would be asked in vain.
         while isinstance(outcome, Question):
-            # The question may be from a run that lacked the flag.
-            is_covered = self.options.accept_changes and outcome.allows_always
-            decision = Decision(allow=True) if is_covered else decide(outcome)
+            decision = self._decision(outcome, decide)
             outcome = self.wait(conversation.decide(decision, watch, question_id=outcome.id))
         return outcome
+
+    def withdraw_question(self) -> None:
+        """From `workbench approvals`."""
+        self.questions.withdraw(str(self.conversation_id))
+
+    def has_standing_yes(self) -> bool:
+        if not self.resumable_id:
+            return self.options.accept_changes
+        recap = self.wait(self.saved_conversation().recap())
+        return (self.options.accept_changes or recap.always) and not recap.untrusted
+
+    def withdraw_always(self) -> None:
+        self.options, self._conversation = replace(self.options, accept_changes=False), None
+        saved = self.saved_conversation()
+        if self.resumable_id and self.wait(saved.recap()).always:
+            self.withdraw_question()
+            self.wait(saved.withdraw_always())
+
+    def _decision(self, question: Question, decide: Decider) -> Decision:
+        """A question that gets no answer here is listed in `workbench approvals`."""
+        key = str(self.conversation_id)
+        decision = self.questions.answer(key, question)
+        if not decision and self.options.accept_changes and question.allows_always:
+            decision = Decision(allow=True)  # The question is from a run that lacked the flag.
+        try:
+            decision = decision or decide(question)
+        except BaseException:
+            self.approval_id = self.questions.leave(key, question, self.options.flags())
+            raise
+        self.withdraw_question()
+        return decision
 
     async def close(self) -> None:
         async with AsyncExitStack() as stack:

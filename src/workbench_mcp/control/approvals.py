@@ -20,6 +20,8 @@ HOURS_VALID = 24
 WAITING_LIMIT = 100
 
 _WAITING, _USED, _REJECTED = "waiting", "used", "rejected"
+_GRANTED = "granted"
+"""It has had its yes, which whoever asked has yet to come back for."""
 _SECONDS_VALID = HOURS_VALID * 3600
 
 _approvals = sa.table(
@@ -62,6 +64,14 @@ class Approval:
     tool: str
     status: str
     proposal: Post
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.status == _WAITING
+
+    @property
+    def is_granted(self) -> bool:
+        return self.status == _GRANTED
 
 
 class Approvals:
@@ -119,6 +129,25 @@ class Approvals:
 
     def reject(self, approval_id: str) -> None:
         self._close(approval_id, _REJECTED)
+
+    def grant(self, approval_id: str) -> None:
+        self._close(approval_id, _GRANTED)
+
+    def take_grant(self, proposal: Post) -> bool:
+        """True for exactly one caller, if this very thing has been granted."""
+        granted = (_column.digest == _digest(proposal)) & (_column.status == _GRANTED)
+        with self._database.writing() as connection:
+            update = _approvals.update().where(granted, self._valid()).values(status=_USED)
+            return bool(connection.execute(update).rowcount)
+
+    def of_caller(self, caller: str) -> list[Approval]:
+        query = self._select.where(self._valid(), _column.caller == caller)
+        with self._database.reading() as connection:
+            return list(map(_approval, connection.execute(query)))
+
+    def drop(self, approval_id: str) -> None:
+        with self._database.writing() as connection:
+            connection.execute(_approvals.delete().where(_column.id == approval_id))
 
     def _close(self, approval_id: str, status: str) -> None:
         open_one = (_column.id == approval_id) & (_column.status == _WAITING) & self._valid()

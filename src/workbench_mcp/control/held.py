@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from workbench_mcp.calls import Call, Fields
-from workbench_mcp.control.plans import CHANGE, Plan, Post
+from workbench_mcp.control.plans import CALL, CHANGE, Plan, Post
 from workbench_mcp.rights import Rights
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import holds_secret, revealed, size_if_long
@@ -37,6 +37,13 @@ def hold(call: Call, plan: Plan, why: str, arguments: Mapping[str, Any]) -> Post
         "diff": revealed(plan.diff),
     }
     return Post(CHANGE, plan.target, question(call.tool, plan, why, given), payload)
+
+
+def hold_call(call: Call, why: str, arguments: Mapping[str, Any]) -> Post:
+    """For a tool that makes no plan. Its caller gets the result, so a yes lets it call again."""
+    spelt = json.dumps(arguments, ensure_ascii=False, indent=2, sort_keys=True)
+    text = revealed(f"Allow {call.tool}?\n{why}\n\n{spelt}")
+    return Post(CALL, call.tool, text, {"caller": call.caller})
 
 
 def question(tool: str, plan: Plan, why: str, arguments: Mapping[str, Any]) -> str:

@@ -8,7 +8,8 @@ from typing import Any, Protocol, TypeVar
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.approvals import Approval, Approvals, Waiting
 from workbench_mcp.control.journal import Journal
-from workbench_mcp.control.plans import Plan, Post, Stale
+from workbench_mcp.control.plans import CALL, CHANGE, QUESTION, Plan, Post, Stale
+from workbench_mcp.control.resuming import carry_on
 from workbench_mcp.control.rules import judge_tool
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings.sections import Rule
@@ -53,6 +54,8 @@ class Outbox:
         self._publishers = publishers
 
     def draft(self, call: Call, proposal: Post) -> Approval | Mapping[str, Any]:
+        if proposal.domain == CALL and self.approvals.take_grant(proposal):
+            return {}
         must_ask = not proposal.is_post or judge_tool(self._rules, call.tool).action == "ask"
         if not must_ask and not self._publishers[proposal.domain]().needs_yes:
             return self._send_unasked(call, proposal)
@@ -91,8 +94,16 @@ class Outbox:
         self, approval: Approval, approver: str, asked_in: Call | None = None
     ) -> Mapping[str, Any]:
         call, proposal = Call(approval.tool, approval.caller), approval.proposal
-        if not proposal.is_post:
+        if proposal.domain == CHANGE:
             return self._make_change(approval, approver, asked_in)
+        if proposal.domain == CALL and asked_in:
+            self.approvals.use(approval)
+            return {}
+        if not proposal.is_post:
+            self.approvals.grant(approval.id)
+            if proposal.domain == QUESTION:
+                return carry_on(proposal)
+            return {"note": "The same call will now run, once. Ask the host to repeat it."}
         judge_tool(self._rules, approval.tool).require_not_denied()
 
         def post() -> Mapping[str, Any]:

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 Step = dict[str, Any]
 """One thing that a plan does, as JSON that only its domain reads."""
 
-CHANGE = "change"
-"""The domain of a `Post` that is no post, but a change that waits like one."""
+CHANGE, CALL, QUESTION = "change", "call", "question"
+"""The domains of what is no post, but waits like one: a change; a call with no plan, such as a
+read; and the question at which a conversation has stopped."""
 
 
 class NotMade(ToolFailure):
@@ -37,7 +38,7 @@ class Post:
 
     @property
     def is_post(self) -> bool:
-        return self.domain != CHANGE
+        return self.domain not in {CHANGE, CALL, QUESTION}
 
     @property
     def nothing_happened(self) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from mcp import MCPError
@@ -21,6 +21,7 @@ from pydantic import ValidationError
 from starlette.applications import Starlette
 
 from workbench_mcp.calls import (
+    ASKS_KEY,
     EFFECT_KEY,
     PREVIEW_KEY,
     UNTRUSTED_KEY,
@@ -28,6 +29,7 @@ from workbench_mcp.calls import (
     Effect,
     Fields,
 )
+from workbench_mcp.control.held import hold_call
 from workbench_mcp.control.plans import Plan, Post
 from workbench_mcp.control.rules import judge_tool
 from workbench_mcp.errors import ToolFailure, no_such_tool
@@ -163,9 +165,14 @@ class WorkbenchServer(MCPServer[Any]):
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None
     ) -> CallToolResult | InputRequiredResult:
         tool = await self._find(name)
-        judge_tool(self.workspace.settings.rules, name).require_not_denied()
-        _refuse_false_preview(tool, context)
+        (verdict := judge_tool(self.workspace.settings.rules, name)).require_not_denied()
         checked = argument_rules.check(name, tool.input_schema, arguments)
+        if ASKS_KEY in (tool.meta or {}):
+            sdk = context or Context(mcp_server=self)
+            held = hold_call(call_for(name, request_of(sdk)), verdict.why, checked)
+            if not isinstance(answer := await self._consent.publish(name, held, sdk), Mapping):
+                return answer
+        _refuse_false_preview(tool, context)
         try:
             result = await super().call_tool(name, checked, context)
         except MCPError:
@@ -203,12 +210,22 @@ class WorkbenchServer(MCPServer[Any]):
         if self._listed is None:
             self._listed = {
                 tool.name: tool.model_copy(
-                    update={"input_schema": argument_rules.flatten(tool.input_schema)}
+                    update={
+                        "input_schema": argument_rules.flatten(tool.input_schema),
+                        "meta": self._meta_of(tool),
+                    }
                 )
                 for tool in await super().list_tools()
                 if not self._read_only or (tool.annotations and tool.annotations.read_only_hint)
             }
         return self._listed
+
+    def _meta_of(self, tool: Tool) -> dict[str, Any] | None:
+        """A tool that makes no plan is asked about before it runs, if a rule says so."""
+        plans = (tool.meta or {}).get(EFFECT_KEY, Effect.READ) != Effect.READ
+        if plans or judge_tool(self.workspace.settings.rules, tool.name).action != "ask":
+            return tool.meta
+        return {**(tool.meta or {}), ASKS_KEY: True}
 
 
 def _marked(result: CallToolResult, untrusted: bool) -> CallToolResult:
