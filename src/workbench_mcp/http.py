@@ -4,7 +4,7 @@ import ipaddress
 import json
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -83,6 +83,32 @@ class Response:
         return self.headers.get("Location") if self.status in {301, 302, 307, 308} else None
 
 
+class _Login(httpx2.Auth):
+    """Basic, until the server asks for Digest."""
+
+    def __init__(self, name: str, password: str) -> None:
+        self._digest = httpx2.DigestAuth(name, password)
+        self._way: httpx2.Auth = httpx2.BasicAuth(name, password)
+
+    def auth_flow(
+        self, request: httpx2.Request
+    ) -> Generator[httpx2.Request, httpx2.Response, None]:
+        if self._way is not self._digest:
+            response = yield next(self._way.auth_flow(request))
+            offered = response.headers.get_list("WWW-Authenticate")
+            schemes = {challenge.partition(" ")[0].lower() for challenge in offered}
+            if response.status_code != 401 or "digest" not in schemes:
+                return
+            self._way = self._digest
+            del request.headers["Authorization"]
+        try:
+            yield from self._digest.auth_flow(request)
+        except (KeyError, NotImplementedError, ValueError):
+            raise NotSent(
+                "The server asks for a kind of Digest sign-in that is not known."
+            ) from None
+
+
 class Client:
     """Follows no redirect unless a request asks for that."""
 
@@ -95,7 +121,15 @@ class Client:
     ) -> None:
         self._seconds = seconds
         self._megabytes = megabytes
-        self._client = httpx2.Client(auth=login, timeout=seconds, headers=headers)
+        try:
+            auth = _Login(*login) if login else None
+            self._client = httpx2.Client(auth=auth, timeout=seconds, headers=headers)
+        except (httpx2.InvalidURL, OSError, ValueError) as error:
+            raise NotSent(
+                f"No connection can be set up ({type(error).__name__}).",
+                user_hint="Check SSL_CERT_FILE and the proxy variables, such as ALL_PROXY. A "
+                "proxy's address begins with http://, https://, socks5:// or socks5h://.",
+            ) from None
 
     def request(
         self, method: str, url: str, check: Callable[[], None] = lambda: None, **options: Any
@@ -112,7 +146,7 @@ class Client:
                         raise httpx2.ReadTimeout("")
                     if len(body) > self._megabytes * 2**20:
                         raise _too_large(self._megabytes)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             reason = str(error) or "timed out"
             raise NotSent(f"The server cannot be reached ({reason}).") from None
         except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, UnicodeError):

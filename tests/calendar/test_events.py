@@ -114,7 +114,7 @@ def test_an_occurrence_in_the_skipped_hour_never_ends_before_it_starts(client):
         ({"recurrence": "FREQ=DAILY;UNTIL=20270101"}, "UNTIL is before the start"),
         ({"recurrence": "FREQ=DAILY;COUNT=2;UNTIL=20280101"}, "cannot go with UNTIL"),
         ({"recurrence": "FREQ=DAILY;COUNT=-1"}, "COUNT must be 1 or more"),
-        ({"recurrence": "FREQ=SECONDLY"}, "over 100,000 occurrences"),
+        ({"recurrence": "FREQ=SECONDLY", "allow_conflict": True}, "over 100,000 occurrences"),
     ],
 )
 def test_a_doubtful_event_is_refused_with_its_cause(client, arguments, cause):

@@ -1,5 +1,7 @@
+import io
 import json
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import icalendar
@@ -10,6 +12,7 @@ from tests.support.calendars import berlin, brief, events, ics, load, vevent
 from tests.support.processes import workbench
 from workbench_mcp import Settings
 from workbench_mcp.calendar.transfer import export_text
+from workbench_mcp.errors import ToolFailure
 from workbench_mcp.workspace import Workspace
 
 PLAIN = ics(vevent("Grüße aus München", berlin("20270302T1000")))
@@ -78,8 +81,11 @@ def test_public_exports_as_a_source_after_import_and_after_export(as_source, tes
         PLAIN.replace("Europe/Berlin", "/mozilla.org/20050126_1/Europe/Berlin").encode(),
         PLAIN.replace("Europe/Berlin", '"(UTC+01:00) Amsterdam, Berlin, Bern"').encode(),
         PLAIN.replace(";TZID=Europe/Berlin", "").encode(),
+        PLAIN.replace("Europe/Berlin", "europe-berlin").encode(),
+        PLAIN.replace("Europe/Berlin", "W. Europe Daylight Time").encode(),
+        PLAIN.replace("Europe/Berlin:20270302T10", '"tzone://Microsoft/Utc":20270302T09').encode(),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_file_as_programs_save_it_reads_like_a_clean_one(as_source, data):
     assert brief(as_source(data)) == ["03-02T10:00 Grüße aus München"]
@@ -303,3 +309,115 @@ def test_import_agenda_export_and_undo_from_the_terminal(client, root, monkeypat
     for _ in range(3):
         assert workbench("undo").returncode == 0
     assert events(client) == []
+
+
+@pytest.mark.parametrize(
+    ("lines", "left"),
+    [
+        ([berlin("20270302T1000")], []),
+        (["STATUS:CONFIRMED"], []),
+        (["RECURRENCE-ID:20270302T090000Z"], ["03-03T12:00 A"]),
+    ],
+)
+def test_a_cancellation_takes_away_what_it_names(client, as_source, lines, left):
+    series = [berlin("20270302T1000"), "RRULE:FREQ=DAILY;COUNT=2", "LAST-MODIFIED:20270101T000000Z"]
+    moved = vevent("A", "RECURRENCE-ID:20270303T090000Z", berlin("20270303T1200"))
+    request = ics("METHOD:REQUEST", vevent("A", *series), moved)
+    cancel = ics("METHOD:CANCEL", vevent("A", *lines))
+    reply = as_source(cancel).fields("list_events")
+    assert (reply["events"], reply["skipped"]) == ([], [])
+    assert brief(as_source(request + cancel)) == left
+    load(request)
+    load(ics("METHOD:COUNTER", vevent("A", berlin("20270305T1000"), "SEQUENCE:9")))
+    assert (load(cancel)["updated"], brief(client)) == (1, left)
+
+
+def test_free_busy_periods_are_busy(as_source):
+    lines = [
+        "FREEBUSY:20270301T080000Z/20270301T090000Z,20270301T090000Z/PT30M",
+        "FREEBUSY;FBTYPE=BUSY-TENTATIVE:20270301T093000Z/PT30M",
+        "FREEBUSY;FBTYPE=FREE:20270301T100000Z/PT4H",
+        "FREEBUSY:soon",
+    ]
+    client = as_source(ics("METHOD:REPLY", "BEGIN:VFREEBUSY", *lines, "END:VFREEBUSY"))
+    reply = client.fields("find_free_slot", duration_minutes=15)
+    assert (reply["slots"][0]["start"][11:16], len(reply["skipped"])) == ("11:00", 1)
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        (
+            ";TZID=W. Europe Standard Time:20270328T000000",
+            ";TZID=W. Europe Standard Time:20270329T000000",
+        ),
+        (";TZID=Pacific/Kiritimati:20270328T000000", ";TZID=Pacific/Kiritimati:20270328T235900"),
+        (":20270327T230000Z", ":20270328T220000Z"),
+        (":20270328T070000Z", ":20270329T070000Z"),
+    ],
+)
+def test_outlooks_all_day_event_is_on_its_date_in_any_zone(as_source, start, end):
+    event = vevent("A", f"DTSTART{start}", f"DTEND{end}", "X-MICROSOFT-CDO-ALLDAYEVENT:TRUE")
+    (row,) = events(as_source(ics(event), "UTC"))
+    assert (row["start"], row["end"], row["all_day"]) == ("2027-03-28", "2027-03-28", True)
+
+
+def test_exceptions_to_outlooks_all_day_series_are_written_as_it_states_its_days(client):
+    lines = berlin("20270302T0000", "P1D"), "X-MICROSOFT-CDO-ALLDAYEVENT:TRUE"
+    load(ics(vevent("A", *lines, "RRULE:FREQ=DAILY;UNTIL=20270303T230000Z")))
+    ids = [each["id"] for each in events(client)]
+    client.fields("delete_event", event_id=ids[0])
+    client.fields("update_event", event_id=ids[1], title="B")
+    assert brief(client) == ["03-03 B", "03-04 A"]
+    calendar = recurring_ical_events.of(icalendar.Calendar.from_ical(exported()))
+    assert sorted(each["SUMMARY"] for each in calendar.between("20270301", "20270310")) == [
+        "A",
+        "B",
+    ]
+
+
+def zipped(files):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return data.getvalue()
+
+
+def export(name, *titles):
+    return ics(f"X-WR-CALNAME:{name}", *(vevent(x, berlin("20270302T1000")) for x in titles))
+
+
+def test_googles_zip_is_imported_and_shows_the_users_address(client):
+    files = {
+        "Takeout/Family.ics": export("Family", "A", "B"),
+        "Takeout/me@example.org.ICS": export("me@example.org", "B", "C"),
+        "__MACOSX/._Family.ics": "\0",
+    }
+    reply = load(zipped(files))
+    assert (reply["added"], reply["email"], len(events(client))) == (3, "me@example.org", 3)
+    for data, cause in ((zipped({"a.txt": ""}), "no .ics"), (zipped(files)[:-30], "damaged")):
+        with pytest.raises(ToolFailure, match=cause):
+            load(data)
+
+
+def test_an_address_is_suggested_only_if_one_person_is_in_most_meetings():
+    def meeting(title, *people):
+        lines = (f"ATTENDEE:mailto:{name}@example.org" for name in people)
+        return vevent(title, berlin("20270302T1000"), *lines)
+
+    assert load(ics(meeting("A", "me", "a")))["email"] is None
+    assert load(ics(meeting("A", "me", "a"), meeting("B", "me", "b")))["email"] == "me@example.org"
+
+
+@pytest.mark.slow
+def test_what_a_newer_export_lacks_is_reported_and_removed_only_on_request(client, root):
+    load(export("Calendar", "A", "Gone"))
+    client.fields("create_event", title="Own", start="2027-03-03")
+    assert load(export("Calendar", "Of another calendar"))["missing"] == []
+    assert load(ics(vevent("A", berlin("20270302T1000"))))["missing"] == []
+    assert [each["title"] for each in load(export("Calendar", "A", "New"))["missing"]] == ["Gone"]
+    assert len(events(client)) == 5
+    (root / "a.ics").write_text(export("Calendar", "A", "New"), newline="")
+    run = workbench("calendar", "import", root / "a.ics", "--remove-missing")
+    assert "lacks 1 earlier event. Deleted:\n  2027-03-02  Gone" in run.stderr
+    assert (len(events(client)), events(client, query="Gone")) == (4, [])

@@ -260,3 +260,50 @@ def test_rules_agree_with_dateutil(rule, interval, count, first, lead):
     low = (first + span * lead).replace(microsecond=0)
     expected = rrulestr(text, dtstart=first).between(low, low + span, inc=True)
     assert list(Rule.parse(text).between(first, low, low + span)) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"scope": "all", "recurrence": "FREQ=WEEKLY;INTERVAL=2;COUNT=3"}, "01 15 29"),
+        ({"scope": "all", "recurrence": "FREQ=WEEKLY;BYDAY=TU;UNTIL=20270309"}, "02 09"),
+        ({"scope": "all", "recurrence": "FREQ=DAILY;COUNT=2"}, "01 02"),
+        ({"scope": "following", "recurrence": "FREQ=WEEKLY;BYDAY=WE,FR;COUNT=3"}, "01 10 12 17"),
+        (
+            {"scope": "following", "recurrence": "FREQ=DAILY;COUNT=2", "start": "2027-03-11T10:00"},
+            "01 11 12",
+        ),
+        ({"scope": "following", "recurrence": ""}, "01 08"),
+        ({"scope": "all", "recurrence": "", "start": "2027-03-09T10:00"}, "09"),
+    ],
+)
+def test_a_series_takes_a_new_rule_and_an_undo_brings_back_the_old(client, change, expected):
+    client.fields(
+        "create_event", title="A", start="2027-03-01T10:00", recurrence="FREQ=WEEKLY;COUNT=4"
+    )
+    before = events(client)
+    made = client.fields("update_event", event_id=before[1]["id"], **change)
+    assert brief(client) == [f"03-{day}T10:00 A" for day in expected.split()]
+    assert made["event"] in events(client)
+    client.fields("undo_change", change_id=made["change_id"])
+    assert events(client) == before
+
+
+def test_a_new_rule_is_checked_and_keeps_the_exceptions_that_it_has_a_place_for(client):
+    single = client.fields("create_event", title="A", start="2027-03-01T10:00")["event"]["id"]
+    client.fields("update_event", event_id=single, recurrence="FREQ=DAILY;COUNT=5")
+    ids = [each["id"] for each in events(client)]
+    client.fields("update_event", event_id=ids[1], title="Dropped")
+    client.fields("update_event", event_id=ids[2], title="Kept")
+    client.fields("delete_event", event_id=ids[4])
+    client.fields("create_event", title="Other", start="2027-03-09T10:00")
+    whole = {"event_id": ids[0], "scope": "all"}
+    assert '"following"' in client.failure("update_event", event_id=ids[0], recurrence="FREQ=DAILY")
+    assert "clashes with 'Other'" in client.failure(
+        "update_event", recurrence="FREQ=DAILY", **whole
+    )
+    assert "too many" in client.failure("update_event", recurrence="FREQ=MINUTELY", **whole)
+    reply = client.fields("update_event", recurrence="FREQ=DAILY;INTERVAL=2;COUNT=4", **whole)
+    assert "leaves out 1 occurrence" in reply["note"]
+    assert brief(client, query="a")[:2] == ["03-01T10:00 A", "03-07T10:00 A"]
+    assert brief(client, query="e") == ["03-03T10:00 Kept", "03-09T10:00 Other"]

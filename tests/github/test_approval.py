@@ -333,6 +333,8 @@ def test_a_joiner_is_shown_wherever_it_is_not_spelling(github):
 def test_the_issue_that_an_update_returns_is_marked_untrusted(allowed, github):
     github.add_issue()
     assert "other people's" in allowed.fields("update_issue", number=1, state="closed")["untrusted"]
+    (change,) = allowed.fields("list_changes")["changes"]
+    assert allowed.call("list_changes", change_id=change["id"]).meta["workbench/untrusted"]
 
 
 @pytest.mark.slow
@@ -435,3 +437,15 @@ def test_an_edit_is_not_sent_if_the_text_has_changed_since(github, mode):
         failure = client.failure("update_issue", number=1, body="Mine", state="closed")
     assert ("Nothing was posted" in failure, github.writes) == (True, [])
     assert ("has changed" in failure, "workbench approve" in failure) == (True, False)
+
+
+@pytest.mark.slow
+def test_one_yes_covers_several_drafts_in_order_and_a_failure_stops_the_rest(client, github):
+    ids = [draft(client, title=title) for title in "ABC"]
+    assert (workbench("approve", ids[0], "wrong", "--yes").returncode, github.writes) == (1, [])
+    github.canned_writes = [(201, {}, github.add_issue()), (403, {}, {})]
+    run = workbench("approve", *ids, ids[0], input="y\n")
+    assert [f"Title: {title}" in run.stderr for title in "ABC"] == [True] * 3
+    assert [seen.body["title"] for seen in github.writes] == ["A", "B"]
+    assert (run.returncode, len(run.stdout.splitlines())) == (1, 1)
+    assert f"Still waiting: {ids[2]}" in run.stderr

@@ -1,20 +1,23 @@
 """`create_event`, `update_event` and `delete_event`. Each looks, and returns a plan."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import islice
 
 from workbench_mcp.calendar import changes, editing
-from workbench_mcp.calendar.calendars import Calendars
+from workbench_mcp.calendar.calendars import OCCURRENCE_LIMIT, Calendars
 from workbench_mcp.calendar.editing import Edited, EventEdit, Scope, Times
 from workbench_mcp.calendar.ical import BrokenEvent, new_item
+from workbench_mcp.calendar.people import name_organizer, read_attendees
 from workbench_mcp.calendar.queries import check, describe
-from workbench_mcp.calendar.rule import Rule
+from workbench_mcp.calendar.reminders import read_reminders
+from workbench_mcp.calendar.rule import COUNT_LIMIT, Rule
 from workbench_mcp.calendar.series import Occurrence, Series, key_of
-from workbench_mcp.calendar.sources import WritableSource, Write
+from workbench_mcp.calendar.sources import LOCAL, ORIGIN, WritableSource, Write
 from workbench_mcp.calendar.times import (
-    Moment,
     Typed,
     moment_of,
     read_time,
@@ -24,11 +27,13 @@ from workbench_mcp.calendar.times import (
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.plans import Plan
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.text import counted
 
 TEXT_LIMIT = 100_000
 
 _USUAL_LENGTH = timedelta(hours=1)
 _DAY = timedelta(days=1)
+_OWN_UID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 _RULE_HINT = "recurrence is an RRULE, such as FREQ=WEEKLY;BYDAY=MO,WE;COUNT=10."
 
 
@@ -41,65 +46,77 @@ class When:
 
 
 @dataclass(frozen=True)
+class Details:
+    """What a call says of an event, beyond its time. None leaves a thing as it is."""
+
+    texts: Mapping[str, str | None]
+    busy: bool | None
+    attendees: Sequence[str] | None
+    reminders: Sequence[int] | None
+    recurrence: str | None
+
+    def as_edit(self, times: Times | None, *, all_day: bool) -> EventEdit:
+        people, minutes = self.attendees, self.reminders
+        return EventEdit(
+            _given(self.texts),
+            times,
+            busy=self.busy,
+            attendees=None if people is None else read_attendees(people),
+            reminders=None if minutes is None else read_reminders(minutes, all_day=all_day),
+            rule=Rule.parse(self.recurrence) if self.recurrence else None,
+            ends_rule=self.recurrence == "",
+        )
+
+
+@dataclass(frozen=True)
 class Bookings:
     call: Call
     calendars: Calendars
     now: datetime
 
     def create(
-        self,
-        texts: Mapping[str, str | None],
-        when: When,
-        recurrence: str | None,
-        calendar: str | None,
-        *,
-        busy: bool,
-        allow_conflict: bool,
+        self, details: Details, when: When, calendar: str | None, *, allow_conflict: bool
     ) -> Plan:
-        user = self.calendars.user
-        times = _new_times(when, read_zone(when.timezone) if when.timezone else user.zone)
+        zone = read_zone(when.timezone) if when.timezone else self.calendars.user.zone
+        times = _new_times(when, zone)
         with _explained():
-            rule = Rule.parse(recurrence) if recurrence else None
-            source = self.calendars.writable(self.call, calendar)
-            item = new_item(
-                [editing.new_event(EventEdit(_given(texts), times), rule, busy, self.now)]
-            )
-            series = editing.with_standard_until(Series(item, user, source.name))
-            _require_plain_rule(series, times.start)
-            subject = series.find(series.stamp_of(times.start) if rule else None)
+            change = details.as_edit(times, all_day=times.start.is_date)
+            source, repeats = self.calendars.writable(self.call, calendar), bool(change.rule)
+            item = new_item([editing.new_event(change, self.now)])
+            if change.attendees:
+                name_organizer(item, source.own_address(self.call))
+            series = editing.with_standard_until(Series(item, source.user, source.name))
+            _require_plain_rule(series)
+            subject = series.find(series.stamp_of(times.start) if repeats else None)
             assert subject
-            checked = {} if allow_conflict else self._check(subject, [series], None, bool(rule))
-            days = [] if allow_conflict else _days(subject, bool(rule))
+            checked = {} if allow_conflict else self._check(subject, [series], None, repeats)
+            days = [] if allow_conflict else _days(subject, repeats)
             writes = [Write(series.key, None, series.calendar)]
-            return self._plan(source, writes, self._told("event", subject) | checked, days)
+            reply = self._told("event", subject) | checked
+            return self._plan(source, writes, reply, days, "" if calendar else self._where())
 
     def update(
-        self,
-        event_id: str,
-        texts: Mapping[str, str | None],
-        when: When,
-        scope: Scope,
-        *,
-        busy: bool | None,
-        allow_conflict: bool,
+        self, event_id: str, details: Details, when: When, scope: Scope, *, allow_conflict: bool
     ) -> Plan:
-        given = _given(texts)
-        if not given and not when.start and not when.end and busy is None:
+        others = (details.busy, details.attendees, details.reminders, details.recurrence)
+        if not (_given(details.texts) or when.start or when.end) and others == (None,) * 4:
             raise ToolFailure(
-                "There is nothing to change.", "Give a title, time, location, description or busy."
+                "There is nothing to change.",
+                "Give a title, time, location, description, attendees, reminders, recurrence or "
+                "busy.",
             )
         with _explained():
-            source, found = self._find(event_id)
+            source, found = self.calendars.find(self.call, event_id)
             times = _changed_times(found, when) if when.start or when.end else None
-            change = EventEdit(
-                given, times, moves=bool(when.start), resizes=bool(when.end), busy=busy
-            )
+            change = details.as_edit(times, all_day=(times or found.event).start.is_date)
+            change = replace(change, moves=bool(when.start), resizes=bool(when.end))
             edited = editing.update(found, scope, change, self.now)
-            proposed = [
-                Series(item, self.calendars.user, source.name)
-                for item in (edited.original, edited.split_off)
-                if item
-            ]
+            items = list(filter(None, (edited.original, edited.split_off)))
+            if change.attendees:
+                name_organizer(items[-1], source.own_address(self.call))
+            proposed = [Series(item, source.user, source.name) for item in items]
+            if change.rule:
+                _require_plain_rule(proposed[-1])
             subject = proposed[-1].find(proposed[-1].stamp_of(edited.slot) if edited.slot else None)
             if not subject:
                 raise ToolFailure(
@@ -107,38 +124,32 @@ class Bookings:
                 )
             checked: Fields = {}
             days = []
-            is_wide = bool(found.slot) and scope != "this"
+            is_wide = bool(subject.slot) and (scope != "this" or bool(change.rule))
             had_the_time = not is_wide and found.event.is_busy and _within(subject, found)
-            if (times or busy) and not allow_conflict and not had_the_time:
+            if (times or change.busy or change.rule) and not allow_conflict and not had_the_time:
                 checked = self._check(subject, proposed, found.series, is_wide)
                 days = _days(subject, is_wide)
-            return self._plan(
-                source, _writes(found, edited), self._told("event", subject) | checked, days
-            )
+            reply = self._told("event", subject) | checked
+            return self._plan(source, _writes(found, edited), reply, days, _left_out(found, edited))
 
     def delete(self, event_id: str, scope: Scope) -> Plan:
         with _explained():
-            source, found = self._find(event_id)
+            source, found = self.calendars.find(self.call, event_id)
             writes = _writes(found, editing.delete(found, scope, self.now))
             reply = self._told("deleted", found) | {"scope": scope if found.slot else "this"}
             return self._plan(source, writes, reply)
 
-    def _find(self, event_id: str) -> tuple[WritableSource, Occurrence]:
-        source, found = self.calendars.find(self.call, event_id)
-        people = (
-            person.value
-            for event in found.series.calendar.named("VEVENT")
-            if event.first("ATTENDEE")
-            for person in event.all("ATTENDEE") + event.all("ORGANIZER")
+    def _where(self) -> str:
+        """Never picked unasked, as a calendar on a server may be shared."""
+        if "default" in self.calendars.settings.calendar.model_fields_set:
+            return ""
+        if not (names := ", ".join(map(repr, self.calendars.on_servers(self.call)))):
+            return ""
+        return (
+            f"This is in {LOCAL!r}, which no phone or other program shows. Tell the user that it "
+            f"could go in {names} instead: with the calendar argument, or always with `default` "
+            "under [calendar]."
         )
-        if source.sends_mail and not all(map(self.calendars.user.has_address, people)):
-            title = describe(self.call, self.calendars, found)["title"]
-            raise ToolFailure(
-                f"{title!r} has other attendees. Changing it may make the server send "
-                "them mail, which could not be undone, so nothing was changed.",
-                hint="Ask the user to change it in their own calendar program.",
-            )
-        return source, found
 
     def _check(
         self, subject: Occurrence, proposed: list[Series], replaced: Series | None, whole: bool
@@ -152,9 +163,42 @@ class Bookings:
         return {name: event, "timezone": str(self.calendars.user.zone)}
 
     def _plan(
-        self, source: WritableSource, writes: list[Write], reply: Fields, days: Sequence[str] = ()
+        self,
+        source: WritableSource,
+        writes: list[Write],
+        reply: Fields,
+        days: Sequence[str] = (),
+        note: str = "",
     ) -> Plan:
+        if notes := " ".join(filter(None, [note, *_who_knows(source, writes)])):
+            reply = reply | {"note": notes}
         return changes.plan_writes(self.call, self.calendars, source, writes, reply, relies_on=days)
+
+
+def _left_out(found: Occurrence, edited: Edited) -> str:
+    if found.slot and not edited.slot:
+        return "It no longer repeats: the other occurrences in that scope are deleted."
+    dropped = counted(edited.dropped, "occurrence")
+    return f"The new rule leaves out {dropped} that had been changed." if edited.dropped else ""
+
+
+def _who_knows(source: WritableSource, writes: list[Write]) -> Iterator[str]:
+    before, after = writes[0].before, writes[-1].after
+    if source.sends_mail:
+        events = after.named("VEVENT") if after else []
+        if any(event.first("ATTENDEE") and not event.first("ORGANIZER") for event in events):
+            yield (
+                "It has no organiser, so the server will not mail the attendees. For that, the "
+                "user has to set `email` under [calendar]."
+            )
+        return
+    if changes.guests_of(writes, source.user.email):
+        yield "Nobody was told: the local calendar sends no mail to attendees."
+    # Earlier versions left no mark of an import, but all UIDs of our own are like this.
+    if before and (
+        before.first(ORIGIN) or not _OWN_UID.fullmatch(before.named("VEVENT")[0].text("UID"))
+    ):
+        yield "This is an imported copy. The original is unchanged."
 
 
 @contextmanager
@@ -249,16 +293,27 @@ def _times(start: Typed, end_text: str | None, length: timedelta, zone: tzinfo) 
     return Times(first, moment_of(Typed(end.instant, start.is_date), zone))
 
 
-def _require_plain_rule(series: Series, start: Moment) -> None:
+def _require_plain_rule(series: Series) -> None:
     """Calendar programs disagree on what the others mean."""
+    start = series.first
     for rule, until in zip(series.rules, series.untils, strict=True):
         if "COUNT" in rule.parts and (until or not rule.count):
             raise ToolFailure("COUNT must be 1 or more, and cannot go with UNTIL.", _RULE_HINT)
+        if (rule.count or 0) > COUNT_LIMIT:
+            raise ToolFailure(f"COUNT must be from 1 to {COUNT_LIMIT:,}.", _RULE_HINT)
         if until and until < start.wall:
             raise ToolFailure("The recurrence's UNTIL is before the start.", _RULE_HINT)
-        first = next(rule.between(start.wall, start.wall, start.wall + 366 * 30 * _DAY), None)
+        first = next(rule.between(start.wall, start.wall, start.wall + editing.HORIZON), None)
         if first != start.wall:
             hint = (
                 f"Its first match is {first:%Y-%m-%dT%H:%M}; start there." if first else _RULE_HINT
             )
             raise ToolFailure(f"The start is not one of the times of the rule {rule}.", hint)
+        year = start.wall + 366 * _DAY
+        times = rule.between(start.wall, start.wall, min(year, until or year))
+        if next(islice(times, OCCURRENCE_LIMIT, None), None):
+            raise ToolFailure(
+                f"The rule gives over {OCCURRENCE_LIMIT:,} occurrences in a year, which is too "
+                "many to list.",
+                hint="Let it repeat less often, or end it with COUNT or UNTIL.",
+            )

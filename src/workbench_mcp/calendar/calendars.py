@@ -7,12 +7,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from workbench_mcp.calendar.ical import BrokenEvent
-from workbench_mcp.calendar.ics_file import FILE_BYTES, read_file
+from workbench_mcp.calendar.ics_file import FILE_BYTES, read_items
+from workbench_mcp.calendar.rule import TooDense
 from workbench_mcp.calendar.series import Occurrence, Series, User, Wanted
 from workbench_mcp.calendar.sources import (
     LOCAL,
@@ -100,7 +101,7 @@ class IcsSource:
 
     def _load(self, call: Call, data: bytes, version: str | None) -> None:
         index = []
-        for item in read_file(data, self._settings.files.encodings).items:
+        for item in read_items(data, self._settings.files.encodings):
             index.append(Indexed.of(item, self._user, self.name))
             call.progress(len(index), "events read")
         self._index, self._version = index, version
@@ -125,9 +126,9 @@ class Reading:
     unreadable: list[ToolFailure] = field(default_factory=list)
     calendar_names: list[str] = field(default_factory=list)
 
-    def occurrences(self, wanted: Wanted) -> Iterator[Occurrence]:
+    def occurrences(self, wanted: Wanted, *, may_skip: bool = True) -> Iterator[Occurrence]:
         """By start, and worked out only as far as they are read."""
-        runs = (self._of(series, wanted) for series in self.series)
+        runs = (self._of(series, wanted, may_skip) for series in self.series)
         merged = heapq.merge(*runs, key=lambda found: found.start)
         for count, found in enumerate(merged):
             self.call.check()
@@ -140,8 +141,8 @@ class Reading:
                 )
             yield found
 
-    def busy(self) -> Iterator[Occurrence]:
-        return self.occurrences(lambda event: bool(event.length) and event.is_busy)
+    def busy(self, at_least: timedelta = timedelta.resolution) -> Iterator[Occurrence]:
+        return self.occurrences(lambda x: x.length >= at_least and x.is_busy, may_skip=False)
 
     def require_all(self, consequence: str, hint: str = "") -> None:
         if self.unreadable:
@@ -150,10 +151,17 @@ class Reading:
             failure.hint = f"{failure.hint} {hint}".strip()
             raise failure
 
-    def _of(self, series: Series, wanted: Wanted) -> Iterator[Occurrence]:
+    def _of(self, series: Series, wanted: Wanted, may_skip: bool) -> Iterator[Occurrence]:
         try:
             yield from series.between(self.low, self.high, wanted)
         except BrokenEvent as error:
+            if isinstance(error, TooDense) and not may_skip:
+                title = self.authorship.title(self.call, series.calendar_name, series.calendar)
+                raise ToolFailure(
+                    f"The event {title!r} in {series.calendar_name} repeats too often to follow, "
+                    "so no time can be called free.",
+                    hint="Ask about a shorter period, or have it deleted or marked as free.",
+                ) from None
             self.skipped.append(skip_note(series.calendar_name, series.calendar, error))
 
 
@@ -185,6 +193,14 @@ class Calendars:
     def is_set_up(self) -> bool:
         return bool(self.settings.calendar.sources) or not self.local.is_empty()
 
+    def on_servers(self, call: Call) -> Iterator[str]:
+        """The names of the CalDAV calendars, or of an account that does not answer."""
+        for name, given in self.settings.calendar.sources.items():
+            try:
+                yield from [each.name for each in self._open(call, name)] if given.caldav else ()
+            except ToolFailure:
+                yield name
+
     def writable(self, call: Call, name: str | None, place: str | None = None) -> WritableSource:
         """`place` finds a calendar that has been renamed since it was called `name`."""
         name = name or self.settings.calendar.default
@@ -211,7 +227,7 @@ class Calendars:
             source = self.writable(call, name)
             if item := source.get(call, [key]).get(key):
                 try:
-                    if found := Series(item, self.user, source.name).find(stamp):
+                    if found := Series(item, source.user, source.name).find(stamp):
                         return source, found
                 except BrokenEvent as error:
                     cause = self.authorship.quote(call, source.name, item, str(error))

@@ -2,11 +2,15 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 
 from workbench_mcp import diff
 from workbench_mcp.calendar.calendars import Calendars
+from workbench_mcp.calendar.editing import reissued
 from workbench_mcp.calendar.ical import Component, fingerprint, parse
 from workbench_mcp.calendar.notice import noted
+from workbench_mcp.calendar.people import carry_answers, fingerprint_without_answers, in_meetings
 from workbench_mcp.calendar.series import title_of
 from workbench_mcp.calendar.sources import WritableSource, Write
 from workbench_mcp.calls import UNTRUSTED_KEY, Call, Fields
@@ -15,7 +19,7 @@ from workbench_mcp.control.history import changed_since
 from workbench_mcp.control.plans import Plan
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.paths import shown
-from workbench_mcp.text import stripped
+from workbench_mcp.text import one_line, stripped
 
 DOMAIN = "calendar"
 
@@ -53,7 +57,9 @@ def plan_writes(
     if is_named and authorship.is_foreign(source.name, subject):
         details[UNTRUSTED_KEY] = True
     difference = _diff(source.name, writes)
-    if call.preview and not is_own:
+    guests = guests_of(writes, source.user.email) if source.sends_mail else []
+    guests = guests and guests_of(writes, source.own_address(call))
+    if call.preview and not is_own and not guests:  # A question spells out what is invisible.
         call.untrusted, difference = True, stripped(difference)
     steps = [{"action": _action(write), "key": write.key} for write in writes]
     if undoes:
@@ -83,7 +89,16 @@ def plan_writes(
         keep=kept,
         room=max(size, sum(map(len, kept))),
         undoes=undoes,
+        seen_by_others=f"The calendar's server may mail {', '.join(guests)}." if guests else "",
     )
+
+
+def guests_of(writes: Sequence[Write], own_address: str | None) -> list[str]:
+    """Everyone else in the meetings, before or after: one who is dropped is told so too."""
+    items = (item for write in writes for item in (write.before, write.after) if item)
+    addresses = {person.key for item in items for person in in_meetings(item)}
+    others = addresses - {(own_address or "").casefold()}
+    return sorted(one_line(stripped(address)) for address in others)
 
 
 class CalendarRestorer:
@@ -99,12 +114,13 @@ class CalendarRestorer:
             writes = []
             for key, before, after in kept:
                 now = foreseen.get((source.place, key), current.get(key))
-                if fingerprint(now) != entry.details.get("stored", {}).get(key, after):
+                if not _is_as_left(now, key, after, entry.details):
                     subject = now or before
                     title = subject and calendars.authorship.title(call, source.name, subject)
                     raise changed_since(f"The event {title!r}" if title else "An event", entry)
-                writes += [Write(key, now, before)] if now or before else []
-                foreseen[source.place, key] = before
+                restored = _restored(call, source, before, now)
+                writes += [Write(key, now, restored)] if now or before else []
+                foreseen[source.place, key] = restored
             yield plan_writes(call, calendars, source, writes, {}, undoes=entry)
 
     def recover(self, record: Record, crashed: bool) -> bool:
@@ -167,6 +183,27 @@ def _kept(record: Record) -> Iterator[tuple[str, Component | None, str | None]]:
         yield key, before and parse(before)[0], after
 
 
+def _is_as_left(item: Component | None, key: str, written: str | None, details: Fields) -> bool:
+    """A guest's answer is not an edit."""
+    unanswered = details.get("unanswered", {})
+    if key in unanswered:
+        return bool(fingerprint_without_answers(item) == unanswered[key])
+    return bool(fingerprint(item) == details.get("stored", {}).get(key, written))
+
+
+def _restored(
+    call: Call, source: WritableSource, earlier: Component | None, current: Component | None
+) -> Component | None:
+    versions = [Write("", earlier, current)]
+    if not earlier or not source.sends_mail or not guests_of(versions, source.user.email):
+        return earlier
+    user = replace(source.user, email=source.own_address(call))
+    item = reissued(earlier, current, user, datetime.now(UTC))
+    if current:
+        carry_answers(current, item)
+    return item
+
+
 def _action(write: Write) -> str:
     return "delete" if not write.after else "update" if write.before else "create"
 
@@ -174,7 +211,7 @@ def _action(write: Write) -> str:
 def _note_stored_form(call: Call, source: WritableSource, record: Record, keys: list[str]) -> None:
     """A server may reword what it is sent. An undo has to compare with what it really holds."""
     current = source.get(call, keys)
-    record.amend(stored={key: fingerprint(current.get(key)) for key in keys})
+    record.amend(unanswered={key: fingerprint_without_answers(current.get(key)) for key in keys})
 
 
 def _diff(name: str, writes: Sequence[Write]) -> str:

@@ -2,18 +2,31 @@
 
 import itertools
 import uuid
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from workbench_mcp.calendar.ical import Component
+from workbench_mcp.calendar.people import Person, organizer_of, set_attendees
+from workbench_mcp.calendar.reminders import set_reminders
 from workbench_mcp.calendar.rule import WEEKDAYS, Rule
-from workbench_mcp.calendar.series import Event, Occurrence, Series, revision_of
+from workbench_mcp.calendar.series import (
+    ALL_DAY_MARKS,
+    Event,
+    Occurrence,
+    Series,
+    User,
+    revision_of,
+)
+from workbench_mcp.calendar.sources import ORIGIN
 from workbench_mcp.calendar.times import Moment, parse_stamp
 from workbench_mcp.errors import ToolFailure
 
 Scope = Literal["this", "following", "all"]
+
+HORIZON = timedelta(days=366 * 30)
+"""How far a rule is followed in search of its next time."""
 
 _SECOND = timedelta(seconds=1)
 _COMPARED = 400
@@ -40,6 +53,10 @@ class EventEdit:
     resizes: bool = True
     """What was asked for. The rest of `times` is one occurrence's own, and must not spread."""
     busy: bool | None = None
+    attendees: Sequence[Person] | None = None
+    reminders: Sequence[int] | None = None
+    rule: Rule | None = None
+    ends_rule: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,13 +66,14 @@ class Edited:
     split_off: Component | None = None
     slot: Moment | None = None
     """Where the addressed occurrence now is, in `split_off` if there is one."""
+    dropped: int = 0
+    """Occurrences with changes of their own, for which a new rule has no place."""
 
 
-def new_event(change: EventEdit, rule: Rule | None, busy: bool, now: datetime) -> Component:
+def new_event(change: EventEdit, now: datetime) -> Component:
     event = Component("VEVENT", [f"UID:{uuid.uuid4()}", f"CREATED:{_stamp(now)}"])
     _apply(event, change)
-    event.lines += [f"RRULE:{rule}"] if rule else []
-    event.lines += [] if busy else ["TRANSP:TRANSPARENT"]
+    event.lines += [f"RRULE:{change.rule}"] if change.rule else []
     event.lines += [f"DTSTAMP:{_stamp(now)}", f"LAST-MODIFIED:{_stamp(now)}"]
     return event
 
@@ -71,15 +89,72 @@ def with_standard_until(series: Series) -> Series:
 def update(found: Occurrence, scope: Scope, change: EventEdit, now: datetime) -> Edited:
     series, slot = _copy(found.series), found.slot
     if not slot or scope == "this":
+        if slot and (change.rule or change.ends_rule):
+            raise ToolFailure(
+                "A rule belongs to a series, not to one occurrence. Nothing was changed.",
+                hint='Use scope "following" to keep the earlier ones as they were, or "all".',
+            )
         _apply(event := _own_event(series, found), change)
-        _touch(event, now)
+        _touch(event, series.user, now)
+        if change.rule:
+            single = _copy(series)
+            return _with_rule(single, single.first, change)
         return Edited(series.calendar, slot=slot)
     if scope == "all" or not _has_past(series, slot):
-        moved = _update_all(series, slot, change, now)
-        return Edited(series.calendar, slot=moved)
+        return _with_rule(series, _update_all(series, slot, change, now), change)
     later = _from_slot_on(_copy(series), slot)
-    moved = _update_all(later, slot, change, now)
-    return Edited(_up_to_slot(series, slot, now), later.calendar, moved)
+    edited = _with_rule(later, _update_all(later, slot, change, now), change)
+    return replace(edited, original=_up_to_slot(series, slot, now), split_off=edited.original)
+
+
+def _with_rule(changed: Series, slot: Moment, change: EventEdit) -> Edited:
+    if not change.rule and not change.ends_rule:
+        return Edited(changed.calendar, slot=slot)
+    series = _copy(changed)
+    master, rule = _plain_master(series), change.rule
+    if not rule:
+        return _as_single(series, slot)
+    old = master.start.wall
+    if not (first := next(rule.between(old, old, old + HORIZON), None)):
+        raise ToolFailure(f"The rule {rule} has no times.", "Check its days and months.")
+    _start_at(master, master.start.at_wall(first), series.user)
+    master.component.set_line("RRULE", f":{rule}")
+    series = with_standard_until(_copy(series))
+    last = series.untils[0] or datetime.max  # noqa: DTZ901
+
+    def next_from(wall: datetime, within: timedelta = HORIZON) -> datetime | None:
+        return next(rule.between(first, wall, min(last, wall + within)), None)
+
+    if change.times and change.moves and next_from(slot.wall) != slot.wall:
+        raise ToolFailure(
+            f"The start is not one of the times of the rule {rule}.",
+            hint='Give one that is, or use scope "following" to count the rule from there.',
+        )
+    before = len(series.overrides)
+    _drop_overrides(series, lambda x: x not in series.added and not next_from(x, timedelta()))
+    series = _copy(series)
+    # The reply shows the nearest occurrence that is left.
+    times = rule.between(first, slot.wall, min(last, slot.wall + HORIZON))
+    slots = map(
+        slot.at_wall, itertools.chain(times, rule.between(first, first, min(last, slot.wall)))
+    )
+    nearest = next((each for each in slots if series.find(series.stamp_of(each))), series.first)
+    return Edited(series.calendar, slot=nearest, dropped=before - len(series.overrides))
+
+
+def _as_single(series: Series, slot: Moment) -> Edited:
+    """The addressed occurrence is all that is left."""
+    found = series.find(series.stamp_of(slot))
+    assert found
+    event = _own_event(series, found)
+    event.remove("RECURRENCE-ID")
+    series.calendar.children = [*series.calendar.named("VTIMEZONE"), event]
+    return Edited(series.calendar)
+
+
+def _start_at(master: Event, start: Moment, user: User) -> None:
+    end = start.at_instant(master.end_if_at(start), user.zone)
+    _apply(master.component, EventEdit(times=Times(start, end)))
 
 
 def delete(found: Occurrence, scope: Scope, now: datetime) -> Edited:
@@ -92,8 +167,8 @@ def delete(found: Occurrence, scope: Scope, now: datetime) -> Edited:
     if (override := series.overrides.get(stamp)) and not override.replaces_later_too:
         _drop_overrides(series, lambda wall: series.stamp_of(slot.at_wall(wall)) == stamp)
     if series.master:
-        series.master.component.lines.append(f"EXDATE{slot.written()}")
-        _touch(series.master.component, now)
+        series.master.component.lines.append(f"EXDATE{series.as_stated(slot).written()}")
+        _touch(series.master.component, series.user, now)
     return Edited(series.calendar if series.calendar.named("VEVENT") else None)
 
 
@@ -108,7 +183,7 @@ def _own_event(series: Series, found: Occurrence) -> Component:
         return override.component
     event = found.event.component.copy()
     event.remove("RRULE", "RDATE", "EXDATE")
-    event.set_line("RECURRENCE-ID", found.slot.written())
+    event.set_line("RECURRENCE-ID", series.as_stated(found.slot).written())
     start, end = (
         found.slot.at_instant(each, series.user.zone) for each in (found.start, found.end)
     )
@@ -122,8 +197,8 @@ def _update_all(series: Series, slot: Moment, change: EventEdit, now: datetime) 
     current = [event.component for event in (series.master, *series.overrides.values()) if event]
     series.calendar.children = [*series.calendar.named("VTIMEZONE"), *current]
     for component in current:
-        _apply(component, EventEdit(change.texts, busy=change.busy))
-        _touch(component, now)
+        _apply(component, replace(change, times=None))
+        _touch(component, series.user, now)
     if not (times := change.times):
         return slot
     master, zone = _plain_master(series), series.user.zone
@@ -148,7 +223,11 @@ def _update_all(series: Series, slot: Moment, change: EventEdit, now: datetime) 
     place(master.component, moved(master.start))
     _set_dates(master.component, "EXDATE", list(map(moved, series.excluded)))
     _set_dates(master.component, "RDATE", [moved(slot.at_wall(wall)) for wall in series.added])
-    for rule, until in zip(series.rules, series.untils, strict=True):
+    keeps_rule = not change.rule and not change.ends_rule
+    if change.ends_rule:  # Only the addressed occurrence has to be found again.
+        master.component.remove("RRULE")
+        _set_dates(master.component, "RDATE", [moved(slot)])
+    for rule, until in zip(series.rules, series.untils, strict=True) if keeps_rule else ():
         shifted = _shifted(rule, master.start.wall, shift)
         if until:
             last = until.replace(hour=0, minute=0, second=0) if slot.is_date else until
@@ -179,9 +258,8 @@ def _shifted(rule: Rule, first: datetime, shift: timedelta) -> Rule:
         shifted = rule.changed(BYDAY=names, WKST=week_start)
     elif days and rule.by.get("BYMONTHDAY") == frozenset({first.day}):
         shifted = rule.changed(BYMONTHDAY=str(new.day))
-    horizon = timedelta(days=366 * 30)
-    before = itertools.islice(rule.between(first, first, first + horizon), _COMPARED)
-    after = itertools.islice(shifted.between(new, new, new + horizon), _COMPARED)
+    before = itertools.islice(rule.between(first, first, first + HORIZON), _COMPARED)
+    after = itertools.islice(shifted.between(new, new, new + HORIZON), _COMPARED)
     if [wall + shift for wall in before] != list(after):
         # The rule is not quoted: an invitation's may carry any text in an X- part.
         raise ToolFailure("The series' rule cannot be moved like that as a whole.", _ANOTHER_WAY)
@@ -201,7 +279,7 @@ def _up_to_slot(series: Series, slot: Moment, now: datetime) -> Component:
     master = _plain_master(series).component
     for rule in series.rules:
         first = series.first.wall
-        if next(rule.between(first, slot.wall, slot.wall + timedelta(days=366 * 30)), None):
+        if next(rule.between(first, slot.wall, slot.wall + HORIZON), None):
             until = min(slot.wall - _SECOND, series.untils[0] or slot.wall)
             master.set_line("RRULE", f":{_ending(rule.changed(COUNT=None), slot.at_wall(until))}")
     excluded = [moment for moment in series.excluded if series.slot_of(moment).wall < slot.wall]
@@ -209,7 +287,7 @@ def _up_to_slot(series: Series, slot: Moment, now: datetime) -> Component:
     _set_dates(master, "EXDATE", excluded + [series.first] * (series.first.wall >= slot.wall))
     _set_dates(master, "RDATE", [slot.at_wall(wall) for wall in series.added if wall < slot.wall])
     _drop_overrides(series, lambda wall: wall >= slot.wall)
-    _touch(master, now)
+    _touch(master, series.user, now)
     return series.calendar
 
 
@@ -223,8 +301,8 @@ def _from_slot_on(series: Series, slot: Moment) -> Series:
         if rule.count:
             used = sum(1 for _ in rule.between(first, first, slot.wall - _SECOND))
             master.component.set_line("RRULE", f":{rule.changed(COUNT=str(rule.count - used))}")
-    end = slot.at_instant(master.end_if_at(slot), series.user.zone)
-    _apply(master.component, EventEdit(times=Times(slot, end)))
+    _start_at(master, slot, series.user)
+    series.calendar.remove(ORIGIN)
     later = [moment for moment in series.excluded if series.slot_of(moment).wall >= slot.wall]
     _set_dates(master.component, "EXDATE", later)
     _set_dates(master.component, "RDATE", [slot.at_wall(w) for w in series.added if w >= slot.wall])
@@ -278,18 +356,41 @@ def _apply(event: Component, change: EventEdit) -> None:
     if change.busy is not None:
         event.set_line("TRANSP", ":OPAQUE" if change.busy else ":TRANSPARENT")
         event.remove("X-MICROSOFT-CDO-BUSYSTATUS")
+    if change.attendees is not None:
+        set_attendees(event, change.attendees)
+    if change.reminders is not None:
+        set_reminders(event, change.reminders)
     if change.times:
-        if (old := event.first("DTSTART")) and parse_stamp(
-            old.value
-        ).is_date != change.times.start.is_date:
-            event.remove("X-MICROSOFT-CDO-ALLDAYEVENT", "X-MICROSOFT-MSNCALENDAR-ALLDAYEVENT")
+        old = event.first("DTSTART")
+        if not (old and parse_stamp(old.value).is_date and change.times.start.is_date):
+            event.remove(*ALL_DAY_MARKS)
         event.remove("DURATION")
         event.set_line("DTSTART", change.times.start.written())
         event.set_line("DTEND", change.times.end.written())
 
 
-def _touch(event: Component, now: datetime) -> None:
-    event.set_line("SEQUENCE", f":{revision_of(event)[0] + 1}")
+def reissued(earlier: Component, current: Component | None, user: User, now: datetime) -> Component:
+    """For the undo of a meeting. Guests' programs ignore a version that is not the newest."""
+    item = earlier.copy()
+    events = [event for each in (earlier, current) if each for event in each.named("VEVENT")]
+    # A server that cancels a meeting counts that as a version.
+    latest = max(revision_of(event)[0] for event in events) + (not current)
+    for event in item.named("VEVENT"):
+        if _is_organised_by(event, user):
+            event.set_line("SEQUENCE", f":{latest}")
+        _touch(event, user, now)
+    return item
+
+
+def _is_organised_by(event: Component, user: User) -> bool:
+    organizer = organizer_of(event)
+    return not organizer or not user.email or user.has_address(organizer.address)
+
+
+def _touch(event: Component, user: User, now: datetime) -> None:
+    # Only the organiser numbers versions. A server refuses that from a guest (RFC 6638).
+    if _is_organised_by(event, user):
+        event.set_line("SEQUENCE", f":{revision_of(event)[0] + 1}")
     event.set_line("DTSTAMP", f":{_stamp(now)}")
     event.set_line("LAST-MODIFIED", f":{_stamp(now)}")
 

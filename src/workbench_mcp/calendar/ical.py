@@ -42,10 +42,13 @@ class Component:
     is_closed: bool = True
 
     def all(self, name: str) -> list[Property]:
-        return [_property(line) for line in self.lines if _is_named(line, name)]
+        return list(map(property_of, self.lines_named(name)))
+
+    def lines_named(self, name: str) -> list[str]:
+        return [line for line in self.lines if _is_named(line, name)]
 
     def first(self, name: str) -> Property | None:
-        return next((_property(line) for line in self.lines if _is_named(line, name)), None)
+        return next((property_of(line) for line in self.lines if _is_named(line, name)), None)
 
     def word(self, name: str) -> str:
         """A keyword's value, in capitals."""
@@ -121,7 +124,7 @@ def _is_named(line: str, name: str) -> bool:
     return line[len(name) : len(name) + 1] in {":", ";"} and line[: len(name)].upper() == name
 
 
-def _property(line: str) -> Property:
+def property_of(line: str) -> Property:
     if not (found := _PROPERTY.match(line)):
         return Property({}, "")
     parameters = {name.upper(): value.strip('"') for name, value in _PARAMETER.findall(found[1])}

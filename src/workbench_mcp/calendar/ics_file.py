@@ -1,10 +1,13 @@
 """ICS files, taken apart into one small calendar for each UID, and put together again."""
 
+import io
 import re
-from collections import Counter, defaultdict
+import zipfile
+import zlib
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
 
 from workbench_mcp.calendar.ical import (
@@ -16,7 +19,8 @@ from workbench_mcp.calendar.ical import (
     parameter_text,
     parse,
 )
-from workbench_mcp.calendar.series import revision_of
+from workbench_mcp.calendar.messages import apply_method, without_withdrawn
+from workbench_mcp.calendar.series import key_of, revision_of
 from workbench_mcp.calendar.times import Moment, definition_of, known_zone, parse_stamp
 from workbench_mcp.decoding import detect
 from workbench_mcp.errors import ToolFailure
@@ -29,13 +33,60 @@ _TIMES = ("DTSTART", "DTEND", "RECURRENCE-ID", "EXDATE", "RDATE")
 
 @dataclass(frozen=True)
 class Contents:
+    """Of one ICS file."""
+
     items: list[Component]
     not_events: Counter[str]
+    heading: Component
+    """The calendar's own lines, such as its name."""
 
 
-def read_file(data: bytes, encodings: Sequence[str]) -> Contents:
-    if len(data) > FILE_BYTES:
+def read_items(data: bytes, encodings: Sequence[str]) -> list[Component]:
+    return [item for contents in read_files(data, encodings) for item in contents.items]
+
+
+def read_files(data: bytes, encodings: Sequence[str]) -> list[Contents]:
+    """An ICS file, or each one in a zip. An event that is in several counts in the first."""
+    _require_size(len(data))
+    if not data.startswith(b"PK"):
+        return [_read_file(data, encodings)]
+    files, seen = [], set[str]()
+    for name, member in _unpacked(data):
+        try:
+            contents = _read_file(member, encodings)
+        except ToolFailure as failure:
+            raise failure.reworded(f"It holds {name!r}. {failure}") from None
+        files.append(replace(contents, items=[x for x in contents.items if key_of(x) not in seen]))
+        seen.update(map(key_of, contents.items))
+    return files
+
+
+def _require_size(size: int) -> None:
+    if size > FILE_BYTES:
         raise ToolFailure(f"It is over {FILE_BYTES // 2**20} MB.", "Export a shorter period.")
+
+
+def _unpacked(data: bytes) -> Iterator[tuple[str, bytes]]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = [
+                each
+                for each in archive.infolist()
+                if each.filename.lower().endswith(".ics") and "__MACOSX/" not in each.filename
+            ]
+            if not members:
+                raise ToolFailure("It is a zip with no .ics file in it.", "Export the calendar.")
+            _require_size(sum(each.file_size for each in members))
+            for member in members:
+                with archive.open(member) as file:  # With a size, as the stated one may be false.
+                    yield member.filename, file.read(member.file_size + 1)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
+        raise ToolFailure(
+            "It is a zip that is damaged or has a password.", "Download it again, or unpack it."
+        ) from None
+
+
+def _read_file(data: bytes, encodings: Sequence[str]) -> Contents:
     # Some programs fold a line inside a character, so folds go before decoding.
     data = data if b"\0" in data[:100] else re.sub(rb"\r?\n[ \t]", b"", data)
     text = data.decode(detect(data, encodings).encoding or "utf-8", "replace")
@@ -43,13 +94,15 @@ def read_file(data: bytes, encodings: Sequence[str]) -> Contents:
     if not calendars:
         raise ToolFailure(
             "It is not an iCalendar file: it has no BEGIN:VCALENDAR.",
-            hint="Use an .ics export, or the address that ends in .ics. Unpack a .zip first.",
+            hint="Use an .ics export, or the address that ends in .ics.",
         )
     if not calendars[-1].is_closed:
         raise ToolFailure("It is cut off: it has no END:VCALENDAR.", "Download or export it again.")
+    for calendar in calendars:
+        apply_method(calendar)
     names = Counter(child.name for calendar in calendars for child in calendar.children)
     del names["VEVENT"], names["VTIMEZONE"]
-    return Contents(list(_items(calendars)), names)
+    return Contents(list(_items(calendars)), names, Component("VCALENDAR", calendars[0].lines))
 
 
 def write_file(items: Iterable[Component]) -> Component:
@@ -87,9 +140,9 @@ def _items(calendars: list[Component]) -> Iterator[Component]:
     }
     for uid, found in by_uid.items():
         calendar = found[0][1]
-        for events in _distinct([event for event, _ in found], uid):
+        defined = ChainMap(*(zones[id(each)] for _, each in found))
+        for events in _distinct(without_withdrawn(found), uid):
             _apply_default_zone(events, calendar.text("X-WR-TIMEZONE").strip())
-            defined = zones[id(calendar)]
             yield new_item(
                 events, (defined[tzid] for tzid in _zones_named(events) if tzid in defined)
             )

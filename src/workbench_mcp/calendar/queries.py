@@ -3,14 +3,18 @@
 import re
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta, tzinfo
-from itertools import accumulate, chain, islice, pairwise, takewhile, tee
+from functools import cache
+from itertools import accumulate, chain, islice, pairwise, starmap, takewhile, tee
 
 from workbench_mcp.calendar.calendars import HOW_TO_ADD, Calendars, Reading, id_of
-from workbench_mcp.calendar.series import Event, Occurrence, Series
-from workbench_mcp.calendar.times import read_time, require_order, shown, weekday
+from workbench_mcp.calendar.people import Person, attendees_of, everyone_in, organizer_of
+from workbench_mcp.calendar.reminders import reminders_of
+from workbench_mcp.calendar.series import Event, Occurrence, Series, Wanted
+from workbench_mcp.calendar.times import read_time, read_zone, require_order, shown, weekday
 from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, continuation
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.paths import folded
@@ -20,20 +24,29 @@ from workbench_mcp.text import fill_page, shorten, stripped
 Span = tuple[datetime, datetime]
 
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-_MINUTE = timedelta(minutes=1)
+_QUARTER_HOUR = timedelta(minutes=15)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 TEXT_LIMITS = {"SUMMARY": 300, "LOCATION": 300, "DESCRIPTION": 500}
 _WHOLE_DESCRIPTION = 10_000
+_ATTENDEES_ROOM = 1_200
+_WHOLE_ATTENDEES_ROOM = 12_000
 _SKIPPED_NAMED = 10
 
 DAYS_LISTED = 7
 DAYS_SEARCHED = 365
+YEARS_LOOKED_BACK = 10
 DAYS_FOR_SLOTS = 30
+ZONE_LIMIT = 10
 SLOT_LIMIT = 200
 
 _SKIPPED_ROOM = 4_000
+_WHOLE_DAYS_ROOM = 5_000
+_SLOTS_ROOM = 25_500
+_BRIEF = ("id", "title", "start", "end", "recurring", "calendar")
 _EVENTS_BLAMED = 1_000
 _DAY = timedelta(days=1)
+_LEAP_YEAR = 366 * _DAY
 _IF_BLOCKED = (
     " `blocked_by` takes up whole days. If the user is free during it, mark it so: with "
     "update_event and busy=false, or for a read-only calendar in its own program."
@@ -80,11 +93,19 @@ def gaps(spans: Iterable[Span], busy: Iterable[Span]) -> Iterator[Span]:
             yield start, end
 
 
+def open_spans(settings: CalendarSettings, zones: Sequence[tzinfo], window: Span) -> Iterator[Span]:
+    """What is working time in every one of the zones."""
+    if not zones:
+        yield window
+        return
+    for span in working_spans(settings, zones[0], window):
+        yield from open_spans(settings, zones[1:], span)
+
+
 def with_room(free: Iterable[Span], length: timedelta) -> Iterator[Span]:
-    """The gaps that have room, each from its first whole minute."""
+    """The gaps that have room, each from its first quarter hour, which is one in every zone."""
     for begin, end in free:
-        start = begin.replace(second=0, microsecond=0)
-        start += _MINUTE * (start < begin)
+        start = begin + (_EPOCH - begin) % _QUARTER_HOUR
         if start + length <= end:
             yield start, end
 
@@ -119,6 +140,8 @@ def fields_of(calendars: Calendars, found: Occurrence, *, whole: bool) -> Fields
         "location": location,
         "description": description,
         "recurrence": clean(str(found.series.rules[0]))[:200] if found.series.rules else "",
+        **_people(event, clean, _WHOLE_ATTENDEES_ROOM if whole else _ATTENDEES_ROOM),
+        "reminders": reminders_of(event.component, found.start, found.end),
     }
     return {
         "id": id_of(found),
@@ -129,6 +152,20 @@ def fields_of(calendars: Calendars, found: Occurrence, *, whole: bool) -> Fields
         "recurring": found.series.is_recurring,
         "calendar": found.series.calendar_name,
         **{name: text for name, text in details.items() if text},
+    }
+
+
+def _people(event: Event, clean: Callable[[str], str], room: int) -> Fields:
+    def told(person: Person) -> Fields:
+        facts = {"email": person.address, "name": person.name, "status": person.status}
+        return {key: shorten(clean(text), 254) for key, text in facts.items() if text}
+
+    organizer, everyone = organizer_of(event.component), attendees_of(event.component)
+    attendees, more = fill_page(map(told, everyone), room)
+    return {
+        "organizer": organizer and told(organizer),
+        "attendees": attendees,
+        **({"attendees_truncated": True, "attendee_count": len(everyone)} if more else {}),
     }
 
 
@@ -169,18 +206,27 @@ def list_events(
     offset: int = 0,
 ) -> Fields:
     zone = calendars.user.zone
-    start = start or now.astimezone(zone).date().isoformat()
-    days = DAYS_SEARCHED if query else DAYS_LISTED
-    low, high = _window(start, end, days, zone, ("start", "end"))
+    looks_back = bool(query and end and not start)
+    if end and looks_back:
+        high = read_time("end", end, zone, as_end=True, exact=False).instant
+        low = high - YEARS_LOOKED_BACK * _LEAP_YEAR
+    else:
+        start = start or now.astimezone(zone).date().isoformat()
+        days = DAYS_SEARCHED if query else DAYS_LISTED
+        low, high = _window(start, end, days, zone, ("start", "end"))
     reading = calendars.read(call, low, high, calendar)
     words = _searchable(query or "").split()
 
+    @cache
     def matches(event: Event) -> bool:
-        texts = map(event.component.text, TEXT_LIMITS)
-        text = _searchable(" ".join(texts)) if words else ""
+        if not words:
+            return True
+        people = (f"{person.name} {person.address}" for person in everyone_in(event.component))
+        text = _searchable(" ".join([*map(event.component.text, TEXT_LIMITS), *people]))
         return all(word in text for word in words)
 
-    found, again = tee(islice(reading.occurrences(matches), offset, None))
+    ordered = _newest_first(reading, matches) if looks_back else reading.occurrences(matches)
+    found, again = tee(islice(ordered, offset, None))
     described = (fields_of(calendars, each, whole=bool(query)) for each in found)
     events, more = fill_page(described, PAGE_LIMIT - _SKIPPED_ROOM, limit)
     call.untrusted |= any(is_foreign(calendars, each) for each in islice(again, len(events)))
@@ -190,6 +236,7 @@ def list_events(
         "start": shown(low, zone),
         "end": shown(high, zone),
         "calendars": reading.calendar_names,
+        **({"order": "newest first"} if looks_back else {}),
         "events": events,
         **continuation(more, offset + len(events)),
         "skipped": skipped(reading),
@@ -201,6 +248,17 @@ def list_events(
     }
 
 
+def _newest_first(reading: Reading, wanted: Wanted) -> Iterator[Occurrence]:
+    """A year at a time, as rules can only be followed forwards."""
+    for years in range(YEARS_LOOKED_BACK):
+        high = reading.high - years * _LEAP_YEAR
+        year = replace(reading, low=high - _LEAP_YEAR, high=high, skipped=[])
+        found = list(year.occurrences(wanted))
+        reading.skipped += [each for each in year.skipped if each not in reading.skipped]
+        # One that began earlier comes with its own year.
+        yield from (x for x in reversed(found) if x.start >= year.low or year.low == reading.low)
+
+
 def find_free_slot(
     call: Call,
     calendars: Calendars,
@@ -210,39 +268,69 @@ def find_free_slot(
     before: str | None,
     max_slots: int,
     any_time: bool,
+    other_timezones: Sequence[str] = (),
 ) -> Fields:
     zone, settings = calendars.user.zone, calendars.settings.calendar
+    if len(other_timezones) > ZONE_LIMIT:
+        raise ToolFailure(f"other_timezones takes up to {ZONE_LIMIT} zones.", "Give fewer.")
+    others = list(map(read_zone, other_timezones))
+    zones = others if any_time else [zone, *others]
     low = max(now, read_time("after", after, zone, exact=False).instant) if after else now
     names = ("after" if after and low > now else "now", "before")
     low, high = _window(low.isoformat(), before, DAYS_FOR_SLOTS, zone, names)
     reading = calendars.read(call, low, high)
     reading.require_all("So no time can be called free.")
     taken, seen = tee(reading.busy())
-    busy = ((found.start, found.end) for found in taken)
     length = timedelta(minutes=minutes)
     window = max(low, now), high
-    gaps = free_gaps(calendars, busy, window, length, any_time=any_time)
-    slots = [
-        describe_span((start, start + length), zone) | {"free_until": shown(end, zone)}
-        for start, end in islice(gaps, min(max_slots, SLOT_LIMIT))
-    ]
+
+    def slot(start: datetime, end: datetime) -> Fields:
+        there = {str(other): shown(start, other) for other in others}
+        fields = describe_span((start, start + length), zone) | {"free_until": shown(end, zone)}
+        return fields | ({"start_in": there} if there else {})
+
+    free, again = tee(free_gaps(calendars, map(_span, taken), window, length, zones))
+    wanted = min(max_slots, SLOT_LIMIT)
+    slots, is_cut = fill_page(starmap(slot, islice(free, wanted)), _SLOTS_ROOM)
+    searched = window
+    if is_cut or len(slots) == wanted:
+        searched = window[0], list(islice(again, len(slots)))[-1][0]
     hours = {"working_hours": f"{settings.working_hours} {','.join(settings.working_days)}"}
     none: Fields = {}
     if not slots:
         within = "" if any_time else " within working hours. any_time=true looks outside them too"
-        none["note"] = f"In this period, no {minutes} minutes are free{within}."
-        if blocker := _day_long_blocker(calendars, seen, window, length, any_time):
+        none["note"] = f"In this period, no {minutes} minutes from a quarter hour are free{within}."
+        if others and not next(free_gaps(calendars, (), window, length, zones), None):
+            none["note"] += " Working hours in these zones do not overlap for that long."
+        if blocker := _day_long_blocker(calendars, seen, window, length, zones):
             none["note"] += _IF_BLOCKED
             none["blocked_by"] = describe(call, calendars, blocker)
     return {
         "now": shown(now, zone),
         "timezone": str(zone),
-        **({} if any_time else hours),
+        **(hours if zones else {}),
         "before": shown(high, zone),
         "slots": slots,
         **none,
+        **_days_taken(calendars, reading, searched, length, zones),
         "skipped": skipped(reading),
     }
+
+
+def _days_taken(
+    calendars: Calendars, reading: Reading, window: Span, length: timedelta, zones: Sequence[tzinfo]
+) -> Fields:
+    """Events of whole days that cover time where a slot could have been. A series comes once."""
+    found: dict[Event, Occurrence] = {}
+    for each in takewhile(lambda each: each.start < window[1], reading.busy(at_least=_DAY)):
+        covered = max(each.start, window[0]), min(each.end, window[1])
+        if each.event not in found and next(free_gaps(calendars, (), covered, length, zones), None):
+            found[each.event] = each
+    told = (describe(reading.call, calendars, each) for each in found.values())
+    brief = ({key: each[key] for key in _BRIEF} for each in told)
+    rows, more = fill_page(brief, _WHOLE_DAYS_ROOM)
+    count = {"days_taken_by_count": len(found)} if more else {}
+    return {"days_taken_by": rows, **count} if rows else {}
 
 
 def _day_long_blocker(
@@ -250,13 +338,13 @@ def _day_long_blocker(
     busy: Iterable[Occurrence],
     window: Span,
     length: timedelta,
-    any_time: bool,
+    zones: Sequence[tzinfo],
 ) -> Occurrence | None:
     """One that stands where the first slot would be, were it not for events of whole days."""
     nearest = list(islice(busy, _EVENTS_BLAMED))
     known = (window[0], nearest[-1].start) if len(nearest) == _EVENTS_BLAMED else window
     shorter = ((each.start, each.end) for each in nearest if each.event.length < _DAY)
-    if not (gap := next(free_gaps(calendars, shorter, known, length, any_time=any_time), None)):
+    if not (gap := next(free_gaps(calendars, shorter, known, length, zones), None)):
         return None
     return next(
         (each for each in nearest if each.start < gap[0] + length and each.end > gap[0]), None
@@ -268,11 +356,10 @@ def free_gaps(
     busy: Iterable[Span],
     window: Span,
     length: timedelta,
-    *,
-    any_time: bool = False,
+    zones: Sequence[tzinfo],
 ) -> Iterator[Span]:
-    working = working_spans(calendars.settings.calendar, calendars.user.zone, window)
-    return with_room(gaps([window] if any_time else working, busy), length)
+    """Within the working hours of each of `zones`."""
+    return with_room(gaps(open_spans(calendars.settings.calendar, zones, window), busy), length)
 
 
 def _searchable(text: str) -> str:
@@ -379,7 +466,7 @@ def _refusal(
     with suppress(ToolFailure):  # A period too crowded to search must not hide the clash.
         if claim.event.start.is_date:
             slot = _free_days(zone, busy, window, claim.event.length)
-        elif gap := next(free_gaps(calendars, busy, window, claim.end - claim.start), None):
+        elif gap := next(free_gaps(calendars, busy, window, claim.end - claim.start, [zone]), None):
             slot = gap[0], gap[0] + (claim.end - claim.start)
     way_on = "No free slot of that length was found soon after; try find_free_slot."
     if slot:

@@ -1,9 +1,11 @@
 """Calendars on other servers: HTTP for feeds, and CalDAV."""
 
 import hashlib
+import re
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -14,6 +16,7 @@ from xml.sax.saxutils import escape
 from workbench_mcp import http
 from workbench_mcp.calendar.ical import Component, fingerprint, parse
 from workbench_mcp.calendar.ics_file import FILE_BYTES, write_file
+from workbench_mcp.calendar.people import is_address
 from workbench_mcp.calendar.series import User
 from workbench_mcp.calendar.sources import Indexed, Picked, Skipped, Write, pick_from
 from workbench_mcp.calls import Call
@@ -25,12 +28,24 @@ SETTINGS_HINT = "Check it under [calendar.sources] in Workbench's config."
 
 _NAMES = {"d": "DAV:", "c": "urn:ietf:params:xml:ns:caldav"}
 _DECLARED = " ".join(f'xmlns:{prefix}="{uri}"' for prefix, uri in _NAMES.items())
-_COLLECTION = "<d:resourcetype/><d:displayname/><c:supported-calendar-component-set/>"
+_COLLECTION = (
+    "<d:resourcetype/><d:displayname/><c:supported-calendar-component-set/>"
+    "<c:schedule-calendar-transp/>"
+)
+_WELL_KNOWN = "/.well-known/caldav"
 _WAY_ON = "<d:current-user-principal/><c:calendar-home-set/>"
 
 Found = tuple[str, ElementTree.Element]
 
 _DOWNLOADS_AT_ONCE = 200
+
+
+class Refused(ToolFailure):
+    """The server answered, but not with what was asked for."""
+
+    def __init__(self, message: str, status: int = 0, user_hint: str = SETTINGS_HINT) -> None:
+        super().__init__(message, user_hint=user_hint)
+        self.status = status
 
 
 class CalendarClient:
@@ -46,13 +61,23 @@ class CalendarClient:
             ) from None
 
 
-def refusal(response: http.Response) -> ToolFailure:
+def refusal(response: http.Response) -> Refused:
     meaning = {
         401: "the user name or password is wrong",
         403: "access is not allowed",
         404: "nothing is at that address",
     }.get(response.status, "the server refused")
-    return ToolFailure(f"HTTP {response.status}: {meaning}.", user_hint=SETTINGS_HINT)
+    challenges = response.headers.get("WWW-Authenticate", "Basic")
+    if response.status == 401 and not re.search(r"(?i)(^|,)\s*(basic|digest)\b", challenges):
+        meaning = "the server takes no password, but only a kind of sign-in that Workbench lacks"
+    return Refused(f"HTTP {response.status}: {meaning}.", response.status)
+
+
+@dataclass(frozen=True)
+class Collection:
+    name: str
+    is_transparent: bool
+    """Its events are not the user's own time (RFC 6638)."""
 
 
 class Dav:
@@ -63,14 +88,27 @@ class Dav:
         self._web = web
         self._listing: tuple[str, int] | None = None
 
-    def calendars(self, call: Call) -> dict[str, str]:
-        """Names by address, as they are now."""
+    def calendars(self, call: Call) -> dict[str, Collection]:
+        """By address, as they are now."""
         self._listing = self._listing or self._locate(call)
         if not self._listing:
             return {}
         url, depth = self._listing
         listed = self._propfind(call, url, _COLLECTION, depth)
-        return {at: _name(at, each) for at, each in listed if _holds_events(each)}
+        return {at: _collection(at, each) for at, each in listed if _holds_events(each)}
+
+    def own_address(self, call: Call) -> str | None:
+        """The one that the server knows the user by, if it does scheduling."""
+        with suppress(Refused):
+            home = self._listing[0] if self._listing else self._url
+            for here, found in self._propfind(call, home, _WAY_ON, 0):
+                principal = found.findtext(".//d:current-user-principal/d:href", "", _NAMES)
+                asked = "<c:calendar-user-address-set/>"
+                for _, own in self._propfind(call, urljoin(here, principal.strip()), asked, 0):
+                    for href in own.iterfind(".//c:calendar-user-address-set/d:href", _NAMES):
+                        if is_address(address := (href.text or "").strip().removeprefix("mailto:")):
+                            return address
+        return None
 
     def etags(self, call: Call, calendar: str) -> dict[str, str]:
         listed = self._propfind(call, calendar, "<d:getetag/><d:resourcetype/>", 1)
@@ -105,8 +143,20 @@ class Dav:
 
     def _locate(self, call: Call) -> tuple[str, int] | None:
         """Where, and how deep, to list. The URL may be a calendar's, an account's or a server's."""
-        url = self._url
-        for _ in ("server", "principal", "home"):
+        try:
+            return self._follow(call, self._url)
+        except Refused as refused:
+            # A front page need not speak WebDAV. But a mistyped calendar must not become them all.
+            is_bare = not urlsplit(self._url).path.strip("/")
+            if refused.status == 401 or (refused.status in {403, 404} and not is_bare):
+                raise
+            try:
+                return self._follow(call, urljoin(self._url, _WELL_KNOWN))
+            except Refused as again:
+                raise (refused if again.status in {404, 405} else again) from None
+
+    def _follow(self, call: Call, url: str) -> tuple[str, int] | None:
+        for _ in ("server", "context", "principal", "home"):
             here, found = next(self._propfind(call, url, _COLLECTION + _WAY_ON, 0), (url, None))
             if found is None:
                 break
@@ -115,7 +165,7 @@ class Dav:
             if home := found.findtext(".//c:calendar-home-set/d:href", None, _NAMES):
                 return urljoin(here, home.strip()), 1
             principal = found.findtext(".//d:current-user-principal/d:href", None, _NAMES)
-            url = urljoin(here, (principal or "/.well-known/caldav").strip())
+            url = urljoin(here, (principal or _WELL_KNOWN).strip())
         return None
 
     def _propfind(self, call: Call, url: str, properties: str, depth: int) -> Iterator[Found]:
@@ -131,17 +181,17 @@ class Dav:
             answer = self._web.request(
                 call, method, self._trusted(url), headers=headers, content=body.encode()
             )
-            if not answer.redirect:
+            # RFC 6764 lets discovery be answered with a 303. These requests only read.
+            onward = answer.headers.get("Location") if answer.status == 303 else answer.redirect
+            if not onward:
                 break
-            url = urljoin(url, answer.redirect)
+            url = urljoin(url, onward)
         if answer.status != 207:
             raise refusal(answer)
         try:
             responses = ElementTree.fromstring(answer.body).findall("d:response", _NAMES)
         except ElementTree.ParseError:
-            raise ToolFailure(
-                "The server's answer is not CalDAV.", user_hint=SETTINGS_HINT
-            ) from None
+            raise Refused("The server's answer is not CalDAV.") from None
         for response in responses:
             yield urljoin(url, response.findtext("d:href", "", _NAMES).strip()), response
 
@@ -160,7 +210,7 @@ class Dav:
             for each in (ours, theirs)
         }
         if len(origins) > 1 and not is_icloud:
-            raise ToolFailure(
+            raise Refused(
                 f"The server points to {theirs.hostname}, which is not given the password.",
                 user_hint="If that one is right, put its address in [calendar.sources].",
             )
@@ -173,9 +223,12 @@ def _holds_events(found: ElementTree.Element) -> bool:
     return is_calendar and (not kinds or "VEVENT" in kinds)
 
 
-def _name(url: str, found: ElementTree.Element) -> str:
+def _collection(url: str, found: ElementTree.Element) -> Collection:
     last = unquote(url.rstrip("/").rpartition("/")[2])
-    return found.findtext(".//d:displayname", "", _NAMES).strip() or last
+    return Collection(
+        found.findtext(".//d:displayname", "", _NAMES).strip() or last,
+        found.find(".//c:schedule-calendar-transp/c:transparent", _NAMES) is not None,
+    )
 
 
 # A calendar on a CalDAV server, mirrored in memory and brought up to date by ETag at each use.
@@ -195,7 +248,7 @@ class CalDavAccount:
         self._name = name
         self._dav = Dav(str(given.caldav), CalendarClient(seconds, login))
         self._user = user
-        self._known: dict[tuple[str, str], CalDavSource] = {}
+        self._known: dict[tuple[str, str, bool], CalDavSource] = {}
 
     def sources(self, call: Call) -> list["CalDavSource"]:
         """As they are now. An only calendar is called `name`, and several `name/Their name`."""
@@ -204,14 +257,15 @@ class CalDavAccount:
                 "The server has no calendar for this account.", user_hint=SETTINGS_HINT
             )
         urls: dict[str, str] = {}
-        for url, title in sorted(calendars.items()):
-            name = self._name if len(calendars) == 1 else f"{self._name}/{title}"
+        for url in sorted(calendars):
+            name = self._name if len(calendars) == 1 else f"{self._name}/{calendars[url].name}"
             urls[f"{name} ({len(urls) + 1})" if name in urls else name] = url
-        known = self._known = {
-            (name, url): self._known.get((name, url))
-            or CalDavSource(name, self._dav, url, self._user)
-            for name, url in urls.items()
-        }
+        known = {}
+        for name, url in urls.items():
+            user = replace(self._user, is_onlooker=calendars[url].is_transparent)
+            key = name, url, user.is_onlooker
+            known[key] = self._known.get(key) or CalDavSource(name, self._dav, url, user)
+        self._known = known
         return list(known.values())
 
 
@@ -223,7 +277,7 @@ class CalDavSource:
         self.place = hashlib.sha256(urlsplit(url).path.rstrip("/").encode()).hexdigest()[:16]
         self._dav = dav
         self._url = url
-        self._user = user
+        self.user = user
         self._lock = threading.Lock()
         self._mirror: dict[str, _Resource] = {}
         self._withheld = 0
@@ -235,6 +289,9 @@ class CalDavSource:
             note = f"the server listed {self._withheld} items that it then did not send"
             picked.skipped.append(Skipped(self.name, None, note))
         return picked
+
+    def own_address(self, call: Call) -> str | None:
+        return self.user.email or self._dav.own_address(call)
 
     def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:
         entries = (resource.entry for resource in self._current(call).values())
@@ -307,7 +364,7 @@ class CalDavSource:
         for top in parse(text):
             if events := top.named("VEVENT"):
                 item = Component(top.name, top.lines, [*top.named("VTIMEZONE"), *events])
-                return Indexed.of(item, self._user, self.name)
+                return Indexed.of(item, self.user, self.name)
         return None
 
 

@@ -8,6 +8,7 @@ import itertools
 import re
 from calendar import isleap, monthrange
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
@@ -31,6 +32,10 @@ _RANGES = {
 _OTHER_PARTS = {"FREQ", "INTERVAL", "COUNT", "UNTIL", "BYDAY", "WKST"}
 _WORK_LIMIT = 500_000
 _DAY = timedelta(days=1)
+
+
+class TooDense(BrokenEvent):
+    """The rule is sound, so it does take up time, but it cannot be said which."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Rule:
         (interval,) = _numbers({"INTERVAL": "1"} | parts, "INTERVAL", range(1, 10**6))
         count = None
         if not parts.get("COUNT", "-").startswith("-"):  # Some programs write -1 for no end.
-            (count,) = _numbers(parts, "COUNT", range(1, COUNT_LIMIT + 1))
+            (count,) = _numbers(parts, "COUNT", range(1, 10**9))
         days = [_weekday(day) for day in parts["BYDAY"].split(",")] if "BYDAY" in parts else []
         week_start = _weekday(parts.get("WKST", "MO"))[1]
         return cls(parts, parts["FREQ"], interval, count, week_start, frozenset(days), by)
@@ -83,8 +88,30 @@ class Rule:
 
     def between(self, first: datetime, low: datetime, high: datetime) -> Iterator[datetime]:
         """In order, from `low` to `high` inclusive. UNTIL has a zone, so it is the caller's."""
-        found = _Expansion(self, first, first if self.count else max(low, first), high).walls()
+        if not self.count:
+            return _Expansion(self, first, max(low, first), high).walls()
+        if last := self._last_if_even(first):
+            return _Expansion(self, first, max(low, first), min(high, last)).walls()
+        found = _Expansion(self, first, first, high).walls()
         return (wall for wall in itertools.islice(found, self.count) if wall >= low)
+
+    def last(self, first: datetime, high: datetime) -> datetime | None:
+        """Where COUNT ends it. None if that is after `high`, or too far on to count."""
+        if last := self._last_if_even(first):
+            return last if last <= high else None
+        if self.count and self.count <= COUNT_LIMIT:
+            with suppress(TooDense):
+                found = list(self.between(first, first, high))
+                return found[-1] if len(found) == self.count else None
+        return None
+
+    def _last_if_even(self, first: datetime) -> datetime | None:
+        """Equal steps need no counting."""
+        step = (_STEP_SECONDS | {"DAILY": 86_400, "WEEKLY": 7 * 86_400}).get(self.frequency)
+        if not step or not self.count or self.by or self.weekdays:
+            return None
+        room = _seconds(datetime.max) - _seconds(first)  # noqa: DTZ901
+        return first + timedelta(seconds=min(step * self.interval * (self.count - 1), room))
 
 
 class _Expansion:
@@ -103,6 +130,8 @@ class _Expansion:
                 self._weekdays = frozenset({(0, first.weekday())})
 
     def walls(self) -> Iterator[datetime]:
+        if self._high < self._low:
+            return
         step = _STEP_SECONDS.get(self._rule.frequency)
         for wall in self._within_days(step) if step else self._of_periods():
             self._spend(1)
@@ -206,7 +235,7 @@ class _Expansion:
     def _spend(self, work: int) -> None:
         self._work += work
         if self._work > _WORK_LIMIT:
-            raise BrokenEvent("it repeats too often to follow over so long a time")
+            raise TooDense("it repeats too often to follow over so long a time")
 
 
 def _steps(origin: int, step: int, low: int, high: int) -> range:

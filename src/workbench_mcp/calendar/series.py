@@ -9,11 +9,17 @@ from datetime import UTC, datetime, time, timedelta, tzinfo
 from operator import attrgetter
 
 from workbench_mcp.calendar.ical import BrokenEvent, Component
+from workbench_mcp.calendar.people import attendees_of
 from workbench_mcp.calendar.rule import Rule
 from workbench_mcp.calendar.times import YEARS, Moment, parse_duration, parse_stamp, read_moment
 
 _NONE = timedelta()
 
+ALL_DAY_MARKS = (
+    "X-MICROSOFT-CDO-ALLDAYEVENT",
+    "X-MICROSOFT-MSNCALENDAR-ALLDAYEVENT",
+    "X-FUNAMBOL-ALLDAY",
+)
 FOR_EVER = datetime(YEARS[-1], 12, 31, tzinfo=UTC)
 
 _MINUTE = timedelta(minutes=1)
@@ -30,6 +36,8 @@ _FURTHEST_EAST = timedelta(hours=13)
 class User:
     zone: tzinfo
     email: str | None = None
+    is_onlooker: bool = False
+    """Of a calendar whose events are not the user's own time, such as a colleague's."""
 
     def has_address(self, address: str) -> bool:
         plain = address.strip().casefold().removeprefix("mailto:")
@@ -44,8 +52,13 @@ class Event:
             raise BrokenEvent("it is cut off before its end")
         if not (start := component.first("DTSTART")):
             raise BrokenEvent("it has no start")
-        self.start = read_moment(start, calendar)
+        self.start = self.stated_start = read_moment(start, calendar)
         self._days, self._exact = self._length(calendar)
+        if not self.start.is_date and any(
+            component.word(x) in {"TRUE", "1"} for x in ALL_DAY_MARKS
+        ):
+            self._read_as_days()
+        self.is_anniversary = False
         replaced = component.first("RECURRENCE-ID")
         self.replaces = read_moment(replaced, calendar) if replaced else None
         self.replaces_later_too = bool(replaced and "RANGE" in replaced.parameters)
@@ -60,24 +73,30 @@ class Event:
 
     @property
     def is_cancelled(self) -> bool:
-        return self.component.word("STATUS") == "CANCELLED"
+        return self.component.word("STATUS") in {"CANCELLED", "CANCELED"}
 
     @property
     def is_busy(self) -> bool:
-        component = self.component
         is_declined = any(
-            self._user.has_address(attendee.value)
-            and attendee.parameters.get("PARTSTAT", "").upper() == "DECLINED"
-            for attendee in component.all("ATTENDEE")
+            person.status == "declined" and self._user.has_address(person.address)
+            for person in attendees_of(self.component)
         )
-        return not (
-            is_declined
-            or component.word("TRANSP") == "TRANSPARENT"
-            or component.word("X-MICROSOFT-CDO-BUSYSTATUS") == "FREE"
-        )
+        said = set(map(self.component.word, ("TRANSP", "X-MICROSOFT-CDO-BUSYSTATUS"))) - {""}
+        is_free = bool(said & {"TRANSPARENT", "FREE"}) if said else self.is_anniversary
+        return not (is_free or is_declined or self._user.is_onlooker)
 
     def end_if_at(self, start: Moment) -> datetime:
         return start.at_wall(start.wall + self._days).instant(self._user.zone) + self._exact
+
+    def _read_as_days(self) -> None:
+        """Outlook writes an all-day event from its author's midnight, at times converted to UTC."""
+        start, days = self.start, round(self.length / _DAY)
+        is_whole = days and abs(self.length - days * _DAY) < _CLOCK_CHANGE
+        at_midnight = start.wall.time() == time()
+        if (is_whole and (at_midnight or start.zone)) or (at_midnight and not self.length):
+            day = (start.wall + _FURTHEST_EAST).date()
+            self.start = Moment(datetime.combine(day, time()), is_date=True)
+            self._days, self._exact = max(1, days) * _DAY, _NONE
 
     def _length(self, calendar: Component) -> tuple[timedelta, timedelta]:
         start, zone = self.start, self._user.zone
@@ -142,6 +161,9 @@ class Series:
         if lines.first("EXRULE"):
             raise BrokenEvent("it uses EXRULE, which is obsolete and not supported")
         self.rules = [Rule.parse(rule.value) for rule in lines.all("RRULE") if rule.value.strip()]
+        is_yearly = any(rule.frequency == "YEARLY" for rule in self.rules)
+        for event in events:
+            event.is_anniversary = is_yearly and event.start.is_date
         self.untils = [self._until(rule) for rule in self.rules]
         self.excluded = [moment for moment, _ in self._listed(lines, "EXDATE")]
         self.added = {
@@ -166,6 +188,11 @@ class Series:
         if moment.zone in (None, first.zone):
             return first.at_wall(moment.wall)
         return first.at_wall(first.wall_at(moment.instant(self.user.zone), self.user.zone))
+
+    def as_stated(self, slot: Moment) -> Moment:
+        """Other programs match an exception only in the form that the start has in the file."""
+        stated = self.master.stated_start if self.master else self.first
+        return stated.at_wall(slot.wall + (stated.wall - self.first.wall))
 
     def stamp_of(self, moment: Moment) -> str:
         """Names a slot, however it is spelt."""
@@ -221,14 +248,11 @@ class Series:
         walls = [*(event.start.wall for event in events), *self.added]
         last = FOR_EVER.replace(tzinfo=None)
         is_open = any(event.replaces_later_too for event in events) or any(self.added.values())
-        ends = []
-        for rule, until in zip(self.rules, self.untils, strict=True):
-            if rule.count:
-                first = self.first.wall
-                found = list(rule.between(first, first, min(last, first + 100 * 365 * _DAY)))
-                ends.append(found[-1] if len(found) == rule.count else until)
-            else:
-                ends.append(until)
+        first = self.first.wall
+        ends = [
+            rule.last(first, min(last, first + 100 * 365 * _DAY)) or until
+            for rule, until in zip(self.rules, self.untils, strict=True)
+        ]
         walls += filter(None, ends)
         is_open = is_open or None in ends
         latest = max(walls).replace(tzinfo=UTC)

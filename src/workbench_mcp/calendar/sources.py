@@ -1,6 +1,6 @@
 """What every place that holds events can do, and the local calendar, which is always there."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol, runtime_checkable
@@ -14,6 +14,8 @@ from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.text import shorten, stripped
 
 LOCAL = "local"
+ORIGIN = "X-WORKBENCH-ORIGIN"
+"""On an imported item, and never exported: tells which calendar it came from."""
 
 _SHORT_SECONDS = 9 * 86_400
 """A short item that matters now began at most this long ago, so an index on its start finds it."""
@@ -101,6 +103,10 @@ class WritableSource(Source, Protocol):
     sends_mail: bool
     place: str
     """Tells it from its account's other calendars, even once its name has changed."""
+    user: User
+
+    def own_address(self, call: Call) -> str | None:
+        """Under which the user organises meetings here."""
 
     def get(self, call: Call, keys: Sequence[str]) -> Mapping[str, Component]:
         """As they are now. Absent ones are left out."""
@@ -153,7 +159,7 @@ class LocalSource:
 
     def __init__(self, database: StateDatabase, user: User) -> None:
         self._database = database
-        self._user = user
+        self.user = user
 
     def pick(self, call: Call, low: datetime, high: datetime) -> Picked:
         start, end = int(low.timestamp()), int(high.timestamp())
@@ -170,7 +176,7 @@ class LocalSource:
                 call.check()
                 item = parse(text)[0]
                 try:
-                    picked.series.append(Series(item, self._user, self.name))
+                    picked.series.append(Series(item, self.user, self.name))
                 except BrokenEvent as error:
                     picked.skipped.append(skip_note(self.name, item, error))
         return picked
@@ -195,6 +201,16 @@ class LocalSource:
                 if rows := [self._row(write.key, write.after) for write in batch if write.after]:
                     connection.execute(_items.insert(), rows)
 
+    def own_address(self, call: Call) -> str | None:
+        return self.user.email
+
+    def imported_from(self, origin: str, except_keys: Container[str]) -> list[Component]:
+        marked = _column.ical.contains(f"\n{ORIGIN}:{origin}\r")
+        with self._database.reading() as connection:
+            rows = connection.execute(sa.select(_column.key, _column.ical).where(marked))
+            items = [parse(text)[0] for key, text in rows if key not in except_keys]
+        return [item for item in items if item.text(ORIGIN) == origin]
+
     def is_empty(self) -> bool:
         with self._database.reading() as connection:
             return connection.scalar(sa.select(_column.key).limit(1)) is None
@@ -207,7 +223,7 @@ class LocalSource:
             yield parse(text)[0]
 
     def _row(self, key: str, item: Component) -> dict[str, object]:
-        starts, ends = (int(edge.timestamp()) for edge in Series(item, self._user).bounds())
+        starts, ends = (int(edge.timestamp()) for edge in Series(item, self.user).bounds())
         is_long = ends - starts > _SHORT_SECONDS
         return {
             "key": key,

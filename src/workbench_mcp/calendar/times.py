@@ -51,7 +51,7 @@ def find_zone(tzid: str, calendar: Component) -> tzinfo:
     for definition in calendar.named("VTIMEZONE"):
         if definition.text("TZID") == tzid:
             return _defined(definition.written())
-    if zone := _by_display_name(tzid):
+    if zone := _by_other_spelling(tzid) or _by_display_name(tzid):
         return zone
     raise BrokenEvent(f"its time zone {tzid!r} is unknown, and the file does not define it")
 
@@ -85,6 +85,27 @@ def _defined(text: str) -> tzinfo:
     except Exception as error:  # icalendar and dateutil raise many kinds.
         raise BrokenEvent(f"the definition of its time zone cannot be read ({error})") from None
     return zone
+
+
+@lru_cache(maxsize=64)
+def _by_other_spelling(tzid: str) -> tzinfo | None:
+    """Such as `tzone://Microsoft/Utc`, `US-Eastern`, `europe/berlin` or `Pacific Daylight Time`."""
+    name = tzid.strip().casefold().removeprefix("tzone://microsoft/")
+    name = re.sub(r" (daylight time|(time )?\(us (&|and) canada\))$", " standard time", name)
+    key = _zones_by_letters().get(_letters(name))
+    return ZoneInfo(key) if key else None
+
+
+@lru_cache(maxsize=1)
+def _zones_by_letters() -> dict[str, str]:
+    # Not those with an offset in their name: IANA's GMT+1 lies west, and everyone else's east.
+    names = {name: name for name in available_timezones() - {"localtime"}} | _windows_names()
+    names |= dict.fromkeys(("Z", "Coordinated Universal Time"), "UTC")
+    return {_letters(name): key for name, key in names.items() if not re.search(r"\d", name)}
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s/_.-]", "", name.casefold())
 
 
 @lru_cache(maxsize=64)

@@ -48,8 +48,8 @@ def list_events(
     limit: Positive = 100,
     offset: Offset = 0,
 ) -> Reply:
-    """List events of all calendars, one row an occurrence. By default 7 days from today, or
-    a year with query (words in title, place or notes)."""
+    """List occurrences in all calendars. By default 7 days from today, or a year with query
+    (words or people). query with only end looks back."""
     from workbench_mcp.calendar import queries
 
     fields = queries.list_events(
@@ -74,6 +74,7 @@ def find_free_slot(
     before: str | None = None,
     max_slots: Positive = 5,
     any_time: bool = False,
+    other_timezones: list[str] | None = None,
 ) -> Reply:
     """Find the earliest slot of each free gap, across all calendars. Only in working hours,
     unless any_time."""
@@ -81,7 +82,15 @@ def find_free_slot(
 
     calendars, now = call.workspace.calendars, call.workspace.now()
     fields = queries.find_free_slot(
-        call, calendars, now, duration_minutes, after, before, max_slots, any_time
+        call,
+        calendars,
+        now,
+        duration_minutes,
+        after,
+        before,
+        max_slots,
+        any_time,
+        other_timezones or (),
     )
     return noted(call, fields)
 
@@ -130,18 +139,19 @@ def create_event(
     description: str | None = None,
     recurrence: str | None = None,
     calendar: str | None = None,
-    busy: bool = True,
+    busy: bool | None = None,
     allow_conflict: bool = False,
+    attendees: list[str] | None = None,
+    reminders: list[int] | None = None,
 ) -> Plan:
-    """Add an event, an hour long by default. recurrence is an RRULE. Refuses to double-book.
-    Can be undone."""
-    from workbench_mcp.calendar.bookings import When
+    """Add an event, an hour long by default. recurrence is an RRULE, attendees addresses,
+    reminders minutes before. Refuses to double-book. Can be undone."""
+    from workbench_mcp.calendar.bookings import Details, When
 
     texts = {"SUMMARY": title, "LOCATION": location, "DESCRIPTION": description}
     when = When(start, end, duration_minutes, timezone)
-    return _bookings(call).create(
-        texts, when, recurrence, calendar, busy=busy, allow_conflict=allow_conflict
-    )
+    details = Details(texts, busy, attendees, reminders, recurrence)
+    return _bookings(call).create(details, when, calendar, allow_conflict=allow_conflict)
 
 
 @toolset.change
@@ -156,15 +166,17 @@ def update_event(
     scope: Scope = "this",
     allow_conflict: bool = False,
     busy: bool | None = None,
+    attendees: list[str] | None = None,
+    reminders: list[int] | None = None,
+    recurrence: str | None = None,
 ) -> Plan:
     """Change an event. start and end are this occurrence's; a new start keeps the length.
-    Can be undone."""
-    from workbench_mcp.calendar.bookings import When
+    Lists replace the old. Can be undone."""
+    from workbench_mcp.calendar.bookings import Details, When
 
     texts = {"SUMMARY": title, "LOCATION": location, "DESCRIPTION": description}
-    return _bookings(call).update(
-        event_id, texts, When(start, end), scope, busy=busy, allow_conflict=allow_conflict
-    )
+    details, when = Details(texts, busy, attendees, reminders, recurrence), When(start, end)
+    return _bookings(call).update(event_id, details, when, scope, allow_conflict=allow_conflict)
 
 
 @toolset.change

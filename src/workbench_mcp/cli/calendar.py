@@ -13,7 +13,7 @@ from workbench_mcp.calls import Call
 from workbench_mcp.cli.options import CALLER, ServerOptions, with_options
 from workbench_mcp.cli.terminal import console, inert, print_note, print_result
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.text import one_line
+from workbench_mcp.text import counted, one_line
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from workbench_mcp.calendar.ical import Component
 
 _EVENTS_SHOWN = 2_000
+_MISSING_SHOWN = 20
 
 
 # Shows a list of events day by day.
@@ -71,8 +72,15 @@ def build_app() -> typer.Typer:
 
 
 @with_options
-def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
-    """Add an ICS file's events to the local calendar. One undo takes it back."""
+def import_(
+    options: ServerOptions,
+    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    remove_missing: Annotated[
+        bool,
+        typer.Option("--remove-missing", help="Delete what earlier exports had and this lacks."),
+    ] = False,
+) -> None:
+    """Add an ICS file's events, or a zip's, to the local calendar. One undo takes it back."""
     from rich.progress import Progress
 
     from workbench_mcp.calendar.ics_file import FILE_BYTES
@@ -91,17 +99,42 @@ def import_(options: ServerOptions, file: Annotated[Path, typer.Argument(metavar
         with file.open("rb") as opened:
             data = opened.read(FILE_BYTES + 1)
         with progress:
-            planner = partial(plan_import, calendars=workspace.calendars, data=data, watch=watch)
+            planner = partial(
+                plan_import,
+                calendars=workspace.calendars,
+                data=data,
+                watch=watch,
+                remove_missing=remove_missing,
+            )
             result = workspace.control.run_for_user(Call("import", CALLER), planner)
     except (OSError, ToolFailure) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else error
         raise ToolFailure(
             f"{file} was not imported. {cause}", getattr(error, "user_hint", "")
         ) from None
+    _report_missing(result["missing"], removed=remove_missing)
     _report(result)
 
 
+def _report_missing(events: list[Mapping[str, Any]], *, removed: bool) -> None:
+    if not events:
+        return
+    fate = "Deleted" if removed else "Kept. To delete them, import again with --remove-missing"
+    print_note(f"This export lacks {counted(len(events), 'earlier event')}. {fate}:", "yellow")
+    for event in events[:_MISSING_SHOWN]:
+        series = " (a series)" if event["recurring"] else ""
+        print_note(f"  {event['start']}  {one_line(event['title'])}{series}", "yellow")
+    if len(events) > _MISSING_SHOWN:
+        print_note(f"  and {len(events) - _MISSING_SHOWN:,} that began before these", "yellow")
+
+
 def _report(result: Mapping[str, Any]) -> None:
+    if email := result["email"]:
+        print_note(
+            f'If this is your address, set calendar.email = "{email}" in the config. Then what '
+            "you have declined counts as free.",
+            "yellow",
+        )
     left_out = (
         f"{n:,} {kind} left out: only events are imported."
         for kind, n in result["not_events"].items()

@@ -20,7 +20,7 @@ from workbench_mcp.cli.terminal import (
     print_result,
 )
 from workbench_mcp.clock import read_moment
-from workbench_mcp.errors import SettingsError
+from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.text import compact_json, counted, one_line, shorten
 
 if TYPE_CHECKING:
@@ -194,24 +194,38 @@ def approvals(options: ServerOptions) -> None:
 @with_options
 def approve(
     options: ServerOptions,
-    approval_id: ApprovalId,
+    approval_ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="See `workbench approvals`.")
+    ],
     yes: Yes = False,
 ) -> None:
-    """Show a post, a change or a task's question. If you say yes, it goes ahead."""
+    """Show posts, changes or tasks' questions. If you say yes, they go ahead in that order."""
     control = _with_tasks(options.writable_workspace("approved"))
-    waiting = control.question(approval_id)
-    if waiting.is_post:
-        _confirm(waiting.text, "Post it?", "nothing was posted", "The draft still waits.", yes=yes)
+    *earlier, last = queue = list(map(control.question, dict.fromkeys(approval_ids)))
+    for waiting in earlier:
+        console(stderr=True).print(draft_panel(waiting.text))
+    what = f"all {len(queue)}" if earlier else "it"
+    if all(waiting.is_post for waiting in queue):
+        question, if_not, still = f"Post {what}?", "nothing was posted", "The draft still waits."
     else:
-        _confirm(waiting.text, "Allow it?", "nothing was done", "It still waits.", yes=yes)
-    try:
-        reply = control.decide(Call("approve", CALLER), approval_id, _approver(), allow=True)
-    except KeyboardInterrupt:
-        if waiting.is_post:
-            hint = "Look for it before you post it again."
-            print_error("Stopped, but it may have been posted.", hint)
-        raise
-    print_result(compact_json({"ok": True, **reply}))
+        question, if_not, still = f"Allow {what}?", "nothing was done", "It still waits."
+    _confirm(last.text, question, if_not, "They still wait." if earlier else still, yes=yes)
+    while queue:
+        waiting = queue.pop(0)
+        try:
+            reply = control.decide(Call("approve", CALLER), waiting.id, _approver(), allow=True)
+        except KeyboardInterrupt:
+            if waiting.is_post:
+                hint = "Look for it before you post it again."
+                print_error("Stopped, but it may have been posted.", hint)
+            raise
+        except ToolFailure as failure:
+            if not earlier:
+                raise
+            # A later one may rest on this, as closing an issue does on the comment that says why.
+            rest = f" Still waiting: {' '.join(each.id for each in queue)}" if queue else ""
+            raise failure.reworded(f"Stopped at {waiting.id}. {failure}{rest}") from None
+        print_result(compact_json({"ok": True, **reply}))
 
 
 @with_options

@@ -86,7 +86,8 @@ class History:
         record = self._entries.record(entry := self.find(call, change_id))
         restorer = self._journal.restorers.get(entry.domain)
         steps, diff = restorer.show(call, record) if restorer else ([], record.diff)
-        call.untrusted |= bool(entry.details.get(UNTRUSTED_KEY))
+        # A post is kept with its question, which quotes the issue that it went to.
+        call.untrusted |= bool(entry.details.get(UNTRUSTED_KEY)) or entry.status == Status.PUBLISHED
         return self.describe(entry) | {"steps": steps, "diff": diff}
 
     def describe(self, entry: Entry) -> Fields:

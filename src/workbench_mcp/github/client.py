@@ -187,10 +187,10 @@ class GitHubClient:
             # Spelt as GitHub's links will spell it: a lower-case host, and no default port.
             self.api_url = str(httpx2.URL(settings.api_url).copy_with()).rstrip("/")
             self._http = http.Client(settings.timeout_seconds, _ANSWER_MEGABYTES, headers)
-        except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
+        except (httpx2.InvalidURL, ValueError) as error:
             raise ToolFailure(
                 f"No connection to GitHub can be set up ({type(error).__name__}).",
-                user_hint="Check GITHUB_API_URL, SSL_CERT_FILE and any proxy variable.",
+                user_hint="Check GITHUB_API_URL.",
             ) from None
         self._cache: OrderedDict[str, http.Response] = OrderedDict()
         self._lock = threading.Lock()

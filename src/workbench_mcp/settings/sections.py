@@ -163,7 +163,7 @@ class CalendarSettings(Section):
     working_days: list[Weekday] = ["mon", "tue", "wed", "thu", "fri"]
     """The days on which they may be."""
     email: str | None = None
-    """To recognise invitations that you have declined."""
+    """Your address: the organiser of your meetings, and the attendee whose no frees the time."""
     default: str = "local"
     """Where new events go."""
     sources: dict[str, CalendarSource] = {}
