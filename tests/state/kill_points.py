@@ -133,9 +133,10 @@ def main(home, roots, tool, arguments):
     first = call(server, tool, given, "key")
     new = pictures(server)
     listed(server)
+    call(server, "undo_change", {"change_id": first["change_id"]})
     server.workspace.database.close()
     gc.collect()
-    gc.freeze()
+    gc.disable()
     torn = 0
     for point in range(1000):
         reset()

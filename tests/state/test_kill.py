@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from tests.state.support import leave_unconfirmed
 from tests.support.trees import make, posix_only
 
-pytestmark = [posix_only, pytest.mark.usefixtures("either_state")]
+pytestmark = posix_only
 
 
 JOB = [
@@ -37,24 +38,32 @@ def kill_everywhere(home, roots, tool, arguments):
     return outcome["torn"]
 
 
+# A shared state keeps copies in place of a trash, and abandons entries where SQLite drops them.
+ON_BOTH = {
+    "overwrite": ("write_file", {"path": "a", "content": "new"}),
+    "delete": ("delete_file", {"path": "d", "recursive": True}),
+    "undo": ("undo_change", {"path": "d", "recursive": True}),
+    "job": ("change_files", {"steps": JOB}),
+    "event": ("create_event", {"title": "A", "start": "2040-01-02T10:00"}),
+}
+CHANGES = ON_BOTH | {
+    "append": ("write_file", {"path": "a", "content": "new", "append": True}),
+    "create": ("write_file", {"path": "n/m/b", "content": "new", "create_directories": True}),
+    "move": ("move_file", {"source": "d", "destination": "n/d"}),
+    "copy": ("copy_file", {"source": "d", "destination": "copy"}),
+    "edit": ("edit_file", {"path": "d/x", "edits": [{"old_text": "x", "new_text": "yx"}]}),
+    "undo of a job": ("undo_change", {"steps": JOB}),
+}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("tool", "arguments"),
-    [
-        ("write_file", {"path": "a", "content": "new"}),
-        ("write_file", {"path": "a", "content": "new", "append": True}),
-        ("write_file", {"path": "n/m/b", "content": "new", "create_directories": True}),
-        ("move_file", {"source": "d", "destination": "n/d"}),
-        ("copy_file", {"source": "d", "destination": "copy"}),
-        ("delete_file", {"path": "d", "recursive": True}),
-        ("edit_file", {"path": "d/x", "edits": [{"old_text": "x", "new_text": "xx"}]}),
-        ("undo_change", {"path": "d", "recursive": True}),
-        ("change_files", {"steps": JOB}),
-        ("undo_change", {"steps": JOB}),
-        ("create_event", {"title": "A", "start": "2040-01-02T10:00"}),
-    ],
+    ("either_state", "change"),
+    [*product(["sqlite"], CHANGES), *product(["postgres"], ON_BOTH)],
+    indirect=["either_state"],
 )
-def test_after_kill_9_files_are_whole_and_the_journal_agrees(home, root, tool, arguments):
+def test_after_kill_9_files_are_whole_and_the_journal_agrees(either_state, home, root, change):
+    tool, arguments = CHANGES[change]
     torn = kill_everywhere(home, [root], tool, arguments)
     assert torn == 0 or "steps" in arguments  # A swap passes through hidden names.
 
@@ -69,12 +78,12 @@ def test_a_move_to_another_disk_survives_kill_9(home, root):
 
 
 @pytest.mark.slow
-def test_the_next_start_repairs_a_hard_linked_file_that_was_torn(home, root):
+def test_the_next_start_repairs_a_hard_linked_file_that_was_torn(either_state, home, root):
     arguments = {"path": "hard", "content": "new\n" * 5_000}
     assert kill_everywhere(home, [root], "write_file", arguments) > 0
 
 
-def test_repair_leaves_a_file_that_the_user_has_worked_on_since(connect, root, home):
+def test_repair_leaves_a_file_that_the_user_has_worked_on_since(either_state, connect, root, home):
     make(root, {"a": "old text"})
     os.link(root / "a", root / "b")
     connect().fields("write_file", path="a", content="new text")
