@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 PROJECT = Path(__file__).parents[1]
-LOADED_BY_OTHERS = {"tzdata"}  # By zoneinfo, where the system has no zones.
+LOADED_BY_OTHERS = {"tzdata", "cryptography"}  # By zoneinfo, and by PyJWT.
 PINNED_BY_THEIR_PARENT = {"mcp_types", "pydantic_core"}
 
 

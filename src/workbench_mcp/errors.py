@@ -38,6 +38,16 @@ class SettingsError(Exception):
     """Wrong usage or settings. The command stops with exit status 2."""
 
 
+def not_installed(error: ImportError) -> ToolFailure:
+    """Some packages have no build for Windows on ARM, and are left out there."""
+    cause = str(error).partition("\n")[0].rstrip(".")
+    return ToolFailure(
+        f"This needs a package that is missing from this installation: {cause}.",
+        user_hint="Install Workbench again. On Windows on ARM, use an x64 Python and the `x64` "
+        "extra.",
+    )
+
+
 def correction(typed: str, choices: Iterable[str]) -> str | None:
     """The one choice that `typed` is a misspelling of.
 

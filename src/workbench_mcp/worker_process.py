@@ -9,7 +9,7 @@ import traceback
 from typing import Any, BinaryIO
 
 from workbench_mcp import system
-from workbench_mcp.errors import ToolFailure
+from workbench_mcp.errors import ToolFailure, not_installed
 
 
 def _read_jobs(stream: BinaryIO, jobs: "queue.SimpleQueue[Any]") -> None:
@@ -34,6 +34,8 @@ def main() -> None:
             outcome = pickle.dumps((function(*arguments), None))
         except (ToolFailure, MemoryError) as error:
             outcome = pickle.dumps((None, error))
+        except ImportError as error:
+            outcome = pickle.dumps((None, not_installed(error)))
         except Exception as error:
             # Its own class might not load in the server, and its text may hold users' data.
             crash = RuntimeError(type(error).__name__)

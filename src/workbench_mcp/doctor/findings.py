@@ -13,7 +13,7 @@ from pydantic import BaseModel, SecretStr
 
 from workbench_mcp.agent.events import AgentFailure
 from workbench_mcp.calls import Call
-from workbench_mcp.errors import SettingsError, ToolFailure
+from workbench_mcp.errors import SettingsError, ToolFailure, not_installed
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.model import Key
 from workbench_mcp.text import HIDDEN, counted, redacted_address, shorten
@@ -90,6 +90,7 @@ def _failure(check: Check, error: Exception, seconds: float) -> Finding:
     if isinstance(error, TimeoutError):
         fix = f"{check.fix} If it is only slow, raise --timeout."
         return Finding("fail", f"No answer within {seconds:g} s.", fix.strip())
+    error = not_installed(error) if isinstance(error, ImportError) else error
     if isinstance(error, ToolFailure | SettingsError | AgentFailure):
         fix = error.user_hint if isinstance(error, ToolFailure) else ""
         return Finding("fail", str(error).strip(), fix or check.fix)

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-import anydoc
-
 from workbench_mcp.documents import marks
 from workbench_mcp.documents.kinds import Locked, TooLarge
 from workbench_mcp.documents.marks import HEADING, Part
@@ -20,6 +18,8 @@ if TYPE_CHECKING:
 
 def convert(data: bytes, kind: "Format") -> list[Part]:
     """A paragraph that begins with `HEADING` starts a new part."""
+    import anydoc  # Only here, as Windows on ARM has to read the other formats without it.
+
     try:
         document = anydoc.to_document(data, kind)
     except anydoc.EncryptedError:

@@ -81,7 +81,7 @@ def parsing() -> Iterator[None]:
     """Damage surfaces from the parsers as any kind of error, and from Rust's as a panic."""
     try:
         yield
-    except (Unreadable, ToolFailure, MemoryError, KeyboardInterrupt, SystemExit):
+    except (Unreadable, ToolFailure, ImportError, MemoryError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:
         raise Unreadable(str(error).rstrip(".")[:200] or type(error).__name__) from None

@@ -32,7 +32,7 @@ from workbench_mcp.calls import (
 from workbench_mcp.control.held import hold_call
 from workbench_mcp.control.plans import Plan, Post
 from workbench_mcp.control.rules import judge_tool
-from workbench_mcp.errors import ToolFailure, no_such_tool
+from workbench_mcp.errors import ToolFailure, no_such_tool, not_installed
 from workbench_mcp.server import requests as argument_rules
 from workbench_mcp.server.consent import Consent
 from workbench_mcp.server.requests import (
@@ -156,6 +156,8 @@ class WorkbenchServer(MCPServer[Any]):
 
     def unexpected(self, name: str, error: BaseException) -> ToolFailure:
         self.log.crash(error)
+        if isinstance(error, ImportError):
+            return not_installed(error)
         return ToolFailure(
             f"{name} failed unexpectedly ({type(error).__name__}).",
             hint=f"This is a fault in the server. The user can find details in {self.log.file}.",
