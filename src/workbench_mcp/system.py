@@ -4,6 +4,7 @@ import errno
 import ipaddress
 import locale
 import os
+import re
 import stat
 import sys
 from collections import deque
@@ -28,8 +29,15 @@ CAN_SYNC_DISK = sys.platform == "linux"
 IGNORES_CASE = sys.platform in {"darwin", "win32"}
 """As its disks usually do."""
 
+UNFINISHED_FOLDER_MODE = 0o777 if sys.platform == "win32" else 0o700
+"""Until it gets its own. On Windows 0o700 sets a private ACL, which no later mode lifts."""
+
 HAS_SOCK_DIAG = sys.platform == "linux"
 """If not, finding who holds a connection takes a search of the processes, which is slow."""
+
+_IN_USE = {32, 33}  # ERROR_SHARING_VIOLATION, ERROR_LOCK_VIOLATION
+# `ntpath.isreserved` came only in Python 3.13, and also takes a glob for a reserved name.
+_DEVICE = re.compile(r"(?i)(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[1-9¹²³]) *(\.|$)")
 
 _Endpoint = tuple[ipaddress.IPv4Address | ipaddress.IPv6Address, int]
 _recent_clients: deque[int] = deque(maxlen=16)
@@ -47,6 +55,41 @@ def latin_code_page() -> str:
     return (
         "cp1250" if language in central_european or locale.getencoding() == "cp1250" else "cp1252"
     )
+
+
+def real_path(path: str | Path) -> str:
+    """With links resolved. Windows may add a prefix, which SQLite cannot open, and which would
+    make the path seem to lie outside its root. It does so for one that is just being made."""
+    real = os.path.realpath(path)
+    if real.startswith("\\\\?\\UNC\\"):
+        return "\\" + real.removeprefix("\\\\?\\UNC")
+    return real.removeprefix("\\\\?\\") if real[5:6] == ":" else real
+
+
+def with_slashes(path: str) -> str:
+    """As paths are listed and patterns are written on every system."""
+    return path.replace(os.sep, "/")
+
+
+def own_folders() -> tuple[Path, Path]:
+    """Those of the config and of the data, unless the user has chosen one.
+
+    What a packaged app's children write under AppData goes to that app's private copy. A host
+    and a terminal would each have a journal there, so on Windows the data lies elsewhere.
+    """
+    import platformdirs
+
+    usual = platformdirs.PlatformDirs("workbench", appauthor=False)
+    data = Path.home() / ".workbench" if sys.platform == "win32" else usual.user_data_path
+    return Path(real_path(usual.user_config_path)), Path(real_path(data))
+
+
+def former_data_folders() -> list[Path]:
+    """Where the first release may have kept its data on Windows: hosts' copies, then AppData."""
+    if sys.platform != "win32":
+        return []
+    usual = own_folders()[0]
+    return [*sorted(usual.parent.glob("Packages/*/LocalCache/Local/workbench")), usual]
 
 
 def host_files() -> dict[str, Path]:
@@ -205,7 +248,29 @@ def is_unsafe_path(path: str, roots: list[str]) -> bool:
     if parsed.drive.startswith("\\\\") and not any(map(parsed.is_relative_to, roots)):
         return True
     names = [name for name in parsed.parts[1:] if name != ".."]
-    return parsed.is_reserved() or any(":" in name or name[-1] in ". " for name in names)
+    return any(":" in name or name[-1] in ". " or _DEVICE.match(name) for name in names)
+
+
+def change_time(status: os.stat_result) -> int:
+    """When anything about the file last changed. Windows gives that for an open file, but the
+    time of its creation for a path, so there it is left out."""
+    return 0 if sys.platform == "win32" else status.st_ctime_ns
+
+
+def is_open_elsewhere(error: OSError) -> bool:
+    """Whether Windows refused because a program has the file open. It often says only "denied"."""
+    if sys.platform == "win32":
+        import _winapi
+
+        for path in filter(None, (error.filename, error.filename2)):
+            try:
+                alone = (_winapi.GENERIC_READ, 0, _winapi.NULL, _winapi.OPEN_EXISTING, 0)
+                _winapi.CloseHandle(_winapi.CreateFile(os.fspath(path), *alone, _winapi.NULL))
+            except OSError as probe:
+                if probe.winerror in _IN_USE:
+                    return True
+        return error.winerror in _IN_USE
+    return False
 
 
 def is_link(status: os.stat_result) -> bool:

@@ -38,7 +38,7 @@ _LARGEST_REQUEST = 200_000
 class ForkServer:
     def __init__(self):
         self.enabled = True
-        self._variables = dict(os.environb)
+        self._variables = dict(os.environb) if os.supports_bytes_environ else {}
         self._process = self._line = None
         self._turn = threading.RLock()
 

@@ -85,7 +85,7 @@ class Globs:
         self._patterns: list[list[_Step]] = []
         last_names = []
         for pattern in patterns:
-            for option in _alternatives(self._spell(pattern)):
+            for option in _alternatives(self._spell(system.with_slashes(pattern))):
                 parts = [part for part in option.split("/") if part not in {"", "."}] or ["*"]
                 steps = [None if part == "**" else _compile([part]) for part in parts]
                 self._patterns.append(steps if option.startswith(("/", "./")) else [None, *steps])
@@ -235,12 +235,12 @@ def _words(argument: str) -> Iterator[str]:
 
 def _way_to(path: str) -> set[str]:
     """Where the path ends, and each link that could be replaced to make it end elsewhere."""
-    found, waiting = {os.path.realpath(path)}, [path]
+    found, waiting = {system.real_path(path)}, [path]
     links: set[str] = set()
     while waiting:
         whole = PurePath(waiting.pop())
         for step in filter(os.path.islink, (whole, *whole.parents)):
-            folder = os.path.realpath(step.parent)
+            folder = system.real_path(step.parent)
             if (link := os.path.join(folder, step.name)) not in links:
                 links.add(link)
                 waiting.append(os.path.join(folder, os.readlink(link)))
@@ -269,15 +269,15 @@ class DenyRules:
         # A home that also holds a root is more than Workbench's own folder.
         own += (
             folder
-            for folder in (folders.config, folders.data)
+            for folder in (folders.config, folders.data, *system.former_data_folders())
             if not any(is_within(root.path, str(folder)) and not root.is_sample for root in roots)
         )
         return cls(
             roots=tuple(root.path for root in roots),
             deny=tuple(settings.files.deny),
             allow=tuple(settings.files.allow),
-            own_data=tuple(map(os.path.realpath, own)),
-            samples=os.path.realpath(folders.samples),
+            own_data=tuple(map(system.real_path, own)),
+            samples=system.real_path(folders.samples),
             programs=program_files(settings),
         )
 
@@ -308,7 +308,7 @@ class DenyList:
         self._linked_code = _link_targets_in_home(RUNS_CODE)
         # A variable or a link can put a host's file where no pattern would find it.
         self._linked_code += (
-            folded(os.path.realpath(file)) for file in system.host_files().values()
+            folded(system.real_path(file)) for file in system.host_files().values()
         )
         by_path = map(os.path.basename, [*self._own_data, *self._linked_secrets])
         self._suspects = Globs([*SECRETS, *_user_patterns(rules.deny), *by_path])
@@ -449,7 +449,7 @@ def _user_patterns(patterns: Iterable[str]) -> Iterator[str]:
         yield pattern
         if os.path.isabs(pattern):
             plain = re.sub(r"[^/]*[*?\[{].*", "", pattern)
-            yield f"{os.path.realpath(plain).replace(os.sep, '/')}/{pattern[len(plain) :]}"
+            yield f"{system.real_path(plain).replace(os.sep, '/')}/{pattern[len(plain) :]}"
 
 
 def _installation() -> list[str]:
@@ -460,11 +460,11 @@ def _installation() -> list[str]:
     places += [str(package.parent if package.parent.name == "src" else package)]
     places += [site.getusersitepackages()]
     places += [sys.prefix] if sys.prefix != sys.base_prefix else []
-    return [os.path.realpath(place) for place in places]
+    return [system.real_path(place) for place in places]
 
 
 def _link_targets_in_home(patterns: Iterable[str]) -> list[str]:
     """Dotfile managers keep `~/.bashrc` under another name and link to it."""
-    home = os.path.realpath(os.path.expanduser("~"))
+    home = system.real_path(os.path.expanduser("~"))
     named = (os.path.join(home, *pattern.split("/")) for pattern in patterns if "*" not in pattern)
-    return [folded(real) for path in named if (real := os.path.realpath(path)) != path]
+    return [folded(real) for path in named if (real := system.real_path(path)) != path]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Generic, TypeVar
 
+from workbench_mcp import system
 from workbench_mcp.calls import PAGE_LIMIT, REPLY_LIMIT
 from workbench_mcp.decoding import detect
 from workbench_mcp.documents.kinds import is_document
@@ -135,7 +136,7 @@ def link_note(sandbox: Sandbox, visit: Visit, entry: Entry) -> str:
 
 
 def target_note(sandbox: Sandbox, link: str) -> str:
-    target = os.path.realpath(link)
+    target = system.real_path(link)
     if not sandbox.holds(target) or sandbox.deny.hides(target):
         return " (link, not followed)"
     return f" -> {sandbox.short(target)}"

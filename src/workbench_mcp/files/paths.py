@@ -77,8 +77,8 @@ class Root:
 def configured_roots(settings: "Settings") -> list[Root]:
     """The user's roots, or else the sample folder, which is made when first used."""
     files = settings.files
-    given = {os.path.realpath(path): not settings.read_only for path in files.roots}
-    given |= {os.path.realpath(path): False for path in files.read_only_roots}
+    given = {system.real_path(path): not settings.read_only for path in files.roots}
+    given |= {system.real_path(path): False for path in files.read_only_roots}
     for path in given:
         if not os.path.isdir(path):
             problem = "is not a folder" if os.path.exists(path) else "does not exist"
@@ -87,7 +87,7 @@ def configured_roots(settings: "Settings") -> list[Root]:
                 f"MCP_ALLOWED_DIRS, or [files] in {settings.config_file}."
             )
     sample = Root(
-        os.path.realpath(settings.folders.samples / "files"), not settings.read_only, True
+        system.real_path(settings.folders.samples / "files"), not settings.read_only, True
     )
     return [Root(path, writable) for path, writable in given.items()] or [sample]
 
@@ -101,7 +101,7 @@ def version_of(status: os.stat_result | None) -> str:
     """A file's version: a token that changes whenever the file does."""
     if status is None:
         return ABSENT
-    facts = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    facts = (status.st_ino, status.st_size, status.st_mtime_ns, system.change_time(status))
     return hashlib.blake2b(repr(facts).encode(), digest_size=6).hexdigest()
 
 
@@ -122,6 +122,12 @@ def explained(path: str) -> Iterator[None]:
 
 
 def explain(error: OSError, path: str) -> ToolFailure:
+    if isinstance(error, PermissionError) and system.is_open_elsewhere(error):
+        return ToolFailure(
+            f"{path} is open in another program, which keeps it to itself.",
+            hint="Ask the user to close it there, then retry.",
+            user_hint="Close it there, and try again.",
+        )
     if isinstance(error, PermissionError):
         return ToolFailure(
             f"No permission to use {path}: the operating system refused.",

@@ -293,9 +293,9 @@ class Sandbox:
         """The shortest spelling that the tools take for this path."""
         first = self.roots[0].path
         if real == first or not is_within(real, first):
-            return shown(real)
-        relative = real[len(first) :].lstrip(os.sep)
-        return shown(os.curdir + os.sep + relative if relative.startswith("~") else relative)
+            return shown(system.with_slashes(real))
+        relative = system.with_slashes(real[len(first) :].lstrip(os.sep))
+        return shown(f"./{relative}" if relative.startswith("~") else relative)
 
     def _descend(self, real: str, respell: bool) -> Place | str:
         """Walk to `real`. If a name is stored in another spelling, return that path instead."""
@@ -371,8 +371,8 @@ def _rebuilt(roots: tuple[Root, ...], rules: DenyRules) -> Sandbox:
 def _resolve(path: str, follow: bool) -> str:
     above, name = os.path.split(path.rstrip(os.sep + (os.altsep or "")) or path)
     if follow or name in {"", os.curdir, os.pardir}:
-        return os.path.realpath(path)
-    return os.path.join(os.path.realpath(above), name)
+        return system.real_path(path)
+    return os.path.join(system.real_path(above), name)
 
 
 def _stored_as(folder: Folder, name: str) -> str | None:

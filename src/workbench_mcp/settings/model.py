@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
@@ -12,10 +13,10 @@ from typing import Annotated, Any, get_args, get_origin
 from zoneinfo import ZoneInfo, available_timezones
 
 import dotenv
-import platformdirs
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
+from workbench_mcp import system
 from workbench_mcp.errors import SettingsError, correction, suggestion
 from workbench_mcp.rights import ToolsetName
 from workbench_mcp.settings import sections
@@ -57,12 +58,28 @@ class Folders:
     @classmethod
     def find(cls, home: str | Path | None) -> "Folders":
         if home:
-            folder = Path(os.path.realpath(os.path.expanduser(home)))
+            folder = Path(system.real_path(os.path.expanduser(home)))
             if folder.is_file():
                 raise SettingsError(f"WORKBENCH_HOME must be a folder, but {folder} is a file.")
             return cls(folder, folder)
-        platform = platformdirs.PlatformDirs("workbench", appauthor=False)
-        return cls(platform.user_config_path.resolve(), platform.user_data_path.resolve())
+        folders = cls(*system.own_folders())
+        if not folders.state.exists() and (former := former_states()):
+            folders._bring_along(former[0].parent)
+        return folders
+
+    def _bring_along(self, former: Path) -> None:
+        try:
+            self.data.mkdir(exist_ok=True)
+            (former / "state").rename(self.state)
+        except OSError as error:
+            if not self.state.exists():  # Or another process has just moved it.
+                raise SettingsError(
+                    f"Workbench now keeps its state in {self.data}, and cannot move it there from "
+                    f"{former}: {error.strerror}. Quit the programs that run Workbench, and try "
+                    "again."
+                ) from None
+        with suppress(OSError):
+            (former / "samples").rename(self.samples)
 
     @cached_property
     def state(self) -> Path:
@@ -71,6 +88,19 @@ class Folders:
     @property
     def samples(self) -> Path:
         return self.data / "samples"
+
+
+def former_states() -> list[Path]:
+    """Those that lie where Workbench no longer looks, the one that was used last first."""
+
+    def last_use(state: Path) -> float:
+        return max(file.stat().st_mtime for file in state.glob("workbench.sqlite*"))
+
+    states = (folder / "state" for folder in system.former_data_folders())
+    with suppress(FileNotFoundError, ValueError):  # Another process is moving one.
+        found = (state for state in states if (state / "workbench.sqlite").exists())
+        return sorted(found, key=last_use, reverse=True)
+    return []
 
 
 @dataclass(frozen=True)

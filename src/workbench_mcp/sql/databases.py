@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
+from workbench_mcp import system
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.errors import ToolFailure, correction
 from workbench_mcp.files.paths import Root, configured_roots, explained, kind_of, shown
@@ -169,7 +170,7 @@ class Databases:
                 f"The database {name!r} is of a kind that is not supported.",
                 user_hint="Set it to a postgresql:// URL, or to a file's or folder's path.",
             )
-        path = os.path.realpath(location)
+        path = system.real_path(location)
         with explained(path):
             try:
                 status = os.stat(path)
@@ -205,7 +206,7 @@ class Databases:
     def _sample(self) -> Engine:
         from workbench_mcp.samples import ensure_sample_database
 
-        path = os.path.realpath(self._settings.folders.samples / "support.sqlite")
+        path = system.real_path(self._settings.folders.samples / "support.sqlite")
         with explained(path):
             ensure_sample_database(path)
             return Sqlite(SourceFile.of(path, os.stat(path)), self.jobs)

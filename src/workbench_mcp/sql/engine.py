@@ -173,7 +173,7 @@ class SourceFile:
 
     @classmethod
     def of(cls, path: str, status: os.stat_result) -> Self:
-        times = (status.st_mtime_ns, status.st_ctime_ns)
+        times = (status.st_mtime_ns, system.change_time(status))
         return cls(path, (status.st_dev, status.st_ino), status.st_size, times)
 
     @contextmanager

@@ -21,7 +21,7 @@ _UNMARKED_SECONDS = 3600
 
 
 def new_spool_path() -> str:
-    temporary = os.path.realpath(tempfile.gettempdir())
+    temporary = system.real_path(tempfile.gettempdir())
     return os.path.join(temporary, f"workbench-{secrets.token_hex(8)}")
 
 

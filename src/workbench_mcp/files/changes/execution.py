@@ -445,7 +445,7 @@ def _require_unchanged(run: Execution, index: int, path: str) -> None:
 
 def _identity(status: os.stat_result | None) -> tuple[int, ...] | None:
     # Our own change to another of its names moves a file's change time.
-    changed = status.st_ctime_ns if status and status.st_nlink == 1 else 0
+    changed = system.change_time(status) if status and status.st_nlink == 1 else 0
     return status and (status.st_ino, status.st_size, status.st_mtime_ns, changed)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import PurePath
 
+from workbench_mcp import system
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.entries import Entry, Record
 from workbench_mcp.control.history import damaged
@@ -163,7 +164,7 @@ class FileRestorer:
         if self._server_sandbox:
             return self._server_sandbox()
         if (recorded := tuple(entry.details["roots"])) not in self._sandboxes:
-            read_only = map(os.path.realpath, self._settings.files.read_only_roots)
+            read_only = map(system.real_path, self._settings.files.read_only_roots)
             roots = [*map(Root, recorded), *(Root(path, False) for path in read_only)]
             self._sandboxes[recorded] = Sandbox(
                 roots, DenyRules.from_settings(self._settings, roots)

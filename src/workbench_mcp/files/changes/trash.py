@@ -3,6 +3,7 @@
 import os
 from functools import cached_property
 
+from workbench_mcp import system
 from workbench_mcp.control.entries import Entry
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes.tree import remove_tree
@@ -13,7 +14,7 @@ from workbench_mcp.settings import Settings
 
 class Trash:
     def __init__(self, settings: Settings) -> None:
-        self._state = os.path.realpath(settings.folders.state)
+        self._state = system.real_path(settings.folders.state)
         self._is_shared = bool(settings.state_url)
         self.path = os.path.join(self._state, "deleted")
 

@@ -69,7 +69,9 @@ def write_tree(top: Folder, top_name: str, tree: Tree, *, sync: bool = True) -> 
             leave(len(node.parts))
             folder, name = (opened[-1][0], node.parts[-1]) if opened else (top, top_name)
             if node.kind == "folder":
-                folder.make_folder(name, 0o777 if node.mode is None else 0o700)
+                folder.make_folder(
+                    name, 0o777 if node.mode is None else system.UNFINISHED_FOLDER_MODE
+                )
                 opened.append((folder.child(name), node))
             elif node.kind == "link":
                 folder.make_link(name, node.link, node.owner, node.modified_ns)
