@@ -12,5 +12,6 @@ fi
 # The version matters: `emulate@latest` is an unrelated package.
 npm install --silent --ignore-scripts --prefix "$1" emulate@0.12.2 @octokit/openapi@24.0.0 \
     @modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/sdk@1.32.3 \
-    @modelcontextprotocol/conformance@0.1.16 @modelcontextprotocol/inspector@2.12.0 @a2a-js/sdk@1.3.0
+    @modelcontextprotocol/conformance@0.1.16 @modelcontextprotocol/inspector@2.12.0 @a2a-js/sdk@1.3.0 \
+    @anthropic-ai/mcpb@2.1.2
 export WORKBENCH_TEST_NODE_MODULES="$1/node_modules"

@@ -46,14 +46,20 @@ class ServerFlags:
 def _named_databases(given: list[str]) -> dict[str, str]:
     databases: dict[str, str] = {}
     for text in given:
-        name, equals, location = text.partition("=")
-        # An equals sign further on belongs to a path or a URL's query.
-        if not equals or not name or any(mark in name for mark in "/\\:"):
-            name, location = _default_name(text), text
+        name, location = named_database(text)
         if name in databases:
             raise SettingsError(f"Two databases are called {name!r}. Name them: --db NAME=PATH.")
         databases[name] = location
     return databases
+
+
+def named_database(text: str) -> tuple[str, str]:
+    """The name and the place that `--db` gives."""
+    name, equals, location = text.partition("=")
+    # An equals sign further on belongs to a path or a URL's query.
+    if not equals or not name or any(mark in name for mark in "/\\:"):
+        return _default_name(text), text
+    return name, location
 
 
 def _default_name(location: str) -> str:

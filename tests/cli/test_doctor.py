@@ -202,7 +202,7 @@ def test_each_repository_is_read_and_a_bad_token_is_named(doctor, monkeypatch):
 def test_ollamas_model_must_be_there_and_call_tools(doctor, model, site, monkeypatch):
     assert doctor()["model"].startswith("ok Ollama has scripted.")
     model.installed = {"plain": ["completion"]}
-    assert doctor()["model"].startswith("warn None.")
+    assert doctor()["model"].startswith("off None.")
     monkeypatch.setenv("LLM_MODEL", "plain")
     assert doctor()["model"].startswith("fail plain cannot call tools.")
     monkeypatch.setenv("LLM_PROVIDER", "anthropic")
@@ -338,6 +338,8 @@ def test_host_entries_are_started_without_this_shells_variables(
     report = doctor(f"--file=cursor={root / 'a'}")
     assert report["host codex"].startswith("ok")
     assert "4 tools" in report["host codex"]
+    assert f"Folders: {root}" in report["host codex"]
+    assert "Toolsets: sql" in report["host codex"]
     assert report["host cursor"].startswith("fail The server refuses to start")
     assert "${MAIL_OF_MINE}" in report["host cursor"]
     assert picture(home) == before

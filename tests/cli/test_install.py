@@ -222,7 +222,7 @@ def test_a_link_and_its_targets_mode_stay_and_the_backup_is_private(install, con
     target.chmod(0o640)
     link.parent.mkdir(parents=True)
     link.symlink_to(target)
-    backup = Path(install("vscode", "--write").out.partition("Backup: ")[2].strip())
+    backup = Path(install("vscode", "--write").out.partition("Backup: ")[2].strip().splitlines()[0])
     assert link.readlink() == target
     assert entry_in(target.read_text(), "vscode")
     assert (stat.S_IMODE(target.stat().st_mode), os.listdir(root)) == (0o640, ["editor.json"])
@@ -257,3 +257,55 @@ def test_what_the_host_wrote_meanwhile_is_not_overwritten(root):
     with pytest.raises(ToolFailure, match="another program"):
         config.save()
     assert picture(root) == before
+
+
+def arguments_in(file, host="cursor"):
+    arguments = entry_in(file.read_text(encoding="utf-8"), host)["args"]
+    return arguments[arguments.index("serve") + 1 :]
+
+
+@pytest.mark.parametrize("host", ["cursor", "codex"])
+def test_a_second_install_adds_to_the_first_unless_told_to_replace_it(install, root, host):
+    make(root, {"a/x.csv": "n\n1\n", "b/y.csv": "n\n2\n", "b/x.csv": "n\n3\n"})
+    a, b, file = root / "a", root / "b", system.host_files()[host]
+    install(host, a, "--db", a / "x.csv", "--read-only", "--toolsets=files,sql", "--write")
+    run = install(host, b, a, "--db", b / "y.csv", "--write")
+    assert arguments_in(file, host) == [
+        *(f"--root={a}", f"--root={b}", f"--db={a / 'x.csv'}", f"--db={b / 'y.csv'}"),
+        *("--toolsets=files,sql", "--read-only"),
+    ]
+    assert f"Folders: {a}, {b}\n  Databases: x ({a / 'x.csv'}), y ({b / 'y.csv'})" in run.out
+    assert "Nothing can be changed" in run.out
+
+    again = install(host, "--write")
+    assert "Nothing was changed" in again.out
+    assert "sample files" not in again.err
+    assert "another database called 'x'" in install(host, "--db", b / "x.csv", "--write").err
+    assert f"x ({b / 'x.csv'})" in install(host, f"--db=x={b / 'x.csv'}", "--write").out
+
+    assert f"Folders: {b}\n" in install(host, b, "--write", "--replace").out
+    assert arguments_in(file, host) == [f"--root={b}"]
+
+
+def test_an_entry_that_was_written_by_hand_is_added_to_as_well(install, root):
+    file, gone = root / "mcp.json", root / "gone"
+    arguments = ["run", "workbench", "serve", "${workspaceFolder}", "--root", str(gone)]
+    arguments += ["--db", "postgresql://me:hunter2@db/shop"]
+    file.write_text(json.dumps({"mcpServers": {"workbench": {"command": "uv", "args": arguments}}}))
+    run = install("cursor", root, "--file", file, "--write")
+    assert arguments_in(file) == [
+        *("--root=${workspaceFolder}", f"--root={gone}", f"--root={root}"),
+        "--db=postgresql://me:hunter2@db/shop",
+    ]
+    assert f"{gone} is no longer there" in run.err
+    assert "hunter2" not in run.out + run.err
+
+
+def test_adding_to_an_entry_does_not_drop_what_it_had_from_the_config(install, home, root):
+    make(root, {"a/x.csv": "n\n1\n", "b/y.csv": "n\n2\n"})
+    config = f"files.roots = ['{root / 'a'}']\ndatabases.x = '{root / 'a/x.csv'}'"
+    make(home, {"config.toml": config})
+    assert f"Folders: {root / 'a'}\n" in install("cursor", "--write").out
+    assert f"Folders: {root / 'a'}, {root / 'b'}\n" in install("cursor", root / "b", "--write").out
+    refused = install("cursor", "--db", root / "b/y.csv", "--write")
+    assert (refused.status, "--replace" in refused.err) == (2, True)

@@ -10,8 +10,8 @@ from typer.core import TyperGroup
 
 import workbench_mcp
 from workbench_mcp.cli import agent, calendar, changes, serve, setup, tools
-from workbench_mcp.cli.terminal import print_error
-from workbench_mcp.errors import SettingsError, ToolFailure, correction, suggestion
+from workbench_mcp.cli.terminal import reporting_errors
+from workbench_mcp.errors import correction, suggestion
 
 
 class _Commands(TyperGroup):
@@ -69,6 +69,7 @@ def _build_app() -> typer.Typer:
         agent.logout,
         serve.serve,
         setup.install,
+        setup.bundle,
         setup.doctor,
         tools.tools,
         tools.call,
@@ -93,14 +94,8 @@ def _run(arguments: list[str]) -> None:
         if isinstance(stream, io.TextIOWrapper):
             # A pipe on Windows would otherwise get a legacy code page and doubled returns.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-    try:
+    with reporting_errors():
         _build_app()(arguments, prog_name="workbench")
-    except SettingsError as error:
-        print_error(str(error))
-        sys.exit(2)
-    except ToolFailure as failure:
-        print_error(str(failure), failure.user_hint)
-        sys.exit(1)
 
 
 def main() -> None:

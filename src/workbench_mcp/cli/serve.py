@@ -4,7 +4,7 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Literal, cast
@@ -13,6 +13,7 @@ import typer
 
 import workbench_mcp
 from workbench_mcp.cli.options import Config, Folders, ListenHost, Port, ServerOptions, with_options
+from workbench_mcp.cli.terminal import reporting_errors
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.rights import TOOLSETS, Rights
 
@@ -121,21 +122,33 @@ def serve(
     port: Port = 8765,
 ) -> None:
     """Run the MCP server."""
+    _serve(options.with_folders(folders).settings, (host, port) if transport == "http" else None)
+
+
+def serve_bundle() -> None:
+    """What the bundle's host starts, with the form's folders as arguments."""
+    from workbench_mcp.hosts.bundle import settings_from_form
+
+    with reporting_errors():
+        _serve(lambda: settings_from_form(sys.argv[1:], os.environ))
+
+
+def _serve(read_settings: Callable[[], "Settings"], address: tuple[str, int] | None = None) -> None:
     with quick_start():
-        settings = options.with_folders(folders).settings()
+        settings = read_settings()
 
         from workbench_mcp.server.app import create_server
 
         server = create_server(settings)
     with exporting_traces():
-        if transport == "stdio":
+        if not address:
             # The SDK cannot be interrupted while it reads stdin, and changes survive being killed.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             server.run()
         else:
             from workbench_mcp.server import http
 
-            http.run(server, host, port, _announce)
+            http.run(server, *address, _announce)
 
 
 def _announce(url: str) -> None:

@@ -1,4 +1,4 @@
-"""Getting started: `workbench demo`, `install` and `doctor`."""
+"""Getting started: `workbench demo`, `install`, `bundle` and `doctor`."""
 
 import json
 from collections import Counter
@@ -39,6 +39,9 @@ def install(
     write: Annotated[
         bool, typer.Option("--write", help="Merge it into the host's file, after a backup.")
     ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Drop the folders and options that it had.")
+    ] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Take it out of that file.")] = False,
     file: Annotated[
         Path | None,
@@ -48,25 +51,27 @@ def install(
     """Add Workbench to claude-desktop, claude-code, cursor, vscode, codex or gemini."""
     options = options.with_folders(folders)
     if not remove:
-        _add(find_host(host, file), options, write)
+        _add(find_host(host, file), options, write=write, replace=replace)
     elif options.root or options.db:
         raise SettingsError(
             "--remove takes out the whole entry. To drop one folder or database, install again "
-            "with the others."
+            "with the others and --replace."
         )
     else:
         _remove(find_host(host, file))
 
 
-def _add(host: Host, options: ServerOptions, write: bool) -> None:
+def _add(host: Host, options: ServerOptions, *, write: bool, replace: bool) -> None:
+    from workbench_mcp.hosts.access import Access
     from workbench_mcp.hosts.config_file import FOLDER_VARIABLES, ConfigFile, build_entry, printed
 
-    entry = build_entry(host, options)
     if not write:
+        entry = build_entry(host, options)
         print_result(printed(host, entry.fields))
         _tell(f"Add --write to merge this into {host.file}.", entry.warnings)
         return
     config = ConfigFile(host)
+    entry = build_entry(host, options, None if replace else Access.of(config.entry))
     verb = "Updated" if config.entry else "Added"
     config.put(entry.fields, own_variables=FOLDER_VARIABLES)
     if config.is_changed:
@@ -74,6 +79,13 @@ def _add(host: Host, options: ServerOptions, write: bool) -> None:
     else:
         print_result(f"{host.file} already has this entry. Nothing was changed.")
     warnings = [*entry.warnings, *config.objections()]
+    if access := Access.of(config.entry):
+        print_result("\n  ".join([f"{host.title} now has access to:", *access.lines()]))
+        warnings += (
+            f"{folder} is no longer there, so the server will not start. To drop it, install "
+            "again with --replace."
+            for folder in access.missing_folders()
+        )
     if config.is_switched_off:
         warnings.append(f"The entry is switched off, and was left so. Enable it in {host.file}.")
     _tell(host.next_step if config.is_changed else "", warnings)
@@ -99,6 +111,16 @@ def _tell(next_step: str, warnings: list[str]) -> None:
         print_note(warning, "yellow", label="Warning")
     if next_step:
         print_note(next_step)
+
+
+def bundle(
+    file: Annotated[Path, typer.Argument(metavar="FILE.mcpb", help="The file to write.")],
+) -> None:
+    """Write a bundle that Claude Desktop installs with a double click."""
+    from workbench_mcp.hosts.bundle import write_bundle
+
+    write_bundle(file)
+    print_result(f"Wrote {file}. Double-click it to install Workbench in Claude Desktop.")
 
 
 @with_options

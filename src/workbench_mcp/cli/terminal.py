@@ -4,9 +4,11 @@ Every command imports this, so Rich is loaded only by what draws with it.
 """
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from workbench_mcp.errors import ERROR_LABEL
+from workbench_mcp.errors import ERROR_LABEL, SettingsError, ToolFailure, not_installed
 from workbench_mcp.text import escape_controls
 
 if TYPE_CHECKING:
@@ -62,3 +64,17 @@ def coloured_diff(diff: str) -> "Text":
 
     lines = inert(diff).rstrip("\n").split("\n")
     return Text("\n").join(Text(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Ends the command with a message and its exit status."""
+    try:
+        yield
+    except SettingsError as error:
+        print_error(str(error))
+        sys.exit(2)
+    except (ToolFailure, ImportError) as error:
+        failure = not_installed(error) if isinstance(error, ImportError) else error
+        print_error(str(failure), failure.user_hint)
+        sys.exit(1)

@@ -31,9 +31,11 @@ from workbench_mcp.doctor.findings import (
 )
 from workbench_mcp.errors import SettingsError, ToolFailure, correction
 from workbench_mcp.flags import ServerFlags
+from workbench_mcp.hosts.access import Access
 from workbench_mcp.hosts.catalog import Host
 from workbench_mcp.hosts.config_file import ConfigFile, unseen_secrets
 from workbench_mcp.settings import Settings
+from workbench_mcp.settings.model import former_states
 from workbench_mcp.settings.sections import AgentSettings, AuthSettings, GitHubSettings
 from workbench_mcp.state import migrations
 from workbench_mcp.state.migrations import STEPS
@@ -284,6 +286,8 @@ async def _check_host(host: Host, settings: Settings | None) -> Finding:
     detail = f"The entry in {host.file} starts, with {counted(tools, 'tool')}."
     if faults:
         raise ToolFailure(" ".join([detail, *faults]), f"Mend that, or run: {_install(host)}")
+    if access := Access.of(entry):
+        detail = "\n".join([detail, *access.lines()])
     if not os.path.isabs(words[0]):
         fix = f"{host.title} may not find {words[0]} without this shell's PATH: {_install(host)}"
         return Finding("warn", detail, fix)
@@ -333,7 +337,7 @@ async def _database_faults(connection: Connection) -> list[str]:
 
 
 def _install(host: Host) -> str:
-    return f"{system.shell_line(host.install_command)} [DIR...] --write"
+    return f"{system.shell_line(host.install_command)} [DIR...] --write --replace"
 
 
 def model_check(settings: Settings) -> Check:
@@ -352,7 +356,7 @@ async def _check_model(agent: AgentSettings) -> Finding:
         if agent.provider or agent.model:
             raise
         detail = "None. Only chat, ask and a2a need one: a host brings its own."
-        return Finding("warn" if agent.ollama_host else "off", detail, str(missing))
+        return Finding("off", detail, str(missing))
     try:
         return await _ask_about(model)
     except Exception as error:  # Each client has errors of its own.
@@ -451,6 +455,10 @@ def _checks(settings: Settings) -> Iterator[Check]:
     yield known("settings", Finding("ok", detail))
     yield from data_checks(settings)
     yield state_check(settings)
+    for state in former_states():
+        detail = f"{state} has a journal and a calendar of its own, which are no longer in use."
+        fix = f"To look at them, set WORKBENCH_HOME to {state.parent}. Then delete `state` there."
+        yield known("former state", Finding("warn", detail, fix))
     yield Check("journal", partial(_journal, settings))
     yield model_check(settings)
     yield from other_checks(settings)

@@ -17,6 +17,7 @@ from workbench_mcp import system
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.files.paths import configured_roots
 from workbench_mcp.flags import ServerFlags
+from workbench_mcp.hosts.access import Access
 from workbench_mcp.hosts.catalog import ENTRY, Host
 from workbench_mcp.hosts.formats import (
     Document,
@@ -49,7 +50,8 @@ class HostEntry:
     warnings: list[str]
 
 
-def build_entry(host: Host, flags: ServerFlags) -> HostEntry:
+def build_entry(host: Host, flags: ServerFlags, earlier: Access | None = None) -> HostEntry:
+    """With all that the `earlier` entry gave."""
     settings = flags.settings()
     roots = configured_roots(settings)
     portable = replace(
@@ -58,6 +60,7 @@ def build_entry(host: Host, flags: ServerFlags) -> HostEntry:
         db=list(_databases(flags, settings)),
         config=flags.config and settings.config_file,
     )
+    portable = earlier.with_more(portable) if earlier else portable
     command, *arguments = portable.serve_command()
     environment = _environment(settings)
     words = [command, *arguments, *environment.values()]
@@ -65,7 +68,7 @@ def build_entry(host: Host, flags: ServerFlags) -> HostEntry:
         raise SettingsError("A path is not valid Unicode, so no config file can hold it.")
 
     warnings = [*_throwaway_warning(), *_placeholder_warning(host, words)]
-    if roots[0].is_sample and "files" in (settings.toolsets or ["files"]):
+    if roots[0].is_sample and not portable.root and "files" in (settings.toolsets or ["files"]):
         warnings.append(
             f"No folder is named, so {host.title} gets sample files. Add yours after the host's "
             f"name, or under [files] in {settings.config_file}."
@@ -174,7 +177,7 @@ def read_config(file: Path) -> bytes | None:
 
 def replace_config(file: Path, before: bytes | None, after: bytes) -> Path | None:
     """Returns the backup's path. It lies beside `file`, and so outside a linked dotfiles folder."""
-    target = Path(os.path.realpath(file))
+    target = Path(system.real_path(file))
     with _explained(file, "written"):
         status = None if before is None else target.stat()
         if status and not (status.st_mode & stat.S_IWUSR and os.access(target, os.W_OK)):
