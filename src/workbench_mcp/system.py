@@ -57,7 +57,7 @@ def latin_code_page() -> str:
     )
 
 
-def real_path(path: str | Path) -> str:
+def real_path(path: str | os.PathLike[str]) -> str:
     """With links resolved. Windows may add a prefix, which SQLite cannot open, and which would
     make the path seem to lie outside its root. It does so for one that is just being made."""
     real = os.path.realpath(path)
