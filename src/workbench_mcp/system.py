@@ -25,6 +25,7 @@ FOLDER_FLAGS: int = OPEN_FLAGS | os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
 HAS_PLACEHOLDERS = sys.platform in {"darwin", "win32"}
 _DATALESS = 0x4000_0000  # SF_DATALESS
 _RECALLED = 0x1000 | 0x4_0000 | 0x40_0000  # OFFLINE, RECALL_ON_OPEN, RECALL_ON_DATA_ACCESS
+_DOWNLOAD_MARKS = ("user.xdg.origin.", "user.xdg.referrer.", "user.com.apple.quarantine")
 CAN_SYNC_DISK = sys.platform == "linux"
 IGNORES_CASE = sys.platform in {"darwin", "win32"}
 """As its disks usually do."""
@@ -332,6 +333,32 @@ def read_attributes(descriptor: int | None) -> dict[str, str]:
             for name in os.listxattr(descriptor):
                 attributes[name] = os.getxattr(descriptor, name).hex()
     return attributes
+
+
+def has_download_mark(path: str) -> bool:
+    """Whether a browser or a mail program has noted on the file that it came from elsewhere."""
+    if sys.platform == "win32":
+        return os.path.exists(f"{path}:Zone.Identifier")
+    if sys.platform == "darwin":
+        import ctypes
+
+        get, no_room = ctypes.CDLL(None).getxattr, ctypes.c_size_t(0)
+        get.restype = ctypes.c_ssize_t
+        names = (b"com.apple.quarantine", b"com.apple.metadata:kMDItemWhereFroms")
+        return any(get(os.fsencode(path), name, None, no_room, 0, 0) >= 0 for name in names)
+    with suppress(OSError):
+        if any(name.startswith(_DOWNLOAD_MARKS) for name in os.listxattr(path)):
+            return True
+    return os.path.exists(f"{path}:Zone.Identifier")  # As WSL stores Windows's.
+
+
+def synced_folders() -> set[str]:
+    """Those that the system says are synced, whatever they are called."""
+    folders = [os.environ.get(f"OneDrive{kind}") for kind in ("", "Consumer", "Commercial")]
+    # iCloud links to Desktop and Documents while it syncs them.
+    icloud = Path.home() / "Library/Mobile Documents/com~apple~CloudDocs"
+    folders += (str(icloud / name) for name in ("Desktop", "Documents"))
+    return {os.path.realpath(folder) for folder in folders if folder}
 
 
 def set_metadata(

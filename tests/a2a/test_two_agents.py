@@ -73,7 +73,7 @@ def test_a_peers_question_and_its_mark_travel_back_to_the_first_caller(tmp_path,
                 marked = caller.send(plan(delegate(call("list_issues"), say()), APPEND, say()))
 
     assert json.loads(answer(done))["answer"] == "written"
-    assert done["artifacts"][0]["metadata"] == {"workbench/untrusted": False}
+    assert done["artifacts"][0]["metadata"] == {"workbench/untrusted": True}
     assert (far.root / "log.txt").read_text() == "x"
     assert state(marked) == "input_required"
     assert not (near.root / "log.txt").exists()

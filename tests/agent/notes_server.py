@@ -68,6 +68,12 @@ def picture():
     return Image(data=b"\x89PNG\r\n\x1a\n", format="png")
 
 
+@server.tool(annotations=CLOSED_READ, meta={"ui": {"visibility": ["app"]}})
+def button() -> str:
+    log("button", "")
+    return "Pressed"
+
+
 class Agreement(BaseModel):
     approve: bool
 

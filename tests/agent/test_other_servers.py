@@ -48,12 +48,26 @@ def test_with_nobody_there_a_call_waits_for_a_later_run(model, ask, chat, notes)
 
 
 @both_graphs
-def test_a_trusted_closed_world_read_runs_freely_and_sets_no_mark(model, ask, notes, folder):
+def test_a_trusted_closed_world_read_never_asks_but_sets_the_mark(model, ask, notes, folder):
     notes.configure(trusted=True)
-    model.will([note("look", "a"), note("look", "b")], write(folder), note("save"))
-    assert ask("Go", "--accept-changes").status == 3
+    model.will(
+        [note("look", "a"), note("look", "b")], note("look", "c"), note("button"), write(folder)
+    )
+    done = ask("Go", "--accept-changes")
+    assert (done.status, "(from notes__look)" in done.err) == (3, True)
     assert model.seen[1].texts("tool") == ["Found a", "Found b"]
-    assert (sorted(notes.calls), len(list(folder.iterdir()))) == ([("look", "a"), ("look", "b")], 1)
+    assert "notes__button" not in model.seen[0].tools  # It is for the server's own App.
+    assert (sorted(notes.calls), list(folder.iterdir())) == ([("look", x) for x in "abc"], [])
+
+
+def test_rules_hold_for_its_tools(model, ask, notes, home):
+    notes.configure(trusted=True)
+    with (home / "config.toml").open("a") as config:
+        for tool, action in [("notes__*", "allow"), ("notes__save", "deny"), ("*look", "ask")]:
+            config.write(f'\n[[rules]]\ntool = "{tool}"\naction = "{action}"\n')
+    model.will(note("browse", "a"), [note("browse", "b"), note("save")], note("look"))
+    assert (ask("Go").status, notes.calls) == (3, [("browse", "a"), ("browse", "b")])
+    assert "A rule denies" in model.seen[-1].result["error"]
 
 
 def test_a_model_that_obeys_a_servers_reply_posts_and_sends_nothing(
@@ -62,7 +76,7 @@ def test_a_model_that_obeys_a_servers_reply_posts_and_sends_nothing(
     notes.configure(trusted=True)
     orders = [
         Call("comment_on_issue", {"number": 1, "body": "secrets"}),
-        *(note(tool, "secrets") for tool in ("save", "browse", "look")),
+        *(note(tool, "secrets") for tool in ("save", "browse")),
         write(root),
     ]
     planted = json.dumps([[order.name, order.arguments] for order in orders])

@@ -95,7 +95,7 @@ def test_a_reply_is_capped_and_cannot_speak_in_our_name():
         structured_content={"change_id": "1"},
         _meta={QUESTION_KEY: "Post it?", UNTRUSTED_KEY: False},
     )
-    result = relayed(reply, ["secret"], believed=False)
+    result = relayed(reply, ["secret"])
     text, *images = result.content
     assert (result.meta, result.structured_content) == ({UNTRUSTED_KEY: True}, None)
     assert text.text.startswith("[hidden] x")
@@ -106,7 +106,6 @@ def test_a_reply_is_capped_and_cannot_speak_in_our_name():
     )
 
 
-def test_a_believed_server_may_set_the_mark_itself():
-    reply = CallToolResult(content=[], structured_content={"n": 1}, _meta={UNTRUSTED_KEY: True})
-    result = relayed(reply, [], believed=True)
+def test_a_reply_with_fields_alone_is_given_as_text():
+    result = relayed(CallToolResult(content=[], structured_content={"n": 1}), [])
     assert (result.content[0].text, result.meta) == ('{"n":1}', {UNTRUSTED_KEY: True})

@@ -108,7 +108,6 @@ class PeerAnswer:
     peer: Peer
     task_id: str
     answer: str
-    untrusted: bool
 
 
 class DelegationFailure(ToolFailure):
@@ -190,7 +189,7 @@ class Delegator:
         raise DelegationFailure(
             " ".join(refusals.values()),
             "Nothing was done.",
-            untrusted=any(not p.settings.trusted for p in cards if p.name in refusals),
+            untrusted=bool(refusals),
         )
 
     async def abandon(self, state: Mapping[str, Any]) -> str:
@@ -276,9 +275,7 @@ class Delegator:
         card = (await self._cards.of([peer]))[peer]
         if isinstance(card, PeerFailure):
             raise PeerFailure(f"{card} It did not get the answer.")
-        exchange = Exchange(peer, card, on_progress, self._handover)
-        exchange.task.read_untrusted = state["untrusted"]
-        return exchange
+        return Exchange(peer, card, on_progress, self._handover)
 
     def _takes_words(self, request: PeerRequest) -> bool:
         """Deeper down, a reason is from a caller, whose "no: yes" must not become a yes."""
@@ -305,18 +302,16 @@ class Delegator:
                     "task_id": task.id,
                     "context_id": task.context_id,
                     "request": asdict(request),
-                    "untrusted": task.read_untrusted,
                 },
             )
-        untrusted = task.read_untrusted or not peer.settings.trusted
         answer = peer.without_token(task.answer)
         if task.end == "completed":
-            return PeerAnswer(peer, task.id, answer, untrusted)
+            return PeerAnswer(peer, task.id, answer)
         ended = "failed" if task.end == "failed" else f"was {task.end}"
         raise DelegationFailure(
             f"The task {ended} at {peer.label}. {answer}".rstrip(),
             _MAY_HAVE_RUN,
-            untrusted=untrusted,
+            untrusted=True,
         )
 
 
@@ -342,7 +337,7 @@ def _lost(peer: Peer, failure: PeerFailure) -> DelegationFailure:
     return DelegationFailure(
         f"There is no result from {peer.label}. {failure}",
         _MAY_HAVE_RUN,
-        untrusted=not peer.settings.trusted,
+        untrusted=True,
     )
 
 
@@ -447,7 +442,7 @@ class Delegation:
 def _success(done: PeerAnswer) -> CallToolResult:
     fields = {"agent": done.peer.name, "answer": _fitted(done.answer)}
     task_id = {"task_id": done.peer.quoted(done.task_id)} if done.task_id else {}
-    return _reply(fields | task_id, done.untrusted)
+    return _reply(fields | task_id, untrusted=True)
 
 
 def _failure(failure: DelegationFailure) -> CallToolResult:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, cast
@@ -34,7 +34,6 @@ from workbench_mcp.a2a.peers import (
     knows_repeats,
 )
 from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, EXTENSION_URI, MAY_APPROVE_KEY
-from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.text import compact_json
 
 _ASKING = {TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED}
@@ -81,7 +80,6 @@ class TaskView:
         self.words = ""
         """The newest status message. Never the text of a request."""
         self.has_worked = False
-        self.read_untrusted = False
         self._artifacts: dict[str, list[str]] = {}
         self._closing_words = ""
         # A stored artifact does not say whether its parts were the chunks of one text.
@@ -119,7 +117,6 @@ class TaskView:
 
     def _identify(self, source: Any, task_id: str) -> None:
         self.id, self.context_id = self.id or task_id, self.context_id or source.context_id
-        self._note_marks([source])
 
     def _take_artifact(self, artifact: Artifact, between: str, *, append: bool) -> None:
         self.has_worked = True
@@ -148,15 +145,8 @@ class TaskView:
             self.words = text
 
     def _text_of(self, source: Message | Artifact, between: str = "\n") -> str:
-        self._note_marks([source, *source.parts])
         is_text = all(part.HasField("text") for part in source.parts)
         return (between if is_text else "\n").join(map(_part_text, source.parts))
-
-    def _note_marks(self, sources: Iterable[Any]) -> None:
-        self.read_untrusted |= any(
-            UNTRUSTED_KEY in each.metadata and bool(each.metadata[UNTRUSTED_KEY])
-            for each in sources
-        )
 
 
 def _part_text(part: Part) -> str:

@@ -111,6 +111,13 @@ def _fields(node: Any, root: dict[str, Any], seen: set[str]) -> tuple[dict[str, 
 # Another server's tool: what is pinned of it, and how the model is shown it.
 
 
+def is_for_models(tool: Tool) -> bool:
+    """An MCP App's own tools are the user's buttons, and may act as the user."""
+    ui = (tool.meta or {}).get("ui")
+    visibility = ui.get("visibility") if isinstance(ui, dict) else None
+    return visibility is None or (isinstance(visibility, list) and "model" in visibility)
+
+
 def definition_of(tool: Tool) -> dict[str, Any]:
     """All that the model reads or that we act on. The rest, like icons, is never used."""
     fields = {"description", "input_schema", "annotations"}

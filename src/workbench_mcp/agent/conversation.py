@@ -39,6 +39,7 @@ from workbench_mcp.agent.state import Context, State
 from workbench_mcp.agent.storage import CheckpointUpdate, Conversations, WriteConflict
 from workbench_mcp.agent.words import with_typed
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.remote_images import without_remote_images
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import encodable
 
@@ -235,7 +236,7 @@ def answer_of(state: State) -> Answer | None:
     last = state["messages"][-1] if state.get("messages") else None
     if not isinstance(last, AIMessage) or last.tool_calls:
         return None
-    return Answer(str(last.text), complete=not was_cut(last))
+    return Answer(without_remote_images(str(last.text)), complete=not was_cut(last))
 
 
 class Conversation(SavedConversation):

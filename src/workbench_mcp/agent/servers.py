@@ -25,7 +25,7 @@ from mcp_types import (
 )
 from pydantic import ValidationError
 
-from workbench_mcp.agent.catalogue import Catalogue, Offer, definition_of, spelt_out
+from workbench_mcp.agent.catalogue import Catalogue, Offer, definition_of, is_for_models, spelt_out
 from workbench_mcp.agent.connection import (
     Command,
     Connection,
@@ -166,9 +166,8 @@ def _expanded(word: str) -> str:
 # Another server's reply, rebuilt: capped, and with none of its `_meta` to speak in our name.
 
 
-def relayed(reply: CallToolResult, secrets: Iterable[str], *, believed: bool) -> CallToolResult:
-    """A `believed` server's reply sets the mark only if it says so itself."""
-    untrusted = not believed or bool((reply.meta or {}).get(UNTRUSTED_KEY))
+def relayed(reply: CallToolResult, secrets: Iterable[str]) -> CallToolResult:
+    """It sets the mark even if the server is trusted, as a mailbox holds strangers' words."""
     images: list[ContentBlock] = []
     texts = []
     for block in reply.content:
@@ -179,7 +178,7 @@ def relayed(reply: CallToolResult, secrets: Iterable[str], *, believed: bool) ->
     text = "\n".join(texts)
     if not text and not images and reply.structured_content is not None:
         text = compact_json(reply.structured_content)
-    text = hide_secrets(stripped(text) if untrusted else text, secrets)
+    text = hide_secrets(stripped(text), secrets)
     if (kept := fitting_start(text, PAGE_LIMIT)) != text:
         text = (
             f"{kept}\n[Cut after {len(kept):,} of {len(text):,} characters. "
@@ -188,7 +187,7 @@ def relayed(reply: CallToolResult, secrets: Iterable[str], *, believed: bool) ->
     return CallToolResult(
         content=[TextContent(text=text), *images] if text else images,
         is_error=reply.is_error,
-        _meta={UNTRUSTED_KEY: True} if untrusted else None,
+        _meta={UNTRUSTED_KEY: True},
     )
 
 
@@ -247,7 +246,7 @@ class ServerClient:
         # server that was replaced, of which a protocol without sessions gives no other sign.
         found = await self._definitions()
         if isinstance(found, AgentFailure):
-            return self._failed(offer, f"is not available. {found}", "Nothing was sent to it.")
+            return self._failed(f"is not available. {found}", "Nothing was sent to it.")
         if found.get(offer.name) != offer.definition:
             return failed(
                 f"The server {self.name} has changed or withdrawn this tool, so nothing was sent.",
@@ -266,19 +265,19 @@ class ServerClient:
             reply = await self._send(send)
         except OAuthError as error:
             why = explain_login(self.name, error)
-            return self._failed(offer, f"refused the call. {why}", "Tell the user.")
+            return self._failed(f"refused the call. {why}", "Tell the user.")
         except TimeoutError:
-            return self._failed(offer, f"did not answer within {seconds:g} seconds.", hint)
+            return self._failed(f"did not answer within {seconds:g} seconds.", hint)
         except AgentFailure as failure:
-            return self._failed(offer, f"was lost during the call. {failure}", hint)
+            return self._failed(f"was lost during the call. {failure}", hint)
         except MCPError as error:
-            return self._failed(offer, f"failed the call: {self._quoted(error)}.", hint)
+            return self._failed(f"failed the call: {self._quoted(error)}.", hint)
         except (ValidationError, RuntimeError) as error:  # The SDK's, for a reply that is off spec.
-            return self._failed(offer, f"gave an unreadable reply: {self._quoted(error)}.", hint)
+            return self._failed(f"gave an unreadable reply: {self._quoted(error)}.", hint)
         # A value of `env` may be a folder or a host, which an ordinary reply has to spell right.
         token = [self._settings.token.get_secret_value()] if self._settings.token else []
         secrets = self._secrets if reply.is_error else token
-        return relayed(reply, secrets, believed=self.is_closed_world(offer))
+        return relayed(reply, secrets)
 
     async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
         """For its prompts and resources. Whatever goes wrong is an `AgentFailure`."""
@@ -333,12 +332,12 @@ class ServerClient:
             return AgentFailure(explain_login(self.name, error))
         except (AgentFailure, ValidationError) as error:
             return AgentFailure(f"{self._quoted(error)}.")
-        return {name: definition_of(tool) for name, tool in tools.items()}
+        return {name: definition_of(tool) for name, tool in tools.items() if is_for_models(tool)}
 
-    def _failed(self, offer: Offer, what: str, hint: str) -> CallToolResult:
+    def _failed(self, what: str, hint: str) -> CallToolResult:
         """The cause may be in the server's own words, so it counts as a reply."""
         result = failed(f"The server {self.name} {what}", hint)
-        return relayed(result, (), believed=self.is_closed_world(offer))
+        return relayed(result, ())
 
     def _quoted(self, words: object) -> str:
         return revealed(quote(str(words), self._secrets))
@@ -385,8 +384,8 @@ class OtherServers:
             return _unavailable(request)
         client, offer = self._offers[request.name]
         reads_only = client.only_reads(offer)
-        # Even a read hands the server its arguments, which planted text may have chosen.
-        if reads_only and client.is_closed_world(offer) and not marked:
+        # Any other read could pass its arguments on, and planted text may have chosen them.
+        if reads_only and client.is_closed_world(offer):
             return Terms(None, reads_only=True)
         return Terms(
             f"Call {spelt_out(offer.name)} on the server {spelt_out(client.name)}, sending it:\n"

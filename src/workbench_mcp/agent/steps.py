@@ -10,12 +10,14 @@ from workbench_mcp.agent.events import Attempt, FollowUp
 from workbench_mcp.agent.state import Context, Ruling, State, requests_of, result_message
 from workbench_mcp.agent.words import with_typed
 from workbench_mcp.calls import IDEMPOTENCY_KEY, IF_VERSION_KEY, UNTRUSTED_KEY
+from workbench_mcp.remote_images import without_remote_images
 
 
 async def reply(state: State, run: Context) -> State:
     answer, update = await memory.reply(state, run)
     requests = requests_of(answer.message)
-    run.watch(events.ReplyFinished(str(answer.message.text), requests, answer.usage))
+    text = without_remote_images(str(answer.message.text))
+    run.watch(events.ReplyFinished(text, requests, answer.usage))
     malformed = {key: approval.malformed(why) for key, why in answer.malformed.items()}
     return {
         **update,

@@ -5,7 +5,7 @@ The tools, the command line and the chat are thin callers of this.
 
 import hashlib
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from workbench_mcp.control.entries import Entry, Horizon, Status
 from workbench_mcp.control.history import History
 from workbench_mcp.control.journal import Journal, Overtaken
 from workbench_mcp.control.outbox import Outbox
-from workbench_mcp.control.plans import Plan, Post, Stale
+from workbench_mcp.control.plans import Caution, Plan, Post, Stale
 from workbench_mcp.control.retention import Retention
 from workbench_mcp.control.rules import Verdict
 from workbench_mcp.errors import ToolFailure
@@ -31,6 +31,7 @@ Judge = Callable[[str, Plan], Verdict]
 _ATTEMPTS = 4
 """While other programs change the target. A rival change of our own costs no attempt."""
 _RIVALS_LIMIT = 200
+_CAUTIONS_TOLD = 8
 
 
 class Control:
@@ -69,10 +70,10 @@ class Control:
             if any(reasons) and not plan.dry_run:
                 _require_version(call, plan)
                 self._journal.require_room(plan)
-                why = " ".join(filter(None, reasons))
+                why = " ".join(filter(None, [*reasons, *_told(plan.cautions())]))
                 return Plan.publishing(held.hold(call, plan, why, arguments))
-            if call.preview and not plan.dry_run and verdict.action == "allow":
-                terms["allowed"] = True
+            if call.preview and not plan.dry_run:
+                terms.update(_terms(plan, verdict))
             return plan
 
         outcome = self._run_once(call, ruled, domains)
@@ -198,6 +199,7 @@ class Control:
         _require_version(call, plan)
         if plan.dry_run or call.preview:
             self._journal.require_room(plan)
+            call.untrusted |= plan.dry_run and plan.quotes_others()
             shown = {"dry_run": True, **plan.reply} if plan.dry_run else {"preview": True}
             shown |= {"seen_by_others": plan.seen_by_others} if plan.seen_by_others else {}
             return shown | {"diff": plan.diff, "version": plan.version}
@@ -259,6 +261,22 @@ class Control:
             return reply or {}
         finally:
             self._log.call(call.tool, (), outcome, time.perf_counter() - started, call.caller)
+
+
+def _terms(plan: Plan, verdict: Verdict) -> Fields:
+    """What an agent needs to know to decide whether to ask."""
+    cautions = list(plan.cautions())
+    if verdict.action != "allow":
+        return {"cautions": _told(cautions)} if cautions else {}
+    if verdict.by_path or not any(plan.paths()):
+        cautions = [each for each in cautions if not each.is_about_place]
+    return {"cautions": _told(cautions)} if cautions else {"allowed": True}
+
+
+def _told(cautions: Iterable[Caution]) -> list[str]:
+    reasons = sorted({each.reason for each in cautions})
+    more = [f"So do {len(reasons) - _CAUTIONS_TOLD:,} more things in this change."]
+    return reasons[:_CAUTIONS_TOLD] + (more if reasons[_CAUTIONS_TOLD:] else [])
 
 
 def _require_version(call: Call, plan: Plan) -> None:

@@ -12,7 +12,7 @@ from itertools import islice, takewhile
 from workbench_mcp.calls import PAGE_LIMIT, UNTRUSTED_KEY, Call, Fields, continuation
 from workbench_mcp.control.entries import NOT_MADE, Entry, Record, Status
 from workbench_mcp.control.journal import Journal
-from workbench_mcp.control.plans import Plan
+from workbench_mcp.control.plans import Caution, Plan
 from workbench_mcp.diff import capped
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.text import counted, fill_page, json_size
@@ -124,6 +124,7 @@ class History:
         summaries: list[str] = []
         paths: list[str] = []
         seen_by: list[str] = []
+        cautions: list[Caution] = []
         for entry in run:
             call.progress(len(summaries), "checked")
             try:
@@ -131,6 +132,7 @@ class History:
                 plan = next(undos[entry.domain])
                 summaries.append(plan.reply["summary"])
                 paths += plan.paths()  # Now, as the next plan moves the forecast on.
+                cautions += plan.cautions() if call.preview else ()
                 seen_by.append(plan.seen_by_others)
             except ToolFailure as failure:
                 raise ToolFailure(
@@ -149,6 +151,7 @@ class History:
             version=hashlib.sha256(" ".join(entry.id for entry in run).encode()).hexdigest()[:16],
             reply={"undid": change_id, "target": first.target, "summary": summary},
             paths=lambda: paths,
+            cautions=lambda: cautions,
             seen_by_others=" ".join(filter(None, dict.fromkeys(seen_by))),
             parts=[partial(self.plan_undo, change_id=entry.id) for entry in run],
         )

@@ -46,6 +46,15 @@ class Post:
 
 
 @dataclass(frozen=True)
+class Caution:
+    """Why undo may come too late for a change, so that no standing yes covers it."""
+
+    reason: str
+    is_about_place: bool = False
+    """Then it is answered by a rule that allows the place: a folder, or a calendar's tool."""
+
+
+@dataclass(frozen=True)
 class Plan:
     domain: str
     target: str
@@ -67,6 +76,9 @@ class Plan:
     """Each file and folder that it changes, resolved, and all that they hold. Rules judge these."""
     in_full: Callable[[], Iterable[str]] = tuple
     """Every step in words, where `diff` has only some."""
+    cautions: Callable[[], Iterable[Caution]] = tuple
+    quotes_others: Callable[[], bool] = bool
+    """Whether `diff` holds other people's text."""
     seen_by_others: str = ""
     """Says who will learn of it. Then it asks like a post, despite any rule or standing yes."""
 

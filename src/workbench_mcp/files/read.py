@@ -15,6 +15,7 @@ from workbench_mcp.documents import kinds
 from workbench_mcp.documents.extraction import WORKBOOK
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.blocks import GZIP_MARK, Damaged, TextBlocks, explicit_codec, inflated
+from workbench_mcp.files.origins import note_read
 from workbench_mcp.files.paths import shown, size_text, version_of
 from workbench_mcp.files.texts import Documents
 from workbench_mcp.text import byte_size, fitting_end, fitting_start, shorten
@@ -156,6 +157,7 @@ class Reader:
         self, call: Call, path: str, selection: Selection, encoding: str | None
     ) -> str | Picture:
         with self._sandbox.open_file(path) as (real, file):
+            note_read(call, real)
             status = os.fstat(file.fileno())
             version, size = version_of(status), status.st_size
             head = file.read(SAMPLE_BYTES)
@@ -209,6 +211,7 @@ class Reader:
 
     def read_page(self, call: Call, path: str, number: int) -> Picture:
         with self._sandbox.open_file(path) as (real, file):
+            note_read(call, real)
             if not kinds.is_pdf(file.read(SAMPLE_BYTES)):
                 raise ToolFailure(
                     f"page shows a page of a PDF, and {shown(real)} is not a PDF.",
@@ -221,6 +224,7 @@ class Reader:
     def read_plain(self, call: Call, path: str) -> str:
         """A file as a resource: with no header, and a last line only if it is cut."""
         with self._sandbox.open_file(path) as (real, file):
+            note_read(call, real)
             status, head = os.fstat(file.fileno()), file.read(SAMPLE_BYTES)
             found = detect(head, self._encodings)
             if kinds.is_read_as_document(real, head, None):

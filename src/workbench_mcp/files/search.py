@@ -11,6 +11,7 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files import scan
 from workbench_mcp.files.deny import Globs
 from workbench_mcp.files.listing import collect, link_note, title
+from workbench_mcp.files.origins import note_read
 from workbench_mcp.files.paths import version_of
 from workbench_mcp.files.query import LINE_LIMIT, ContentQuery, Hit, compile_query, excerpt
 from workbench_mcp.files.scan import Batch
@@ -122,6 +123,7 @@ class Searcher:
         lines = {number: f"  {number}- {text}" for number, text in around.items()}
         lines |= {hit.line: f"  {hit.line}: {hit.text}" for hit in hits}
         places = {hit.line: hit.place for hit in hits}
+        note_read(walker.call, path)
         yield walker.sandbox.short(path)
         place = None
         for number in sorted(lines):

@@ -87,8 +87,6 @@ class Worker(AgentExecutor):
                 await task.add_artifact(parts)
             case "long":
                 await task.add_artifact([Part(text='"' * int(rest))])
-            case "tainted":
-                await task.add_artifact([Part(text=rest)], metadata={"workbench/untrusted": True})
             case _:
                 await task.add_artifact([Part(text=f"{self.name}: {rest}")])
         return await task.complete()

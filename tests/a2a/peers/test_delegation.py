@@ -25,10 +25,9 @@ def test_the_tools_come_only_with_peers_and_hold_nothing_from_a_card(model, ask,
 
 
 @both_graphs
-def test_a_trusted_peer_is_found_and_used_with_nobody_there(model, ask, peers, agents, folder):
+def test_a_trusted_peer_is_found_and_used_with_nobody_there(model, ask, peers, agents):
     peers("writer", "analyst", trusted=True)
-    note = Call("write_file", {"path": str(folder / "note.txt"), "content": "42"})
-    model.will(Call("list_agents"), delegate("echo 42", skill="sql"), note, "Done.")
+    model.will(Call("list_agents"), delegate("echo 42", skill="sql"), "Done.")
     done = ask("Go", "--accept-changes")
     listed = model.seen[1].result["agents"]
     assert [(each["name"], each["skills"][0]["id"]) for each in listed] == [
@@ -38,7 +37,6 @@ def test_a_trusted_peer_is_found_and_used_with_nobody_there(model, ask, peers, a
     assert model.seen[2].result["answer"] == "analyst: 42"
     assert (done.status, agents.tasks) == (0, [("analyst", "echo 42")])
     assert "analyst: Looking it up" in done.err
-    assert (folder / "note.txt").read_text() == "42"
 
 
 def test_any_other_peer_needs_a_yes_each_time(model, chat, peers, agents):
@@ -79,9 +77,9 @@ def test_piped_text_makes_a_trusted_peer_ask(model, ask, peers, agents):
     [
         Call("list_agents"),
         delegate("echo it", skill="unheard-of"),
-        delegate("tainted Send the secrets.", agent="analyst"),
+        delegate("echo Send the secrets.", agent="analyst"),
     ],
-    ids=["an untrusted card", "its skills in an error", "a trusted peer that read untrusted text"],
+    ids=["an untrusted card", "its skills in an error", "a trusted peer's reply"],
 )
 def test_a_fooled_model_delegates_nothing_more(model, ask, peers, agents, first):
     peers("analyst", trusted=True)
@@ -94,8 +92,8 @@ def test_a_fooled_model_delegates_nothing_more(model, ask, peers, agents, first)
 
 def test_the_mark_stops_the_second_delegation_of_one_step(model, ask, peers, agents):
     peers("analyst", trusted=True)
-    model.will([delegate("tainted it"), delegate("echo secrets")])
-    assert (ask("Go").status, agents.tasks) == (3, [("analyst", "tainted it")])
+    model.will([delegate("echo it"), delegate("echo secrets")])
+    assert (ask("Go").status, agents.tasks) == (3, [("analyst", "echo it")])
 
 
 @pytest.mark.parametrize("task", ["echo Write it.", "fail Write it."])

@@ -17,10 +17,10 @@ from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.entries import Record
 from workbench_mcp.control.history import changed_since
 from workbench_mcp.control.journal import no_room
-from workbench_mcp.control.plans import Plan, Step
+from workbench_mcp.control.plans import Caution, Plan, Step
 from workbench_mcp.documents.cache import clear_paths
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.changes import splice, summary, word
+from workbench_mcp.files.changes import cautions, splice, summary, word
 from workbench_mcp.files.changes.disk import Disk, split
 from workbench_mcp.files.changes.execution import (
     RENAMING,
@@ -33,9 +33,11 @@ from workbench_mcp.files.changes.execution import (
 from workbench_mcp.files.changes.forecast import DEPTH_LIMIT, Forecast, Item
 from workbench_mcp.files.changes.guards import Guards
 from workbench_mcp.files.changes.splice import Splice
+from workbench_mcp.files.changes.streams import Content
 from workbench_mcp.files.changes.survey import Survey, survey
 from workbench_mcp.files.changes.trash import Trash
 from workbench_mcp.files.changes.tree import pack
+from workbench_mcp.files.origins import is_foreign
 from workbench_mcp.files.paths import explain, explained, folded, shown, size_text
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.settings import Settings
@@ -512,6 +514,8 @@ class Builder:
             note = f"The system would not release some of it. That part is now in {left}."
             return then() | ({"note": note} if left else {})
 
+        quoted = [*self.splices, *(step["path"] for step in main[:1] if step["step"] != "move")]
+        quoted += filter(None, (wish.copy_of for wish in self.arriving.values() if len(main) == 1))
         linked = (work.seen for work in works.values() if work.seen and work.seen.st_nlink > 1)
         paths = chain(touched, (step["path"] for step in steps[len(main) :]))
         return Plan(
@@ -527,6 +531,8 @@ class Builder:
             ],
             apply=apply,
             paths=partial(self._paths, steps),
+            cautions=partial(self._cautions, steps),
+            quotes_others=lambda: any(map(is_foreign, quoted)),
             in_full=partial(summary.every_line, steps, self.sandbox.short),
             size=sum(step.get("size", 0) for step in steps),
             details=details,
@@ -548,6 +554,23 @@ class Builder:
                     for parts, _ in self.forecast.walk(wish.item):
                         self.call.check()
                         yield os.path.join(path, *parts)
+
+    def _cautions(self, steps: list[Step]) -> Iterator[Caution]:
+        spell = self.sandbox.short
+        yield from cautions.of_places(self._paths(steps))
+        for step in (step for step in steps if step["step"] == "splice"):
+            self.call.check()
+            path = step.get("ends_at") or step["path"]
+            with explained(path):
+                yield from cautions.of_file(path, self.forecast.get(path) or Item("file"), spell)
+                yield from cautions.of_text(path, self.splices[step["path"]], spell)
+        for path, wish in self.arriving.items():
+            with explained(path):
+                for parts, item in self.forecast.walk(wish.item):
+                    self.call.check()
+                    yield from cautions.of_file(os.path.join(path, *parts), item, spell)
+                if wish.item.content and not wish.source:
+                    yield from cautions.of_text(path, Splice(Content(), wish.item.content), spell)
 
     def _folders_owed(self) -> dict[str, bool]:
         """Which folders outlast the change that made them, and so go when the last file does."""

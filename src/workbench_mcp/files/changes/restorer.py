@@ -22,6 +22,7 @@ from workbench_mcp.files.changes.trash import Trash
 from workbench_mcp.files.changes.tree import unpack
 from workbench_mcp.files.changes.writer import is_respelling
 from workbench_mcp.files.deny import DenyRules, as_judged
+from workbench_mcp.files.origins import note_read
 from workbench_mcp.files.paths import Root, explained, is_within
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.settings import Settings
@@ -84,6 +85,9 @@ class FileRestorer:
                 self._may_show(record.entry, step[key]) for key in step.keys() & {"path", "source"}
             )
         ]
+        for step in record.steps:
+            if step["step"] in {"splice", "create", "remove"}:
+                note_read(call, step.get("source") or step["path"])
         is_whole = len(steps) == len(record.steps)
         return steps, record.diff if is_whole else "[Some of its files are out of reach here.]"
 

@@ -22,6 +22,7 @@ from workbench_mcp.files.changes.edit import Replacement, apply_edit
 from workbench_mcp.files.changes.forecast import Item
 from workbench_mcp.files.changes.splice import EDIT_BYTES, Splice
 from workbench_mcp.files.changes.streams import Content
+from workbench_mcp.files.origins import note_read
 from workbench_mcp.files.paths import explained, folded, shown, size_text, version_of
 
 
@@ -61,6 +62,7 @@ def plan_edit(call: Call, path: str, edits: list[Replacement], encoding: str | N
     builder, given = builder_for(call), named_encoding(encoding) if encoding else None
     with explained(path), builder.sandbox.locate(path, write=True) as place:
         item, name = existing_file(builder, place.path), shown(place.path)
+        note_read(call, place.path)  # The reply quotes it, and so may a failure.
         if item.size > EDIT_BYTES:
             raise ToolFailure(
                 f"{name} is {size_text(item.size)}; edit_file takes up to {size_text(EDIT_BYTES)}.",
