@@ -69,6 +69,22 @@ class Server:
             raise RuntimeError(text)
         return text
 
+    def call_at_once(self, count: int, tool: str, /, **arguments: Any) -> None:
+        assert self._process.stdout
+        params = {"name": tool, "arguments": arguments}
+        for number in range(count):
+            self._send({"id": f"at once {number}", "method": "tools/call", "params": params})
+        while count:
+            reply = json.loads(self._process.stdout.readline())
+            if "id" in reply and reply["result"].get("isError"):
+                raise RuntimeError(reply)
+            count -= "id" in reply
+
+    def processor_seconds(self) -> float:
+        """Of the server and its living workers."""
+        server = psutil.Process(self._process.pid)
+        return sum(sum(p.cpu_times()[:2]) for p in [server, *server.children(recursive=True)])
+
     def megabytes(self) -> float:
         """Resident memory of the server and all its workers."""
         server = psutil.Process(self._process.pid)

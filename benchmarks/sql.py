@@ -7,6 +7,7 @@ import sqlite3
 import statistics
 import subprocess
 import sys
+import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from decimal import Decimal
@@ -16,6 +17,7 @@ import duckdb
 
 from benchmarks.harness import SCALE, Figure, Server, seconds, side_by_side, workbench
 from benchmarks.peers import NodePeers
+from tests.sql.workbooks import make_workbook
 
 ROWS = 1_000_000 * SCALE
 GROUP_BY = "SELECT region, count(*), sum(amount) FROM {} GROUP BY region ORDER BY region"
@@ -31,6 +33,7 @@ def measure(scratch: Path) -> Iterator[Figure]:
     yield from _reply_sizes(chinook, peers)
     yield from _large_table(scratch, peers)
     yield from _large_csv(scratch)
+    yield from _stray_cell(scratch)
 
 
 def _reply_sizes(chinook: Path, peers: NodePeers) -> Iterator[Figure]:
@@ -81,6 +84,10 @@ def _large_csv(scratch: Path) -> Iterator[Figure]:
                 (hash(i + 1) % 100000 / 100)::DECIMAL(10, 2) AS amount FROM range({ROWS}) n(i)"""
         ).write_csv(str(file))
     (scratch / "tiny.csv").write_text("a\n1\n")
+    (scratch / "titled").mkdir()
+    with open(file, "rb") as plain, open(scratch / "titled" / file.name, "wb") as titled:
+        titled.write(b"Sales of two years\n\n")
+        shutil.copyfileobj(plain, titled)
     direct = GROUP_BY.format("read_csv(?)")
     program = "import duckdb, sys; duckdb.execute(sys.argv[1], sys.argv[2:]).fetchall()"
 
@@ -95,9 +102,9 @@ def _large_csv(scratch: Path) -> Iterator[Figure]:
     def by_new_process() -> None:
         subprocess.run([sys.executable, "-c", program, direct, file], check=True)
 
-    def ask(server: Server) -> str:
+    def ask(server: Server, folder: str = "") -> str:
         sql = GROUP_BY.format("sales")
-        return server.call("run_query", sql=sql, database=file.name, compact=True)
+        return server.call("run_query", sql=sql, database=folder + file.name, compact=True)
 
     rounds = []
     for _ in range(_ROUNDS):
@@ -107,18 +114,56 @@ def _large_csv(scratch: Path) -> Iterator[Figure]:
             server.call("list_tables", database="tiny.csv")
             first, repeat = (seconds(lambda: ask(server)) for _ in range(2))
             answer = json.loads(ask(server), parse_float=Decimal)["rows"]
-        rounds.append((cold, first, repeat, *map(seconds, (by_duckdb, load_whole, by_new_process))))
+        with workbench(scratch) as server:
+            server.call("list_tables", database="tiny.csv")
+            under = seconds(lambda: ask(server, "titled/"))
+        references = map(seconds, (by_duckdb, load_whole, by_new_process))
+        rounds.append((cold, first, under, repeat, *references))
     if answer != [[key, count, Decimal(f"{total:.2f}")] for key, count, total in by_duckdb()]:
         raise AssertionError("run_query and DuckDB disagree")
-    cold, first, repeat, own, whole, fresh = (
+    cold, first, under, repeat, own, whole, fresh = (
         1000 * statistics.median(t) for t in zip(*rounds, strict=True)
     )
     label = f"First GROUP BY on a CSV of {ROWS:,} rows"
-    yield Figure(f"{label}, worker running", first, own, "read_csv, DuckDB loaded", "ms", 3)
-    yield Figure("The same", first, whole, "DuckDB loading every column", "ms")
+    yield Figure(f"{label}, worker running", first, own, "read_csv, DuckDB loaded", "ms", 2.5)
+    yield Figure("The same, under a title row", under, own, "read_csv, with no title", "ms", 2.5)
+    yield Figure(f"{label}, worker running", first, whole, "DuckDB loading every column", "ms")
     yield Figure(f"{label}, worker to start", cold, fresh, "read_csv, new process", "ms", 3)
     yield Figure(f"{label}, worker to start", cold, own, "read_csv, DuckDB loaded", "ms")
     yield Figure("The same GROUP BY again", repeat, first, "the first", "ms", 0.1)
+    work = []
+    for count in (1, 4):
+        with workbench(scratch) as server:
+            server.call("list_tables", database="tiny.csv")
+            before = server.processor_seconds()
+            arguments = {"sql": GROUP_BY.format("sales"), "database": file.name}
+            server.call_at_once(count, "run_query", **arguments)
+            work.append(1000 * (server.processor_seconds() - before))
+    yield Figure("Four first queries at once, CPU time", work[1], work[0], "one", "ms", 1.5)
+
+
+def _stray_cell(scratch: Path) -> Iterator[Figure]:
+    rows = [["item", "amount"], ["a", 1], ["b", 2]]
+    with (
+        zipfile.ZipFile(make_workbook(scratch / "plain.xlsx", {"S": rows})) as plain,
+        zipfile.ZipFile(scratch / "stray.xlsx", "w") as stray,
+    ):
+        far = b'<row r="1048576"><c r="Z1048576"><v>1</v></c></row></sheetData>'
+        for name in plain.namelist():
+            stray.writestr(name, plain.read(name).replace(b"</sheetData>", far))
+
+    def costs(stem: str) -> tuple[float, float]:
+        def ask() -> None:
+            os.utime(scratch / f"{stem}.xlsx")  # So that it is loaded anew.
+            server.call("run_query", sql=f"SELECT sum(amount) FROM {stem}", database=f"{stem}.xlsx")
+
+        with workbench(scratch) as server:
+            megabytes = server.peak_megabytes(ask)
+            return 1000 * statistics.median(seconds(ask) for _ in range(15)), megabytes
+
+    label = "Three rows of a workbook, and a cell at Z1048576"
+    for ours, reference, unit in zip(costs("stray"), costs("plain"), ("ms", "MB"), strict=True):
+        yield Figure(label, ours, reference, "without that cell", unit, 1.5)
 
 
 def _size(reply: str) -> int:

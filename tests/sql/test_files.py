@@ -75,6 +75,7 @@ def test_files_with_one_stem_are_told_apart(desk):
         ("bad.parquet", b"PAR1 and then nothing of use", "bad.parquet"),
         ("bad.jsonl", b'{"a": 1}\n\n{"a": \n', "line 3 is not one JSON object"),
         ("bad.jsonl", b"[1, 2]\n", "line 1 is not one JSON object"),
+        ("bad.json", b'// exported\n[{"a": 1}]', "not sound JSON"),
         ("bad.db", b"thumbnails", "not a SQLite database"),
     ],
 )

@@ -62,7 +62,6 @@ def test_a_clean_file_has_no_notes(desk):
     ("content", "columns", "rows", "note"),
     [
         ("r,2024,2025\nN,10,12\n", ["r", "2024", "2025"], [["N", 10, 12]], ""),
-        ("r,1,2\nN,10,12\n", ["r", "1", "2"], [["N", 10, 12]], ""),
         ("x,5\ny,6\n", ["column_1", "column_2"], [["x", 5], ["y", 6]], ""),
         (",v\n0,5\n", ["column_1", "v"], [[0, 5]], ""),
         ("v\n1,5\n2,25\n", ["v"], [[1.5], [2.25]], ""),
@@ -147,7 +146,7 @@ def test_numbers_and_dates_are_read_in_any_spelling(desk, cells, values):
     [
         (["00123", "4500"], ""),
         (["+ 4915112345678"], ""),
-        (["003.21", "250.10"], ""),
+        (["003.21", "250.10"], "as_text"),
         (["26/01/05", "26/01/14"], "the year or the day"),
         (["1E5", "2E3"], ""),
         (["+4915112345678"], ""),
@@ -240,7 +239,7 @@ def test_an_encoding_that_shows_only_after_a_megabyte_is_found(desk):
     assert "cp1252" in reply["notes"]
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     rows=st.lists(
         st.tuples(

@@ -1,10 +1,11 @@
 """Spreadsheets in their own formats."""
 
+import gzip
 from datetime import date
 
 import pytest
 
-from tests.sql.workbooks import ERROR, Xml, make_ods, make_workbook, make_xls
+from tests.sql.workbooks import ERROR, Formatted, Xml, formula, make_ods, make_workbook, make_xls
 
 
 def read(desk, *rows, **options):
@@ -90,3 +91,118 @@ def test_only_other_text_settles_the_point_in_a_number_stored_as_text(desk, othe
     rows, notes = read(desk, ["text", "number", "other"], ["1.234", 1.234, other])
     assert rows == [row]
     assert note in notes if note else not notes
+
+
+@pytest.mark.parametrize(
+    ("text", "is_total"),
+    [
+        ("SUM(B2:B3)", True),
+        ("SUBTOTAL(9,$B$2:$B$3)", True),
+        ("IFERROR(ROUND(SUM(B2:B3),2),0)", True),
+        ("AVERAGE(B2:B3)", True),
+        ("SUM(C4:D4)", False),
+        ("SUM(Other!B2:B3)", False),
+        ("MAX(B2:B3)+1", False),
+        ("B3*2", False),
+    ],
+)
+def test_a_formula_over_the_rows_beside_it_declares_a_total(desk, text, is_total):
+    rows, notes = read(desk, ["k", "n"], ["a", 1], ["b", 2], ["North", formula(text, 7)])
+    assert (len(rows), "'North'" in notes) == (3 - is_total, is_total)
+    assert len(desk.join("FROM t", t={"source": "t.xlsx", "keep_totals": True})["rows"]) == 3
+
+
+def test_what_is_worked_out_from_totals_is_no_record(desk):
+    income = [["a", 9], ["In", formula("SUM(B2:B2)", 9)]]
+    costs = [["b", 2], ["Out", formula("SUM(B4:B4)", 2)], ["Left", formula("B3-B5", 7)]]
+    assert read(desk, ["k", "n"], *income, *costs)[0] == [["a", 9], ["b", 2]]
+
+
+def test_a_sum_at_the_side_takes_no_record_with_it(desk):
+    rows = [["a", 1, None, 5], ["b", 2, None, 6], ["c", 3, None, formula("SUM(D2:D3)", 11)]]
+    assert [row[0] for row in read(desk, ["k", "n"], *rows)[0]] == ["a", "b", "c"]
+
+
+def test_named_tables_keep_their_names_and_lose_their_totals_row(desk):
+    rows = [["k", "n"], ["a", 1], ["Result", 1], ["k", "n", "added"], ["b", 2, 0], ["late", 3, 0]]
+    tables = ['name="In" ref="A1:B3" totalsRowCount="1"', 'name="Out" ref="A4:B5"']
+    file = make_workbook(desk.folder / "t.xlsx", {"S": rows}, tables=tables)
+    assert desk.rows("FROM t_In", file) == [["a", 1]]
+    assert desk.join("FROM t", t={"source": file, "table": "Out"})["rows"] == rows[4:]
+
+
+@pytest.mark.parametrize(
+    ("rows", "tables"),
+    [
+        ([["k", "n"], ["a", 1], ["b", 2], [], ["x", "y", "z"], ["c", 3, 4]], {"t_1": 2, "t_2": 1}),
+        (
+            [["2025"], ["k", "n"], ["a", 1], [], ["2026"], ["k", "n"], ["b", 2]],
+            {"t_1": 1, "t_2": 1},
+        ),
+        ([["k", "n", None, "k", "n"], ["a", 1, None, "b", 2]], {"t_1": 1, "t_2": 1}),
+        ([["k", "n"], ["a", 1], [], ["k", "n"], ["b", 2]], {"t": 2}),
+        ([["k", "n", None, "x", "y"], ["a", 1, None, 5, 6], ["b", 2]], {"t": 2}),
+    ],
+)
+def test_tables_on_one_sheet_are_numbered(desk, rows, tables):
+    file = make_workbook(desk.folder / "t.xlsx", {"S": rows})
+    assert {table["name"]: table["rows"] for table in desk.schema(file)["tables"]} == tables
+
+
+def test_a_merged_number_fills_its_rows_and_is_summed_once(desk):
+    rows = [["year", "k", "fee"], [2025, "a", 10], [None, "b", None], [2026, "c", 5]]
+    file = make_workbook(desk.folder / "t.xlsx", {"S": rows}, merged=["A2:A3", "C2:C3"])
+    sql = "SELECT year, count(*), sum(fee) FROM t GROUP BY 1 ORDER BY 1"
+    assert desk.rows(sql, file) == [[2025, 2, 10], [2026, 1, 5]]
+    assert "merged" in desk.failure("SELECT sum(fee) FROM t WHERE fee > 1", file)
+
+
+@pytest.mark.parametrize(
+    ("value", "code", "shown"),
+    [
+        (2134, "00000", "02134"),
+        (10115, "00000", "10115"),
+        (12345678, "000\\-00\\-0000", "012-34-5678"),
+        (0.125, "0.0%", 0.125),
+        (1.25, "[h]:mm", "30:00:00"),
+        (-3, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\)', -3),
+    ],
+)
+def test_a_number_format_gives_its_meaning(desk, value, code, shown):
+    assert read(desk, ["v"], [Formatted(value, code)])[0] == [[shown]]
+
+
+@pytest.mark.parametrize(
+    ("code", "unit"),
+    [("0 [$€-407]", "€"), ("[$$-1009]0", "CA$"), ("0 [$Ft-40E]", "Ft"), ('0 "AED"', "AED")],
+)
+def test_currencies_in_number_formats_are_summed_apart(desk, code, unit):
+    rows = [["n"], [Formatted(1, '"$"0')], [Formatted(2, "[$$-409]0")], [Formatted(5, code)]]
+    file = make_workbook(desk.folder / "t.xlsx", {"S": rows})
+    assert "several currencies" in desk.failure("SELECT sum(n) FROM t", file)
+    assert dict(desk.rows("SELECT n_currency, sum(n) FROM t GROUP BY 1", file)) == {"$": 3, unit: 5}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "k\tn\na\t5\nb\t7\n",
+        "<html><table><tr><th>k<th>n<tr><td>a&amp;<td>5<tr><td><b>b</b><td>7</table>",
+        '<?xml version="1.0"?><Workbook><Worksheet ss:Name="S"><Table>'
+        + "".join(
+            f"<Row><Cell><Data>{k}</Data></Cell><Cell><Data>{n}</Data></Cell></Row>"
+            for k, n in ("kn", "a5", "b7")
+        ),
+        '[{"n": 5}, {"n": 7}]',
+        '{"count": 2, "items": [{"n": 5}, {"n": 7}]}\n',
+        gzip.compress(b"k,n\na,5\nb,7\n", mtime=0),
+    ],
+    ids=["text", "HTML", "XML", "JSON", "wrapped JSON", "gzip"],
+)
+def test_content_decides_the_format(desk, content):
+    assert desk.read(content, "t.xls", "SELECT sum(n) FROM t")["rows"] == [[12]]
+
+
+def test_a_locked_workbook_is_called_locked(desk):
+    content = bytes.fromhex("d0cf11e0a1b11ae1") + "EncryptedPackage".encode("utf-16-le")
+    assert "locked with a password" in desk.failure("FROM t", desk.write("t.xlsx", content))

@@ -3,7 +3,8 @@
 import struct
 import zipfile
 from datetime import date
-from xml.sax.saxutils import escape
+from typing import NamedTuple
+from xml.sax.saxutils import escape, quoteattr
 
 _OFFICE = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 _PACKAGE = "http://schemas.openxmlformats.org/package/2006/relationships"
@@ -16,12 +17,30 @@ class Xml(str):
     """What follows a cell's reference, as it is to be written."""
 
 
-def make_workbook(path, sheets, merged=(), hidden=(), settings=""):
-    """`sheets` maps names to rows. `merged` lists ranges such as "A2:A3", `hidden` rows."""
+class Formatted(NamedTuple):
+    value: float
+    code: str
+
+
+def formula(text, result):
+    return Xml(f"><f>{escape(text)}</f><v>{result}</v>")
+
+
+def make_workbook(path, sheets, merged=(), hidden=(), settings="", tables=()):
+    """`sheets` maps names to rows. `merged` lists ranges such as "A2:A3", `hidden` rows.
+
+    `tables` has the attributes of each named table of the first sheet.
+    """
     numbered = list(enumerate(sheets, 1))
     listed = "".join(f'<sheet name="{name}" sheetId="{n}" r:id="s{n}"/>' for n, name in numbered)
     links = [(f"s{n}", "worksheet", f"worksheets/sheet{n}.xml") for n, _ in numbered]
-    formats = '<cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs>'
+    cells = [cell for rows in sheets.values() for row in rows for cell in row]
+    codes = [cell.code for cell in cells if isinstance(cell, Formatted)]
+    own = "".join(
+        f'<numFmt numFmtId="{n}" formatCode={quoteattr(c)}/>' for n, c in enumerate(codes, 164)
+    )
+    styles = "".join(f'<xf numFmtId="{n}"/>' for n in (0, 14, *range(164, 164 + len(codes))))
+    formats = f"<numFmts>{own}</numFmts><cellXfs>{styles}</cellXfs>"
     merges = "".join(f'<mergeCell ref="{cells}"/>' for cells in merged)
     with zipfile.ZipFile(path, "w") as book:
         book.writestr("_rels/.rels", _links([("b", "officeDocument", "xl/workbook.xml")]))
@@ -32,8 +51,14 @@ def make_workbook(path, sheets, merged=(), hidden=(), settings=""):
             f'<workbook xmlns="{_SHEETS}" xmlns:r="{_OFFICE}"><sheets>{listed}</sheets>'
             f"{settings}</workbook>",
         )
+        parts = [(f"t{n}", "table", f"../tables/t{n}.xml") for n in range(len(tables))]
+        book.writestr("xl/worksheets/_rels/sheet1.xml.rels", _links(parts))
+        for n, table in enumerate(tables):
+            book.writestr(f"xl/tables/t{n}.xml", f'<table xmlns="{_SHEETS}" {table}/>')
         for n, name in numbered:
-            rows = "".join(_row(number, row, hidden) for number, row in enumerate(sheets[name], 1))
+            rows = "".join(
+                _row(number, row, hidden, codes) for number, row in enumerate(sheets[name], 1)
+            )
             body = f"<sheetData>{rows}</sheetData><mergeCells>{merges}</mergeCells>"
             book.writestr(
                 f"xl/worksheets/sheet{n}.xml", f'<worksheet xmlns="{_SHEETS}">{body}</worksheet>'
@@ -46,16 +71,18 @@ def _links(links):
     return f'<Relationships xmlns="{_PACKAGE}">{"".join(items)}</Relationships>'
 
 
-def _row(number, row, hidden):
+def _row(number, row, hidden, codes):
     cells = (
-        f'<c r="{chr(ord("A") + index)}{number}"{_cell(value)}</c>'
+        f'<c r="{chr(ord("A") + index)}{number}"{_cell(value, codes)}</c>'
         for index, value in enumerate(row)
         if value is not None
     )
     return f'<row r="{number}" hidden="{int(number in hidden)}">{"".join(cells)}</row>'
 
 
-def _cell(value):
+def _cell(value, codes):
+    if isinstance(value, Formatted):
+        return f' s="{codes.index(value.code) + 2}"><v>{value.value}</v>'
     if value is ERROR:
         return ' t="e"><v>#DIV/0!</v>'
     if isinstance(value, Xml):

@@ -21,6 +21,7 @@ from workbench_mcp.sql.engine import (
     Rows,
     SourceFile,
     UnknownName,
+    listed,
     repaired,
     table_hint,
     tables_called,
@@ -63,7 +64,7 @@ class Database:
         except UnknownName as failure:
             with suppress(ToolFailure):
                 catalog = self.engine.catalog(call, query.sql)
-                failure.hint = repaired(failure, query.sql, catalog)
+                failure.hint = failure.user_hint = repaired(failure, query.sql, catalog)
             failure.fields |= self.label
             raise
         rows.notes[:0] = self.notes
@@ -253,8 +254,8 @@ def _file_with(found: Listing, spec: TableSpec) -> DataFile:
     if not (likely := [file for file in files if wanted.startswith(f"{file.stem.lower()}_")]):
         raise ToolFailure(
             f"{spec.source} is a folder, with no table {spec.table or spec.name!r}.",
-            hint="Set table to one that list_tables shows, or source to a file, or to a glob "
-            "such as folder/*.csv.",
+            hint=f"Set table to one of: {listed([file.stem for file in files])}. Or set source "
+            "to a glob, such as folder/*.csv.",
         )
     return max(likely, key=lambda file: len(file.stem))
 

@@ -30,7 +30,7 @@ from workbench_mcp.sql.engine import (
     too_slow,
 )
 from workbench_mcp.sql.lineage import Lineage, Use
-from workbench_mcp.sql.tables.loading import Doubt, Part
+from workbench_mcp.sql.tables.loading import Doubt, Note, Part
 from workbench_mcp.sql.tables.store import TableStore, worded
 
 _READS = (StatementType.SELECT, StatementType.EXPLAIN, StatementType.MULTI)  # PIVOT is a MULTI.
@@ -67,7 +67,7 @@ def _execute(store: TableStore, connection: DuckDBPyConnection, query: Query) ->
     if len(statements) != 1:
         raise not_one_statement(len(statements))
     if statements[0].type == StatementType.PRAGMA:
-        raise ToolFailure("PRAGMA is not available on files.", "Use DESCRIBE, or describe_schema.")
+        raise ToolFailure("PRAGMA is not available on files.", "Use DESCRIBE or SHOW TABLES.")
     if statements[0].type not in _READS:
         raise not_a_read()
     sql = _without_semicolons(query.sql)
@@ -80,7 +80,7 @@ def _execute(store: TableStore, connection: DuckDBPyConnection, query: Query) ->
     named = {name: part for name, part in store.parts().items() if mentions(sql, name)}
     lineage = _traced(named, connection, sql)
     used = {name: part for name, part in named.items() if name.lower() in lineage.read}
-    notes = list(_notes(store, used, lineage))
+    notes = list(_notes(store, sql, used, lineage))
     if views := [view for item in used.items() for view in _merged_cells_once(*item, lineage)]:
         connection.execute(f"ROLLBACK; {'; '.join(views)}; BEGIN TRANSACTION READ ONLY")
         relation = connection.sql(sql)
@@ -109,18 +109,22 @@ def _traced(named: dict[str, Part], connection: DuckDBPyConnection, sql: str) ->
     return Lineage(connection, sql, list(parts), currencies)
 
 
-def _notes(store: TableStore, used: dict[str, Part], lineage: Lineage) -> Iterator[str]:
+def _notes(store: TableStore, sql: str, used: dict[str, Part], lineage: Lineage) -> Iterator[str]:
     """Those that bear on the query. Refuses it if one would say that it may be wrong."""
     refused, notes = [], []
+    alike: dict[tuple[str, str], Note] = {}
     for name, part in used.items():
         read = lineage.read[name.lower()]
         for doubt in part.doubts:
+            if any(own.lower() in read and mentions(sql, own) for own in doubt.names):
+                continue
             if _depends(doubt, lineage.uses_of(name, doubt.column), lineage.is_listing):
                 refused.append((name, doubt))
             elif doubt.currency.lower() not in read and (
                 not doubt.column or doubt.column.lower() in read
             ):
-                notes.append((name, doubt.note))
+                key = (doubt.column or doubt.cause, doubt.advice)
+                notes.append((name, alike.setdefault(key, doubt.note)))
         notes += (
             (name, note)
             for note in part.notes
@@ -144,12 +148,17 @@ def _depends(doubt: Doubt, uses: set[Use], is_listing: bool) -> bool:
 def _refusal(store: TableStore, doubts: list[tuple[str, Doubt]]) -> ToolFailure:
     # An unread column may be why a total did not add up, so it comes first.
     doubts.sort(key=lambda pair: not pair[1].column)
-    shown = list({doubt.remedy: (name, doubt) for name, doubt in doubts[::-1]}.values())[::-1]
+    shown = list({doubt.advice: (name, doubt) for name, doubt in doubts[::-1]}.values())[::-1]
     causes = " ".join(f"{name}: {doubt.cause}." for name, doubt in shown[:_DOUBTS_SHOWN])
-    remedies = [doubt.remedy for _, doubt in shown[:_DOUBTS_SHOWN]]
+    remedies = [doubt.advice for _, doubt in shown[:_DOUBTS_SHOWN]]
     if not all(doubt.currency for _, doubt in shown):
         remedies.append(store.where_options_go(shown[0][0]))
-    return ToolFailure(f"Refused, as the answer could be wrong. {causes}", " ".join(remedies))
+    hint = " ".join(remedies)
+    return ToolFailure(
+        f"Refused, as the answer could be wrong. {causes}",
+        f"{hint} Ask the user what you cannot tell from the rows.",
+        user_hint=hint,
+    )
 
 
 def _merged_cells_once(name: str, part: Part, lineage: Lineage) -> Iterator[str]:
@@ -182,7 +191,7 @@ def _with_cause(store: TableStore, sql: str, error: duckdb.Error) -> ToolFailure
         if mentions(sql, name)
         for doubt in part.doubts
         if (
-            doubt.column in {"", "*"}
+            doubt.column in {"", "*"} and not doubt.names
             if is_unknown
             else doubt.column and not doubt.currency and mentions(sql, doubt.column)
         )
@@ -190,10 +199,8 @@ def _with_cause(store: TableStore, sql: str, error: duckdb.Error) -> ToolFailure
     if not doubts:
         return failure
     refusal = _refusal(store, doubts)
-    # DuckDB's advice to add a cast would misread the values.
-    return ToolFailure(
-        f"{refusal} DuckDB says: {str(failure).partition(' You might need')[0]}", refusal.hint
-    )
+    # Only the first sentence, as DuckDB's advice to add a cast would misread the values.
+    return refusal.reworded(f"{refusal} DuckDB says: {str(failure).partition('. ')[0]}")
 
 
 # Fetches values so that Python changes none.

@@ -52,7 +52,7 @@ def _stores() -> dict[str, "TableStore"]:
 
 
 def refresh_tables(
-    listing: Listing, named: set[Entry], options: TableOptions
+    listing: Listing, named: set[Entry], sql: str | None, options: TableOptions
 ) -> tuple[str, list[Entry]]:
     """Forgets what has changed. Returns the folder that loading needs, and the files to load."""
     from workbench_mcp.sql.tables.store import TableStore
@@ -63,7 +63,7 @@ def refresh_tables(
         store.close()
         store = None
     store = store or TableStore(options)
-    missing = store.refresh(listing, named)
+    missing = store.refresh(listing, named, sql)
     if missing:
         room = options.megabytes * 2**20 // 4 - sum(entry.size for entry in missing)
         while len(stores) >= DATABASES_KEPT or (

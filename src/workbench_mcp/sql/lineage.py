@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from duckdb import DuckDBPyConnection
@@ -23,7 +23,20 @@ _PICKS = re.compile(
 _RANKS = re.compile(
     r"min|max|(arg_?m..|m.._by).*|least|greatest|list_(reverse_)?sort|[<>]=?|.*between"
 )
-_KEEP_TEXT = re.compile(r"|__cast|[lr]?trim|lower|upper|nullif|coalesce|ifnull|concat|\|\||unnest")
+_KEEP_TEXT = re.compile(
+    r"|__cast|[lr]?trim|lower|upper|nullif|coalesce|ifnull|concat|\|\||unnest|unpivot_list"
+    "|(regexp_)?replace|translate"  # With a point for each comma, 1.200 is still not 1200.
+)
+_UNNAMED_COLUMNS = {
+    "STAR",
+    "POSITIONAL_REFERENCE",
+    "NATURAL",
+    "PIVOT",
+    "SHOW_REF",
+    "TABLE_FUNCTION",
+}
+_SAME_KEY = {"upper", "lower", "trim", "__cast"}
+_RATE = re.compile(r"fx|exchange|conversion|kurs|^rate$|(rate.?|to.?)(usd|eur|gbp)")
 _SQL_VALUE = re.compile(r"-?[0-9]+(\.[0-9]+)?|[0-9]{4}-[0-9]{2}-[0-9]{2}.*")
 
 
@@ -38,19 +51,21 @@ class Lineage:
         """`tables` are those that matter. `currencies` gives, for amounts in several, the column
         that tells them apart."""
         self.read: dict[str, set[str]] = {}
+        """By table, the columns that it shows or works with. An inner star alone does not count."""
         self.uses: dict[Column, set[Use]] = {}
         self.is_listing = True
         """It neither aggregates nor sorts."""
         self._currencies = currencies
         self._shared: dict[int, list[Flow]] = {}
         self._derived: set[Column] = set()
+        self._joined: set[Column] = set()
         if not tables:
             return
         try:
             ((text,),) = connection.execute(
                 "SELECT json_serialize_plan(?, skip_null := true, optimize := false)", [sql]
             ).fetchall()
-            self._operator(json.loads(text)["plans"][0])
+            self._note(_NONE.union(*self._operator(json.loads(text)["plans"][0])))
         except (LookupError, RecursionError):
             # PIVOT has no plan until it runs. Assume the worst of every name in it.
             self.is_listing = False
@@ -79,7 +94,7 @@ class Lineage:
                 names[c["index"]].lower() if c["index"] < len(names) else ""
                 for c in node.get("column_indexes", ())
             ]
-            self.read.setdefault(table, set()).update(read)
+            self.read.setdefault(table, set())
             return [frozenset({(table, name)}) for name in read or [""]] + [
                 inputs[n] for n in node.get("projected_input", ())
             ]
@@ -97,10 +112,7 @@ class Lineage:
         if kind.endswith(("JOIN", "CROSS_PRODUCT")):
             return self._join(node, children[0], children[1])
         if kind == "FILTER":
-            inputs = self._apart(
-                inputs,
-                [c for e in expressions if e["type"] == "COMPARE_EQUAL" for c in e["children"]],
-            )
+            inputs = self._apart(inputs, _tested(expressions))
         self.is_listing &= kind not in {"AGGREGATE_AND_GROUP_BY", "WINDOW", "ORDER_BY"}
         groups = [self._use("key", self._whole(group, inputs)) for group in node.get("groups", ())]
         apart = (
@@ -131,10 +143,7 @@ class Lineage:
                 self._use("order", flows[0] | flows[1])
             else:
                 self._use("equal", flows[0] ^ flows[1])
-                left, right = (
-                    self._apart(left, [condition["left"]]),
-                    self._apart(right, [condition["right"]]),
-                )
+                self._joined |= self._note(flows[0] | flows[1])
         if "condition" in node:
             self._whole(node["condition"], left + right)
         sides = {
@@ -148,29 +157,21 @@ class Lineage:
 
     def _whole(self, node: Node, inputs: list[Flow]) -> Flow:
         """An expression that tests for a currency, as with CASE or FILTER, tells them apart."""
-        tests = (
-            c
-            for e in _within(node, deep=True)
-            if e["type"] == "COMPARE_EQUAL"
-            for c in e["children"]
-        )
+        tests = _tested(_within(node, deep=True))
         return self._expression(node, self._apart(inputs, [*tests, *node.get("partitions", ())]))
 
     def _expression(self, node: Node, inputs: list[Flow]) -> Flow:
         if node["type"] == "BOUND_REF":
             return inputs[node["index"]]
         self._orders(node, inputs)
-        name, result = (
-            node.get("qname", {}).get("path", [""])[-1],
-            node.get("return_type", {}).get("id"),
-        )
+        name, result = _name(node), node.get("return_type", {}).get("id")
         parts = list(
             _within(
                 {k: v for k, v in node.items() if k not in {"orders", "partitions", "arg_orders"}}
             )
         )
         flows = [self._expression(part, inputs) for part in parts]
-        flow = _NONE.union(*flows)
+        flow = self._note(_NONE.union(*flows))
         constants = [
             str(e["value"].get("value"))
             for e in _within(node, deep=True)
@@ -195,11 +196,19 @@ class Lineage:
             p.get("return_type", {}).get("id") == "VARCHAR" for p in parts
         ):
             return _NONE  # The query takes the text apart itself.
-        elif name in {"*", "/"} and all(flows):  # A price holds for each row that it spans.
-            return frozenset(c for c in flow if c in self._currencies)
+        elif name in {"*", "/"}:
+            # A merged price holds for each row that it spans, so only amounts flow on.
+            kept = flow & self._currencies.keys() if all(flows) else flow
+            return frozenset(c for c in kept if not self._is_converted(c, flow))
         elif name in {"+", "-"}:
             self._derived |= flow
         return _NONE if result == "BOOLEAN" else flow
+
+    def _is_converted(self, amount: Column, factors: Flow) -> bool:
+        """By a rate in its own row, or by a value that was joined on its currency."""
+        own = [name for table, name in factors - {amount} if table == amount[0]]
+        is_joined = self._currencies.get(amount) in self._joined
+        return amount in self._currencies and (any(map(_RATE.search, own)) if own else is_joined)
 
     def _orders(self, node: Node, inputs: list[Flow]) -> None:
         listed = [
@@ -213,6 +222,7 @@ class Lineage:
 
     def _apart(self, inputs: list[Flow], keys: list[Node]) -> list[Flow]:
         """Without the amounts whose currency is among the `keys`."""
+        keys = [key["children"][0] if _name(key) in _SAME_KEY else key for key in keys]
         pinned = _NONE.union(*(inputs[key["index"]] for key in keys if key["type"] == "BOUND_REF"))
         safe = {amount for amount, currency in self._currencies.items() if currency in pinned}
         return [flow - safe for flow in inputs] if safe else inputs
@@ -220,7 +230,7 @@ class Lineage:
     def _amounts(self, node: Node, inputs: list[Flow]) -> Flow:
         refs = (inputs[e["index"]] for e in _within(node, deep=True) if e["type"] == "BOUND_REF")
         used = _NONE.union(*refs)
-        is_count = "count" in node["qname"]["path"][-1]
+        is_count = "count" in _name(node)
         return frozenset(
             c
             for c in used
@@ -230,7 +240,44 @@ class Lineage:
     def _use(self, use: Use, flow: Flow) -> Flow:
         for column in flow:
             self.uses.setdefault(column, set()).add(use)
+        return self._note(flow)
+
+    def _note(self, flow: Flow) -> Flow:
+        for table, name in flow:
+            self.read[table].add(name)
         return flow
+
+
+def names_its_columns(connection: DuckDBPyConnection, sql: str) -> bool:
+    """Whether it can use no column but those in its text. It needs no table to be loaded."""
+    nodes: list[Node] = []
+    ((text,),) = connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
+    try:
+        json.loads(text, object_hook=nodes.append)
+    except RecursionError:
+        return False
+    names = {n["column_names"][-1].lower() for n in nodes if n.get("class") == "COLUMN_REF"}
+    return not any(
+        node.get("error")
+        or {str(node.get(key)) for key in ("class", "type", "ref_type")} & _UNNAMED_COLUMNS
+        or (
+            node.get("type") == "BASE_TABLE"
+            and (
+                node["column_name_alias"] or (node["alias"] or node["table_name"]).lower() in names
+            )
+        )
+        for node in nodes
+    )
+
+
+def _name(node: Node) -> str:
+    return str(node.get("qname", {}).get("path", [""])[-1])
+
+
+def _tested(expressions: Iterable[Node]) -> list[Node]:
+    """What they test for being equal to one value."""
+    tests = (e for e in expressions if e["type"] in {"COMPARE_EQUAL", "COMPARE_IN"})
+    return [side for test in tests if len(test["children"]) == 2 for side in test["children"]]
 
 
 def _within(node: Node | list[Any], deep: bool = False) -> Iterator[Node]:

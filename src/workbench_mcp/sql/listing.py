@@ -122,8 +122,7 @@ def of_folder(sandbox: "Sandbox", path: str, given: str) -> Listing:
     if not sources:
         raise ToolFailure(
             " ".join([f"{shown(path)} holds no data file.", *problems[:3]]),
-            hint="Name a folder with CSV, XLSX, Parquet, JSON or SQLite files directly in it. "
-            "search_files can find them.",
+            hint="Name a folder with CSV, XLSX, Parquet, JSON or SQLite files directly in it.",
         )
     files = [
         DataFile(source, shown(name), stem)
@@ -161,7 +160,7 @@ def of_glob(walker: "Walker", pattern: str) -> list[DataFile]:
     if not files:
         raise ToolFailure(
             f"No file matches {pattern!r}.",
-            hint="* matches within one folder, and **/ in all below. search_files can find them.",
+            hint="* matches within one folder, and **/ in all below.",
         )
     return files
 

@@ -75,9 +75,9 @@ class Area(NamedTuple):
     def of(cls, cells: str) -> Self:
         if found := _RANGE.fullmatch(cells.upper().replace("$", "").strip()):
             left, top, right, bottom = found.groups() if found[3] else found.groups()[:2] * 2
-            area = cls(int(top or 1), column_index(left), int(bottom or 2**62), column_index(right))
-            if area.top <= area.bottom and area.left <= area.right:
-                return area
+            first, last = sorted([int(top or 1), int(bottom or 2**62)])
+            start, end = sorted([column_index(left), column_index(right)])
+            return cls(first, start, last, end)
         raise ToolFailure(
             f"{cells!r} is not a range of cells.", "Write A3:F40, or A3:F for all rows from 3."
         )

@@ -443,7 +443,7 @@ def _decimal_type(connection: Connection, table: Table, cell: str) -> str:
     if scale + digits > 38:
         raise ToolFailure(
             f"{cell} in {table.name} has more than the 38 digits that a join can hold exactly.",
-            hint="Query that database by itself, or ask the user for a view that rounds it.",
+            hint="Query that database by itself, or join a view that rounds it.",
         )
     return f"DECIMAL(38, {scale})"
 

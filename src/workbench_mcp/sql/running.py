@@ -171,16 +171,19 @@ class Tables:
         self._counts: dict[str, Count] = {}
 
     def query(self, call: Call, query: Query) -> Rows:
-        return self._run(call, query.sql, remote.query_tables, self._jobs.seconds, query)
+        return self._run(call, query.sql, query.sql, remote.query_tables, self._jobs.seconds, query)
 
     def catalog(self, call: Call, about: str | None = None) -> Catalog:
-        catalog, self._counts = self._run(call, about, remote.read_tables_catalog)
+        catalog, self._counts = self._run(call, about, None, remote.read_tables_catalog)
         return catalog
 
     def count(self, call: Call, tables: Sequence[Table]) -> dict[str, Count]:
         return self._counts
 
-    def _run(self, call: Call, about: str | None, job: Callable[..., T], *arguments: Any) -> T:
+    def _run(
+        self, call: Call, about: str | None, sql: str | None, job: Callable[..., T], *arguments: Any
+    ) -> T:
+        """`about` names the tables that are needed. Without `sql`, all their columns are."""
         jobs, key = self._jobs, self.listing.key
         loaded_by = time.monotonic() + max(LOAD_SECONDS, jobs.seconds)
         while True:
@@ -191,7 +194,7 @@ class Tables:
                     lane.pool.lease(call, loaded_by) as worker,
                 ):
                     start = time.monotonic()
-                    self._load(call, worker, about, loaded_by)
+                    self._load(call, worker, about, sql, loaded_by)
                     lane.seconds_to_load[key] = max(
                         lane.seconds_to_load[key], time.monotonic() - start
                     )
@@ -201,12 +204,16 @@ class Tables:
             except _WorkerLost:
                 loaded_by = max(loaded_by, time.monotonic() + _SECONDS_FOR_ALL)
 
-    def _load(self, call: Call, worker: Worker, about: str | None, deadline: float) -> None:
+    def _load(
+        self, call: Call, worker: Worker, about: str | None, sql: str | None, deadline: float
+    ) -> None:
         listing = self._without_shunned()
         text = (about or "").lower()
         named = {f for f in listing.entries if f.stem.lower() in text or not listing.is_folder}
         options = self._loader.options
-        folder, missing = worker.run(call, deadline, remote.refresh_tables, listing, named, options)
+        folder, missing = worker.run(
+            call, deadline, remote.refresh_tables, listing, named, sql, options
+        )
         if not missing:
             return
         # Small files come along unasked, so that a bad one is reported. Large ones wait.

@@ -20,7 +20,12 @@ _SPACES = " \u00a0\u202f\u2009"
 _APOSTROPHES = "'\u2019"
 _MINUS = "\u2212\u2013-"  # The hyphen comes last, where a character class takes it as itself.
 _CODES = "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|ZAR|KRW|SGD|HKD"
-_UNIT = rf"(?:US|CA|AU|NZ|HK|[ACRS])?\$|[€£¥￥₹₩₽₺₪฿円元%]|kr\.?|zł|Kč|Fr\.|{_CODES}"
+ANY_CURRENCY = "¤"
+"""Comes before a sign that is not listed here, which a workbook says is a currency."""
+_UNIT = (
+    rf"(?:US|CA|AU|NZ|HK|MX|[ACRS])?\$|[€£¥￥₹₩₽₺₪฿₫₱₦₴円元%]|kr\.?|zł|Kč|Fr\.|{_CODES}"
+    rf"|{ANY_CURRENCY}[^0-9 ()]+"
+)
 _PARTS = re.compile(
     rf"(?P<before>\(?(?:[+{_MINUS}][{_SPACES}]?)?(?:(?P<lead>{_UNIT})[{_SPACES}]*)?[({_MINUS}]?)"
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_APOSTROPHES}{_SPACES}]*[0-9])?)"
@@ -30,7 +35,7 @@ _PARTS = re.compile(
 _INFINITY = r"(?i)[+-]?inf(?:inity)?"
 # How a spreadsheet's accounting format shows zero.
 _DASHED_ZERO = rf"(?:{_UNIT})[{_SPACES}]*[{_MINUS}]|[{_MINUS}][{_SPACES}]*(?:{_UNIT})"
-_PADDED = re.compile(r"0[0-9]+([.,][0-9]+)?")
+_PADDED = re.compile("0[0-9]+")
 _SHORTENED = re.compile(r"[1-9]([.,][0-9]{1,5})?E\+[12][0-9]")
 _EITHER_WAY = r"[1-9][0-9]{0,2}(?:[.,][0-9]{3})?|0|[1-9][0-9]*"
 _LONGEST = 80
@@ -51,6 +56,7 @@ _PATTERNS = {
     "%z": "Z|[+-][0-9]{2}(?::?[0-9]{2})?",
     ".": "[.]",
 }
+MONTH = f"(?:{_PATTERNS['%B']}|{_PATTERNS['%b']})"
 # %1 and %2 are a day and a month, in an order that the whole column has to settle.
 _DAYS = (
     *(f"%Y{mark}%m{mark}%d" for mark in "-/."),
@@ -91,19 +97,19 @@ _COULD_BE_A_DATE = re.compile(
 # What a reader would take for a value, even in a spelling that is not read here. RE2 reads these.
 _WORD = "[A-Za-zÀ-žА-я]"
 NEARLY = {
-    "date": r"[0-9]{1,4}[-/.] ?[0-9]{1,2}[-/] ?[0-9]{2,4}(?:[ T,].*)?|[0-9]{1,2}/[0-9]{4}"
+    "date": r"[0-9]{1,4}[-/.] ?[0-9]{1,2}[-/] ?[0-9]{2,4}(?:[ T,].*)?|[0-9]{1,2}[-/][0-9]{4}"
+    rf"|[0-9]{{4}}[-/][01]?[0-9]|[0-9]{{1,2}}/[0-9]{{1,2}}|{_PATTERNS['%a']}[a-z]*,? .*[0-9]{{4}}.*"
     rf"|[0-9]{{1,2}}\. ?[0-9]{{1,2}}\. ?[0-9]{{4}}(?:[ ,].*)?|(?:[0-9]{{2}}\.){{2}}[0-9]{{2}}"
     rf"|[0-9]{{1,2}}(?:\.|st|nd|rd|th)?[-/ ]{_WORD}{{3,9}}\.?[-/ ][0-9]{{2,4}}"
     rf"|Q[1-4][-/ ][0-9]{{2,4}}|[0-9]{{1,2}}[- ]{_PATTERNS['%b']}"
-    rf"|(?:{_PATTERNS['%b']}|{_PATTERNS['%B']})\.?[-/ '][0-9].*",
+    rf"|{MONTH}\.?[-/ '][0-9].*",
     "time": rf"{_DURATION} ?{_WORD}{{0,4}}|{_AM_PM}|[0-9]+ ?h ?[0-9]+ ?m(?:in)?",
     "number": rf"[<>~≈(+{_MINUS}]{{0,2}} ?(?:{_UNIT})? ?[({_MINUS}]?[.,]?[0-9]"
     rf"[0-9.,{_APOSTROPHES}{_SPACES}]*[)*+-]?"
-    rf"(?:{_UNIT}|°?{_WORD}{{1,3}}[²³.]?| {_WORD}{{4,7}})?\)?",
+    rf"(?:{_UNIT}|°?{_WORD}{{1,3}}[²³.]?| {_WORD}{{4,7}})?\)?"
+    r"|-?[A-Z][A-Za-z]{0,2}\.? ?-?[0-9][0-9.,]*[.,][0-9]{2,3}",
 }
-_ASK = "Ask the user if you cannot tell."
-_SET_ORDER = f'Set "date_order" to "dmy", "mdy" or "ymd". {_ASK}'
-_SET_DECIMAL = f'Set "decimal" to "." or ",". {_ASK}'
+_CHOICES = {"date_order": '"dmy", "mdy" or "ymd"', "decimal": '"." or ","'}
 
 
 @dataclass
@@ -143,12 +149,14 @@ class Verdict:
         return f"{cell} NOT IN ({marks})" if marks else f"{cell} IS NOT NULL"
 
 
-def _doubtful(cause: str, remedy: str, pattern: str | None = None) -> Verdict:
-    """With a `pattern`, a later value that does not match may yet settle it."""
-    option = {_SET_DECIMAL: "decimal", _SET_ORDER: "date_order"}.get(remedy, "") if pattern else ""
-    return Verdict(
-        forms={pattern: CELL} if pattern else None, doubt=Doubt(cause, remedy, option=option)
-    )
+def _doubtful(cause: str) -> Verdict:
+    return Verdict(doubt=Doubt(cause))
+
+
+def _open(cause: str, option: str, pattern: str | None = None) -> Verdict:
+    """With a `pattern`, a later value that does not match may yet settle it, or another file."""
+    doubt = Doubt(cause, f'Set "{option}" to {_CHOICES[option]}.', option=option if pattern else "")
+    return Verdict(forms={pattern: CELL} if pattern else None, doubt=doubt)
 
 
 # Reads a column as numbers, however its writer's country spells them.
@@ -171,16 +179,20 @@ def is_number(value: str, marks: str = ".,") -> bool:
 
 
 def amounts(value: str) -> set[Decimal]:
-    """What the cell may be worth, with either decimal mark."""
+    """What the cell may be worth, with either decimal mark. Hours give seconds."""
+    if re.fullmatch(_DURATION, value):
+        parts = zip(value.lstrip("-").split(":"), (3600, 60, 1), strict=False)
+        return {sum((Decimal(part) * n for part, n in parts), Decimal()) * (1, -1)["-" in value]}
     if not (number := _split(value)):
         return set()
     sign = "-" * bool(re.search(f"[({_MINUS}]|D[Rr]$", number.before + number.after))
     bare = (re.sub(f"[^0-9{mark}]", "", number.digits) for mark in _marks([number]))
-    return {Decimal(sign + digits.replace(",", ".") + number.exponent) for digits in bare}
+    found = (Decimal(sign + digits.replace(",", ".") + number.exponent) for digits in bare)
+    return {round(amount, 6) for amount in found if abs(amount) < 1e20}
 
 
 def currency_of(cell: str) -> str:
-    return f"nullif(regexp_extract({cell}, {literal(_UNIT)}), '')"
+    return f"nullif(ltrim(regexp_extract({cell}, {literal(_UNIT)}), '{ANY_CURRENCY}'), '')"
 
 
 def settled_mark(values: Collection[str]) -> str | None:
@@ -200,11 +212,11 @@ def judge_numbers(values: Collection[str], given: str | None, usual: str | None)
         if given or not all(_marks([number]) for number in numbers):
             return None
         point, comma = (excerpt(next(n for n in numbers if _marks([n]) == [m]).value) for m in ".,")
-        return _doubtful(f"mixes decimal marks, as in {point} and {comma}", _SET_DECIMAL)
+        return _open(f"mixes decimal marks, as in {point} and {comma}", "decimal")
     marked = next((n for n in numbers if "." in n.digits or "," in n.digits), None)
     if marked and len(marks) == 2 and not usual:
         cause = f"has {excerpt(marked.value)}, where the mark may set off decimals or thousands"
-        return _doubtful(cause, _SET_DECIMAL, _around(numbers, _EITHER_WAY))
+        return _open(cause, "decimal", _around(numbers, _EITHER_WAY))
     verdict = _reading(numbers, usual if usual in marks else marks[0], bool(infinite))
     verdict.settled = ("decimal", marks[0]) if len(marks) == 1 else None
     if verdict.forms:
@@ -263,10 +275,10 @@ def _objection(numbers: list[_Number]) -> Verdict | None:
         return Verdict(is_final=True)
     filled = [number for number in numbers if number.digits.strip("0.,")]
     if "%" in (units := {number.unit for number in filled}) and len(units) > 1:
-        return _doubtful("mixes percentages with other numbers", "Tell them apart with suffix().")
+        return _doubtful("mixes percentages with other numbers")
     # Where only credits are marked, CR is a plus to a bank and a minus to a card's issuer.
     if {"", "CR"} <= {number.side for number in filled}:
-        return _doubtful("marks only some amounts as CR or DR", "Give them their signs with CASE.")
+        return _doubtful("marks only some amounts as CR or DR")
     return None
 
 
@@ -302,7 +314,7 @@ def _reading(numbers: list[_Number], mark: str, infinite: bool) -> Verdict:
             fits = total == 18 or all(n.digits.isdigit() and int(n.digits) < 2**63 for n in numbers)
             kind, room = ("BIGINT", 19) if fits else ("HUGEINT", 38)
     if whole_digits > room:
-        return _doubtful("has more digits than a type of number holds", "Leave it as_text.")
+        return _doubtful("has more digits than a type of number holds")
     is_grouped = any(whole and not whole.isdigit() for whole, _, _ in pieces)
     digits = f"0|[1-9][0-9]{{0,{room - 1}}}" + (f"|{_grouped(mark)}" if is_grouped else "")
     if scale or kind == "DOUBLE":
@@ -320,7 +332,7 @@ def _reading(numbers: list[_Number], mark: str, infinite: bool) -> Verdict:
     kind = kind.replace("DECIMAL(18,", "DECIMAL(38,")
     forms = {_around(numbers, digits): f"{cast}::{kind}"}
     forms |= {_INFINITY: f"TRY_CAST({CELL} AS DOUBLE)"} if infinite else {}
-    verdict = Verdict(kind, forms, units=units - {"%"})
+    verdict = Verdict(kind, forms, units={unit.lstrip(ANY_CURRENCY) for unit in units - {"%"}})
     if is_plain and mark == "." and kind != "DOUBLE":
         verdict.shortcut = f"WHEN {cast}::VARCHAR = {CELL} THEN {cast}::{kind} "
     if shift:
@@ -336,7 +348,7 @@ def _reading(numbers: list[_Number], mark: str, infinite: bool) -> Verdict:
 
 
 def is_date(value: str) -> bool:
-    return bool(_format_of(value) or re.fullmatch(f"{_DURATION}|{_AM_PM}", value))
+    return bool(format_of(value) or re.fullmatch(f"{_DURATION}|{_AM_PM}", value))
 
 
 def judge_times(values: Collection[str]) -> Verdict | None:
@@ -346,7 +358,7 @@ def judge_times(values: Collection[str]) -> Verdict | None:
     if not all(re.fullmatch(_DURATION, value) for value in values):
         return None
     if len(colons := {value.count(":") for value in values}) > 1:
-        return _doubtful("mixes durations like 59:30 and 1:02:03", "Read them with split_part().")
+        return _doubtful("mixes durations like 59:30 and 1:02:03")
     pattern = _DURATION[:-1] if colons == {2} else _DURATION.removesuffix(_SECONDS)
     notes = ["is read as hours and minutes"] if colons == {1} else []
     return Verdict("INTERVAL", {pattern: f"TRY_CAST({CELL} AS INTERVAL)"}, notes)
@@ -356,11 +368,11 @@ def judge_dates(values: Collection[str], given: str | None) -> Verdict | None:
     """None if they are not all dates."""
     by_format: dict[str, list[str]] = {}
     for value in values:
-        if not (found := _format_of(value)):
+        if not (found := format_of(value)):
             return None
         by_format.setdefault(found, []).append(value)
     if len(zoned := {"%z" in format for format in by_format}) > 1:
-        return _doubtful("has a time zone on only some times", "Add one with CASE, and cast it.")
+        return _doubtful("has a time zone on only some times")
     kind = "TIMESTAMPTZ" if any(zoned) else "TIMESTAMP" if ":" in "".join(by_format) else "DATE"
     verdict, forms = Verdict(kind), {}
     for format in sorted(by_format):
@@ -399,13 +411,13 @@ def _order(values: list[str], format: str) -> str | Verdict:
     )
     if day_first and month_first:
         both = f"{excerpt(day_first)} and {excerpt(month_first)}"
-        return _doubtful(f"mixes day-first and month-first dates, as in {both}", _SET_ORDER)
+        return _open(f"mixes day-first and month-first dates, as in {both}", "date_order")
     if month_first or format[2] == ".":
         return "mdy" if month_first else "dmy"
     if not day_first:
         pattern = _pattern(format).replace(_PATTERNS["%1"], _UP_TO_TWELVE, 2)
         cause = f"has dates like {excerpt(values[0])}, in which day and month cannot be told apart"
-        return _doubtful(cause, _SET_ORDER, f"{pattern}|{_ISO_DAY}")
+        return _open(cause, "date_order", f"{pattern}|{_ISO_DAY}")
     firsts, _, lasts = map(set, zip(*parts, strict=True))
     # As in 26/01/05 and 26/01/14, for years vary less than days.
     if (
@@ -414,13 +426,14 @@ def _order(values: list[str], format: str) -> str | Verdict:
         and len(firsts) < len(lasts)
     ):
         cause = f"has dates like {excerpt(day_first)}, which may start with the year or the day"
-        return _doubtful(
-            cause, _SET_ORDER, f"(?:{'|'.join(map(str, sorted(firsts)))})[-/].*[-/][0-2]."
+        return _open(
+            cause, "date_order", f"(?:{'|'.join(map(str, sorted(firsts)))})[-/].*[-/][0-2]."
         )
     return "dmy"
 
 
-def _format_of(value: str) -> str | None:
+def format_of(value: str) -> str | None:
+    """None unless it is a date, with or without a time."""
     if not _COULD_BE_A_DATE.match(value):
         return None
     for name, pattern in _ISO_FORMS.items():

@@ -10,18 +10,16 @@ from dataclasses import dataclass, field, replace
 
 import duckdb
 
-from workbench_mcp.sql.engine import distinct_names, literal, quoted
-from workbench_mcp.sql.tables import cells
+from workbench_mcp.sql.engine import literal, quoted
+from workbench_mcp.sql.tables import cells, currencies
 from workbench_mcp.sql.tables.cells import CELL, NEARLY, NO_TYPE, Verdict
 from workbench_mcp.sql.tables.loading import UNCALCULATED, Doubt, Loading, Note, Part, excerpt
-from workbench_mcp.text import compact_json
 
 SAMPLE_ROWS = 200
 _ROUNDS = 40
-_STRAYS_SHOWN = 10
-_MISFIT = "workbench: a value does not fit"
 _CODE_NAME = re.compile(r"(?i:version|release|code|sku|(\b|_)id)$|[a-z]I[dD]$")
 _DOTTED = re.compile(r"[0-9]+\.[0-9]*[1-9][0-9]*")
+_SORTS_AS_TEXT = re.compile("[0-9]+|[0-9]{4}[-/][0-9]{2}")
 _PAIR = re.compile("[1-9][0-9]?(?:,[1-9][0-9]?)?")
 _PLAIN = re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?")
 MISSING = (
@@ -44,6 +42,7 @@ class TextColumn:
     untidy: str = "false"
     """SQL that is true of text that must fail to load, with DuckDB's InvalidInputException."""
     fixed: Verdict | None = None
+    is_omitted: bool = False
 
     @property
     def filled(self) -> list[str]:
@@ -100,24 +99,25 @@ class TextTable:
     def create(self) -> Part:
         try:
             return self._create(self._judge_all())
-        except duckdb.InvalidInputException as error:
-            if _MISFIT not in str(error):
-                raise
-        self.rows = self.loading.create_table(f"FROM {self.rows}")
+        except duckdb.InvalidInputException:  # A misfit. Any other cause will come again.
+            self.rows = self.loading.create_table(f"FROM {self.rows}")
+        self.columns = [replace(column, is_omitted=False) for column in self.columns]
         return self._create(self.settle())
 
     def _create(self, verdicts: list[Verdict]) -> Part:
         part, selected, extra, alarms = Part(""), [], [], []
         names = [column.name for column in self.columns]
-        for column, verdict in zip(self.columns, verdicts, strict=True):
+        part.omitted = {column.name.lower() for column in self.columns if column.is_omitted}
+        pairs = [
+            pair for pair in zip(self.columns, verdicts, strict=True) if not pair[0].is_omitted
+        ]
+        for column, verdict in pairs:
             name, cell, value = column.name, column.cell, verdict.value(column.cell)
             if column.is_unnamed and not column.values:  # Left by a separator at the edge.
                 alarms.append(f"{cell} IS NOT NULL")
                 continue
             if verdict.forms is not None:
-                value = (
-                    f"coalesce({value}, if({verdict.is_filled(cell)}, error('{_MISFIT}'), NULL))"
-                )
+                value = f"coalesce({value}, if({verdict.is_filled(cell)}, error('misfit'), NULL))"
             elif column.untidy != "false":  # In a number or date, it is a misfit that leads here.
                 value = f"if({column.untidy}, error('untidy'), {value})"
             selected.append(f"{value} AS {quoted(name)}")
@@ -126,14 +126,14 @@ class TextTable:
                 part.notes.append(Note(f"In column {name}, these are read as NULL", marks, [name]))
             part.settled |= {verdict.settled} if verdict.settled else set()
             if len(verdict.units) > 1:
-                part.doubts.append(mixed_currencies(name, sorted(verdict.units), names))
+                part.doubts.append(currencies.mixed(name, verdict.units, names))
                 extra.append(f"{cells.currency_of(cell)} AS {quoted(part.doubts[-1].currency)}")
             elif verdict.units:
                 part.currencies[name] = min(verdict.units)
-        where = f"if({' OR '.join(alarms)}, error('{_MISFIT}'), true)" if alarms else "true"
+        where = f"if({' OR '.join(alarms)}, error('misfit'), true)" if alarms else "true"
         select = f"SELECT {', '.join(selected + extra) or f'NULL::{NO_TYPE} AS column_1'}"
         part.table = self.loading.create_table(f"{select} FROM {self.rows} WHERE {where}")
-        for column, verdict in zip(self.columns, verdicts, strict=True):
+        for column, verdict in pairs:
             if doubt := verdict.doubt or self._nearly(part.table, column, verdict):
                 cause = f"Column {column.name} {doubt.cause}"
                 part.doubts.append(replace(doubt, cause=cause, column=column.name))
@@ -196,11 +196,13 @@ class TextTable:
             return None
         values, cell = column.filled, quoted(column.name)
         if any(
-            re.fullmatch(r"0[0-9]+|[0-9]+(\.[0-9]{1,2}){2}|[0-9]+(\.[0-9]+){3}", v)
+            re.fullmatch(
+                r"0[0-9]+( [0-9]+)*|\+[0-9 ]{9,}|[0-9]+(\.[0-9]{1,2}){2}|[0-9]+(\.[0-9]+){3}", v
+            )
             and not cells.is_date(v)
             for v in values
         ):
-            return None  # Codes, versions and addresses.
+            return None  # Codes, phone numbers, versions and addresses.
         for kind, pattern in NEARLY.items():
             if not (near := list(filter(re.compile(pattern).fullmatch, values))):
                 continue
@@ -211,7 +213,7 @@ class TextTable:
                         WHERE NOT {is_near} LIMIT {SAMPLE_ROWS}))
                 FROM {table} WHERE NOT regexp_full_match({cell}, {literal(MISSING)})"""
             )
-            if share < 0.5 or (widths == 1 and all(map(str.isdigit, values))):
+            if share < 0.5 or (widths == 1 and all(map(_SORTS_AS_TEXT.fullmatch, values))):
                 continue
             marks = self.loading.options.decimal or ".,"
             good = [
@@ -233,29 +235,12 @@ class TextTable:
                 doubt = _strays(strays, kind)
             else:
                 odd = excerpt(next((value for value in near if value not in good), near[0]))
-                remedy = 'Read it with strptime() or regexp_extract(), or set "nulls" or "as_text".'
                 doubt = Doubt(
-                    f"looks like {kind}s, but has spellings such as {odd} that are not read", remedy
+                    f"looks like {kind}s, but has spellings such as {odd} that are not read"
                 )
             return replace(doubt, is_plain=all(map(_PLAIN.fullmatch, near)))
         return None
 
 
 def _strays(values: Sequence[str], kind: str) -> Doubt:
-    shown = [value for value in values if len(value) < 200][:_STRAYS_SHOWN]
-    return Doubt(
-        f"is text, because {excerpt(values[0])} is not a {kind}",
-        f'If such values mean "none", set "nulls": {compact_json(shown)}. If the column is meant '
-        'as text, name it in "as_text".',
-    )
-
-
-def mixed_currencies(name: str, currencies: Sequence[str], taken: Sequence[str]) -> Doubt:
-    currency = distinct_names([*taken, f"{name}_currency"], fold=True)[-1]
-    return Doubt(
-        f"Column {name} is in several currencies ({', '.join(currencies)})",
-        f"Put {quoted(currency)} first in GROUP BY and ORDER BY, choose one with WHERE, or join on "
-        "it to convert.",
-        name,
-        currency,
-    )
+    return Doubt(f"is text, because {excerpt(values[0])} is not a {kind}", strays=values)

@@ -6,24 +6,34 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from typing import Any
 
 import duckdb
 
 from workbench_mcp.sql.engine import literal, quoted
-from workbench_mcp.sql.tables import layout, totals
+from workbench_mcp.sql.tables import currencies, layout, totals
 from workbench_mcp.sql.tables.cells import is_number
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS
 from workbench_mcp.sql.tables.layout import Grid, Line
-from workbench_mcp.sql.tables.loading import LINE_LIMIT, Doubt, Loading, Part, Unreadable, excerpt
+from workbench_mcp.sql.tables.loading import (
+    LINE_LIMIT,
+    Doubt,
+    Loading,
+    Part,
+    Unreadable,
+    excerpt,
+    is_used,
+)
 
 _SEPARATORS = "\t;|,"  # A tie goes to the one that is least likely to be part of a value.
 _NO_SEPARATOR = "\x1f"
 _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
 BLOCK = 256 * 1024
 _TAIL_BYTES = 8 * 1024
+# Any label is looked for at a file's start and end, and these in between.
+_TOTALS = ("Total", "TOTAL", "Subtotal", "Summe")
+_NOT_QUOTES = bytes(set(range(256)) - set(b'"\n'))
 _UNTIDY_EDGES = (" ", "\t", "\u00a0", "\u3000", '="')
 
 
@@ -53,6 +63,8 @@ def load_delimited(loading: Loading, head: str) -> list[Part]:
         except csv.Error as error:
             problems.append(str(error))
         else:
+            for number, part in enumerate(parts if parts[1:] else (), 1):
+                part.suffix, part.is_split = str(number), True
             return [_checked(loading, part, separator) for part in parts]
     raise Unreadable(problems[0])
 
@@ -129,7 +141,7 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
             csv.reader(text, delimiter=separator, skipinitialspace=True), lines[header.used][0] - 1
         )
     )
-    seen, tail = _spool_records(loading, head[: text.tell()])
+    seen, has_breaks, tail = _spool_records(loading, head[: text.tell()])
     # DuckDB passes over an empty line, and would take the footnotes after it for rows.
     if "" in (last := tail.strip().splitlines()[1:]):
         return None
@@ -161,31 +173,41 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
             for end in ("prefix", "suffix")
         )
         column.untidy = " OR ".join(ends) or "false"
-    # A file with subtotals ends in one, and a file with a total starts or ends with it.
     edges = [*sample, *(line.split(separator) for line in last)]
-    has_totals = not edges[-1][0] or any(
-        re.fullmatch(totals.LABEL, cell.strip('" ')) for row in edges for cell in row
+    has_totals = (
+        bool(seen & {*_TOTALS})
+        or not edges[-1][0]
+        or any(re.fullmatch(totals.LABEL, cell.strip('" ')) for row in edges for cell in row)
     )
+    if loading.query and not has_totals and not has_breaks:
+        for column in table.columns:
+            is_wanted = is_used(column.name, loading.query) or currencies.is_named(column.name)
+            column.is_omitted = not is_wanted and not column.is_unnamed
     part, _ = layout.create_part(table, header, has_totals)
-    return _checked(loading, part, separator) if '"' in seen else part
+    return _checked(loading, part, separator) if has_breaks else part
 
 
-def _spool_records(loading: Loading, skipped: str) -> tuple[set[str], str]:
-    """Returns the quotes and untidy edges that may occur, and the end of the text."""
+def _spool_records(loading: Loading, skipped: str) -> tuple[set[str], bool, str]:
+    """Returns the untidy edges and totals that may occur, whether a value may span lines, and the
+    end of the text."""
     seen: set[str] = set()
+    has_breaks = False
     with loading.open_text() as text, open(loading.spool, "w+b") as spool:
         if loading.detected.encoding == "utf-8":
             text.buffer.seek(len(skipped.encode()))
-            blocks = iter(partial(text.buffer.read, BLOCK), b"")
+            blocks = iter(lambda: text.buffer.read(BLOCK) + text.buffer.readline(), b"")
         else:
             text.read(len(skipped))
-            blocks = map(str.encode, iter(partial(text.read, BLOCK), ""))
+            blocks = map(str.encode, iter(lambda: text.read(BLOCK) + text.readline(), ""))
         for block in blocks:
             # Looking for one byte in the file is much quicker than testing each value.
-            seen |= {edge for edge in ('"', *_UNTIDY_EDGES) if edge.encode()[0] in block}
+            seen |= {edge for edge in _UNTIDY_EDGES if edge.encode()[0] in block}
+            seen |= {word for word in _TOTALS if ord(word[0]) in block and word.encode() in block}
+            if not has_breaks and b'"' in block:
+                has_breaks = b'"' in block.translate(None, _NOT_QUOTES).replace(b'""', b"")
             spool.write(block)
         spool.seek(max(0, spool.tell() - _TAIL_BYTES))
-        return seen, spool.read().decode(errors="replace")
+        return seen, has_breaks, spool.read().decode(errors="replace")
 
 
 def _checked(loading: Loading, part: Part, separator: str) -> Part:

@@ -6,12 +6,12 @@ import unicodedata
 from bisect import bisect
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, zip_longest
 
 from workbench_mcp.sql.engine import distinct_names, literal
 from workbench_mcp.sql.tables import totals
-from workbench_mcp.sql.tables.cells import is_date, is_number
+from workbench_mcp.sql.tables.cells import Verdict, is_date, is_number
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS, TextColumn, TextTable, is_missing
 from workbench_mcp.sql.tables.loading import (
     COLUMN_LIMIT,
@@ -28,13 +28,28 @@ Row = list[str]
 Line = tuple[int, Row]
 """A row that is not empty, after its number in the file."""
 
-REMARK = r"(?i)^(?:[*†‡]+ ?\S+ \S|# |https?://|```|(?:\S+ ){0,2}\S+: \S|(?:\S+ ){4,}\S+[.!]$)"
+_PAGE = r"(?:page|seite) [0-9]+(?: ?(?:of|von|/) ?[0-9]+)?"
+_FOOTER = (
+    rf"(?i)^[-*( ]*(?:```|{_PAGE}$|[0-9]+ (?:rows?|records?)\b|©|end of (?:report|file|statement)"
+    r"|(?:report )?(?:generated|exported|printed) (?:by|on|at|from)\b)"
+)
+REMARK = (
+    rf"{_FOOTER}|^(?:[*†‡]+ ?\S+ \S|# |https?://|(?:\S+ ){{0,2}}\S+: \S|(?:\S+ ){{4,}}\S+[.!]$)"
+)
 """A cell that is no record if it stands alone, below a gap. RE2 reads it too."""
 
+_NO_VALUES = {"word", "blank"}
 _ROWS_ABOVE = 60
 _CELLS_JUDGED = 60
 _ADDRESS = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+|https?://\S+|[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}")
 _YEAR = re.compile("(19|20)[0-9][0-9]")
+_RECENT_YEAR = re.compile("20[1-3][0-9]")
+_PROPER_NAME = re.compile(r"[A-ZÀ-Þ][\w.'&-]*(?: [A-ZÀ-Þ][\w.'&-]*){0,2}")
+_HEADING = re.compile(
+    "(?i)name|title|type|categor|status|code|city|country|region|depart|team|role|group|item"
+    r"|product|customer|company|owner|person|employee|\b(?:id|key|value|nom|nombre|stadt|ort)\b"
+)
+_PLACEHOLDER = re.compile(r"(?i)tb[acd]|unknown|pending|open|x+|\?+")
 _UNITS = re.compile(r"[(\[][^0-9]{1,12}[)\]]|EUR|USD|GBP|CHF|[$€£%]|")
 # Exports write ="007" to stop Excel from taking a code for a number.
 _WRAPPED = re.compile('="(.*)"|([\uff0c-\uff19]+)')
@@ -74,7 +89,7 @@ def _filled(row: Row) -> int:
 
 def _is_wordy(row: Row) -> bool:
     """Whether it could be a header. Years are names, too."""
-    return all(kind_of(c) in {"word", "blank"} or _YEAR.fullmatch(c) for c in row[:_CELLS_JUDGED])
+    return all(kind_of(c) in _NO_VALUES or _YEAR.fullmatch(c) for c in row[:_CELLS_JUDGED])
 
 
 def _kinds(rows: Sequence[Row]) -> list[str]:
@@ -89,8 +104,10 @@ def _kinds(rows: Sequence[Row]) -> list[str]:
 
 def _heads_values(row: Row, below: Sequence[Row]) -> bool:
     """Whether it has words above numbers or dates, and none that comes again in its column."""
-    pairs = zip(row, _kinds(below), strict=False)
-    has_values = any(cell and kind not in {"word", "blank"} for cell, kind in pairs)
+    names = (c for c, kind in zip(row, _kinds(below), strict=False) if kind not in _NO_VALUES)
+    has_values = any(
+        kind_of(name) != "blank" and not _PLACEHOLDER.fullmatch(name) for name in names
+    )
     return has_values and _is_wordy(row) and not _recurring(row, below)
 
 
@@ -100,8 +117,13 @@ def _recurring(row: Row, below: Sequence[Row]) -> set[str]:
         a
         for other in others
         for a, b in zip(row, other, strict=False)
-        if a == b and kind_of(a) == "word"
+        if (a == b or _is_next_code(a, b)) and kind_of(a) == "word"
     }
+
+
+def _is_next_code(one: str, other: str) -> bool:
+    """As INV-001 and INV-002."""
+    return len(one) == len(other) and re.sub("[0-9]", "0", one) == re.sub("[0-9]", "0", other)
 
 
 # Finds the header among the first rows.
@@ -118,17 +140,20 @@ class Header:
     doubt: Doubt | None = None
 
 
-def find_header(head: Sequence[Line], number: int | None) -> Header:
+def find_header(head: Sequence[Line], number: int | None, is_sheet: bool = False) -> Header:
     """`number` is that of its row, if the caller or the file has said so."""
     rows = [row for _, row in head]
     if number is not None:
         if number and head[0][0] != number:
-            raise Unreadable(f"row {number} is empty or out of range, so it cannot be the header")
+            raise Unreadable(
+                f"row {number} is empty or out of range, so it cannot be the header",
+                "Check header_row.",
+            )
         return Header(rows[0], 1, rows[0]) if number else Header([], 0)
     start = 0
     for index in range(1, min(len(rows), _ROWS_ABOVE)):
         if _outranks(rows, index, start, is_apart=head[index][0] > head[index - 1][0] + 1):
-            if _is_table(rows[start:index], _filled(rows[index])):
+            if _is_table(rows[start:index], _filled(rows[index]), is_sheet):
                 break
             start = index
     row, below = rows[start], rows[start + 1 :]
@@ -136,16 +161,21 @@ def find_header(head: Sequence[Line], number: int | None) -> Header:
     skipped = next((n for n, r in enumerate(below[:2], 1) if r[0].startswith('{"ImportId"')), 0)
     if below[1:] and all(map(_UNITS.fullmatch, below[0])) and _heads_values(below[0], below[1:6]):
         skipped = 1
+    line, is_close = head[start][0], bool(start) and head[start][0] == head[start - 1][0] + 1
+    doubt = Doubt(
+        f"The row {excerpt(', '.join(row))} may be the header or a record",
+        f'Set "header_row" to {line} if it names the columns, or to 0 if it is data.',
+    )
     if (is_header := _is_header(row, below[skipped:])) is not True:
-        remedy = (
-            f'Set "header_row" to {head[start][0]} if it names the columns, or to 0 if it is data.'
-        )
-        cause = f"The row {excerpt(', '.join(row))} may be the header or a record"
-        return Header(
-            [], start, above=rows[:start], doubt=Doubt(cause, remedy) if is_header is None else None
-        )
+        if is_close and not _is_caption(rows[start - 1]):
+            cause = f"The row {excerpt(', '.join(rows[start - 1]))} may be a title or a record"
+            remedy = f'Set "header_row" to 0 if it is data, or else "range" to "A{line}:XFD".'
+            return Header([], start, above=rows[:start], doubt=Doubt(cause, remedy))
+        return Header([], start, above=rows[:start], doubt=doubt if is_header is None else None)
     header = Header(row, start + 1, row, rows[:start])
-    if start and head[start][0] == head[start - 1][0] + 1 and _groups(rows[start - 1], row):
+    if _are_proper_names(rows[start:]):
+        header.doubt = replace(doubt, names=row)
+    if is_close and _groups(rows[start - 1], row):
         header.names, header.above = _joined(rows[start - 1], row), rows[: start - 1]
     header.used, header.above = header.used + skipped, [*header.above, *below[:skipped]]
     return header
@@ -181,14 +211,15 @@ def _is_caption(row: Row) -> bool:
     return first.startswith(("# ", "##")) or (first.endswith(":") and not second.endswith(":"))
 
 
-def _is_table(rows: Sequence[Row], next_width: int) -> bool:
+def _is_table(rows: Sequence[Row], next_width: int, is_sheet: bool) -> bool:
     """Or is it a preamble, such as a bank's: a few pairs, or one row of facts?"""
     width = _filled(rows[0])
     records = [row for row in rows[1:] if _filled(row) > (width > 1) and not _is_caption(row)]
-    if len(records) < (1 if width >= next_width else 2 if width > 2 else 3):
+    is_plain = width > 2 or (is_sheet and _is_wordy(rows[0]) and "number" in _kinds(records))
+    if len(records) < (1 if width >= next_width else 2 if is_plain else 3):
         return False
     return (width > 2 and len(records) > 1) or (
-        width >= min(2, next_width) and not set(_kinds(records)) <= {"word", "blank"}
+        width >= min(2, next_width) and not set(_kinds(records)) <= _NO_VALUES
     )
 
 
@@ -196,18 +227,29 @@ def _is_header(row: Row, below: Sequence[Row]) -> bool | None:
     """None if the file leaves it open."""
     kinds = _kinds(below[:20]) or list(map(kind_of, row))
     pairs = [(cell, kind_of(cell), kind) for cell, kind in zip(row, kinds, strict=False)]
-    alike = [cell for cell, own, kind in pairs if own == kind and own not in {"word", "blank"}]
+    alike = [cell for cell, own, kind in pairs if own == kind and own not in _NO_VALUES]
     is_unlike = any(own != kind and "blank" not in {own, kind} for _, own, kind in pairs)
     if all(map(_YEAR.fullmatch, alike)) and not (
         len(alike) == 1 and below and all(any(map(_YEAR.fullmatch, other)) for other in below[:5])
     ):
-        if is_unlike or alike or not (recurring := _recurring(row, below)):
+        if is_unlike or len(alike) > 1 or any(map(_RECENT_YEAR.fullmatch, alike)):
             return True
-        return False if len(recurring) > 1 else None if _filled(row) > 1 else True
+        if len(recurring := _recurring(row, below)) > 1:
+            return False
+        # Words above words tell nothing, and the columns that could tell have no name.
+        has_values = any(kind not in _NO_VALUES for _, _, kind in pairs[1:])
+        return None if has_values or (recurring and _filled(row) > 1) else True
     # Months, weeks or questions, numbered in order beside a column of labels.
     if len(alike) > 1 and alike == [str(n + 1) for n in range(len(alike))] and row[0] != "1":
-        return True
+        return len(alike) > 3 or None
     return None if is_unlike else False
+
+
+def _are_proper_names(rows: Sequence[Row]) -> bool:
+    """As in a list of people, whose first row looks just like the others."""
+    cells = [cell for row in rows[:10] for cell in row if cell]
+    is_alike = len(rows) > 2 and all(map(_PROPER_NAME.fullmatch, cells))
+    return is_alike and not _HEADING.search(" ".join(rows[0]))
 
 
 def _groups(above: Row, header: Row) -> bool:
@@ -245,8 +287,14 @@ class Grid:
     is_one_table: bool = False
     is_sheet: bool = False
     totals: Set[int] = frozenset()
+    codes: dict[int, set[int]] = field(default_factory=dict)
+    """By row number, the cells whose format makes them codes."""
     repeats: dict[int, set[int]] = field(default_factory=dict)
     """By row number, the cells that only repeat a merged one."""
+
+
+def _title(row: Row) -> str:
+    return re.sub(f"(?i){_PAGE}", "", "".join(row))
 
 
 class _Records:
@@ -255,12 +303,13 @@ class _Records:
     ) -> None:
         self._grid, self._header, self._ahead, self._rest = grid, header, ahead, rest
         self._kinds = _kinds([row for _, row in islice(ahead, 10)])
-        self._titles = {re.sub("[0-9]+", "", "".join(row)) for row in header.above}
+        self._titles = set(map(_title, header.above))
         self.width = extent(header.names)
         self.remarks: list[str] = []
         self.totals: list[str] = []
         self.long: list[Line] = []
         self.repeats: dict[int, list[int]] = {}
+        self.codes: set[int] = set()
         self.may_hold_totals = False
 
     def __iter__(self) -> Iterator[Row]:
@@ -274,7 +323,7 @@ class _Records:
                 return
             if number in grid.totals:
                 self.totals.append(next((c for c in row if kind_of(c) == "word"), f"row {number}"))
-            elif (is_apart and self._is_remark(row)) or row == ["```"]:
+            elif (is_apart or not any(row[1:])) and self._is_remark(row, is_apart):
                 self.remarks.append(" ".join(filter(None, row)))
             elif len(title) < 2 or row[0] != title[0] or row[: extent(row)] != title:
                 if len(row) > len(title) and (end := extent(row)) > len(title):
@@ -282,28 +331,26 @@ class _Records:
                     self.long += [line] if title and len(self.long) < SAMPLE_ROWS else []
                 for index in grid.repeats.get(number, ()):
                     self.repeats.setdefault(index, []).append(count)
+                self.codes.update(grid.codes.get(number, ()))
                 if not self.may_hold_totals:
                     self.may_hold_totals = not row[0] or any(map(_MAY_BE_TOTAL, row))
                 count, is_apart = count + 1, False
                 yield row if len(row) <= self.width else row[: self.width]
 
-    def _is_remark(self, row: Row) -> bool:
+    def _is_remark(self, row: Row, is_apart: bool) -> bool:
         index, cell = next((index, cell) for index, cell in enumerate(row) if cell)
         if index >= extent(self._header.names) > 0 and self._grid.is_sheet:
             return True  # It is beside the table.
         if _MAY_BE_TOTAL(cell) or self.width < 2:
-            return False
+            return cell == "```"
         is_misplaced = kind_of(cell) == "word" and self._kinds[index : index + 1] in (
             ["number"],
             ["date"],
         )
         if _filled(row) > 1:
             return _is_caption(row) and _filled(row) == 2 < self.width
-        return (
-            is_misplaced
-            or bool(re.search(REMARK, cell))
-            or re.sub("[0-9]+", "", cell) in self._titles
-        )
+        signs = is_misplaced + bool(re.match(REMARK, cell)) + is_apart
+        return signs > 1 or bool(re.match(_FOOTER, cell)) or _title(row) in self._titles
 
     def _starts_table(self, line: Line) -> bool:
         if not _is_wordy(line[1]) and _filled(line[1]) > 1:
@@ -313,11 +360,11 @@ class _Records:
         start = next((n for n, row in enumerate(rows[:4]) if _filled(row) > 1), 0)
         row, below, title = rows[start], rows[start + 1 : start + 6], self._header.row
         if row[: extent(row)] == title[: extent(title)]:  # A new page, unless it has a new title.
-            titles = {re.sub("[0-9]+", "", "".join(other)) for other in rows[:start]}
-            return self._grid.is_sheet or bool(self._titles and titles - self._titles)
+            titles = {_title(other) for other in rows[:start] if not re.match(REMARK, other[0])}
+            return bool(titles - self._titles) and (self._grid.is_sheet or bool(self._titles))
         if _filled(row) < 2 or _is_caption(row) or any(map(_MAY_BE_TOTAL, row[:1])):
             return False
-        has_values = not set(self._kinds) <= {"word", "blank"}
+        has_values = not set(self._kinds) <= _NO_VALUES
         is_other_shape = extent(row) != self.width and all(extent(r) == extent(row) for r in below)
         is_full = _filled(row) >= max(map(_filled, below), default=0) - 1
         return (
@@ -335,7 +382,7 @@ def load_grid(loading: Loading, grid: Grid) -> list[Part]:
     ahead = deque(islice(rest, SAMPLE_ROWS))
     parts: list[Part] = []
     while ahead and not (parts and grid.header_row is not None):
-        header = find_header(list(ahead), grid.header_row)
+        header = find_header(list(ahead), grid.header_row, grid.is_sheet)
         for _ in range(header.used):
             ahead.popleft()
         parts.append(_load_table(loading, grid, header, _Records(grid, header, ahead, rest)))
@@ -355,12 +402,14 @@ def _load_table(loading: Loading, grid: Grid, header: Header, records: _Records)
         max_line_size = {LINE_LIMIT}, buffer_size = {LINE_LIMIT}"""
     table = text_table(loading, header, records.width, grid.marks, ",", options)
     table.see(sample[: max(20_000 // len(table.columns), 10)])
+    for index in records.codes:
+        table.columns[index].fixed = Verdict(is_final=True)
     part, dropped = create_part(table, header, records.may_hold_totals, records.totals)
     for index, ids in records.repeats.items():
         kept = [id - bisect(dropped, id) for id in ids if id not in dropped]
         part.repeats[table.columns[index].name] = kept
     if remarks := [excerpt(remark) for remark in records.remarks if remark != "```"]:
-        part.notes.append(Note("Remarks that stand apart are left out", remarks))
+        part.notes.append(Note("Remarks are left out", remarks))
     if records.long and not (grid.is_sheet or loading.options.range):
         _judge_long_rows(part, header.row, records.long, sample)
     return part

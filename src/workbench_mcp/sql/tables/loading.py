@@ -13,18 +13,26 @@ from typing import Any, BinaryIO, TextIO, cast
 from duckdb import DuckDBPyConnection
 
 from workbench_mcp.decoding import Detected, detect
+from workbench_mcp.sql.engine import mentions
 from workbench_mcp.sql.listing import DataFile
 from workbench_mcp.sql.options import TableSpec
-from workbench_mcp.text import shorten
+from workbench_mcp.text import compact_json, shorten
 
 COLUMN_LIMIT = 16_384  # As in Excel.
 LINE_LIMIT = 16 * 2**20
 UNCALCULATED = "#UNCALCULATED"
 """Stands for a formula whose result was never saved."""
+_STRAYS_SHOWN = 20
 
 
 class Unreadable(Exception):
     """Says why, in words that follow "Cannot read FILE: "."""
+
+    remedy = "The file has to be mended, or saved anew."
+
+    def __init__(self, reason: str, remedy: str = remedy) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Doubt:
     """Something that the file leaves open: about a column's values, or else about the rows."""
 
     cause: str
-    remedy: str
+    remedy: str = 'Name it in "as_text", and read it in SQL, as with strptime() or replace().'
     column: str = ""
     """A star if even listing the rows would mislead."""
     currency: str = ""
@@ -52,10 +60,23 @@ class Doubt:
     """That which settles it, if other files of a glob can tell its value."""
     is_plain: bool = False
     """Its numbers are spelt as in SQL, so that a cast or a test for equality is right."""
+    names: Sequence[str] = ()
+    """Of a header that may be a record. A query that uses one has taken it for the header."""
+    strays: Sequence[str] = ()
+    """The values that keep it from being numbers or dates."""
+
+    @property
+    def advice(self) -> str:
+        if not (shown := [value for value in self.strays if len(value) < 200][:_STRAYS_SHOWN]):
+            return self.remedy
+        return (
+            f'If such values mean "none", set "nulls": {compact_json(shown)}. If the column is '
+            'meant as text, name it in "as_text".'
+        )
 
     @property
     def note(self) -> Note:
-        return Note(f"{self.cause}. {self.remedy}")
+        return Note(f"{self.cause}. {self.advice}")
 
 
 @dataclass
@@ -75,6 +96,9 @@ class Part:
     """Of the columns that are in just one."""
     repeats: dict[str, list[int]] = field(default_factory=dict)
     """By column, the row ids that only repeat a merged cell."""
+    omitted: set[str] = field(default_factory=set)
+    is_split: bool = False
+    """Only empty rows or columns part it from another table."""
     is_typed: bool = False
     """Its file declares the types. Elsewhere decimals are only our way of adding up exactly."""
 
@@ -89,6 +113,8 @@ class Loading:
     encodings: Sequence[str]
     scratch: list[str]
     """The tables made so far. The store drops those that it has not renamed."""
+    query: str | None = None
+    """If given, a reader may omit the columns that it does not name."""
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()
@@ -126,6 +152,10 @@ class Loading:
     def spool_bytes(self) -> None:
         with self.open() as file, open(self.spool, "wb") as spool:
             shutil.copyfileobj(file, spool)
+
+
+def is_used(column: str, sql: str | None) -> bool:
+    return sql is None or mentions(sql, column) or mentions(sql, f"{column}_currency")
 
 
 def excerpt(text: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 import duckdb
@@ -52,13 +53,16 @@ def read(loading: Loading) -> list[Part]:
         raise Unreadable("it is not a SQLite database, or it is encrypted")
     with loading.open_text() as text:
         start = text.read(delimited.BLOCK)
-    is_lines = name.endswith((".jsonl", ".ndjson"))
+    is_json = re.match(r'\s*(\[\s*)?\{\s*"', start) or (
+        re.search(r"\.(nd)?jsonl?(\.gz)?$", name) and re.search(r"(?m)^\s*[{[]", start)
+    )
     if re.match(r"(?i)\s*<(!doctype|!--|\?xml|html|head|meta|body|style|table|div)", start):
         options.allow_only(*_OF_GRIDS, "encoding")
         parts = workbooks.load_markup(loading)
-    elif re.match(r'\s*(\[\s*)?\{\s*"', start) or (re.match(r"\s*[{[]", start) and "json" in name):
+    elif is_json:
         options.allow_only(*_OF_VALUES, "encoding")
-        parts = [_load_json(loading, is_lines or bool(re.match(r"\s*\{.*\}\s*\n", start)))]
+        is_lines = name.endswith((".jsonl", ".ndjson")) and not re.match(r"\s*\[\s*\{", start)
+        parts = [_load_json(loading, is_lines or bool(re.match(r"\s*\{.*\}\s*\n\s*\{", start)))]
     else:
         parts = delimited.load_delimited(loading, start)
     for part in (part for part in parts if part.table and loading.detected.is_assumed):
@@ -94,7 +98,10 @@ def _load_copy(loading: Loading) -> Part:
 
 def _load_duckdb(loading: Loading) -> list[Part]:
     if os.path.lexists(f"{loading.file.source.path}.wal"):
-        raise Unreadable("a program has it open, and its latest changes are not in the file yet")
+        raise Unreadable(
+            "a program has it open, and its latest changes are not in the file yet",
+            "Try again when that program has closed it.",
+        )
     loading.fetch(f"ATTACH {literal(loading.spool)} AS copied (TYPE duckdb, READ_ONLY)")
     try:
         listed = (
@@ -148,7 +155,9 @@ def _load_sqlite(loading: Loading) -> list[Part]:
 def _load_json(loading: Loading, is_lines: bool) -> Part:
     loading.spool_text()
     try:
-        return _load_spooled_json(loading, "newline_delimited" if is_lines else "auto")
+        notes = [] if is_lines else _unwrap(loading.spool)
+        part = _load_spooled_json(loading, "newline_delimited" if is_lines else "auto")
+        return replace(part, notes=notes + part.notes)
     except (duckdb.InvalidInputException, duckdb.BinderException):
         if not is_lines:
             raise Unreadable("it is not sound JSON, or not a list of objects") from None
@@ -156,6 +165,19 @@ def _load_json(loading: Loading, is_lines: bool) -> Part:
     part = _load_spooled_json(loading, "newline_delimited")
     part.notes.append(Note(f"Line {number} is left out: the file ends in the middle of it."))
     return part
+
+
+def _unwrap(path: str) -> list[Note]:
+    """A service's reply is often one object, with its records in one list."""
+    with open(path, "r+b") as file, suppress(ValueError, RecursionError):
+        text = file.read(LINE_LIMIT).lstrip()
+        whole = json.loads(text) if text.startswith(b"{") else {}
+        keys = [k for k, v in whole.items() if v and isinstance(v, list) and isinstance(v[0], dict)]
+        if len(keys) == 1:
+            file.seek(0)
+            file.truncate(file.write(json.dumps(whole[keys[0]]).encode()))
+            return [Note("The rows are those of the list", keys, only_in_schema=True)]
+    return []
 
 
 def _cut_unfinished_line(path: str) -> int | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from workbench_mcp.sql.engine import distinct_names, literal, quoted
 from workbench_mcp.sql.listing import DataFile
 from workbench_mcp.sql.options import TableSpec
-from workbench_mcp.sql.tables.columns import mixed_currencies
+from workbench_mcp.sql.tables import currencies
 from workbench_mcp.sql.tables.loading import Doubt, Loading, Note, Part
 
 _FAMILIES = {"hugeint": "bigint", "decimal": "bigint", "double": "bigint", "timestamp": "date"}
@@ -35,23 +35,26 @@ def stack(
     names: dict[str, str] = {}
     types: dict[str, dict[str, str]] = {}
     extra: dict[DataFile, str] = dict.fromkeys(files, "")
+    doubts: dict[tuple[str, str], list[tuple[str, Doubt]]] = {}
     count = 0
     for file, part in parts.items():
         table = loading.connection.table(part.table)
         for name, kind in zip(table.columns, table.types, strict=True):
             types.setdefault(names.setdefault(name.lower(), name), {})[file.name] = kind.id
         whole.notes += part.notes
-        whole.doubts += (replace(d, cause=f"In {file.name}: {d.cause}") for d in part.doubts)
+        for own in part.doubts:
+            doubts.setdefault((own.column.lower(), own.remedy), []).append((file.name, own))
         for name, ids in part.repeats.items():
             whole.repeats.setdefault(name, []).extend(count + id for id in ids)
         count += len(table)
+    whole.doubts += map(_merged, doubts.values())
     for name, by_file in types.items():
         families = {
             _FAMILIES.get(kind, kind): file
             for file, kind in by_file.items()
             if (kind != "null" and not kind.endswith("int")) or kind == "bigint"
         }
-        if len(families) > 1:
+        if len(families) > 1 and all(d.column != name for d in whole.doubts):
             cause = f"Column {name} is of different types in {' and '.join(families.values())}"
             whole.doubts.append(
                 Doubt(
@@ -73,9 +76,7 @@ def stack(
         }
         doubt = next((d for d in whole.doubts if d.currency and d.column == name), None)
         if not doubt and len(set(units.values())) > 1:
-            whole.doubts.append(
-                doubt := mixed_currencies(name, sorted(set(units.values())), list(types))
-            )
+            whole.doubts.append(doubt := currencies.mixed(name, set(units.values()), list(types)))
         for file, unit in units.items() if doubt else ():
             extra[file] += f", {literal(unit)} AS {quoted(doubt.currency if doubt else '')}"
     label = quoted(distinct_names([*types, "source_file"], fold=True)[-1])
@@ -86,3 +87,13 @@ def stack(
         f"SELECT * EXCLUDE ({label}), {label} FROM ({' UNION ALL BY NAME '.join(selects)})"
     )
     return whole
+
+
+def _merged(alike: list[tuple[str, Doubt]]) -> Doubt:
+    (file, first), *others = alike
+    return replace(
+        first,
+        cause=f"In {file}{f' and {len(others)} more' * bool(others)}: {first.cause}",
+        is_plain=all(doubt.is_plain for _, doubt in alike),
+        strays=list(dict.fromkeys(value for _, doubt in alike for value in doubt.strays)),
+    )

@@ -27,14 +27,16 @@ from workbench_mcp.sql.engine import (
     quoted_if_needed,
 )
 from workbench_mcp.sql.jobs import TableOptions
+from workbench_mcp.sql.lineage import names_its_columns
 from workbench_mcp.sql.listing import DataFile, Entry, Listing
 from workbench_mcp.sql.options import TableSpec
 from workbench_mcp.sql.spool import new_spool_path
-from workbench_mcp.sql.tables import readers, stacking
-from workbench_mcp.sql.tables.loading import Loading, Note, Part, Unreadable
+from workbench_mcp.sql.tables import currencies, readers, stacking
+from workbench_mcp.sql.tables.loading import Loading, Note, Part, Unreadable, is_used
 from workbench_mcp.text import compact_json
 
 _GROWTH = 3  # About how much larger a table is in memory than its file.
+_LARGE_BYTES = 2**20
 _DETAILS_SHOWN = 8
 _SPOOL_ENDS = ("", ".wal", ".wal.checkpoint", ".wal.recovery")  # To attach, DuckDB looks for logs.
 
@@ -45,6 +47,7 @@ class TableStore:
         self._listing = Listing("", [])
         self._problems: dict[Entry, str] = {}
         self._scratch: list[str] = []
+        self._first_queries: dict[tuple[DataFile, ...], str | None] = {}
         self.loaded: dict[Entry, dict[str, Part]] = {}
         self.is_sound = True
         self.megabytes = options.megabytes
@@ -80,12 +83,23 @@ class TableStore:
         needed = _GROWTH * sum(entry.size for entry in entries)
         return self.bytes_held() + needed < self.megabytes * 2**20 // 2
 
-    def refresh(self, listing: Listing, named: set[Entry]) -> list[Entry]:
-        """Drops the files that have changed, or that are in the way of those `named`."""
+    def refresh(self, listing: Listing, named: set[Entry], sql: str | None) -> list[Entry]:
+        """Drops the files that have changed, or that are in the way of those `named`.
+
+        Of a large file, a first query loads only its own columns. If more are needed, all load.
+        """
         self._listing = listing
-        needed = named - self.loaded.keys()
-        kept = named if needed and not self.has_room_for(needed) else listing.entries
-        for entry in self.loaded.keys() - kept:
+        large = [e for e in listing.entries if e.size > _LARGE_BYTES and not e.is_glob]
+        sql = sql if sql and large and names_its_columns(self.connection, sql) else None
+        self._first_queries = {e.files: None if e in self.loaded else sql for e in large}
+        lacking = {
+            entry
+            for entry, parts in self.loaded.items()
+            if any(is_used(name, sql) for part in parts.values() for name in part.omitted)
+        }
+        needed = named - (self.loaded.keys() - lacking)
+        kept = named if needed and not self.has_room_for(needed) else set(listing.entries)
+        for entry in self.loaded.keys() - (kept - lacking):
             self._problems.pop(entry, None)
             for name in self.loaded.pop(entry):
                 self.connection.execute(f"DROP TABLE {quoted(name)}")
@@ -105,6 +119,11 @@ class TableStore:
                 parts = [
                     part for part in self._read(entry.files[0], TableSpec("", "")) if part.table
                 ]
+            for part in parts:
+                as_text = (entry.spec and entry.spec.as_text) or ()
+                table, known = self.connection.table(part.table), {d.column for d in part.doubts}
+                found = currencies.by_column(table, as_text)
+                part.doubts += (doubt for doubt in found if doubt.column not in known)
             self.loaded[entry] = self._named(entry, parts)
         except ToolFailure as failure:
             if not self._listing.is_folder:
@@ -162,14 +181,17 @@ class TableStore:
         counts = {name: Count(rows) for name, rows in sizes.fetchall()}
         ordered = [tables[name] for name in sorted(tables, key=str.lower)]
         notes = self.problems() + self._listing.notes
+        if split := [name for name, part in self.parts().items() if part.is_split]:
+            notes.append(
+                f'{listed(split)} are told apart by gaps. "range" in tables overrides that.'
+            )
         if waiting := [entry.name for entry in self._listing.entries if entry not in self.loaded]:
             notes.append(f"Not loaded yet, but a query that names one loads it: {listed(waiting)}.")
         return Catalog(ordered, notes), counts
 
     def _loading(self, file: DataFile, spec: TableSpec) -> Loading:
-        return Loading(
-            self.connection, self._spool, file, spec, self._options.encodings, self._scratch
-        )
+        encodings, sql = self._options.encodings, self._first_queries.get((file,))
+        return Loading(self.connection, self._spool, file, spec, encodings, self._scratch, sql)
 
     def _read(self, file: DataFile, spec: TableSpec) -> list[Part]:
         try:
@@ -179,15 +201,17 @@ class TableStore:
                         return parts
                 except (EOFError, zlib.error, BadGzipFile):
                     raise Unreadable("it is damaged or cut short") from None
-            raise Unreadable(f"it is empty{f' in {spec.range}' if spec.range else ''}")
+            if spec.range or spec.header_row:
+                raise Unreadable("it is empty there", "Check range and header_row.")
+            raise Unreadable("it is empty")
         except (Unreadable, UnicodeError, duckdb.Error) as error:
             self.is_sound = not isinstance(error, duckdb.FatalException | duckdb.InternalException)
             reason = str(error).replace(self._spool, file.name).split("\n")[0].rstrip(". ")
-            hint = "Mend the file, or save it anew."
+            hint = error.remedy if isinstance(error, Unreadable) else Unreadable.remedy
             if isinstance(error, duckdb.OutOfMemoryException):
                 reason = f"it needs more than the memory limit of {self.megabytes:,} MB"
-                hint = "Raise memory_megabytes under [sql]."
-            raise ToolFailure(f"Cannot read {file.name}: {reason}.", user_hint=hint) from None
+                hint = "It takes a higher memory_megabytes under [sql] in the settings."
+            raise ToolFailure(f"Cannot read {file.name}: {reason}.", hint) from None
 
     def _pick(self, file: DataFile, spec: TableSpec) -> Part:
         parts, wanted = self._read(file, spec), (spec.table or "").lower()
@@ -218,7 +242,8 @@ class TableStore:
                 f"{file.name} has {cause}.", f"{guess}Set table to one of: {listed(names)}."
             )
         columns = self.connection.table(found[0].table).columns
-        if unknown := {name.lower() for name in spec.as_text or ()} - set(map(str.lower, columns)):
+        known = found[0].omitted | set(map(str.lower, columns))
+        if unknown := {name.lower() for name in spec.as_text or ()} - known:
             found[0].notes.append(Note("as_text names columns that are not there", sorted(unknown)))
         return found[0]
 

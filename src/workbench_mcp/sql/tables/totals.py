@@ -5,26 +5,35 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from itertools import pairwise, permutations
 
 from workbench_mcp.sql.engine import literal
-from workbench_mcp.sql.tables.cells import amounts, is_date
+from workbench_mcp.sql.tables.cells import MONTH, amounts, format_of
 from workbench_mcp.sql.tables.columns import TextTable
 from workbench_mcp.sql.tables.loading import Doubt, excerpt
 
-_WORDS = (
-    "(?:grand |sub-? ?|sous-)?totals?|totale|totaal|totalt|sum|summa|suma|razem|celkem"
+_WORD = (
+    "(?:(?:grand[ -]?|sub-? ?|sous-)?totals?|totale|totaal|totalt|sum|summa|suma|razem|celkem"
     "|(?:gesamt|zwischen|end)?summe|gesamt(?:betrag|ergebnis)?|ergebnis|insgesamt|итого|всего"
-    "|合計|合计|総計|总计|小計|小计"
+    "|合計|合计|総計|总计|小計|小计)"
 )
-_BARE = rf"(?:{_WORDS})(?: général| general)?(?: ?\(.*\))? ?:?"
-_BALANCE = (
-    "(?:(?:opening|closing|beginning|starting|ending|previous|new|final) balance|balance (?:brought"
-    " |carried )?forward|balance [bc]/[fd]|(?:anfangs|end|schluss)(?:saldo|bestand)|(?:alter|neuer)"
-    " (?:kontostand|saldo)|(?:saldo|solde) (?:ini[tc]ial|final)|(?:ancien|nouveau) solde)"
-    "(?:[ :].*)?"
-)
-LABEL = f"(?i)(?:{_WORDS})(?:[ :(].*)?|.* (?:{_WORDS}):?|{_BALANCE}|(?:balance|saldo|solde):?"
+# By kind of label, the surest first.
+_LABELS = {
+    "total": rf"(?:(?:month|week|year|quarter)(?:ly)? |daily |page |net |{MONTH} )?{_WORD}"
+    rf"(?: amount| due| g[eé]n[eé]ral| (?:for|of|für) .*| {MONTH}(?: [0-9]+)?| ?[:(].*)?",
+    "balance": "(?:(?:opening|closing|beginning|starting|ending|previous|final) balance|balance "
+    "(?:(?:brought |carried )?forward|[bc]/[fd])|(?:anfangs|end|schluss)(?:saldo|bestand)|(?:alter"
+    "|neuer) (?:kontostand|saldo)|(?:saldo|solde) (?:ini[tc]ial|final)|(?:ancien|nouveau) solde)"
+    "(?:[ :].*)?",
+    "loose balance": "balance|saldo|solde|kontostand",
+    "new balance": "new balance",  # Also a shop.
+    "name": f"{_WORD} .*|.* {_WORD}",  # Total North, but also Total Fuels.
+    "summary": r"average|mean|median|overall|all(?: \S+s)?|durchschnitt|mittelwert|moyenne"
+    "|(?:net|gross|operating) (?:income|profit|loss|result|margin)",
+}
+_EDGE = "[-*=_ :.]*"
+LABEL = f"(?i){_EDGE}(?:{'|'.join(_LABELS.values())}){_EDGE}"
 """RE2 reads it too."""
 _NUMERIC = ("BIGINT", "HUGEINT", "DECIMAL", "DOUBLE")
 _LABEL_COLUMNS = 20
@@ -34,109 +43,144 @@ _LABEL_COLUMNS = 20
 class _Row:
     id: int
     cells: Sequence[str]
+    label: str
     values: dict[int, set[Decimal]]
     """By column of numbers."""
+    is_sparse: bool
+    """It lacks a name or a date that records have."""
     since: Sequence[Decimal]
     """The sums of the ordinary rows since the last row of this kind, and their count."""
     above: Sequence[Decimal] = ()
     """The same, of all records above it."""
 
-    @property
-    def label(self) -> str:
-        return next((cell for cell in self.cells if re.fullmatch(LABEL, cell)), "")
+    @cached_property
+    def kind(self) -> str:
+        bare = self.label.strip("-*=_ :.")
+        return next((k for k, words in _LABELS.items() if re.fullmatch(words, bare, re.I)), "")
 
-    def is_named(self, pattern: str) -> bool:
-        return bool(re.fullmatch(pattern, self.label, re.IGNORECASE))
+    @property
+    def numbers(self) -> set[Decimal]:
+        return set().union(*self.values.values())
 
 
 def leave_out(table: TextTable) -> tuple[dict[int, str], list[Doubt]]:
     """Takes them out of `table`. Returns their labels by row id."""
     raw = table.loading.create_table(f"FROM {table.rows}")
     rows, end = _candidates(table, raw)
-    labels: dict[int, str] = {}
-    unsure = []
+    if any(row.label.lower().startswith("previous") for row in rows):
+        for row in rows:
+            row.kind = "balance" if row.kind == "new balance" else row.kind
+    found, unsure = _totals(rows, end)
+    balances = [row for row in rows if row.kind in {"balance", "loose balance"}]
+    for pair in pairwise(balances):
+        found += pair if _are_balanced(*pair) else ()
+    labels = {row.id: row.label for row in found}
+    for row in (row for row in balances if row.id not in labels and row.kind == "balance"):
+        beside = table.loading.fetch(f"FROM {raw} WHERE rowid IN ({row.id - 1}, {row.id + 1})")
+        if any(_continues(row, other) for other in beside):
+            labels[row.id] = row.label
+        elif row.values:
+            unsure.append(row)
+            break
+    table.rows = f"(FROM {raw} WHERE NOT {_among(labels)})"
+    table.see()
+    return dict(sorted(labels.items())), [_doubt(row) for row in unsure[:1]]
+
+
+def _totals(rows: list[_Row], end: Sequence[Decimal]) -> tuple[list[_Row], list[_Row]]:
+    """Those that are totals, and those that may be."""
+    found: list[_Row] = []
+    unsure: list[_Row] = []
     sums = [Decimal(0)] * len(end)
     # For each column, the sums at which a group of rows may start, with the least count there.
     starts = [{Decimal(0): Decimal(0)} for _ in end]
     for row, following in zip(rows, [*(row.since for row in rows[1:]), end], strict=False):
         row.above = sums = [a + b for a, b in zip(sums, row.since, strict=True)]
-        counts = [
-            max(
-                (sums[-1] - starts[n].get(sums[n] - value, sums[-1]) for value in values), default=0
-            )
+        # Of how many rows each of its numbers is the sum. Zero is the sum of too many things.
+        spans = [
+            max(sums[-1] - starts[n].get(sums[n] - value, sums[-1]) for value in values)
             for n, values in row.values.items()
-            if any(values)
+            if any(values) or (values and row.kind == "total" and not any(row.numbers))
         ]
-        is_dated, is_bare = any(map(is_date, row.cells)), row.is_named(_BARE)
+        span, is_dated = max(spans, default=0), any(map(format_of, row.cells))
+        is_record, is_last = is_dated and not row.is_sparse, row is rows[-1] and not end[-1]
         if not row.label:
-            is_total = min(counts, default=0) > 1
-            unsure += [row] if is_total else []
-        elif is_bare or row.is_named(f"{_BALANCE}|balance|saldo"):
-            heads = (
-                is_bare
-                and not is_dated
-                and any(v and following[n] == v for n, vs in row.values.items() for v in vs)
-            )
-            is_total = max(counts, default=0) > (is_bare and is_dated) or heads
-            unsure += [row] if is_bare and counts and not (is_total or is_dated) else []
-        else:  # A record has a date, or all its cells, even if its name begins with "Total".
-            is_total = not is_dated and max(counts, default=0) > all(row.cells)
+            is_total = is_unsure = min(spans, default=0) > 1
+        elif row.kind == "total":
+            heads = any(v and following[n] == v for n, vs in row.values.items() for v in vs)
+            counts = is_last and str(sums[-1]) in re.findall("[0-9.,]+", " ".join(row.cells))
+            is_total = span > is_dated or (not is_dated and (heads or (counts and not spans)))
+            is_unsure = not is_total and not is_record and bool(spans or is_last)
+        elif row.kind in {"name", "summary"}:
+            is_total = not is_record and span > (is_dated or row.kind == "summary")
+            is_odd = row.is_sparse or (row.kind == "summary" and bool(found or is_last))
+            is_unsure = not is_total and not is_dated and bool(spans) and is_odd
+        else:
+            is_total, is_unsure = row.kind != "new balance" and span > 0, False
+        if is_total and row.label:
+            found.append(row)
+            while unsure and unsure[-1].label and unsure[-1].above[-1] >= sums[-1] - span:
+                unsure.pop()  # This total counts it as a record.
+        unsure += [row] if is_unsure else []
         if is_total:
-            labels |= {row.id: row.label} if row.label else {}
             for n, start in enumerate(starts):
                 start.setdefault(sums[n], sums[-1])
-        elif not row.is_named(_BALANCE):
+        elif row.kind not in {"balance", "loose balance"}:
             own = [max(row.values.get(n) or [Decimal(0)], key=abs) for n in range(len(end) - 1)]
             sums = [a + b for a, b in zip(sums, [*own, Decimal(1)], strict=True)]
-    balances = [row for row in rows if row.is_named(f"{_BALANCE}|balance|saldo|solde")]
-    for first, second in pairwise(balances):
-        if _are_balanced(first, second):
-            labels |= {first.id: first.label, second.id: second.label}
-    unsure += [r for r in balances if r.id not in labels and r.is_named(_BALANCE) and r.values]
-    table.rows = f"(FROM {raw} WHERE NOT {_among(labels)})"
-    table.see()
-    return labels, [_doubt(row) for row in unsure[:1]]
+    # A subtotal seldom comes alone, so this may be a name with a sum by chance.
+    is_lone = len(found) == 1 and found[0].kind == "name" and not found[0].is_sparse
+    if is_lone and found[0].above[-1] < sums[-1] + end[-1]:
+        return [], unsure + found * (found[0].above[-1] > 1)
+    return found, unsure
 
 
 def _candidates(table: TextTable, raw: str) -> tuple[list[_Row], list[Decimal]]:
     """The rows with a label or with nothing but numbers, and the sums after the last of them."""
     fetch, cells = table.loading.fetch, [column.cell for column in table.columns]
-    tests = (f"regexp_full_match({cell}, {literal(LABEL)})" for cell in cells[:_LABEL_COLUMNS])
-    labelled = fetch(f"SELECT rowid FROM {raw} WHERE {' OR '.join(tests)}")
-    is_labelled = _among(id for (id,) in labelled)
-    others = replace(
-        table,
-        rows=f"(FROM {raw} WHERE NOT {is_labelled})",
-        columns=[replace(c) for c in table.columns],
+    has_header = not all(column.is_unnamed for column in table.columns)
+    # A label outside the header, beside a record, belongs to a box at the table's side.
+    tests = (
+        f"WHEN regexp_full_match({c.cell}, {literal(LABEL)})"
+        f"{' AND c0 IS NULL' * bool(n and has_header and c.is_unnamed)} THEN {c.cell}"
+        for n, c in enumerate(table.columns[:_LABEL_COLUMNS])
     )
+    labels = dict(fetch(f"SELECT rowid, CASE {' '.join(tests)} END AS l FROM {raw} WHERE l <> ''"))
+    records = f"(FROM {raw} WHERE NOT {_among(labels)})"
+    others = replace(table, rows=records, columns=[replace(c) for c in table.columns])
     others.see()
-    pairs = list(zip(cells, others.settle(), strict=True))
+    pairs = enumerate(zip(cells, others.settle(), strict=True))
     numbers = {
-        index: v.value(c) for index, (c, v) in enumerate(pairs) if v.type.startswith(_NUMERIC)
+        n: v.value(cell) if v.type.startswith(_NUMERIC) else f"epoch({v.value(cell)})"
+        for n, (cell, v) in pairs
+        if v.type.startswith(_NUMERIC) or v.type in {"TIME", "INTERVAL"}  # As in a timesheet.
     }
-    words = (cell for index, cell in enumerate(cells) if not index or index not in numbers)
+    words = {n: cell for n, cell in enumerate(cells) if not n or n not in numbers}
+    is_bare = f"coalesce({', '.join(words.values())}) IS NULL"
+    tests = (f"count({cell}) >= 0.9 * greatest(count(*), 1)" for cell in words.values())
+    (are_usual,) = fetch(f"SELECT {', '.join(tests)} FROM {records} WHERE NOT {is_bare}")
+    usual = [n for n, is_usual in zip(words, are_usual, strict=True) if is_usual]
     found = table.loading.create_table(
-        f"""SELECT rowid AS id, * FROM {raw}
-        WHERE {is_labelled} OR coalesce({", ".join(words)}) IS NULL"""
+        f"SELECT rowid AS id, * FROM {raw} WHERE {_among(labels)} OR {is_bare}"
     )
-    totals = ", ".join(
-        [*(f"coalesce(round(sum({value}), 6), 0)" for value in numbers.values()), "count(*)"]
-    )
+    totals = "".join(f"coalesce(round(sum({value}), 6), 0), " for value in numbers.values())
     sums: dict[int | None, list[Decimal]] = defaultdict(lambda: [Decimal(0)] * (len(numbers) + 1))
     for id, *values in fetch(
-        f"""SELECT id, {totals} FROM (SELECT rowid AS n, * FROM {raw})
+        f"""SELECT id, {totals} count(*) FROM (SELECT rowid AS n, * FROM {raw})
         ASOF LEFT JOIN (SELECT id FROM {found}) ON n <= id
         WHERE n IS DISTINCT FROM id GROUP BY id"""
     ):
         sums[id] = [Decimal(str(value)) for value in values]
     rows = []
     for id, *row in fetch(f"FROM {found} ORDER BY id"):
-        worth = {
-            n: {round(a, 6) for a in amounts(row[i]) if abs(a) < 1e20}
-            for n, i in enumerate(numbers)
-            if row[i]
-        }
-        rows.append(_Row(id, [cell or "" for cell in row], worth, sums[id]))
+        worth = {n: own for n, i in enumerate(numbers) if (own := amounts(row[i] or ""))}
+        # The label may stand where records have their date or number.
+        is_sparse = any(not row[n] for n in usual) or any(
+            row[i] == labels.get(id, 0) for i in numbers
+        )
+        rows.append(
+            _Row(id, [c or "" for c in row], labels.get(id, ""), worth, is_sparse, sums[id])
+        )
     return rows, sums[None]
 
 
@@ -144,19 +188,27 @@ def _are_balanced(first: _Row, second: _Row) -> bool:
     """Whether they differ by the movements between them, in one column or as debit and credit."""
     moved = [b - a for a, b in zip(first.above[:-1], second.above, strict=False)]
     moved += [a + sign * b for a, b in permutations(moved, 2) for sign in (1, -1)]
-    old, new = (set().union(*row.values.values()) for row in (first, second))
-    return any(abs(b - a) in map(abs, moved) for a in old for b in new)
+    return any(abs(b - a) in map(abs, moved) for a in first.numbers for b in second.numbers)
 
 
-def _among(ids: Iterable[int]) -> str:
-    return (
-        f"(rowid IN (SELECT unnest(string_split('{' '.join(map(str, [-1, *ids]))}', ' '))::BIGINT))"
+def _continues(balance: _Row, record: Sequence[str | None]) -> bool:
+    """Whether a record's running balance is this one, before or after its own amount."""
+    return any(
+        abs(running - own) in {0, abs(amount)}
+        for one, other in permutations((amounts(cell or "") for cell in record[:_LABEL_COLUMNS]), 2)
+        for running in one
+        for amount in other
+        for own in balance.numbers
     )
 
 
+def _among(ids: Iterable[int]) -> str:
+    listed = " ".join(map(str, [-1, *ids]))
+    return f"(rowid IN (SELECT unnest(string_split('{listed}', ' '))::BIGINT))"
+
+
 def _doubt(row: _Row) -> Doubt:
-    why = "is not the sum of the rows beside it" if row.label else "has no label"
     return Doubt(
-        f"The row {excerpt(', '.join(filter(None, row.cells)))} may be a total, but {why}",
+        f"The row {excerpt(', '.join(filter(None, row.cells)))} may be a total or a record",
         'Set "keep_totals": true, and leave out with WHERE the rows that are no records.',
     )

@@ -30,7 +30,9 @@ def load_workbook(loading: Loading) -> list[Part]:
         except (CalamineError, zipfile.BadZipFile, ParseError, LookupError, ValueError) as error:
             file.seek(0)
             if isinstance(error, PasswordError) or _ENCRYPTED in file.read():
-                raise Unreadable("it is locked with a password") from None
+                raise Unreadable(
+                    "it is locked with a password", "It takes a copy without one."
+                ) from None
             raise Unreadable(f"it is not a sound workbook ({error})") from None
 
 
@@ -62,7 +64,7 @@ def _load_sheets(loading: Loading, sheets: Iterator[Sheet]) -> list[Part]:
     for name, parts in found:
         for number, part in enumerate(parts, 1):
             own = name if len(found) > 1 else ""
-            part.aliases = [name, part.suffix]
+            part.aliases, part.is_split = [name, part.suffix], len(parts) > 1 and not part.suffix
             part.suffix = own if len(parts) == 1 else part.suffix or f"{own}_{number}".lstrip("_")
     return [part for _, parts in found for part in parts]
 
@@ -79,7 +81,7 @@ def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
         for column, cell in row.items():
             if isinstance(cell, Number):  # No group of thousands has four digits.
                 row[column] = _POINT_OR_THOUSANDS.sub(r"\g<0>0", cell, 1).replace(".", mark or ".")
-    repeats = _fill_merged(sheet)
+    repeats, runs = _fill_merged(sheet), _runs(sheet)
 
     def load(area: Area, header_row: int | None, is_one_table: bool) -> list[Part]:
         rows = [number for number in sorted(cells) if area.top <= number <= area.bottom]
@@ -88,6 +90,14 @@ def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
         )
         places = {column: index for index, column in enumerate(columns)}
         lines = ((n, layout.tidied([cells[n].pop(c, "") for c in columns])) for n in rows)
+
+        def is_beside_record(number: int, column: int) -> bool:
+            """Whether the sum is in a box at the table's side, past an empty column."""
+            own = next((run for run in runs if column in run), [])
+            outside = cells.get(number, {}).keys() & places.keys() - {*own}
+            typed = (cells[number][c] for c in outside if (number, c) not in sheet.totals)
+            return any(layout.kind_of(cell) == "number" for cell in typed)
+
         grid = Grid(
             (line for line in lines if any(line[1])),
             marks,
@@ -96,7 +106,14 @@ def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
             is_sheet=True,
         )
         grid.totals = {
-            n for n, column in sheet.totals if column in places and not options.keep_totals
+            n
+            for n, column in sheet.totals
+            if column in places and not options.keep_totals and not is_beside_record(n, column)
+        }
+        grid.codes = {
+            n: own
+            for n in rows
+            if (own := {places[c] for c in sheet.codes.get(n, ()) if c in places})
         }
         grid.repeats = {n: {places[c] for c in own if c in places} for n, own in repeats.items()}
         return layout.load_grid(loading, grid)
@@ -105,8 +122,12 @@ def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
         parts = load(Area.of(options.range or "A1:XFD"), options.header_row, bool(options.range))
     else:
         parts = []
-        for name, (area, has_header) in sheet.tables.items():
-            for part in load(area, area.top if has_header else 0, True):
+        corners = {area[:2] for area, _ in sheet.tables.values()}
+        for name, ((top, left, bottom, last), has_header) in sheet.tables.items():
+            right = last  # A column may have been added without making the table wider.
+            while right + 1 in cells.get(top, ()) and (top, right + 1) not in corners:
+                right += 1
+            for part in load(Area(top, left, bottom, right), top if has_header else 0, True):
                 part.suffix = name
                 parts.append(part)
         others = [part for area in _bands(sheet) for part in load(area, None, False)]
@@ -133,16 +154,22 @@ def _fill_merged(sheet: Sheet) -> dict[int, list[int]]:
     return repeats
 
 
+def _runs(sheet: Sheet) -> list[list[int]]:
+    """The columns in use, parted at the empty ones."""
+    used = sorted({column for row in sheet.cells.values() for column in row})
+    return [[c for _, c in run] for _, run in groupby(enumerate(used), lambda p: p[1] - p[0])]
+
+
 def _bands(sheet: Sheet) -> list[Area]:
     """An empty column parts two tables, if they differ in their rows or repeat their names."""
-    used = sorted({column for row in sheet.cells.values() for column in row})
-    runs = [[c for _, c in run] for _, run in groupby(enumerate(used), lambda p: p[1] - p[0])]
-    starts, before = [0], None
+    runs, starts, before = _runs(sheet), [0], None
     for run in runs if len(runs) > 1 else ():
         rows = [n for n, row in sorted(sheet.cells.items()) if len(row.keys() & run) > 1]
         if len(rows) > 1:
             shape = (rows[-1], {sheet.cells[rows[0]].get(column) for column in run})
-            if before and (before[0] != shape[0] or before[1] & shape[1]):
+            kinds = [layout.kind_of(sheet.cells[rows[1]].get(column, "")) for column in run]
+            is_whole = kinds[0] != "number" and "number" in kinds  # Not just more columns.
+            if before and ((before[0] != shape[0] and is_whole) or before[1] & shape[1]):
                 starts.append(run[0])
             before = shape
     ends = [start - 1 for start in starts[1:]] + [COLUMN_LIMIT]
@@ -182,6 +209,8 @@ def _spelt(cell: str | float | date | time | timedelta) -> str:
         return xlsx.duration(cell.total_seconds())
     if isinstance(cell, date | time):
         return cell.isoformat()
+    if isinstance(cell, str) and (long := re.fullmatch(r"PT(\d+)H(\d\d)M(\d\d)S", cell)):
+        return ":".join(long.groups())  # ODS, from 24 hours on.
     return xlsx.number(cell) if isinstance(cell, float) else str(cell)
 
 

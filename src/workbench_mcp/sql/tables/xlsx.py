@@ -13,7 +13,7 @@ from typing import BinaryIO
 from xml.etree.ElementTree import Element, fromstring, iterparse
 
 from workbench_mcp.sql.options import Area, column_index
-from workbench_mcp.sql.tables.cells import is_number
+from workbench_mcp.sql.tables.cells import ANY_CURRENCY, is_date, is_number
 from workbench_mcp.sql.tables.loading import UNCALCULATED, Note
 
 _BOOK = "xl/workbook.xml"
@@ -23,16 +23,24 @@ _BUILT_IN = {
     46: "[h]",
 }
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^]]*\]|General|E[+-]', re.IGNORECASE)
-_CURRENCY = re.compile(r'\[\$([^]-]+)|"([^"]+)"|\[[^]]*\]|[_*].|([$€£¥￥₹₩₽])')
-_CELLS = r"\$?[A-Z]{1,3}\$?[0-9]+(?::\$?[A-Z]{1,3}\$?[0-9]+)?"
-_TOTAL = re.compile(
-    rf"\+?(?:ROUND\()?(?:(SUM|AVERAGE|MIN|MAX|SUBTOTAL|_xlfn.AGGREGATE)\((?:[0-9]+,)*)?"
-    rf"({_CELLS}(?:[,+]{_CELLS})*)\)?(?:,[0-9]\))?"
-)
+_CURRENCY = re.compile(r'\[\$([^]-]+)-?([^]]*)|"([^"]+)"|\[[^]]*\]|[_*].|([$€£¥￥₹₩₽₺₪฿₫₱₦₴])')
+# By locale, where a sign stands for several currencies.
+_LOCAL = {
+    "$1009": "CA$", "$C0C": "CA$", "$C09": "AU$", "$1409": "NZ$", "$1004": "S$", "$80A": "MX$",
+    "kr414": "NOK", "kr41D": "SEK", "kr.406": "DKK", "¥804": "CNY", "￥804": "CNY",
+}  # fmt: skip
+_CELLS = re.compile(r"(?<![\w!])\$?[A-Z]{1,3}\$?[1-9][0-9]*(?::\$?[A-Z]{1,3}\$?[1-9][0-9]*)?")
+_BETWEEN_FUNCTIONS = re.compile(r'"[^"]*"|(?<=[(,])[0-9]+(?=[,)])|/2$|[-+(), ]|ROUND|IFERROR|ABS')
+_SUMS = {"SUM", "SUBTOTAL", "_xlfn.AGGREGATE", "AGGREGATE"}
+_STATISTICS = {"AVERAGE", "MEDIAN", "MIN", "MAX", "COUNT", "COUNTA", "SUMIF", "SUMIFS"}
 
 
 class Number(str):
     """The text of a cell that holds a real number."""
+
+
+class Code(str):
+    """The text of a number whose format gives it a fixed count of digits."""
 
 
 @dataclass
@@ -44,6 +52,7 @@ class Sheet:
     tables: dict[str, tuple[Area, bool]] = field(default_factory=dict)
     """By name, with whether each has a header."""
     totals: set[tuple[int, int]] = field(default_factory=set)
+    codes: dict[int, list[int]] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
 
 
@@ -143,11 +152,9 @@ def _read_cells(
             if formula is not None:
                 is_stale = is_stale and value in {"0", None}
                 zeros += [(line, column)] if is_stale else []
-                sums += (
-                    [(line, column, found)]
-                    if (found := _TOTAL.fullmatch(formula.replace(" ", "")))
-                    else []
-                )
+                # Most formulas stay within their own row, which is quick to see.
+                is_wide = ":" in formula or formula.count(str(line)) < formula.count("+") + 1
+                sums += [(line, column, formula)] if is_wide else []
             if not value:
                 value = UNCALCULATED if formula is not None and kind != "str" else ""
             elif kind == "n":
@@ -155,6 +162,8 @@ def _read_cells(
                 value = formats[style if style < len(formats) else 0](float(value))
             elif kind in {"s", "b"}:
                 value = (strings if kind == "s" else ["FALSE", "TRUE"])[int(value)]
+            if isinstance(value, Code):
+                sheet.codes.setdefault(line, []).append(column)
             if value.strip():
                 cells[column] = value
         if cells:
@@ -162,24 +171,31 @@ def _read_cells(
             hidden += [f"row {line}"] if row.get("hidden") in {"1", "true"} else []
     for line, column in zeros if is_stale else ():
         sheet.cells.setdefault(line, {})[column] = UNCALCULATED
-    for line, column, found in sums:
-        _mark_if_total(sheet, line, column, found)
+    for line, column, formula in sums:
+        if line in sheet.cells and _is_total(sheet, line, column, formula):
+            sheet.totals.add((line, column))
     sheet.notes += [Note("Hidden or filtered rows are read like the others", hidden)] * bool(hidden)
 
 
-def _mark_if_total(sheet: Sheet, line: int, column: int, formula: re.Match[str]) -> None:
-    """If the formula sums the rows beside it in its own column, or adds other totals there."""
-    areas = [Area.of(cells) for cells in re.split("[,+]", formula[2].replace("$", ""))]
-    if any((area.left, area.right) != (column, column) for area in areas):
-        return
-    top, bottom = min(area.top for area in areas), max(area.bottom for area in areas)
+def _is_total(sheet: Sheet, line: int, column: int, formula: str) -> bool:
+    """Whether the formula sums the rows beside it in its own column, or adds to a total there."""
+    functions = set(_BETWEEN_FUNCTIONS.sub(" ", _CELLS.sub(",", formula)).split())
+    if not functions <= _SUMS | _STATISTICS:
+        return False
+    areas = [Area.of(cells) for cells in _CELLS.findall(re.sub('"[^"]*"', "", formula))]
+    own = [area for area in areas if area.left == area.right == column]
+    if not own or (own != areas and not functions & {"SUMIF", "SUMIFS"}):
+        return False
+    if len(own) > 1 and any((area.top, column) in sheet.totals for area in own):
+        return True
+    # A forecast for a date is a record, though it may be the average of those before it.
+    if not functions or (functions - _SUMS and any(map(is_date, sheet.cells[line].values()))):
+        return False
+    top, bottom = min(area.top for area in own), max(area.bottom for area in own)
     between = range(bottom + 1, line) if bottom < line else range(line + 1, top)
-    is_beside = all(
+    return not top <= line <= bottom and all(
         column not in sheet.cells.get(n, ()) or (n, column) in sheet.totals for n in between[:20]
     )
-    of_totals = len(areas) > 1 and all((area.top, column) in sheet.totals for area in areas)
-    if of_totals or (formula[1] and is_beside and not top <= line <= bottom):
-        sheet.totals.add((line, column))
 
 
 def _add_table(sheet: Sheet, table: Element) -> None:
@@ -215,14 +231,19 @@ def _speller(code: str, is_mac: bool) -> Callable[[float], str]:
             is_mac=is_mac,
             is_clock=not re.search("[yd]", bare) and bool(re.search("[hs]", bare)),
         )
-    if re.fullmatch(r"0[0 -]+0", digits := code.replace("\\", "")):
+    if re.fullmatch(r"\(?0[0 )-]+0", digits := re.sub(r'[\\"]', "", code)):
         return partial(_code, digits)
-    units = ((a or b or c).strip() for a, b, c in _CURRENCY.findall(code))
-    unit = next(
-        (unit for unit in units if not re.fullmatch(r"[-%0-9]*", unit) and is_number(f"1 {unit}")),
-        "",
-    )
-    return (lambda value: Number(f"{number(value)} {unit}")) if unit else number
+    for sign, locale, text, plain in _CURRENCY.findall(code):
+        unit = _LOCAL.get(sign + locale.upper()) or (sign or text or plain).strip()
+        if not is_number(f"1 {unit}") and (sign or re.fullmatch("[A-Z]{3}", unit)):
+            unit = ANY_CURRENCY + re.sub("[0-9 ()]", "", unit)
+        if not re.fullmatch("[-%0-9]*", unit) and is_number(f"1 {unit}"):
+            return partial(_amount, unit)
+    return number
+
+
+def _amount(unit: str, value: float) -> str:
+    return Number(f"{number(value)} {unit}")
 
 
 def number(value: float) -> str:
@@ -257,4 +278,4 @@ def _moment(days: float, is_mac: bool, is_clock: bool) -> str:
 def _code(pattern: str, value: float) -> str:
     if not value.is_integer() or not 0 <= value < 10 ** pattern.count("0"):
         return number(value)
-    return pattern.replace("0", "{}").format(*f"{int(value):0{pattern.count('0')}}")
+    return Code(pattern.replace("0", "{}").format(*f"{int(value):0{pattern.count('0')}}"))
