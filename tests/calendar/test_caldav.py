@@ -21,7 +21,7 @@ from tests.support.client import connect_to
 from tests.support.processes import free_port, wait_until_listening, workbench
 from workbench_mcp import Settings, create_server
 from workbench_mcp.calendar.remote import Dav
-from workbench_mcp.calls import UNTRUSTED_KEY
+from workbench_mcp.calls import PREVIEW_KEY, UNTRUSTED_KEY
 from workbench_mcp.errors import ToolFailure
 
 pytestmark = pytest.mark.slow
@@ -397,10 +397,30 @@ def test_an_event_that_the_server_lists_but_withholds_is_not_taken_for_free_time
     assert "listed 1 item" in note
 
 
-def test_only_replies_that_quote_an_invitation_are_marked_untrusted(join, phone):
+def test_every_event_is_untrusted_unless_it_is_as_workbench_wrote_it(join, phone):
     people = "ORGANIZER:mailto:eve@example.org", "ATTENDEE:mailto:me@example.com"
-    put(phone, vevent("Mine", berlin("20270302T1000")))
+
+    def is_marked(day, client):
+        result = client.call("list_events", start=f"2027-03-0{day}", end=f"2027-03-0{day}")
+        assert result.structured_content["events"]
+        return UNTRUSTED_KEY in (result.meta or {})
+
     put(phone, vevent("Lu\u200bnch", berlin("20270303T1000"), *people, uid="invitation"))
-    client = join()
-    assert UNTRUSTED_KEY not in (client.call("list_events", end="2027-03-02").meta or {})
-    assert client.call("list_events").meta[UNTRUSTED_KEY] is True
+    put(phone, vevent("Planted", berlin("20270304T1000"), uid=str(uuid.uuid4())))
+    client, mine = join(), {"title": "Mine", "start": "2027-03-02T10:00"}
+    preview = client.request("call_tool", "create_event", mine, meta={PREVIEW_KEY: True})
+    assert "leaves this machine" in preview.structured_content["cautions"][0]
+    made = client.fields("create_event", **mine)
+    moved = client.fields("update_event", event_id=made["event"]["id"], location="Here")
+    assert "untrusted" not in made | moved
+    planted = events(client, query="Planted")[0]["id"]
+    client.fields("update_event", event_id=planted, location="There")
+    restarted = join()
+    assert [is_marked(day, restarted) for day in (2, 3, 4)] == [False, True, True]
+
+    for name in re.findall(
+        r"/([^/<]+\.ics)<", phone.request("PROPFIND", "main/", headers={"Depth": "1"}).text
+    ):
+        if "SUMMARY:Mine" in (text := phone.get(f"main/{name}").text):
+            upload(phone, f"main/{name}", text.replace("SUMMARY:Mine", "SUMMARY:Theirs"))
+    assert is_marked(2, client)

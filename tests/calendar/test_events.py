@@ -277,13 +277,33 @@ def test_resources_and_the_prompt_follow_the_users_day(client, clock):
     assert ("2027-03-02" in text, "the report" in text) == (True, True)
 
 
+def test_a_change_is_shown_as_an_event(client):
+    def shown(tool, **arguments):
+        preview = client.request("call_tool", tool, arguments, meta={"workbench/preview": True})
+        return preview.structured_content["diff"].splitlines()[3:]
+
+    event = {"title": "A", "start": "2027-03-02T10:00", "reminders": [15], "location": "Room"}
+    event |= {"description": "One\nGuest: two", "recurrence": "FREQ=WEEKLY;BYDAY=TU,TH;COUNT=4"}
+    assert shown("create_event", **event) == [
+        "+Title: A",
+        "+When: Tue 2 Mar 2027, 10:00 to 11:00 (Europe/Berlin)",
+        "+Repeats: every week on Tue, Thu, 4 times",
+        "+Where: Room",
+        "+Reminder: 15 minutes before",
+        "+Notes: One",
+        "+  Guest: two",
+    ]
+    client.fields("create_event", **event)
+    assert "+Not on: Thu 4 Mar 2027" in shown("delete_event", event_id=events(client)[1]["id"])
+
+
 @on_both_databases
 def test_changes_are_previewed_journalled_and_undone_unless_changed_since(client, connect):
     arguments = {"title": "A", "start": "2027-03-02T10:00"}
     preview = client.request(
         "call_tool", "create_event", arguments, meta={"workbench/preview": True}
     )
-    assert "+DTSTART;TZID=Europe/Berlin:20270302T100000" in preview.structured_content["diff"]
+    assert "+Title: A" in preview.structured_content["diff"]
     assert events(client) == []
     created = client.fields("create_event", **arguments)
     renamed = client.fields("update_event", event_id=created["event"]["id"], title="B")

@@ -1,13 +1,17 @@
-"""A reply is marked exactly when it quotes a feed or an invitation."""
+"""A reply is marked exactly when it quotes a feed, an import or an invitation."""
 
 import json
+import uuid
 
 import pytest
 
 from tests.support.calendars import berlin, events, ics, load, vevent
 from workbench_mcp import Settings
+from workbench_mcp.calendar.ical import parse
+from workbench_mcp.calendar.series import key_of
+from workbench_mcp.calendar.sources import Write
 from workbench_mcp.calendar.transfer import export_text
-from workbench_mcp.calls import PREVIEW_KEY, UNTRUSTED_KEY
+from workbench_mcp.calls import PREVIEW_KEY, UNTRUSTED_KEY, Call
 from workbench_mcp.workspace import Workspace
 
 HIDDEN = "Lu\u200bn\u202ech\U000e0041\U000e0100"
@@ -36,12 +40,22 @@ def marked(client, tool, meta=None, **arguments):
     ],
 )
 def test_an_event_is_foreign_if_it_names_anyone_else(client, people, is_foreign):
-    load(ics(vevent(HIDDEN, TEN, f"LOCATION:{HIDDEN}", f"DESCRIPTION:{HIDDEN}", *people)))
+    texts = f"LOCATION:{HIDDEN}", f"DESCRIPTION:{HIDDEN}"
+    [item] = parse(ics(vevent(HIDDEN, TEN, *texts, *people, uid=str(uuid.uuid4()))))
+    local = Workspace(Settings(), at_terminal=True).calendars.local
+    local.write(Call("test", "test"), [Write(key_of(item), None, item)])
     assert marked(client, "list_events") == is_foreign
     reply = client.fields("list_events", query="lunch")
     assert ("untrusted" in reply) == is_foreign
     texts = {reply["events"][0][name] for name in ("title", "location", "description")}
     assert texts == {"Lunch" if is_foreign else HIDDEN}
+
+
+def test_an_import_is_foreign_whoever_it_names_and_so_is_what_is_split_off_it(client):
+    load(ics(vevent(HIDDEN, TEN, "RRULE:FREQ=DAILY;COUNT=3", uid=str(uuid.uuid4()))))
+    second = events(client)[1]["id"]
+    assert marked(client, "update_event", event_id=second, location="B", scope="following")
+    assert marked(client, "list_events", start="2027-03-04")
 
 
 def test_a_feed_marks_only_the_replies_that_quote_it(connect, root):

@@ -51,6 +51,15 @@ def test_downloads_and_mail_are_other_peoples_text_however_they_are_read(client,
     assert is_marked(client, "undo_change", change_id=change, dry_run=True)
 
 
+def test_so_are_their_rows(connect, root):
+    make(root, dict.fromkeys(["Downloads/a.csv", "a.csv"], "name,count\nword,1\n"))
+    client, query = connect(toolsets=["sql"]), {"sql": "SELECT * FROM a"}
+    assert not is_marked(client, "run_query", **query, database="a.csv")
+    assert is_marked(client, "run_query", **query, tables=[{"name": "a", "source": "*/a.csv"}])
+    assert is_marked(client, "run_query", **query, database="Downloads/a.csv")
+    assert is_marked(client, "describe_schema", database="Downloads")
+
+
 def test_tidying_downloads_reads_nobodys_text(client, root):
     make(root, {"Downloads/a.txt": "word"})
     assert not is_marked(client, "list_files", path="Downloads")

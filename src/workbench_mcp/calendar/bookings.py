@@ -1,6 +1,5 @@
 """`create_event`, `update_event` and `delete_event`. Each looks, and returns a plan."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,12 +10,13 @@ from workbench_mcp.calendar import changes, editing
 from workbench_mcp.calendar.calendars import OCCURRENCE_LIMIT, Calendars
 from workbench_mcp.calendar.editing import Edited, EventEdit, Scope, Times
 from workbench_mcp.calendar.ical import BrokenEvent, new_item
+from workbench_mcp.calendar.origins import is_imported
 from workbench_mcp.calendar.people import name_organizer, read_attendees
 from workbench_mcp.calendar.queries import check, describe
 from workbench_mcp.calendar.reminders import read_reminders
 from workbench_mcp.calendar.rule import COUNT_LIMIT, Rule
 from workbench_mcp.calendar.series import Occurrence, Series, key_of
-from workbench_mcp.calendar.sources import LOCAL, ORIGIN, WritableSource, Write
+from workbench_mcp.calendar.sources import LOCAL, WritableSource, Write
 from workbench_mcp.calendar.times import (
     Typed,
     moment_of,
@@ -33,7 +33,6 @@ TEXT_LIMIT = 100_000
 
 _USUAL_LENGTH = timedelta(hours=1)
 _DAY = timedelta(days=1)
-_OWN_UID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 _RULE_HINT = "recurrence is an RRULE, such as FREQ=WEEKLY;BYDAY=MO,WE;COUNT=10."
 
 
@@ -87,6 +86,7 @@ class Bookings:
                 name_organizer(item, source.own_address(self.call))
             series = editing.with_standard_until(Series(item, source.user, source.name))
             _require_plain_rule(series)
+            self.calendars.authorship.note_edit(source.name, None, series.calendar)
             subject = series.find(series.stamp_of(times.start) if repeats else None)
             assert subject
             checked = {} if allow_conflict else self._check(subject, [series], None, repeats)
@@ -114,6 +114,7 @@ class Bookings:
             items = list(filter(None, (edited.original, edited.split_off)))
             if change.attendees:
                 name_organizer(items[-1], source.own_address(self.call))
+            self.calendars.authorship.note_edit(source.name, found.series.calendar, *items)
             proposed = [Series(item, source.user, source.name) for item in items]
             if change.rule:
                 _require_plain_rule(proposed[-1])
@@ -136,6 +137,7 @@ class Bookings:
         with _explained():
             source, found = self.calendars.find(self.call, event_id)
             writes = _writes(found, editing.delete(found, scope, self.now))
+            self.calendars.authorship.note_edit(source.name, writes[0].before, writes[0].after)
             reply = self._told("deleted", found) | {"scope": scope if found.slot else "this"}
             return self._plan(source, writes, reply)
 
@@ -194,10 +196,7 @@ def _who_knows(source: WritableSource, writes: list[Write]) -> Iterator[str]:
         return
     if changes.guests_of(writes, source.user.email):
         yield "Nobody was told: the local calendar sends no mail to attendees."
-    # Earlier versions left no mark of an import, but all UIDs of our own are like this.
-    if before and (
-        before.first(ORIGIN) or not _OWN_UID.fullmatch(before.named("VEVENT")[0].text("UID"))
-    ):
+    if before and is_imported(before):
         yield "This is an imported copy. The original is unchanged."
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from workbench_mcp.calendar.ical import BrokenEvent
 from workbench_mcp.calendar.ics_file import FILE_BYTES, read_items
+from workbench_mcp.calendar.origins import OwnEvents
 from workbench_mcp.calendar.rule import TooDense
 from workbench_mcp.calendar.series import Occurrence, Series, User, Wanted
 from workbench_mcp.calendar.sources import (
@@ -170,7 +171,7 @@ class Calendars:
         self.settings = settings
         self.user = User(settings.zone, settings.calendar.email)
         feeds = (name for name, given in settings.calendar.sources.items() if given.ics)
-        self.authorship = Authorship(self.user, frozenset(feeds))
+        self.authorship = Authorship(self.user, frozenset(feeds), OwnEvents(database))
         self.local = LocalSource(database, self.user)
         self._accounts: dict[str, Account] = {LOCAL: lambda _: [self.local]}
 

@@ -1,7 +1,7 @@
 """Plans writes to a calendar, and the writes that take them back."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -11,12 +11,13 @@ from workbench_mcp.calendar.editing import reissued
 from workbench_mcp.calendar.ical import Component, fingerprint, parse
 from workbench_mcp.calendar.notice import noted
 from workbench_mcp.calendar.people import carry_answers, fingerprint_without_answers, in_meetings
-from workbench_mcp.calendar.series import title_of
+from workbench_mcp.calendar.series import User, title_of
 from workbench_mcp.calendar.sources import WritableSource, Write
+from workbench_mcp.calendar.wording import event_text
 from workbench_mcp.calls import UNTRUSTED_KEY, Call, Fields
 from workbench_mcp.control.entries import Entry, Record
 from workbench_mcp.control.history import changed_since
-from workbench_mcp.control.plans import Plan
+from workbench_mcp.control.plans import Caution, Plan
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.paths import shown
 from workbench_mcp.text import one_line, stripped
@@ -25,7 +26,6 @@ DOMAIN = "calendar"
 
 _DIFFED_ITEMS = 2
 _UNDONE = {"create": "Brought back", "update": "Restored", "delete": "Removed"}
-_NOISE = ("UID", "DTSTAMP", "CREATED", "LAST-MODIFIED", "SEQUENCE")
 
 
 def plan_writes(
@@ -56,11 +56,13 @@ def plan_writes(
     details: Fields = {"calendar": source.name, "place": source.place, "is_own": is_own}
     if is_named and authorship.is_foreign(source.name, subject):
         details[UNTRUSTED_KEY] = True
-    difference = _diff(source.name, writes)
+    difference = _diff(source.name, writes, source.user)
     guests = guests_of(writes, source.user.email) if source.sends_mail else []
     guests = guests and guests_of(writes, source.own_address(call))
-    if call.preview and not is_own and not guests:  # A question spells out what is invisible.
-        call.untrusted, difference = True, stripped(difference)
+    if not is_own and not guests:  # Where others will see it, what is invisible is spelt out.
+        difference = stripped(difference)
+    call.untrusted |= call.preview and not is_own
+    leaves = f"{shown(source.name)} is a calendar on a server, so the change leaves this machine."
     steps = [{"action": _action(write), "key": write.key} for write in writes]
     if undoes:
         verb = _UNDONE[steps[0]["action"]] if len({_action(w) for w in writes}) == 1 else "Restored"
@@ -72,7 +74,11 @@ def plan_writes(
         steady = Call(call.tool, call.caller)
         source.write(steady, writes)
         if source.sends_mail:
-            _note_stored_form(steady, source, record, [write.key for write in writes])
+            stored = _note_stored_form(steady, source, record, [write.key for write in writes])
+            own = authorship.own_events
+            own.keep(
+                stored.get(write.key) for write in writes if write.after and write.after in own
+            )
         return {}
 
     return Plan(
@@ -89,6 +95,8 @@ def plan_writes(
         keep=kept,
         room=max(size, sum(map(len, kept))),
         undoes=undoes,
+        cautions=lambda: [Caution(leaves, is_about_place=True)] if source.sends_mail else [],
+        quotes_others=lambda: not is_own,
         seen_by_others=f"The calendar's server may mail {', '.join(guests)}." if guests else "",
     )
 
@@ -208,23 +216,24 @@ def _action(write: Write) -> str:
     return "delete" if not write.after else "update" if write.before else "create"
 
 
-def _note_stored_form(call: Call, source: WritableSource, record: Record, keys: list[str]) -> None:
+def _note_stored_form(
+    call: Call, source: WritableSource, record: Record, keys: list[str]
+) -> Mapping[str, Component]:
     """A server may reword what it is sent. An undo has to compare with what it really holds."""
     current = source.get(call, keys)
     record.amend(unanswered={key: fingerprint_without_answers(current.get(key)) for key in keys})
+    return current
 
 
-def _diff(name: str, writes: Sequence[Write]) -> str:
+def _diff(name: str, writes: Sequence[Write], user: User) -> str:
     def text(item: Component | None) -> str:
-        lines = (
-            line for event in (item.named("VEVENT") if item else ()) for line in event.unfolded()
-        )
-        return "".join(f"{line}\n" for line in lines if not line.upper().startswith(_NOISE))
+        return event_text(item, user) if item else ""
 
     if len(writes) <= _DIFFED_ITEMS:
         old, new = (
             "".join(text(getattr(write, side)) for write in writes) for side in ("before", "after")
         )
+        new += "Other details change.\n" * (old == new)
         return diff.unified(f"calendar {name}", f"calendar {name}", old, new, context=20)
     return diff.capped(
         ("-" if not write.after else "~" if write.before else "+") + shown(stripped(title_of(item)))

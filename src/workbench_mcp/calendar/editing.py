@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from workbench_mcp.calendar.ical import Component
+from workbench_mcp.calendar.origins import ORIGIN
 from workbench_mcp.calendar.people import Person, organizer_of, set_attendees
 from workbench_mcp.calendar.reminders import set_reminders
 from workbench_mcp.calendar.rule import WEEKDAYS, Rule
@@ -19,7 +20,6 @@ from workbench_mcp.calendar.series import (
     User,
     revision_of,
 )
-from workbench_mcp.calendar.sources import ORIGIN
 from workbench_mcp.calendar.times import Moment, parse_stamp
 from workbench_mcp.errors import ToolFailure
 

@@ -8,14 +8,13 @@ from typing import Protocol, runtime_checkable
 import sqlalchemy as sa
 
 from workbench_mcp.calendar.ical import BrokenEvent, Component, parse
+from workbench_mcp.calendar.origins import ORIGIN, OwnEvents, is_imported
 from workbench_mcp.calendar.series import Series, User, key_of, title_of
 from workbench_mcp.calls import Call
 from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.text import shorten, stripped
 
 LOCAL = "local"
-ORIGIN = "X-WORKBENCH-ORIGIN"
-"""On an imported item, and never exported: tells which calendar it came from."""
 
 _SHORT_SECONDS = 9 * 86_400
 """A short item that matters now began at most this long ago, so an index on its start finds it."""
@@ -35,6 +34,7 @@ class Authorship:
 
     user: User
     feeds: frozenset[str]
+    own_events: OwnEvents
 
     def is_foreign(self, calendar_name: str, item: Component) -> bool:
         """Guests count too: some servers let them edit, and any sender can claim an organiser."""
@@ -44,7 +44,20 @@ class Authorship:
             for person in event.all("ORGANIZER") + event.all("ATTENDEE")
             for address in (person.value, person.parameters.get("SENT-BY", person.value))
         )
-        return calendar_name in self.feeds or not all(map(self.user.has_address, addresses))
+        if calendar_name in self.feeds or not all(map(self.user.has_address, addresses)):
+            return True
+        return is_imported(item) if calendar_name == LOCAL else item not in self.own_events
+
+    def note_edit(
+        self, calendar_name: str, before: Component | None, *after: Component | None
+    ) -> None:
+        """What is made of an event is of the same origin, a series that is split off included."""
+        if not before or not self.is_foreign(calendar_name, before):
+            self.own_events.expect(after if calendar_name != LOCAL else ())
+        elif calendar_name == LOCAL and is_imported(before):
+            for item in filter(None, after):
+                if not is_imported(item):
+                    item.set_text(ORIGIN, "split")
 
     def quote(self, call: Call, calendar_name: str, item: Component, text: str) -> str:
         """For text from `item` that is going into the reply to `call`."""

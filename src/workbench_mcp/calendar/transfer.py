@@ -7,9 +7,10 @@ from workbench_mcp.calendar import changes
 from workbench_mcp.calendar.calendars import Calendars
 from workbench_mcp.calendar.ical import Component, digest, fingerprint, new_item
 from workbench_mcp.calendar.ics_file import Contents, read_files, write_file
+from workbench_mcp.calendar.origins import ORIGIN
 from workbench_mcp.calendar.people import Person, in_meetings, is_address
 from workbench_mcp.calendar.series import Series, User, key_of, revision_of
-from workbench_mcp.calendar.sources import ORIGIN, Indexed, Write
+from workbench_mcp.calendar.sources import Indexed, Write
 from workbench_mcp.calendar.times import shown
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.plans import Plan

@@ -97,7 +97,7 @@ def _read(
     call: Call, databases: Databases, database: str | None, about: str | None
 ) -> list[_DatabaseShare]:
     def read(name: str | None) -> _DatabaseShare:
-        found = databases.find(name)
+        found = databases.find(name).read_by(call)
         summary = {"name": found.name, "dialect": found.engine.dialect}
         return _DatabaseShare(summary, found, found.engine.catalog(call, about))
 

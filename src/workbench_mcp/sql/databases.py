@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from workbench_mcp import system
 from workbench_mcp.calls import Call, Fields
 from workbench_mcp.errors import ToolFailure, correction
+from workbench_mcp.files.origins import note_read
 from workbench_mcp.files.paths import Root, configured_roots, explained, kind_of, shown
 from workbench_mcp.settings import Settings
 from workbench_mcp.sql import listing
@@ -56,6 +57,15 @@ class Database:
     def label(self) -> Fields:
         """For every reply, so that made-up figures are never taken for the user's."""
         return {"sample": _SAMPLE_LABEL} if self.is_sample else {}
+
+    def read_by(self, call: Call) -> "Database":
+        """Rows and headings from a download are other people's text."""
+        if isinstance(self.engine, Sqlite):
+            note_read(call, self.engine.source.path)
+        elif isinstance(self.engine, Tables):
+            for file in (file for entry in self.engine.listing.entries for file in entry.files):
+                note_read(call, file.source.path)
+        return self
 
     def query(self, call: Call, query: Query) -> Rows:
         _check(query.sql)
@@ -109,7 +119,7 @@ class Databases:
     ) -> Iterator[Database]:
         """What a query runs on. Copies of servers' tables last until the block ends."""
         if not tables:
-            yield self.find(database)
+            yield self.find(database).read_by(call)
             return
         names = [spec.name.lower() for spec in tables]
         if len(set(names)) < len(names) or len(names) > TABLE_LIMIT:
@@ -140,7 +150,8 @@ class Databases:
                     spec, notes = replace(spec, table=None), [*notes, *own]  # noqa: PLW2901
                 entries.append(Entry((file,), spec))
             key = "\0".join(["", *sorted({spec.source for spec in tables})])
-            yield Database("tables", Tables(Listing(key, entries), self._loader), is_sample, notes)
+            joined = Tables(Listing(key, entries), self._loader)
+            yield Database("tables", joined, is_sample, notes).read_by(call)
 
     def _is_glob(self, source: str) -> bool:
         """A name such as `sales [final].csv` is a glob only if there is no such file."""

@@ -290,6 +290,12 @@ def _as_steps(plan: dict[str, Any], size: int) -> tuple[dict[str, Any], list[dic
     return details | ({"source": plan["source"]} if "source" in plan else {}), steps
 
 
+def _add_own_events(connection: sa.Connection) -> None:
+    """Fingerprints of the events that Workbench has written to calendars on servers."""
+    column = sa.Column("fingerprint", sa.Text, primary_key=True)
+    sa.Table("own_events", sa.MetaData(), column).create(connection)
+
+
 STEPS: Sequence[Migration] = (
     _add_journal,
     _add_calendar,
@@ -300,6 +306,7 @@ STEPS: Sequence[Migration] = (
     _add_idempotency,
     _add_tasks,
     _add_plans,
+    _add_own_events,
 )
 
 
