@@ -16,7 +16,7 @@ _DAYS = dict(MO="Mon", TU="Tue", WE="Wed", TH="Thu", FR="Fri", SA="Sat", SU="Sun
 
 def event_text(item: Component, user: User) -> str:
     """A line for each fact, so that two versions can be compared line by line."""
-    lines = []
+    lines: list[str] = []
     for component in item.named("VEVENT"):
         try:
             facts = list(_facts(Event(component, item, user), item, user))
