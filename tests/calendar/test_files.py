@@ -354,6 +354,7 @@ def test_free_busy_periods_are_busy(as_source):
         (";TZID=Pacific/Kiritimati:20270328T000000", ";TZID=Pacific/Kiritimati:20270328T235900"),
         (":20270327T230000Z", ":20270328T220000Z"),
         (":20270328T070000Z", ":20270329T070000Z"),
+        (":20270328Z", ":20270329Z"),
     ],
 )
 def test_outlooks_all_day_event_is_on_its_date_in_any_zone(as_source, start, end):
@@ -421,3 +422,18 @@ def test_what_a_newer_export_lacks_is_reported_and_removed_only_on_request(clien
     run = workbench("calendar", "import", root / "a.ics", "--remove-missing")
     assert "lacks 1 earlier event. Deleted:\n  2027-03-02  Gone" in run.stderr
     assert (len(events(client)), events(client, query="Gone")) == (4, [])
+
+
+def test_rarer_ways_to_say_all_day_free_and_cancelled(as_source):
+    padded = vevent("Padded", "DTSTART;VALUE=DATE:20270302T000000Z")
+    free = vevent("Free", berlin("20270303T1000"), "X-MICROSOFT-MSNCALENDAR-BUSYSTATUS:FREE")
+    off = vevent("Off", berlin("20270304T1000"), "RRULE:FREQ=DAILY", "STATUS:CANCELED")
+    moved = vevent("Off", "RECURRENCE-ID:20270305T090000Z", berlin("20270305T1200"))
+    abroad = vevent(
+        "Abroad",
+        "DTSTART;TZID=Europe/London:20270307T230000\r\nDURATION:P1D\r\nRRULE:FREQ=DAILY;COUNT=2",
+        "EXDATE;TZID=Europe/London:20270308T230000\r\nX-MICROSOFT-CDO-ALLDAYEVENT:TRUE",
+    )
+    client = as_source(ics("X-WR-TIMEZONE:America/Denver", padded, free, off, moved, abroad))
+    assert brief(client) == ["03-02 Padded", "03-03T10:00 Free", "03-08 Abroad"]
+    assert [each["busy"] for each in events(client)] == [True, False, True]

@@ -14,6 +14,7 @@ from workbench_mcp.calendar.reminders import set_reminders
 from workbench_mcp.calendar.rule import WEEKDAYS, Rule
 from workbench_mcp.calendar.series import (
     ALL_DAY_MARKS,
+    BUSY_MARKS,
     Event,
     Occurrence,
     Series,
@@ -355,7 +356,7 @@ def _apply(event: Component, change: EventEdit) -> None:
         event.remove(*_COPIES.get(name, ()))
     if change.busy is not None:
         event.set_line("TRANSP", ":OPAQUE" if change.busy else ":TRANSPARENT")
-        event.remove("X-MICROSOFT-CDO-BUSYSTATUS")
+        event.remove(*BUSY_MARKS)
     if change.attendees is not None:
         set_attendees(event, change.attendees)
     if change.reminders is not None:

@@ -21,7 +21,7 @@ from workbench_mcp.calendar.ical import (
 )
 from workbench_mcp.calendar.messages import apply_method, without_withdrawn
 from workbench_mcp.calendar.series import key_of, revision_of
-from workbench_mcp.calendar.times import Moment, definition_of, known_zone, parse_stamp
+from workbench_mcp.calendar.times import Moment, definition_of, known_zone, read_moment
 from workbench_mcp.decoding import detect
 from workbench_mcp.errors import ToolFailure
 
@@ -173,7 +173,7 @@ def _apply_default_zone(events: list[Component], tzid: str) -> None:
             if len(given) != 1 or given[0].parameters.keys() - {"VALUE"}:
                 continue
             try:
-                moment = parse_stamp(given[0].value)
+                moment = read_moment(given[0], event)
             except BrokenEvent:
                 continue
             if not moment.is_date and (repeats or not moment.zone):

@@ -20,6 +20,7 @@ ALL_DAY_MARKS = (
     "X-MICROSOFT-MSNCALENDAR-ALLDAYEVENT",
     "X-FUNAMBOL-ALLDAY",
 )
+BUSY_MARKS = ("X-MICROSOFT-CDO-BUSYSTATUS", "X-MICROSOFT-MSNCALENDAR-BUSYSTATUS")
 FOR_EVER = datetime(YEARS[-1], 12, 31, tzinfo=UTC)
 
 _MINUTE = timedelta(minutes=1)
@@ -81,7 +82,7 @@ class Event:
             person.status == "declined" and self._user.has_address(person.address)
             for person in attendees_of(self.component)
         )
-        said = set(map(self.component.word, ("TRANSP", "X-MICROSOFT-CDO-BUSYSTATUS"))) - {""}
+        said = set(map(self.component.word, ("TRANSP", *BUSY_MARKS))) - {""}
         is_free = bool(said & {"TRANSPARENT", "FREE"}) if said else self.is_anniversary
         return not (is_free or is_declined or self._user.is_onlooker)
 
@@ -181,7 +182,9 @@ class Series:
         first = self.first
         if first.is_date:
             # Exchange names a day by its local midnight, at times converted to UTC.
-            wall = moment.wall + _FURTHEST_EAST if moment.zone is UTC else moment.wall
+            stated = self.master.stated_start if self.master else first
+            is_converted = moment.zone is UTC or (moment.zone and stated.zone)
+            wall = moment.wall + _FURTHEST_EAST if is_converted else moment.wall
             return first.at_wall(datetime.combine(wall.date(), time()))
         if moment.is_date:
             return first.at_wall(datetime.combine(moment.wall.date(), first.wall.time()))
@@ -203,11 +206,13 @@ class Series:
         self, low: datetime, high: datetime, wanted: Wanted = lambda _: True
     ) -> Iterator[Occurrence]:
         """Those that overlap the window, by start. Cancelled ones are left out."""
+        is_off = self.master and self.master.is_cancelled
         moved = [
             self._occurrence(event, event.start, self.slot_of(event.replaces))
             for stamp, event in self.overrides.items()
             if event.replaces and stamp not in self._excluded_stamps
             if not event.is_cancelled and wanted(event)
+            if not is_off or event.component.first("STATUS")
         ]
         runs = [
             self._regular(event, begin, end, low, high)

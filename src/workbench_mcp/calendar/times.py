@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -17,7 +17,7 @@ _DISPLAY_NAME = re.compile(r"\(?(?:UTC|GMT) ?(?:([+-])(\d\d?)[:.]?(\d\d)?)?\)?\s
 YEARS = range(1600, 9000)
 """Leaves room for any offset or length without overflow."""
 
-_STAMP = re.compile(r"(\d{4})-?(\d\d)-?(\d\d)(?:T(\d\d):?(\d\d):?(\d\d)?(Z)?)?", re.IGNORECASE)
+_STAMP = re.compile(r"(\d{4})-?(\d\d)-?(\d\d)(?:T(\d\d):?(\d\d):?(\d\d)?(Z)?|Z)?", re.IGNORECASE)
 _DURATION = re.compile(r"\+?P(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)S)?)?")
 _LONGEST = timedelta(days=200 * 365)
 
@@ -201,6 +201,8 @@ def parse_stamp(text: str) -> Moment:
 def read_moment(given: Property, calendar: Component, text: str | None = None) -> Moment:
     """`text` is one of several values on the line."""
     moment = parse_stamp(given.value if text is None else text)
+    if given.parameters.get("VALUE", "").upper() == "DATE" and moment.wall.time() == time():
+        return Moment(moment.wall, is_date=True)  # Some feeds pad a date with a midnight.
     if (tzid := given.parameters.get("TZID")) and not moment.is_date and not moment.zone:
         return replace(moment, zone=find_zone(tzid, calendar), tzid=tzid)
     return moment
