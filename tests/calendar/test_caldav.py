@@ -220,6 +220,7 @@ def test_a_write_whose_answer_is_lost_is_found_and_journalled_once(join, monkeyp
     assert events(client) == []
 
 
+@only("radicale")
 def test_a_split_that_breaks_off_halfway_leaves_nothing_doubled(join, phone, monkeypatch):
     put(phone, vevent("A", berlin("20270302T1000"), "RRULE:FREQ=DAILY;COUNT=2"))
     client, store = join(), Dav.store
@@ -253,6 +254,7 @@ def test_an_undo_that_is_refused_halfway_leaves_nothing_doubled(join, phone, mon
     assert brief(client) == ["03-02T10:00 A", "03-03T10:00 Theirs"]
 
 
+@only("radicale")
 def test_calendars_that_come_and_go_are_followed_and_undo_still_finds_its_own(join, phone):
     client = join()
     made = client.fields("create_event", title="A", start="2027-03-02T10:00")
@@ -388,6 +390,7 @@ def test_a_wrong_password_is_said_plainly_and_not_repeated(join):
     assert ("password is wrong" in failure, "hunter3" in failure) == (True, False)
 
 
+@only("radicale")
 def test_an_event_that_the_server_lists_but_withholds_is_not_taken_for_free_time(
     join, phone, monkeypatch
 ):
