@@ -26,7 +26,7 @@ class ServerFlags:
         if self.root:
             flags["files"] = {"roots": self.root}
         if self.db:
-            flags["databases"] = _named_databases(self.db)
+            flags["databases"] = named_databases(self.db)
         if self.toolsets is not None:
             flags["toolsets"] = [name.strip() for name in self.toolsets.split(",") if name.strip()]
         if self.read_only:
@@ -43,7 +43,7 @@ class ServerFlags:
         return [*system.python_command("workbench_mcp"), "serve", *flags]
 
 
-def _named_databases(given: list[str]) -> dict[str, str]:
+def named_databases(given: list[str]) -> dict[str, str]:
     databases: dict[str, str] = {}
     for text in given:
         name, location = named_database(text)

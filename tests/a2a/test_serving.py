@@ -514,3 +514,10 @@ def test_a_task_waits_for_a_rate_limit_and_says_so(caller):
     with caller.stream("SendStreamingMessage", message=sent) as events:
         told = json.dumps(list(events))
     assert ("Waiting 1 s" in told, "Here." in told, "COMPLETED" in told) == (True, True, True)
+
+
+def test_a_task_has_the_operators_standing_instructions(agent, caller):
+    (file := agent.site.home / "AGENTS.md").write_text("Give figures in euros.")
+    assert answer(caller.send(plan(say("Yes.")))) == "Yes."
+    file.unlink()
+    assert agent.model.seen[-1].system.endswith("Give figures in euros.")

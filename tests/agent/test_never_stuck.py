@@ -48,6 +48,13 @@ def test_deepseek_gets_its_reasoning_back(model, ask):
     assert model.seen[1].body["messages"][2]["reasoning_content"] == "Thought 1"
 
 
+def test_another_host_of_that_model_may_refuse_the_field(model, ask):
+    model.will("One.", Rejected("property 'reasoning_content' is unsupported"), "Two.")
+    ask("a")
+    assert ask("b", "--continue", "--model=deepseek-distill").out == "Two.\n"
+    assert ["reasoning_content" in str(seen.body) for seen in model.seen[1:]] == [True, False]
+
+
 @pytest.mark.parametrize("wire", ["google"])
 def test_google_is_a_provider_and_gets_its_signatures_back(model, ask):
     model.will([TOTAL, TOTAL], total)

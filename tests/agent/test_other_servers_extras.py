@@ -1,113 +1,16 @@
-"""Logins, prompts, resources and questions, against a server on the SDK in this process."""
+"""Logins, prompts, resources and questions of other servers."""
 
-import secrets
-import socket
-import threading
 import time
 import webbrowser
-from contextlib import contextmanager
-from typing import Annotated, Literal
 
 import httpx2
 import pytest
-import uvicorn
-from mcp.server.auth import provider as oauth
-from mcp.server.auth.settings import AuthSettings
-from mcp.server.mcpserver import Elicit, ElicitationResult, MCPServer, Resolve
-from mcp.shared.auth import OAuthToken
-from pydantic import BaseModel, Field
 
+from tests.agent.cafe_server import Accounts, cafe
 from tests.agent.calls import write
 from tests.agent.other_servers import Notes, configure
-from tests.support.processes import until
 from tests.support.wire import Call
-
-
-class Accounts:
-    """Says yes to every login. The SDK's routes check PKCE, clients and redirects."""
-
-    def __init__(self):
-        self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
-
-    async def get_client(self, client_id):
-        return self.clients.get(client_id)
-
-    async def register_client(self, client):
-        self.clients[client.client_id] = client
-
-    async def authorize(self, client, params):
-        code = secrets.token_hex()
-        fields = params.model_dump() | {
-            "scopes": params.scopes or [],
-            "client_id": client.client_id,
-        }
-        self.codes[code] = oauth.AuthorizationCode(code=code, expires_at=time.time() + 60, **fields)
-        return oauth.construct_redirect_uri(str(params.redirect_uri), code=code, state=params.state)
-
-    async def load_authorization_code(self, client, code):
-        return self.codes.pop(code, None)
-
-    async def load_refresh_token(self, client, token):
-        return self.refresh.get(token)
-
-    async def load_access_token(self, token):
-        return self.access.get(token)
-
-    async def exchange_authorization_code(self, client, grant, *_):
-        access, refresh = secrets.token_hex(), secrets.token_hex()
-        fields = {"client_id": client.client_id, "scopes": grant.scopes, "resource": grant.resource}
-        self.access[access] = oauth.AccessToken(token=access, **fields)
-        self.refresh = {refresh: oauth.RefreshToken(token=refresh, **fields)}
-        return OAuthToken(access_token=access, refresh_token=refresh, expires_in=3600)
-
-    exchange_refresh_token = exchange_authorization_code
-
-    async def revoke_token(self, token):
-        self.access, self.refresh = {}, {}
-
-
-class Order(BaseModel):
-    drink: Literal["tea", "coffee"]
-    cups: int = Field(ge=1)
-    milk: bool = False
-    note: str = ""
-
-
-def ask_for_order():
-    return Elicit("What will it be?", Order)
-
-
-@contextmanager
-def cafe(home, accounts=None, **settings):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        auth = accounts and AuthSettings(
-            issuer_url=origin,
-            resource_server_url=f"{origin}/mcp",
-            client_registration_options={"enabled": True},
-            revocation_options={"enabled": True},
-            validate_token_resource=True,
-        )
-        server = MCPServer("cafe", auth_server_provider=accounts, auth=auth, log_level="CRITICAL")
-
-        @server.tool()
-        def order(given: Annotated[ElicitationResult[Order], Resolve(ask_for_order)]) -> str:
-            return given.data.model_dump_json() if given.action == "accept" else given.action
-
-        server.tool(name="menu")(lambda: "Tea")
-        server.resource("cafe://menu", name="menu")(lambda: "Tea, coffee")
-        server.prompt(name="suggest")(lambda mood: f"Suggest a drink for a {mood} day.")
-        config = uvicorn.Config(server.streamable_http_app(), log_config=None, ws="none")
-        running = uvicorn.Server(config)
-        thread = threading.Thread(target=running.run, args=[[listener]], daemon=True)
-        thread.start()
-        until(lambda: running.started)
-        configure(home, "cafe", url=f"{origin}/mcp", **settings)
-        try:
-            yield
-        finally:
-            running.should_exit = True
-            thread.join()
+from workbench_mcp.cli.keyboard import Keyboard
 
 
 @pytest.fixture(autouse=True)
@@ -155,6 +58,14 @@ def test_prompts_and_resources_are_listed_and_a_prompt_is_untrusted(model, chat,
     assert ("from the prompt cafe__suggest" in done.err, list(folder.iterdir())) == (True, [])
 
 
+def test_a_resource_is_attached_as_untrusted_text(model, ask, home, folder):
+    model.will(write(folder / "a"))
+    with cafe(home):
+        done = ask("Copy @cafe:cafe://menu.", "--accept-changes")
+    assert "Tea, coffee" in model.seen[0].texts("user")[0]
+    assert (done.status, "from cafe:cafe://menu" in done.err) == (3, True)
+
+
 def test_a_servers_form_is_filled_in_by_the_user(model, chat, home):
     model.will(*[Call("cafe__order"), lambda seen: seen.texts("tool")[-1]] * 3)
     answers = ["y", "juice", "2", "", "0", "two", "3", "y", ""]
@@ -169,8 +80,6 @@ def test_a_servers_form_is_filled_in_by_the_user(model, chat, home):
 def test_an_older_servers_question_is_asked_and_the_users_time_is_not_counted(
     chat, home, tmp_path, monkeypatch
 ):
-    from workbench_mcp.cli.keyboard import Keyboard
-
     def slowly(keyboard, prompt):
         now = time.monotonic
         monkeypatch.setattr(time, "monotonic", lambda: now() + 400)

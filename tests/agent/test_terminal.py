@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.agent.cafe_server import cafe
 from tests.agent.calls import write
 from tests.support.terminal import at_terminal
+from tests.support.wire import Call
 
 pytestmark = pytest.mark.slow
 
@@ -68,3 +70,23 @@ def test_tab_completes_commands_tools_prompts_and_their_arguments(model, server)
         chat.type("Acme\r")
         chat.shows("Tokens:")
     assert "Acme" in model.seen[0].texts("user")[0]
+
+
+def test_a_roots_instructions_a_completed_path_and_a_servers_form(model, home, root):
+    (root / "AGENTS.md").write_text("Use tabs.")
+    (root / "my notes.txt").write_text("Buy rye.")
+    model.will(Call("cafe__order"), lambda seen: seen.texts("tool")[-1])
+    with cafe(home), at_terminal("chat", "--root", root, "--toolsets=files") as chat:
+        chat.shows(READY)
+        chat.type("See @my" + TAB)
+        chat.shows("notes.txt")
+        chat.type("\r")
+        chat.shows("Use tabs.")
+        steps = {"Accept?": "y", "Allow?": "y", "cafe asks": None, "[n]o:": "y", "coffee]": "tea"}
+        for prompt, keys in (steps | {"Cups": "2", "Milk": "", "Note": ""}).items():
+            chat.shows(prompt)
+            chat.type("" if keys is None else f"{keys}\r")
+        chat.shows("Context:")
+    assert model.seen[0].system.endswith("Use tabs.")
+    assert "Buy rye." in model.seen[0].texts("user")[0]
+    assert model.seen[1].result == {"drink": "tea", "cups": 2, "milk": False, "note": ""}

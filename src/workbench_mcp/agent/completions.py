@@ -13,6 +13,7 @@ from workbench_mcp.agent.refusals import own_words
 from workbench_mcp.agent.replies import CALL_EXTRAS
 
 _REASONING = "reasoning_content"
+_OPTIONAL = re.compile(rf"\b(?:stream_options|stream|{_REASONING})")
 # Google's documented stand-in, for a call that Gemini did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -62,15 +63,15 @@ class _Streams:
 
     def __init__(self, completions: Any) -> None:
         self._completions = completions
-        self._refused: list[str] = []
+        self._refused: set[str] = set()
 
     async def create(self, **payload: Any) -> Any:
         return self._opened(payload)
 
     @asynccontextmanager
     async def _opened(self, payload: dict[str, Any]) -> AsyncIterator[Any]:
-        reply = await self._request(payload)
-        if "stream" in self._refused:
+        reply, is_stream = await self._request(payload)
+        if not is_stream:
             yield _as_one_chunk(reply.model_dump())
             return
         async with reply:
@@ -79,20 +80,31 @@ class _Streams:
             else:
                 yield reply
 
-    async def _request(self, payload: dict[str, Any]) -> Any:
-        sent = {key: value for key, value in payload.items() if key not in self._refused}
-        try:
-            return await self._completions.create(**sent)
-        except Exception as error:
-            # There is no code for this, but a server names the parameter that it does not take.
-            named = re.search(r"\bstream(_options)?", own_words(error), re.IGNORECASE)
-            if not named or getattr(error, "status_code", None) not in {400, 422, 500, 501}:
-                raise
-            refused = ["stream_options"] if named[1] else ["stream_options", "stream"]
-            if refused[-1] not in sent:
-                raise
-            self._refused = refused
-        return await self._request(payload)
+    async def _request(self, payload: dict[str, Any]) -> tuple[Any, bool]:
+        """There is no code for it, but a server's refusal names the field that it does not take."""
+        refused = self._refused
+        while True:
+            try:
+                reply = await self._send(payload, refused)
+            except Exception as error:
+                named = _OPTIONAL.search(own_words(error).casefold())
+                is_refusal = getattr(error, "status_code", None) in {400, 422, 500, 501}
+                if not (is_refusal and named) or named[0] in refused:
+                    raise
+                refused = refused | {named[0]}
+                refused |= {"stream_options"} if "stream" in refused else set()
+            else:
+                self._refused = refused
+                return reply, "stream" not in refused
+
+    async def _send(self, payload: dict[str, Any], refused: set[str]) -> Any:
+        def taken(fields: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in fields.items() if key not in refused}
+
+        sent = taken(payload) | {"messages": [taken(each) for each in payload["messages"]]}
+        # The SDK would walk these against its types at every step, and change nothing.
+        bulk = {key: sent.pop(key) for key in ("messages", "tools") if key in sent}
+        return await self._completions.create(messages=[], extra_body=bulk, **sent)
 
 
 async def _as_one_chunk(completion: dict[str, Any]) -> AsyncIterator[dict[str, Any]]:

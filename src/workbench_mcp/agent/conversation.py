@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from datetime import datetime, tzinfo
 from typing import Any, NamedTuple, TypeVar, cast
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     BaseCheckpointSaver,
@@ -24,6 +24,7 @@ from workbench_mcp.agent.connection import Connection
 from workbench_mcp.agent.events import (
     AgentFailure,
     Answer,
+    Attachment,
     Decision,
     Note,
     OutsideTools,
@@ -32,12 +33,15 @@ from workbench_mcp.agent.events import (
     Watcher,
 )
 from workbench_mcp.agent.graph import Loop
-from workbench_mcp.agent.history import Transcript
+from workbench_mcp.agent.history import Transcript, cut_short, user_message
+from workbench_mcp.agent.instructions import StandingInstructions
+from workbench_mcp.agent.memory import compacted
 from workbench_mcp.agent.model import Model
 from workbench_mcp.agent.replies import was_cut
-from workbench_mcp.agent.state import Context, State
+from workbench_mcp.agent.state import Context, State, waiting_requests
 from workbench_mcp.agent.storage import CheckpointUpdate, Conversations, WriteConflict
 from workbench_mcp.agent.words import with_typed
+from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.remote_images import without_remote_images
 from workbench_mcp.settings import Settings
@@ -243,7 +247,8 @@ class Conversation(SavedConversation):
     """A turn that fails or is cancelled loses nothing, and the next one can follow at once.
 
     All that it knows is in its checkpoint, so any process can carry it on. `before_call` is awaited
-    before each tool call, and stops the turn by raising. `instructions` join the system prompt.
+    before each tool call, and stops the turn by raising. `instructions` join the system prompt,
+    and so do the `standing` ones, which by default are those of the config folder.
     """
 
     def __init__(
@@ -258,6 +263,7 @@ class Conversation(SavedConversation):
         accept_changes: bool = False,
         before_call: Callable[[], Awaitable[None]] | None = None,
         instructions: str = "",
+        standing: StandingInstructions | None = None,
         clock: Callable[[tzinfo], datetime] = datetime.now,
     ) -> None:
         key = id or uuid.uuid4().hex
@@ -265,6 +271,8 @@ class Conversation(SavedConversation):
         self._loop = Loop(checkpoints, settings.agent)
         self._settings = settings
         self._instructions = instructions
+        self._standing = standing or StandingInstructions(settings)
+        self._standing_parts: list[str] = []
         self._clock = clock
         self._untold = [
             f"{name} is left out. {why}" for (_, name), why in settings.left_out.items()
@@ -291,6 +299,7 @@ class Conversation(SavedConversation):
         *,
         untrusted: str | None = None,
         typed: str | None = None,
+        attachments: Sequence[Attachment] = (),
         message_id: str | None = None,
     ) -> Answer | Question:
         """Starts a turn. A question that was still open is dropped, and its call never runs.
@@ -303,17 +312,43 @@ class Conversation(SavedConversation):
         if message_id is not None and message_id == state.get("message_id"):
             return await self._carry_on(state, watch)
         typed = ("" if untrusted else text) if typed is None else typed
+        sources = [] if untrusted is None else [untrusted]
+        sources += (
+            each.name for each in attachments if (each.result.meta or {}).get(UNTRUSTED_KEY)
+        )
         start = State(
-            messages=[HumanMessage(encodable(text))],
-            untrusted=[] if untrusted is None else [encodable(untrusted)],
+            messages=[user_message(encodable(text), attachments)],
+            untrusted=list(map(encodable, sources)),
             message_id=message_id,
             steps_left=self._settings.agent.max_steps,
             changes=dict.fromkeys(state.get("changes", ())),
             earlier_changes=_changes_by_turn(state),
             typed=with_typed(state, encodable(typed)),
-            has_data=state.get("has_data", False) or typed != text,
+            has_data=state.get("has_data", False) or typed != text or bool(attachments),
         )
         return self._outcome(await self._loop.begin(self.id, start, await self._open(watch)))
+
+    async def retry(self, watch: Watcher) -> Answer | Question:
+        """Asks the model again, for the reply that failed or in place of its last answer.
+
+        The calls that were made stand, with their results, and none is sent again.
+        """
+        state = await self._state()
+        if not (messages := state.get("messages")):
+            raise AgentFailure("There is nothing to retry.")
+        if answer_of(state):
+            update: list[Any] = [RemoveMessage(str(messages[-1].id))]
+        else:  # The last again, in case it was saved but not yet added.
+            update = [messages[-1], *(cut_short(each.id) for each in waiting_requests(messages))]
+        start = State(messages=update, steps_left=self._settings.agent.max_steps)
+        return self._outcome(await self._loop.begin(self.id, start, await self._open(watch)))
+
+    async def compact(self, focus: str, watch: Watcher) -> None:
+        """Replaces all the messages with a summary. A question that was still open is dropped."""
+        state = await self._state()
+        if not state.get("messages") or state.get(START):
+            raise AgentFailure("There is nothing to summarise.")
+        await self._note(await compacted(state, await self._open(watch), encodable(focus)))
 
     async def decide(
         self, decision: Decision, watch: Watcher, *, question_id: str | None = None
@@ -340,6 +375,7 @@ class Conversation(SavedConversation):
 
     async def _open(self, watch: Watcher, maybe_begun: Iterable[str] = ()) -> Context:
         await self._context.server.connect()
+        self._standing_parts = await self._standing.read(watch)
         while self._untold:
             watch(Note(self._untold.pop(0)))
         for source in self._context.outside:
@@ -361,4 +397,4 @@ class Conversation(SavedConversation):
         now = self._clock(zone)
         today = f"Today is {now:%A, %Y-%m-%d}. The user's time zone is {zone} (UTC{now:%z})."
         parts = [_ROLE, today, self._context.server.instructions, self._instructions]
-        return "\n\n".join(filter(None, parts))
+        return "\n\n".join(filter(None, [*parts, *self._standing_parts]))

@@ -71,6 +71,14 @@ class ToolRequest:
 
 
 @dataclass(frozen=True)
+class Attachment:
+    """A file or resource that the user has named, as its server read it."""
+
+    name: str
+    result: CallToolResult
+
+
+@dataclass(frozen=True)
 class Usage:
     input_tokens: int = 0
     output_tokens: int = 0

@@ -15,10 +15,12 @@ from mcp.client.oauth import OAuthError
 from mcp.client.session import ClientRequestContext, ElicitationFnT
 from mcp.client.sse import sse_client
 from mcp_types import (
+    BlobResourceContents,
     CallToolResult,
     ContentBlock,
     ElicitRequestParams,
     ElicitResult,
+    EmbeddedResource,
     ImageContent,
     TextContent,
     Tool,
@@ -292,6 +294,17 @@ class ServerClient:
         except (AgentFailure, MCPError, ValidationError, RuntimeError) as error:
             why = f"{self._quoted(error)}."
         raise AgentFailure(f"The server {self.name} failed. {why}")
+
+    async def read(self, uri: str) -> CallToolResult:
+        """A resource, in the form of a reply."""
+        blocks: list[ContentBlock] = [
+            ImageContent(data=each.blob, mime_type=each.mime_type)
+            if isinstance(each, BlobResourceContents) and each.mime_type in IMAGE_TYPES
+            else EmbeddedResource(resource=each)
+            for each in (await self.request(lambda client: client.read_resource(uri))).contents
+        ]
+        token = [self._settings.token.get_secret_value()] if self._settings.token else []
+        return relayed(CallToolResult(content=blocks), token)
 
     async def _send(self, send: Callable[[Client], Awaitable[T]]) -> T:
         async with asyncio.timeout(self._settings.timeout_seconds) as deadline:

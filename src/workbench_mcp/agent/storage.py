@@ -20,6 +20,7 @@ _conversations = sa.table(
     "conversations",
     *(sa.column(name) for name in ("id", "title", "updated", "version")),
     sa.column("checkpoint", sa.LargeBinary),
+    sa.column("options", sa.JSON),
 )
 _messages = sa.table(
     "conversation_messages",
@@ -127,6 +128,16 @@ class Conversations:
         with self._database.writing() as connection:
             connection.execute(_conversations.insert(), values)
 
+    def options_of(self, key: str) -> dict[str, Any]:
+        with self._database.reading() as connection:
+            return connection.scalar(sa.select(_column.options).where(_column.id == key)) or {}
+
+    def remember(self, key: str, options: Mapping[str, Any]) -> None:
+        with self._database.writing() as connection:
+            connection.execute(
+                _conversations.update().where(_column.id == key), {"options": options}
+            )
+
     def listed(self, limit: int, prefix: str = "") -> list[ListedConversation]:
         """Newest first."""
         query = (
@@ -169,7 +180,7 @@ def delete_conversations(connection: sa.Connection, keys: Collection[str]) -> No
 
 
 class Pins:
-    """Other servers' tool definitions, as the user has accepted them."""
+    """Other servers' tool definitions and roots' instructions, as the user has accepted them."""
 
     def __init__(self, database: StateDatabase) -> None:
         self._database = database

@@ -8,10 +8,12 @@ from typing import Any, NoReturn
 
 from workbench_mcp.agent import events
 from workbench_mcp.agent.events import AgentFailure
+from workbench_mcp.cli.attachments import attachments_in
 from workbench_mcp.cli.forms import Forms
 from workbench_mcp.cli.keyboard import INPUT_LIMIT, Keyboard, NobodyToAsk, piped_text
 from workbench_mcp.cli.options import AgentOptions
 from workbench_mcp.cli.questions import question_view
+from workbench_mcp.cli.remembered import reach_of
 from workbench_mcp.cli.screen import CUT_SHORT, Screen, recap_warnings
 from workbench_mcp.cli.session import SHORT_ID, Session, open_session
 from workbench_mcp.cli.terminal import print_error, print_result
@@ -89,7 +91,15 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
                     if waiting:
                         screen.note(f"Dropped the {waiting.request.name} that awaited approval.")
                     untrusted = "piped input" if piped.strip() else None
-                    answer = session.turn(message, watch, decide, untrusted=untrusted, typed=text)
+                    attached = attachments_in(text, session, screen)
+                    answer = session.turn(
+                        message,
+                        watch,
+                        decide,
+                        untrusted=untrusted,
+                        typed=text,
+                        attachments=attached,
+                    )
                 elif waiting:
                     answer = session.finish(waiting, watch, decide)
                 else:
@@ -116,6 +126,8 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
 
 
 def _resume(session: Session, screen: Screen) -> events.Question | None:
+    if session.has_remembered_options:
+        screen.note(f"As before: {reach_of(session.options, session.settings)}")
     for warning in recap_warnings(session.wait(session.conversation().recap())):
         screen.warn(warning)
     return session.wait(session.conversation().pending())

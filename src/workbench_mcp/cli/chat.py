@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from mcp import MCPError
 from mcp_types import CallToolResult
@@ -22,10 +22,12 @@ from workbench_mcp.agent.events import (
     Terms,
     ToolRequest,
 )
+from workbench_mcp.cli.attachments import attachments_in, path_choices
 from workbench_mcp.cli.forms import Forms
 from workbench_mcp.cli.keyboard import COMMAND, CommandTyped, Keyboard, NobodyToAsk
 from workbench_mcp.cli.library import Library, split_words
 from workbench_mcp.cli.options import AgentOptions
+from workbench_mcp.cli.remembered import reach_of
 from workbench_mcp.cli.results import show_result, tool_table
 from workbench_mcp.cli.screen import CUT_SHORT, Screen, error_of, recap_warnings
 from workbench_mcp.cli.session import SHORT_ID, Session, open_session
@@ -34,6 +36,7 @@ from workbench_mcp.cli.tools import parse_pairs
 from workbench_mcp.cli.undoing import Undoing
 from workbench_mcp.errors import SettingsError, ToolFailure, correction
 from workbench_mcp.settings import Settings
+from workbench_mcp.settings.sections import Provider
 from workbench_mcp.text import shorten
 
 _RECAP_LIMIT = 600
@@ -53,6 +56,22 @@ class Turns:
         with self._screen.turn("Thinking"):
             watch, decide = self._screen.watch, self._keyboard.decide
             _require_whole(self._session.turn(text, watch, decide, untrusted=untrusted))
+
+    def say_typed(self, text: str) -> None:
+        """What the user has typed may attach files."""
+        with self._screen.turn("Thinking"):
+            attached = attachments_in(text, self._session, self._screen)
+            watch, decide = self._screen.watch, self._keyboard.decide
+            _require_whole(self._session.turn(text, watch, decide, attachments=attached))
+
+    def retry(self, _: str) -> None:
+        with self._screen.turn("Thinking"):
+            _require_whole(self._session.retry(self._screen.watch, self._keyboard.decide))
+
+    def compact(self, focus: str) -> None:
+        with self._screen.turn("Summarising"):
+            self._session.wait(self._session.conversation().compact(focus, self._screen.watch))
+            self._session.withdraw_question()
 
     def resume(self) -> None:
         """Asks a question that was left open. A turn that was cut off is not carried on."""
@@ -162,7 +181,7 @@ def _described(change: dict[str, Any]) -> str:
 
 
 class SlashCommands:
-    """The chat's own commands. They never ask the model, except to send it a prompt."""
+    """The chat's own commands. Only /prompt, /retry and /compact ask the model."""
 
     def __init__(self, session: Session, screen: Screen, turns: Turns, undoing: Undoing) -> None:
         self._session = session
@@ -171,6 +190,13 @@ class SlashCommands:
         self._saved = saved = SavedCommands(session, screen)
         self._library = library = Library(session, screen, turns.say)
         self._commands: dict[str, tuple[str, str, Callable[[str], None]]] = {
+            "model": ("[PROVIDER] [NAME]", "Show the model, or go on with another", self._model),
+            "retry": ("", "Ask the model again, after an error or for another answer", turns.retry),
+            "compact": (
+                "[WHAT TO KEEP]",
+                "Summarise the conversation, to make room",
+                turns.compact,
+            ),
             "tools": ("[NAME]", "List the tools, or those that begin so", self._tools),
             "call": ("TOOL k=v", "Call a tool yourself", self._call),
             "prompts": ("", "List the servers' prompts", library.prompts),
@@ -208,6 +234,10 @@ class SlashCommands:
         match words:
             case []:
                 return [(f"/{name}", does) for name, (_, does, _) in self._commands.items()]
+            case ["@", begun]:
+                return path_choices(begun, self._session)
+            case ["/model"]:
+                return [(provider, "") for provider in get_args(Provider)]
             case ["/call" | "/tools"]:
                 return [(name, tool.description or "") for name, tool in tools.items()]
             case ["/call", name, *_] if name in tools:
@@ -219,6 +249,18 @@ class SlashCommands:
             case ["/resume" | "/forget"]:
                 return self._saved.conversations()
         return []
+
+    def _model(self, rest: str) -> None:
+        words = rest.split()
+        provider: Any = words.pop(0) if words and words[0] in get_args(Provider) else None
+        if words[1:]:
+            providers = ", ".join(get_args(Provider))
+            raise SettingsError(f"Write it as: /model [PROVIDER] [NAME], with one of {providers}.")
+        with self._screen.busy("Starting"):
+            if rest:
+                self._session.switch_model(provider, "".join(words))
+            model = self._session.model()
+        self._screen.note(f"{model.author}, with a window of {model.window:,} tokens.")
 
     def _tools(self, prefix: str) -> None:
         self._turns.open_outside()
@@ -247,7 +289,11 @@ class SlashCommands:
         )
 
     def _resume(self, prefix: str) -> None:
+        before = self._session.options
         self._session.switch_to(self._session.saved.find(prefix).id)
+        if self._session.options != before:
+            _banner(self._session, self._screen)
+            self._turns.open_outside()
         self._turns.resume()
 
     def _always(self, word: str) -> None:
@@ -280,7 +326,8 @@ def run_chat(options: AgentOptions, settings: Settings) -> int:
     with open_session(options, settings, confirm, Forms(screen, keyboard).fill) as session:
         turns = Turns(session, screen, keyboard)
         try:
-            _greet(session, screen)
+            _banner(session, screen)
+            screen.note("/help lists the commands. Ctrl-C cancels, Ctrl-D leaves.\n")
             turns.open_outside()
         except AgentFailure as failure:
             print_error(str(failure))
@@ -303,7 +350,7 @@ def run_chat(options: AgentOptions, settings: Settings) -> int:
             if command := COMMAND.fullmatch(line):
                 commands.run(command[1], command[2] or "")
             elif line:
-                turns.say(line)
+                turns.say_typed(line)
 
         status = outlive(turns.resume) if session.conversation_id else None
         while status is None:
@@ -338,7 +385,7 @@ def _outlive(work: Callable[[], None], screen: Screen) -> int | None:
     return None
 
 
-def _greet(session: Session, screen: Screen) -> None:
+def _banner(session: Session, screen: Screen) -> None:
     with screen.busy("Starting"):
         session.wait(session.server.connect())
         try:
@@ -349,6 +396,6 @@ def _greet(session: Session, screen: Screen) -> None:
     facts += ["changes are made without asking"] if session.options.accept_changes else []
     title = f"Workbench {workbench_mcp.__version__}"
     screen.show(Text.assemble((title, "bold"), "".join(f" · {fact}" for fact in facts)))
+    screen.note(reach_of(session.options, session.settings))
     if problem:
         screen.warn(problem)
-    screen.note("/help lists the commands. Ctrl-C cancels, Ctrl-D leaves.\n")

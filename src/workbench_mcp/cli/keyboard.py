@@ -35,17 +35,19 @@ _PROMPT_STYLE = "bold ansicyan"
 
 
 class CommandCompleter(Completer):
-    """What Tab offers in the chat: commands, and the names and arguments that they take."""
+    """What Tab offers in the chat: commands, their arguments, and paths after an @."""
 
     def __init__(self, choices: Choices) -> None:
         self._choices = choices
 
     def get_completions(self, document: Document, _: CompleteEvent) -> Iterator[Completion]:
-        if not document.text.startswith("/"):
-            return
         *before, begun = document.text_before_cursor.split(" ")
+        if not document.text.startswith("/"):
+            if not begun.startswith("@"):
+                return
+            before = ["@", begun]
         for word, description in self._choices([each for each in before if each]):
-            if word.startswith(begun):
+            if word.replace('"', "").startswith(begun):
                 about = inert(description).partition("\n")[0]
                 yield Completion(inert(word), -len(begun), display_meta=about)
 

@@ -11,7 +11,6 @@ import typer
 
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.flags import ServerFlags
-from workbench_mcp.text import holds_secret
 
 if TYPE_CHECKING:
     from workbench_mcp.settings import Settings
@@ -142,19 +141,10 @@ class AgentOptions(GraphOptions):
     ] = None
 
     def flags(self) -> list[str]:
-        """Those that another process needs to carry the conversation on. Never a password."""
-        given = {
-            "config": self.config and self.config.expanduser().absolute(),
-            "provider": self.provider,
-            "model": self.model,
-            "max-steps": self.max_steps,
-            "url": self.server_url(),
-            "toolsets": self.toolsets,
-        }
-        flags = [f"--{name}={value}" for name, value in given.items() if value]
-        flags += (f"--root={Path(root).expanduser().absolute()}" for root in self.root or ())
-        flags += ["--accept-changes"] if self.accept_changes else []
-        return [flag for flag in flags if not holds_secret(flag)]
+        """What another process needs to carry the conversation on, beyond what that remembers."""
+        flags = [f"--config={self.config.expanduser().absolute()}"] if self.config else []
+        flags += [f"--max-steps={self.max_steps}"] if self.max_steps else []
+        return [*flags, *(["--accept-changes"] if self.accept_changes else [])]
 
     def server_url(self) -> str | None:
         """Where the running server is, or None if one is to be started."""

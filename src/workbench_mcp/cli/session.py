@@ -4,9 +4,10 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,18 +17,23 @@ from mcp_types import Tool
 from workbench_mcp.agent.connection import Command, Connection, Endpoint
 from workbench_mcp.agent.events import (
     Answer,
+    Attachment,
     Confirm,
     Decision,
+    Event,
     Fill,
     OutsideTools,
     Question,
+    ReplyFinished,
     Watcher,
 )
-from workbench_mcp.agent.storage import Conversations
+from workbench_mcp.agent.storage import Conversations, Pins
 from workbench_mcp.agent.waiting import WaitingQuestions
 from workbench_mcp.cli.options import AgentOptions
+from workbench_mcp.cli.remembered import to_remember, with_remembered
 from workbench_mcp.errors import SettingsError
 from workbench_mcp.settings import Settings
+from workbench_mcp.settings.sections import Provider
 from workbench_mcp.state.database import StateDatabase
 
 if TYPE_CHECKING:
@@ -126,8 +132,10 @@ class Session:
         confirm: Confirm | None,
         fill: Fill | None,
     ) -> None:
-        self.options = options
+        self.options = self._typed = options
+        """With what the conversation remembers, once one is resumed."""
         self.settings = settings
+        self._confirm, self._fill = confirm, fill
         self.server = Connection(_target(options, settings))
         self.outside = outside_tools(settings, confirm, fill)
         self._database = StateDatabase.of(settings)
@@ -136,17 +144,30 @@ class Session:
         self.questions = WaitingQuestions(self._database)
         self.approval_id: str | None = None
         """Of the question that was last left waiting."""
-        self.conversation_id = self._asked_for()
+        self.conversation_id: str | None = None
         """None until a new conversation's first message."""
         self._loop = loop
         self._model: Model | None = None
         self._conversation: Conversation | None = None
+        self._remembered: dict[str, Any] = {}
+        """What is saved of the conversation's options."""
 
     @property
     def tools(self) -> dict[str, Tool]:
         outside = {name: tool for source in self.outside for name, tool in source.tools.items()}
         named = {name: tool.model_copy(update={"name": name}) for name, tool in outside.items()}
         return self.server.tools | named
+
+    @property
+    def roots(self) -> list[Path]:
+        """None for a server that we have joined, whose folders may be on another machine."""
+        files, offered = self.settings.files, self.settings.toolsets or ["files"]
+        is_ours = self.options.server_url() is None and "files" in offered
+        return [*files.roots, *files.read_only_roots] if is_ours else []
+
+    @property
+    def has_remembered_options(self) -> bool:
+        return self.options != self._typed
 
     @property
     def other_servers(self) -> Mapping[str, "ServerClient"]:
@@ -180,7 +201,22 @@ class Session:
         return self._model
 
     def switch_to(self, conversation_id: str | None) -> None:
+        """A saved conversation brings its options back. A new one keeps those in force."""
+        remembered = self.saved.options_of(conversation_id) if conversation_id else {}
+        if conversation_id:
+            self._adopt(with_remembered(self._typed, remembered))
         self.conversation_id, self._conversation = conversation_id, None
+        self._remembered = remembered
+
+    def switch_model(self, provider: Provider | None, name: str) -> None:
+        """Keeps the present one if the other cannot be had. No `name` is the provider's default."""
+        from workbench_mcp.agent.providers import choose_model
+
+        options = replace(self.options, provider=provider or self.options.provider, model=name)
+        settings = options.agent_settings()
+        self._model, self._conversation = self.wait(choose_model(settings.agent)), None
+        self.options, self.settings = options, settings
+        self._typed = replace(self._typed, provider=options.provider, model=name)
 
     def saved_conversation(self) -> "SavedConversation":
         """The one that has been begun or resumed. This needs no model."""
@@ -194,6 +230,7 @@ class Session:
 
     def conversation(self) -> "Conversation":
         from workbench_mcp.agent.conversation import Checkpoints, Conversation
+        from workbench_mcp.agent.instructions import InstructionsWithRoots
 
         self._conversation = self._conversation or Conversation(
             self.model(),
@@ -202,6 +239,9 @@ class Session:
             Checkpoints(self.saved),
             id=self.conversation_id,
             outside=self.outside,
+            standing=InstructionsWithRoots(
+                self.settings, self.roots, Pins(self._database), self._confirm
+            ),
             accept_changes=self.options.accept_changes,
         )
         return self._conversation
@@ -214,13 +254,25 @@ class Session:
         *,
         untrusted: str | None = None,
         typed: str | None = None,
+        attachments: Sequence[Attachment] = (),
     ) -> Answer:
         conversation = self.conversation()
         if self.conversation_id is None:
             self.saved.begin_listed(conversation.id, text)
-            self.conversation_id = conversation.id
+            self.conversation_id, self._remembered = conversation.id, {}
         self.withdraw_question()
-        outcome = self.wait(conversation.send(text, watch, untrusted=untrusted, typed=typed))
+        with self._remembering(watch) as watch:
+            outcome = self.wait(
+                conversation.send(
+                    text, watch, untrusted=untrusted, typed=typed, attachments=attachments
+                )
+            )
+        return self.finish(outcome, watch, decide)
+
+    def retry(self, watch: Watcher, decide: Decider) -> Answer:
+        self.withdraw_question()
+        with self._remembering(watch) as watch:
+            outcome = self.wait(self.conversation().retry(watch))
         return self.finish(outcome, watch, decide)
 
     def finish(self, outcome: Answer | Question, watch: Watcher, decide: Decider) -> Answer:
@@ -242,6 +294,7 @@ class Session:
 
     def withdraw_always(self) -> None:
         self.options, self._conversation = replace(self.options, accept_changes=False), None
+        self._typed = replace(self._typed, accept_changes=False)
         saved = self.saved_conversation()
         if self.resumable_id and self.wait(saved.recap()).always:
             self.withdraw_question()
@@ -261,14 +314,52 @@ class Session:
         self.withdraw_question()
         return decision
 
+    @contextmanager
+    def _remembering(self, watch: Watcher) -> Iterator[Watcher]:
+        """A model's name is saved only once it has replied, so that a wrong one does not stick."""
+        options = to_remember(self.options)
+        is_proven = options.get("model") == self._remembered.get("model")
+
+        def watching(event: Event) -> None:
+            nonlocal is_proven
+            is_proven = is_proven or isinstance(event, ReplyFinished)
+            watch(event)
+
+        def save() -> None:
+            known = {name: value for name, value in options.items() if is_proven or name != "model"}
+            if known != self._remembered:
+                self.saved.remember(str(self.conversation_id), known)
+                self._remembered = known
+
+        save()
+        try:
+            yield watching
+        finally:
+            save()
+
+    def _adopt(self, options: AgentOptions) -> None:
+        if options == self.options:
+            return
+        settings = options.agent_settings()
+        server = Connection(_target(options, settings))
+        outside = outside_tools(settings, self._confirm, self._fill)
+        self.wait(self._disconnect())
+        self.options, self.settings, self._model = options, settings, None
+        self.server, self.outside = server, outside
+
     async def close(self) -> None:
+        try:
+            await self._disconnect()
+        finally:
+            self._database.close()
+
+    async def _disconnect(self) -> None:
         async with AsyncExitStack() as stack:
-            stack.callback(self._database.close)
             stack.push_async_callback(self.server.close)
             for source in self.outside:
                 stack.push_async_callback(source.close)
 
-    def _asked_for(self) -> str | None:
+    def asked_for(self) -> str | None:
         if self.options.resume is not None:
             if self.options.continue_:
                 raise SettingsError("Give either --continue or --resume.")
@@ -290,6 +381,7 @@ def open_session(
     with background_loop() as loop:
         session = Session(options, settings, loop, confirm, fill)
         try:
+            session.switch_to(session.asked_for())
             yield session
         finally:
             session.wait(session.close())

@@ -265,7 +265,7 @@ class DenyRules:
     def from_settings(cls, settings: "Settings", roots: list[Root]) -> "DenyRules":
         folders = settings.folders
         own = [settings.config_file, folders.state]
-        own += (folders.config / name for name in ("config.toml", ".env"))
+        own += (folders.config / name for name in ("config.toml", ".env", "AGENTS.md"))
         # A home that also holds a root is more than Workbench's own folder.
         own += (
             folder

@@ -296,6 +296,11 @@ def _add_own_events(connection: sa.Connection) -> None:
     sa.Table("own_events", sa.MetaData(), column).create(connection)
 
 
+def _add_conversation_options(connection: sa.Connection) -> None:
+    """What each conversation was given on the command line."""
+    connection.execute(sa.text("ALTER TABLE conversations ADD COLUMN options JSON"))
+
+
 STEPS: Sequence[Migration] = (
     _add_journal,
     _add_calendar,
@@ -307,6 +312,7 @@ STEPS: Sequence[Migration] = (
     _add_tasks,
     _add_plans,
     _add_own_events,
+    _add_conversation_options,
 )
 
 
