@@ -53,7 +53,8 @@ def _root(
         raise typer.Exit
 
 
-def _build_app() -> typer.Typer:
+def _build_app(named: str = "") -> typer.Typer:
+    """With only the command that is `named`, if there is one: building each takes time."""
     app = typer.Typer(
         cls=_Commands,
         add_completion=False,
@@ -82,6 +83,9 @@ def _build_app() -> typer.Typer:
         changes.reject,
     ):
         app.command()(command)
+    if found := [c for c in app.registered_commands if c.callback and c.callback.__name__ == named]:
+        app.registered_commands = found
+        return app
     app.add_typer(calendar.build_app(), name="calendar", cls=_Commands)
     app.add_typer(serve.build_token_app(), name="token", cls=_Commands)
     app.add_typer(agent.build_a2a_app(), name="a2a", cls=_Commands)
@@ -95,7 +99,7 @@ def _run(arguments: list[str]) -> None:
             # A pipe on Windows would otherwise get a legacy code page and doubled returns.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     with reporting_errors():
-        _build_app()(arguments, prog_name="workbench")
+        _build_app(arguments[0])(arguments, prog_name="workbench")
 
 
 def main() -> None:
