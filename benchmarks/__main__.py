@@ -6,7 +6,18 @@ import os
 import tempfile
 from pathlib import Path
 
-SUITES = ("overhead", "files", "listing", "changes", "sql", "calendar", "agent", "http", "a2a")
+SUITES = (
+    "overhead",
+    "files",
+    "listing",
+    "changes",
+    "sql",
+    "calendar",
+    "agent",
+    "http",
+    "a2a",
+    "review",
+)
 
 
 def main() -> None:

@@ -7,9 +7,14 @@ from functools import partial
 
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
+from mcp.client.extension import advertise
+from mcp.server.apps import APP_MIME_TYPE, EXTENSION_ID
 
 from tests.support.processes import WORKBENCH
 from workbench_mcp import Settings, create_server
+
+WITH_APPS = {"extensions": [advertise(EXTENSION_ID, {"mimeTypes": [APP_MIME_TYPE]})]}
+"""Options for a client that shows MCP Apps."""
 
 
 class BlockingClient:

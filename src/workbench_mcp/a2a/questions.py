@@ -37,6 +37,5 @@ class TaskQueue:
 def _waiting(task: Task) -> Waiting:
     assert task.question
     origin, text = f"task {task.id}  (from {task.submission.caller})", task.question.text
-    return Waiting(
-        task.question.approval_id, task.last.time / 1e6, origin, text, f"{origin}\n\n{text}", False
-    )
+    facts = (task.question.approval_id, task.last.time / 1e6, origin, text, f"{origin}\n\n{text}")
+    return Waiting(*facts, is_post=False, caller=task.submission.caller, target=f"Task {task.id}")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from workbench_mcp import diff
 from workbench_mcp.calendar.calendars import Calendars
+from workbench_mcp.calendar.comparison import compared
 from workbench_mcp.calendar.editing import reissued
 from workbench_mcp.calendar.ical import Component, fingerprint, parse
 from workbench_mcp.calendar.notice import noted
@@ -56,6 +57,8 @@ def plan_writes(
     details: Fields = {"calendar": source.name, "place": source.place, "is_own": is_own}
     if is_named and authorship.is_foreign(source.name, subject):
         details[UNTRUSTED_KEY] = True
+    if is_named:
+        details["events"] = compared(writes, source.user)
     difference = _diff(source.name, writes, source.user)
     guests = guests_of(writes, source.user.email) if source.sends_mail else []
     guests = guests and guests_of(writes, source.own_address(call))

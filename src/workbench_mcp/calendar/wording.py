@@ -10,6 +10,9 @@ from workbench_mcp.calendar.series import Event, User
 from workbench_mcp.calendar.times import Moment, read_moment
 from workbench_mcp.text import counted
 
+OF_A_SERIES = frozenset({"Instead of the one on", "Repeats", "Also on", "Not on"})
+"""The labels that say nothing of one occurrence."""
+
 _UNITS = {"DAILY": "day", "WEEKLY": "week", "MONTHLY": "month", "YEARLY": "year", "HOURLY": "hour"}
 _DAYS = dict(MO="Mon", TU="Tue", WE="Wed", TH="Thu", FR="Fri", SA="Sat", SU="Sun")  # noqa: C408
 
@@ -19,7 +22,7 @@ def event_text(item: Component, user: User) -> str:
     lines: list[str] = []
     for component in item.named("VEVENT"):
         try:
-            facts = list(_facts(Event(component, item, user), item, user))
+            facts = list(facts_of(Event(component, item, user), item, user))
         except BrokenEvent as error:  # Such an event can still be deleted or brought back.
             facts = [("Title", component.text("SUMMARY")), ("Cannot be read", str(error))]
         lines += (f"{label}: {text}".replace("\n", "\n  ") for label, text in facts if text)
@@ -54,7 +57,7 @@ def rule_text(rule: str) -> str:
     return ", ".join([*words, *(f"{name}={value}" for name, value in parts.items())])
 
 
-def _facts(event: Event, item: Component, user: User) -> Iterator[tuple[str, str]]:
+def facts_of(event: Event, item: Component, user: User) -> Iterator[tuple[str, str]]:
     component, start, end = event.component, event.start, event.end_if_at(event.start)
 
     def day_of(moment: Moment) -> str:

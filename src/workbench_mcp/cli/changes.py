@@ -181,7 +181,7 @@ def _line(change: Fields) -> "Text":
 def approvals(options: ServerOptions) -> None:
     """List the posts, changes and tasks that wait for your yes."""
     workspace = options.terminal_workspace()
-    waiting = _with_tasks(workspace).waiting()
+    waiting = with_tasks(workspace).waiting()
     for each in waiting:
         when = datetime.fromtimestamp(each.time, workspace.settings.zone)
         summary = shorten(one_line(each.gist), _SUMMARY_LIMIT)
@@ -200,7 +200,7 @@ def approve(
     yes: Yes = False,
 ) -> None:
     """Show posts, changes or tasks' questions. If you say yes, they go ahead in that order."""
-    control = _with_tasks(options.writable_workspace("approved"))
+    control = with_tasks(options.writable_workspace("approved"))
     *earlier, last = queue = list(map(control.question, dict.fromkeys(approval_ids)))
     for waiting in earlier:
         console(stderr=True).print(draft_panel(waiting.text))
@@ -213,7 +213,9 @@ def approve(
     while queue:
         waiting = queue.pop(0)
         try:
-            reply = control.decide(Call("approve", CALLER), waiting.id, _approver(), allow=True)
+            reply = control.decide(
+                Call("approve", CALLER), waiting.id, approver("approve"), allow=True
+            )
         except KeyboardInterrupt:
             if waiting.is_post:
                 hint = "Look for it before you post it again."
@@ -231,16 +233,16 @@ def approve(
 @with_options
 def reject(options: ServerOptions, approval_id: ApprovalId) -> None:
     """Drop a post or a change, or say no to a task."""
-    control = _with_tasks(options.terminal_workspace())
+    control = with_tasks(options.terminal_workspace())
     is_post = control.question(approval_id).is_post
-    control.decide(Call("reject", CALLER), approval_id, _approver(), allow=False)
+    control.decide(Call("reject", CALLER), approval_id, approver("reject"), allow=False)
     if is_post:
         print(f"Dropped {approval_id}. Nothing was posted.")
     else:
         print(f"Declined {approval_id}. That call does not run.")
 
 
-def _with_tasks(workspace: "Workspace") -> "Control":
+def with_tasks(workspace: "Workspace") -> "Control":
     from workbench_mcp.a2a.questions import TaskQueue
 
     workspace.control.queues.append(TaskQueue(workspace.database))
@@ -257,9 +259,9 @@ def _confirm(text: str, question: str, if_not: str, hint: str, *, yes: bool) -> 
             raise typer.Exit(1 if answer else 3)
 
 
-def _approver() -> str:
+def approver(command: str) -> str:
     try:
         name = getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
         name = "the user"
-    return f"{name}, with `workbench approve`"
+    return f"{name}, with `workbench {command}`"

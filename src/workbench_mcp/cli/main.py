@@ -9,7 +9,7 @@ from typer._click.exceptions import NoSuchOption
 from typer.core import TyperGroup
 
 import workbench_mcp
-from workbench_mcp.cli import agent, calendar, changes, serve, setup, tools
+from workbench_mcp.cli import agent, calendar, changes, serve, setup, tools, ui
 from workbench_mcp.cli.terminal import reporting_errors
 from workbench_mcp.errors import correction, suggestion
 
@@ -75,6 +75,7 @@ def _build_app(named: str = "") -> typer.Typer:
         tools.tools,
         tools.call,
         tools.inspect,
+        ui.ui,
         changes.changes,
         changes.undo,
         changes.forget,

@@ -43,6 +43,13 @@ class Waiting:
     is_post: bool
     diff: str = ""
     """Of a change. It is part of `text`."""
+    kind: str = "task"
+    """Or `post`, or the domain of what else waits like one."""
+    caller: str = ""
+    target: str = ""
+    """These two are what `origin` says, apart."""
+    shown: Fields | None = None
+    """Of a change, for where there is room: all its `steps`, its whole `diff`, any `events`."""
 
 
 class Queue(Protocol):

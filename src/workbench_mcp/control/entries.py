@@ -147,6 +147,18 @@ class Entries:
             yield from (Entry(*row[:-1]) for row in rows)
             page = query.where(_column.position < rows[-1].position)
 
+    def callers(self) -> list[str]:
+        query = sa.select(_column.caller).where(_column.status.not_in(NOT_MADE)).distinct()
+        with self.database.reading() as connection:
+            return sorted(connection.scalars(query))
+
+    def stamp(self) -> str:
+        query = sa.select(sa.func.count(), sa.func.max(_column.time))
+        with self.database.reading() as connection:
+            return repr(
+                tuple(connection.execute(query.where(_column.status.not_in(NOT_MADE))).one())
+            )
+
     def latest_form(self, entry: Entry) -> Entry:
         """The entry itself, or the one that made it again after an undo. Only that has content."""
         alike = self.where(

@@ -19,7 +19,7 @@ from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.plans import CALL, CHANGE, Plan, Post
 from workbench_mcp.rights import Rights
 from workbench_mcp.settings import Settings
-from workbench_mcp.text import holds_secret, revealed, size_if_long
+from workbench_mcp.text import encodable, holds_secret, revealed, size_if_long
 
 _SHORT_VALUE = 200
 """A diff shows a value of this length whole."""
@@ -36,6 +36,11 @@ def hold(call: Call, plan: Plan, why: str, arguments: Mapping[str, Any]) -> Post
         "fingerprint": fingerprint(plan),
         "diff": revealed(plan.diff),
     }
+    if plan.shown:
+        steps, diff = plan.shown(False)
+        payload["shown"] = {"steps": steps, "diff": encodable(diff)}
+    elif events := plan.details.get("events"):
+        payload["shown"] = {"steps": [], "diff": encodable(plan.diff), "events": events}
     return Post(CHANGE, plan.target, question(call.tool, plan, why, given), payload)
 
 

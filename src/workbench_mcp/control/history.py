@@ -1,19 +1,22 @@
 """What was changed, as one caller may see it, and the plans that take it back."""
 
 import hashlib
+import os
 import time
+import unicodedata
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, tzinfo
 from functools import partial
 from itertools import islice, takewhile
 
 from workbench_mcp.calls import PAGE_LIMIT, UNTRUSTED_KEY, Call, Fields, continuation
-from workbench_mcp.control.entries import NOT_MADE, Entry, Record, Status
+from workbench_mcp.control.entries import NOT_MADE, Entry, Record, Status, changes
 from workbench_mcp.control.journal import Journal
 from workbench_mcp.control.plans import Caution, Plan
-from workbench_mcp.diff import capped
+from workbench_mcp.diff import capped, may_be_abridged
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.text import counted, fill_page, json_size
 
@@ -21,6 +24,11 @@ RUN_LIMIT = 1_000
 
 _STEPS_SHOWN = 100
 _UNDOS_TOLD = 10
+_WITHOUT_TEXT = {"move", "mkdir", "rmdir"}
+
+
+class ChangedSince(ToolFailure):
+    """An undo would overwrite later work."""
 
 
 class History:
@@ -38,6 +46,41 @@ class History:
         for entry in takewhile(lambda each: each.time >= earliest, self._entries.newest_first()):
             if self._is_visible(call, entry) and (not path or self._concerns(entry, path)):
                 yield entry
+
+    def search(self, call: Call, text: str) -> Iterator[Entry]:
+        """Those with `text` in their target or in the path of any step, whatever its case."""
+        wanted, path = _caseless(text), os.path.normpath(os.path.expanduser(text))
+        spellings = {wanted, _caseless(path)} if text.startswith("~") else {wanted}
+
+        def names(entry: Entry) -> Iterator[str]:
+            yield f"{entry.target}\n{entry.details.get('source', '')}"
+            if "summary" in entry.details and entry.domain in self._journal.restorers:
+                steps, _ = self._journal.restorers[entry.domain].show(
+                    call, self._entries.record(entry)
+                )
+                yield "\n".join(f"{step.get('path', '')}\n{step.get('to', '')}" for step in steps)
+
+        for entry in self.newest_first(call):
+            is_named = any(
+                each in name for name in map(_caseless, names(entry)) for each in spellings
+            )
+            # A whole path also finds the change that moved or deleted a folder above it.
+            if is_named or (os.path.isabs(path) and self._concerns(entry, path)):
+                yield entry
+
+    def callers(self) -> list[str]:
+        return self._entries.callers()
+
+    def stamp(self) -> str:
+        """Differs whenever a change has been made or erased."""
+        return self._entries.stamp()
+
+    def reversible(self, call: Call, change_id: str) -> Entry:
+        """The change itself or, if it is undone, the undo: undoing that makes it again."""
+        if not (entry := self.find(call, change_id)).undone:
+            return entry
+        is_kin = (changes.c.family == entry.family) & changes.c.status.not_in(NOT_MADE)
+        return [entry, *self._entries.where(is_kin)][-1]
 
     def find(self, call: Call, change_id: str) -> Entry:
         entry = self._entries.get(change_id) if change_id.isascii() else None
@@ -69,10 +112,10 @@ class History:
 
     def page(self, call: Call, entries: Iterable[Entry], offset: int, limit: int) -> Fields:
         listed = list(islice(entries, offset, offset + min(limit, PAGE_LIMIT) + 1))
-        changes, more = fill_page(map(self.describe, listed), PAGE_LIMIT, limit)
+        rows, more = fill_page(map(self.describe, listed), PAGE_LIMIT, limit)
         # A target may be the title of somebody else's event.
-        call.untrusted |= any(entry.details.get(UNTRUSTED_KEY) for entry in listed[: len(changes)])
-        return {"changes": changes, **continuation(more, offset + len(changes))}
+        call.untrusted |= any(entry.details.get(UNTRUSTED_KEY) for entry in listed[: len(rows)])
+        return {"changes": rows, **continuation(more, offset + len(rows))}
 
     def page_of_steps(self, call: Call, change_id: str, offset: int, limit: int) -> Fields:
         change = self.whole(call, change_id)
@@ -90,6 +133,24 @@ class History:
         call.untrusted |= bool(entry.details.get(UNTRUSTED_KEY)) or entry.status == Status.PUBLISHED
         return self.describe(entry) | {"steps": steps, "diff": diff}
 
+    def in_full(self, call: Call, change_id: str) -> Fields:
+        """For a person: its steps, and the diffs of its texts.
+
+        The journal keeps only the start of a long diff. The rest comes from the plan that would
+        take the change back or make it again, for as long as there can be one.
+        """
+        change, entry = self.whole(call, change_id), self.find(call, change_id)
+        actions = {step["action"] for step in change["steps"]}
+        is_job = entry.domain == "files" and "summary" in change
+        if ("edit" not in actions and is_job) or (actions and actions <= _WITHOUT_TEXT):
+            return change | {"diff": ""}  # It only says the steps again.
+        if is_job or may_be_abridged(change["diff"]):
+            with suppress(ToolFailure):
+                standing = self.reversible(call, change_id)
+                if shown := self.plan_undo(call, standing.id).shown:
+                    return change | {"diff": shown(not entry.undone)[1]}
+        return change
+
     def describe(self, entry: Entry) -> Fields:
         fields = {
             "id": entry.id,
@@ -101,7 +162,7 @@ class History:
             "undone": entry.undone,
             "undoable": entry.status == Status.UNDOABLE and not entry.undone,
         }
-        told = ("summary", "source", "approved_by", "outcome")
+        told = ("summary", "source", "approved_by", "outcome", "link")
         details = {name: entry.details.get(name) for name in told} | {"undoes": entry.undoes}
         return fields | {name: value for name, value in details.items() if value}
 
@@ -203,7 +264,7 @@ def changed_since(what: str, entry: Entry) -> ToolFailure:
     by_hand = (
         f"If it was changed elsewhere, `workbench changes {entry.id}` shows what to take back."
     )
-    return ToolFailure(
+    return ChangedSince(
         f"{what} has changed since change {entry.id}, so nothing was undone.",
         hint=f"Undo the later changes to it first; list_changes shows them. {by_hand}",
         user_hint=f"Undo the later changes to it first; `workbench changes` shows them. {by_hand}",
@@ -217,6 +278,10 @@ def damaged(entry: Entry, where: str = "") -> ToolFailure:
         hint="Tell the user. They need a backup, and `workbench doctor` checks the other copies.",
         user_hint="Restore it from a backup. `workbench doctor` checks the other copies.",
     )
+
+
+def _caseless(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
 
 
 def _require_undoable(call: Call, entry: Entry) -> None:

@@ -185,12 +185,20 @@ class Outbox:
         # The post stands even if the journal cannot say so. A failure would invite a second one.
         with suppress(ToolFailure):
             self._replies.store(call, keys, reply)
-            record.amend(outcome="posted")
+            record.amend(outcome="posted", link=link_in(reply))
         return reply
+
+
+def link_in(reply: Mapping[str, Any]) -> str | None:
+    """A publisher's reply holds the thing that it made, with its `url`."""
+    made = (value for value in reply.values() if isinstance(value, Mapping))
+    return next((each["url"] for each in made if each.get("url")), None)
 
 
 def _waiting(draft: Approval) -> Waiting:
     post = draft.proposal
     origin = f"{draft.tool}  {post.target}  (from {draft.caller})"
     gist, diff = post.text.partition("\n")[2], "" if post.is_post else post.payload.get("diff", "")
-    return Waiting(draft.id, draft.time, origin, gist, post.text, post.is_post, diff)
+    facts = (draft.id, draft.time, origin, gist, post.text, post.is_post, diff)
+    kind = "post" if post.is_post else post.domain
+    return Waiting(*facts, kind, draft.caller, post.target, post.payload.get("shown"))

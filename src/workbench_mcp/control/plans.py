@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 Step = dict[str, Any]
 """One thing that a plan does, as JSON that only its domain reads."""
 
+Shown = tuple[list[Fields], str]
+"""Steps as a reader sees them, and a diff."""
+
 CHANGE, CALL, QUESTION = "change", "call", "question"
 """The domains of what is no post, but waits like one: a change; a call with no plan, such as a
 read; and the question at which a conversation has stopped."""
@@ -71,6 +74,9 @@ class Plan:
     """What it touches, as paths with `/`. Plans take turns only where these overlap."""
     apply: Callable[["Record"], Fields] | None = None
     """Takes all the steps or none, and returns the rest of the reply. None if there are none."""
+    shown: Callable[[bool], Shown] | None = None
+    """For a person: every step, and the whole diff of each text. Given true, the diffs run from
+    new to old, so that an undo shows the change that it would take back."""
 
     paths: Callable[[], Iterable[str]] = tuple
     """Each file and folder that it changes, resolved, and all that they hold. Rules judge these."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from workbench_mcp.control import approvals, markers
-from workbench_mcp.control.entries import Entry, Horizon, Status, changes
+from workbench_mcp.control.entries import Entry, Horizon, Status, changes, room_taken
 from workbench_mcp.control.journal import Journal
 from workbench_mcp.errors import ToolFailure
 
@@ -33,6 +33,11 @@ class Retention:
         if not self._database.is_shared and (oldest or 0) != self._noted:
             markers.note_oldest(self._database.folder, oldest or time.time())
             self._noted = oldest or 0
+
+    def room_taken(self) -> int:
+        """By the copies in the database."""
+        with self._database.reading() as connection:
+            return room_taken(connection, 0, 2**62)
 
     def family_of(self, entry: Entry) -> list[Entry]:
         """Its undos hold what it holds."""

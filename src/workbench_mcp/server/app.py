@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from mcp import MCPError
+from mcp.server.apps import Apps
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.mcpserver.resources import ResourceSecurity
 from mcp.server.request_state import AESGCMRequestStateCodec, RequestStateSecurity
@@ -40,6 +41,7 @@ from workbench_mcp.server.requests import (
     present_as,
     run_call,
 )
+from workbench_mcp.server.review_app import offer_app
 from workbench_mcp.settings import Settings
 from workbench_mcp.sql import tools as sql_tools
 from workbench_mcp.sql.spool import clear_abandoned_spools
@@ -238,6 +240,7 @@ def create_server(settings: Settings) -> WorkbenchServer:
         instructions=_instructions(instructions, EVERY_RIGHT),
         log_level=None,
         request_state_security=request_state_security(workspace),
+        extensions=[Apps()],
     )
     for name, toolset in toolsets.items():
         for tool in toolset.offered(settings):
@@ -246,6 +249,7 @@ def create_server(settings: Settings) -> WorkbenchServer:
         for tool in control_tools.toolset.offered(settings):
             server.declare(tool, journalled)
     offer(server, toolsets)
+    offer_app(server)
     server.middleware.append(partial(_instructing_by_rights, instructions))
     # In a thread, since a temporary folder can be slow to list.
     threading.Thread(target=clear_abandoned_spools).start()

@@ -60,6 +60,7 @@ class WorkbenchServer(MCPServer[Any]):
         self._read_only = workspace.settings.read_only
         self._listed: dict[str, Tool] | None = None
         self._guards: dict[str, Guard] = {}
+        self._app_tools: set[str] = set()
         super().__init__(**options)
 
     def declare(self, tool: DeclaredTool, toolsets: Sequence[str]) -> None:
@@ -97,6 +98,12 @@ class WorkbenchServer(MCPServer[Any]):
         )
         meta = {EFFECT_KEY: tool.effect.value}
         self.add_tool(handler, annotations=annotations, meta=meta, structured_output=False)
+
+    def add_app_tool(self, handler: Callable[..., Any], guard: Guard, **options: Any) -> None:
+        """One that the user calls with a click, so that no rule needs to ask about it."""
+        self._guards[handler.__name__] = guard
+        self._app_tools.add(handler.__name__)
+        self.add_tool(handler, structured_output=False, **options)
 
     def add_tool(self, *values: Any, **named: Any) -> None:
         super().add_tool(*values, **named)
@@ -225,7 +232,8 @@ class WorkbenchServer(MCPServer[Any]):
     def _meta_of(self, tool: Tool) -> dict[str, Any] | None:
         """A tool that makes no plan is asked about before it runs, if a rule says so."""
         plans = (tool.meta or {}).get(EFFECT_KEY, Effect.READ) != Effect.READ
-        if plans or judge_tool(self.workspace.settings.rules, tool.name).action != "ask":
+        asks = judge_tool(self.workspace.settings.rules, tool.name).action == "ask"
+        if plans or not asks or tool.name in self._app_tools:
             return tool.meta
         return {**(tool.meta or {}), ASKS_KEY: True}
 

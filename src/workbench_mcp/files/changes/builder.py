@@ -17,7 +17,8 @@ from workbench_mcp.calls import Call, Fields
 from workbench_mcp.control.entries import Record
 from workbench_mcp.control.history import changed_since
 from workbench_mcp.control.journal import no_room
-from workbench_mcp.control.plans import Caution, Plan, Step
+from workbench_mcp.control.plans import Caution, Plan, Shown, Step
+from workbench_mcp.diff import WHOLE_LIMIT, capped
 from workbench_mcp.documents.cache import clear_paths
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import cautions, splice, summary, word
@@ -534,6 +535,7 @@ class Builder:
             cautions=partial(self._cautions, steps),
             quotes_others=lambda: any(map(is_foreign, quoted)),
             in_full=partial(summary.every_line, steps, self.sandbox.short),
+            shown=partial(self._shown, steps, main),
             size=sum(step.get("size", 0) for step in steps),
             details=details,
             tags=self._folders_owed(),
@@ -589,17 +591,30 @@ class Builder:
         if length != self._kept_bytes:
             raise changed_meanwhile(target)
 
-    def _diff_of(self, step: Step) -> str:
+    def _shown(self, steps: list[Step], main: list[Step], backwards: bool) -> Shown:
+        kinds = {"splice", "create", "remove"} if len(main) == 1 else {"splice"}
+        texts = (
+            self._diff_of(step, whole=True, backwards=backwards)
+            for step in main
+            if step["step"] in kinds
+        )
+        lines = chain.from_iterable(text.removesuffix("\n").split("\n") for text in texts)
+        return list(map(summary.fields, steps)), capped(lines, WHOLE_LIMIT).lstrip("\n")
+
+    def _diff_of(self, step: Step, *, whole: bool = False, backwards: bool = False) -> str:
         encodings, path = self.settings.files.encodings, step["path"]
         if step["step"] == "splice":
             change, seconds = self.splices[path], self.settings.files.timeout_seconds
-            of_text = word.diff_of(self.call, change, path, seconds)
-            return of_text or splice.diff_of(change, path, encodings)
+            change = change.reversed() if backwards else change
+            of_text = word.diff_of(self.call, change, path, seconds, whole=whole)
+            return of_text or splice.diff_of(change, path, encodings, whole=whole)
         if step["step"] not in {"create", "remove"} or not self._only:
             return summary.line(step) + "\n"
         item, found = self._only
         content = self.forecast.content(item) if item.kind == "file" else None
-        return summary.of_tree(step, found, content, encodings)
+        if backwards:
+            step = {"step": "remove" if step["step"] == "create" else "create", "path": path}
+        return summary.of_tree(step, found, content, encodings, whole=whole)
 
 
 def _above(path: str) -> Iterator[str]:

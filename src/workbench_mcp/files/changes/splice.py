@@ -5,7 +5,7 @@ The journal keeps the old bytes, then the new ones if they are needed, then the 
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench_mcp import diff, system
 from workbench_mcp.control.entries import Record
@@ -51,6 +51,9 @@ class Splice:
     def then(self, later: "Splice") -> "Splice":
         prefix, suffix = min(self.prefix, later.prefix), min(self.suffix, later.suffix)
         return Splice(self.old, later.new, prefix, suffix, self.is_local and later.is_local)
+
+    def reversed(self) -> "Splice":
+        return replace(self, old=self.new, new=self.old)
 
     def middle(self, whole: Content) -> Content:
         return whole.part(self.prefix, whole.size - self.prefix - self.suffix)
@@ -129,12 +132,12 @@ def reversal(record: Record, step: Step, path: str, now: Content) -> Splice:
     raise changed_since(shown(path), record.entry)
 
 
-def diff_of(change: Splice, path: str, encodings: Sequence[str]) -> str:
+def diff_of(change: Splice, path: str, encodings: Sequence[str], *, whole: bool = False) -> str:
     """Of a large file, only the part where the change begins."""
     old, start = change.old, change.prefix
     is_large = max(old.size, change.new.size) > _DIFFED_BYTES
     first = max(0, start - 1024) // 4 * 4 if is_large else 0
-    middles = [change.middle(whole) for whole in (old, change.new)]
+    middles = [change.middle(side) for side in (old, change.new)]
     is_cut = any(middle.size > _DIFFED_BYTES for middle in middles)
     lead = bytes(old.part(first, start - first))
     trail = b"" if is_cut else bytes(old.part(old.size - change.suffix, 1024 if is_large else None))
@@ -145,7 +148,9 @@ def diff_of(change: Splice, path: str, encodings: Sequence[str]) -> str:
     )
     name = shown(path) + (f" (lines count from byte {first:,})" if first else "")
     rest = f"[Only the first {size_text(_DIFFED_BYTES)} of the change were compared.]\n"
-    return diff.unified(name, name, next(texts), next(texts)) + (rest if is_cut else "")
+    return diff.unified(name, name, next(texts), next(texts), whole=whole) + (
+        rest if is_cut else ""
+    )
 
 
 def as_text(data: bytes, encodings: Sequence[str], head: bytes | None = None) -> str:

@@ -107,17 +107,21 @@ def every_line(steps: Sequence[Step], spell: Callable[[str], str]) -> list[str]:
     return [line(step, spell) for step in steps] if is_cut else []
 
 
-def of_tree(step: Step, found: Survey, content: Content | None, encodings: Sequence[str]) -> str:
+def of_tree(
+    step: Step, found: Survey, content: Content | None, encodings: Sequence[str], *, whole: bool
+) -> str:
     """A single file as a diff of its text, and anything else as a list of names."""
     mark = "-" if step["step"] == "remove" else "+"
     inside = f"{found.count - 1:,} items, " if found.count > 1 else ""
     heading = f"{line(step)} ({inside}{size_text(found.size)})"
     if content:
-        text = as_text(bytes(content.part(0, _SHOWN_BYTES)), encodings)
+        text = as_text(
+            bytes(content.part(0, diffs.WHOLE_LIMIT if whole else _SHOWN_BYTES)), encodings
+        )
         names, texts = ("/dev/null", shown(step["path"])), ("", text)
         if mark == "-":
             names, texts = names[::-1], texts[::-1]
-        return f"{heading}\n{diffs.unified(*names, *texts)}"
+        return f"{heading}\n{diffs.unified(*names, *texts, whole=whole)}"
     more = found.count - 1 - len(found.first_names)
     lines = [heading, *(mark + name for name in found.first_names)]
     return diffs.capped(iter([*lines, f"[and {more:,} more]"] if more else lines))

@@ -1,6 +1,7 @@
 """Where deleted things wait for an undo: a private folder in the state, reached by a rename."""
 
 import os
+from contextlib import suppress
 from functools import cached_property
 
 from workbench_mcp import system
@@ -24,6 +25,14 @@ class Trash:
 
     def path_of(self, entry: Entry, index: int) -> str:
         return os.path.join(self.path, entry.id, str(index))
+
+    def size(self) -> int:
+        total = 0
+        for folder, _, names in os.walk(self.path):
+            for name in names:
+                with suppress(OSError):  # It may be going back just now.
+                    total += os.lstat(os.path.join(folder, name)).st_size
+        return total
 
     def empty(self, entry: Entry) -> None:
         if not os.path.lexists(path := os.path.join(self.path, entry.id)):

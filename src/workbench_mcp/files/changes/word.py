@@ -25,7 +25,9 @@ def edited(
     return _parsers(seconds).run(call, path, _edited, data, edits, shown(path))
 
 
-def diff_of(call: Call, change: Splice, path: str, seconds: float) -> str | None:
+def diff_of(
+    call: Call, change: Splice, path: str, seconds: float, *, whole: bool = False
+) -> str | None:
     """Of the text, if the change is to a Word file."""
     if change.is_local or not bytes(change.old.part(0, 4)).startswith(kinds.ZIP_MARKS):
         return None
@@ -36,7 +38,7 @@ def diff_of(call: Call, change: Splice, path: str, seconds: float) -> str | None
         )
     except ToolFailure:
         return None  # It is then told as binary data.
-    return diff.unified(shown(path), shown(path), old, new)
+    return diff.unified(shown(path), shown(path), old, new, whole=whole)
 
 
 def _edited(data: bytes, edits: list[Replacement], name: str) -> tuple[bytes, int, str]:
