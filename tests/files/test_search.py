@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -381,3 +382,23 @@ def test_a_file_too_large_for_a_checksum_does_not_end_the_listing(connect, root)
         ["ba7816bf8f01cfea", "small"],
     ]
     assert "for want of time: huge" in reply
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["a", "^a", "b$", "^$", "x*", r"a\s*b|é", "[^a]", r"(?s)a.b", r"\bab\b", "(a{2}){30}"],
+)
+def test_count_agrees_with_trying_each_line_however_many_match(client, root, pattern):
+    chance = random.Random(1)
+    files = {
+        f"{size:03}": ["".join(chance.choices("ab é", k=chance.randrange(5))) for _ in range(size)]
+        for size in (*range(1, 9), *range(60, 140, 7), 900)
+    }
+    files["nul"] = [*files["900"], "a\0", "b"]
+    make(root, {name: "\n".join(lines) + "\n" for name, lines in files.items()})
+    search = re.compile(pattern, re.ASCII).search
+    counts = {name: sum(map(bool, map(search, lines))) for name, lines in files.items()}
+    reply = client.text(
+        "search_files", content_query=pattern, regex=True, count=True, max_results=99
+    )
+    assert results(reply) == [f"{name}: {count}" for name, count in counts.items() if count]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -92,9 +93,10 @@ class Globs:
                 last_names.append(parts[-1])
         self._last_name = _compile(last_names)
         # What a matching name has to contain. Nothing is sure of a pattern with a class.
-        self._cores = [
+        cores = {
             "" if "[" in name else max(re.split(r"[*?]", name), key=len) for name in last_names
-        ]
+        }
+        self._cores = [core for core in cores if sum(map(core.__contains__, cores)) == 1]
 
     def could_end_with(self, name: str) -> bool:
         """A quick test that rules out nearly every path."""
@@ -104,19 +106,27 @@ class Globs:
         if not parts or not self.could_end_with(parts[-1]):
             return False
         spelt = [self._spell(part) for part in parts]
-        return any(_match(steps, spelt) for steps in self._patterns)
+        possible = (steps for steps in self._patterns if not steps[-1] or steps[-1](spelt[-1]))
+        return any(_match(steps, spelt) for steps in possible)
 
-    def could_match_any(self, folder_names: Iterable[str]) -> bool:
-        """Rules out most folders at once, without looking at each name."""
-        return any(map(self._spell("/".join(folder_names)).__contains__, self._cores))
+    def likely(self, names: Sequence[str]) -> list[str]:
+        """Those that pass `could_end_with`. Most folders are ruled out whole, in a few calls."""
+        joined = self._spell("/".join(names))
+        cores = list(filter(joined.__contains__, self._cores))
+        if not cores or not names:
+            return []
+        spelt = joined.split("/")
+        holding = {name for core in cores for name in spelt if core in name}
+        matching = set(filter(self._last_name, holding))
+        return list(compress(names, map(matching.__contains__, spelt))) if matching else []
 
     def select(
         self, parts: Sequence[str], entries: Sequence[os.DirEntry[str]]
     ) -> list[os.DirEntry[str]]:
         """Those that match, of the entries of the folder at `parts`."""
-        spell, last_name = self._spell, self._last_name
-        likely = [entry for entry in entries if last_name(spell(entry.name))]
-        return [entry for entry in likely if self.match((*parts, entry.name))]
+        likely = self.likely([entry.name for entry in entries])
+        names = {name for name in likely if self.match((*parts, name))}
+        return [entry for entry in entries if entry.name in names] if names else []
 
     def match_or_below(self, parts: Sequence[str]) -> bool:
         return any(self.match(parts[:end]) for end in range(1, len(parts) + 1))
@@ -344,6 +354,11 @@ class DenyList:
     def hides_entry(self, folder: str, name: str) -> bool:
         """As `hides`, but quicker, for an entry of a folder that is known to be visible."""
         return self._suspects.could_end_with(name) and self.hides(os.path.join(folder, name))
+
+    def hidden_entries(self, folder: str, names: Sequence[str]) -> set[str]:
+        """As `hides_entry`, for many names at once."""
+        suspects = self._suspects.likely(names)
+        return {name for name in suspects if self.hides(os.path.join(folder, name))}
 
     def _may_guard(self, name: str) -> bool:
         """If not, an entry of this name is as free to read and write as the folder it is in."""

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -19,6 +20,11 @@ _REGEX_PIECE = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]
 """Quoted text, an escape, a class, or outside those a character that may have an accent."""
 
 LINE_LIMIT = 300
+
+_BYTES_OF_A_CALL = 1_000
+_LONGEST_STRIDE = 64
+_STRIDE_INSTRUCTIONS = 1_500
+"""A larger program would overflow RE2's cache of states, and fall back on a far slower engine."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,40 @@ def compile_query(query: ContentQuery, *, in_documents: bool = False) -> Any:
             hint="The syntax is RE2's, which has no look-around or back-references. "
             "For plain text, set regex=false.",
         ) from None
+
+
+@lru_cache(maxsize=16)
+def line_counter(query: ContentQuery) -> Callable[[bytes], int] | None:
+    """Counts the matching lines of UTF-8 that has no NUL, or None if the query is too intricate.
+
+    A call into RE2 costs as much as searching a kilobyte, so each call takes many matching lines.
+    Lines of NUL fill up the last call, and where it ends tells how many of those it took.
+    """
+    single = compile_query(query)
+    stride = min(_LONGEST_STRIDE, _STRIDE_INSTRUCTIONS // single.programsize)
+    if stride < 2 or (query.is_regex and re.search(r"\\[CQ]", query.text)):
+        return None
+    # \C is any byte, and so the one way past a line's end.
+    pattern = rb"(?m)(?:\C*?(?:(?:%b)|\x00)(?m:.*$)\C){%d}" % (single.pattern, stride)
+    try:
+        match = re2.compile(pattern, single.options).match
+    except re2.error:  # Repetitions within repetitions may come to 1,000 at most.
+        return None
+    search, filler = single.search, b"\n" + b"\0\n" * stride
+
+    def count(lines: bytes) -> int:
+        padded, end = lines + filler, len(lines) + 1
+        total = position = 0
+        # While matches are far apart, RE2 skips to each faster than it can stride.
+        while position < end and (total < 3 or position > total * _BYTES_OF_A_CALL):
+            if not (found := search(lines, position)):
+                return total
+            total, position = total + 1, padded.index(b"\n", found.start()) + 1
+        while position < end:
+            total, position = total + stride, match(padded, position).end()
+        return total - (position - end) // 2
+
+    return count
 
 
 def _adapted(piece: str) -> str:

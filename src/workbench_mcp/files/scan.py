@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
@@ -14,7 +14,15 @@ from workbench_mcp.documents.kinds import is_document
 from workbench_mcp.files.blocks import BLOCK_BYTES, GZIP_MARK, TextBlocks, inflated
 from workbench_mcp.files.document_scan import scan_document
 from workbench_mcp.files.paths import version_of
-from workbench_mcp.files.query import ContentQuery, Hit, Scanned, Unparsed, compile_query, excerpt
+from workbench_mcp.files.query import (
+    ContentQuery,
+    Hit,
+    Scanned,
+    Unparsed,
+    compile_query,
+    excerpt,
+    line_counter,
+)
 from workbench_mcp.files.sandbox import Folder, FolderTrail
 from workbench_mcp.files.texts import Source
 
@@ -23,6 +31,9 @@ _OVERLAP = 32 * 1024
 _BINARY_SIGN_BYTES = 1024
 """Two NUL bytes in a row this early make a file binary. Single ones may be UTF-16."""
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_OTHER_MARKS = (*_WIDE_MARKS, codecs.BOM_UTF8, GZIP_MARK)
+_ESCAPE, _RETURN = b"\x1b\r"  # As numbers, which are quicker to look for.
+_ANCHOR = re.compile(r"[$^]|\\[Az]")
 _COLOUR_CODE = re.compile(rb"\x1b(?:\[[0-9;:]*[mK]|\(B)")
 _NAMES_A_CODE = re.compile(r"\x1b|\\x\{?0*1[bB]|\\033|\[[0-9;]+m(?![a-z])")
 
@@ -72,9 +83,13 @@ def scan_batch(
                 scanned.unreadable += (os.path.join(path, name) for name in names)
                 continue
             for name in names:
+                descriptor = None
                 try:
                     check()
-                    for line, text in find(folder, name):
+                    descriptor = folder.open_descriptor(name)
+                    if not (pieces := scanner.candidates(descriptor, folder, name)):
+                        continue
+                    for line, text in find(pieces):
                         scanned.hits.append(Hit(folder.path_of(name), line, text))
                         if len(scanned.hits) - unparsed >= limit:
                             return scanned
@@ -94,6 +109,9 @@ def scan_batch(
                     return scanned
                 except OSError:
                     scanned.unreadable.append(folder.path_of(name))
+                finally:
+                    if descriptor is not None:
+                        os.close(descriptor)
     return scanned
 
 
@@ -125,64 +143,69 @@ class _Scanner:
     def __init__(self, query: ContentQuery, check: Callable[[], None]) -> None:
         self.assumed: dict[str, str] = {}
         self._check = check
-        self._opens_gzip = query.opens_gzip
         self._search = compile_query(query).search
         self._is_plain = query.text.isascii() and not query.is_regex
+        self._is_anchored = query.is_regex and bool(_ANCHOR.search(query.text))
         self._query = query
+        self._count_lines = line_counter(query) if query.only_counts else None
 
-    def hits(self, folder: Folder, name: str) -> Iterator[tuple[int, str]]:
+    def hits(self, pieces: Iterable[_Piece]) -> Iterator[tuple[int, str]]:
         reported = 0
-        for piece in self._candidates(folder, name):
+        for piece in pieces:
             for line, text in self._hits_in(piece):
                 if line > reported:
                     reported = line
                     yield line, text
 
-    def count(self, folder: Folder, name: str) -> Iterator[tuple[int, str]]:
+    def count(self, pieces: Iterable[_Piece]) -> Iterator[tuple[int, str]]:
         """One hit with the number of matching lines, or none."""
         total = counted = 0
-        for piece in self._candidates(folder, name):
-            if self._is_plain and piece.begins_line and piece.ends_line and piece.data.isascii():
-                total += _lines_holding(self._query, piece.data)
+        for piece in pieces:
+            is_whole = piece.begins_line and piece.ends_line
+            if self._count_lines and is_whole and b"\0" not in piece.data:
+                total += self._count_lines(piece.data)
                 continue
             for line, _ in self._hits_in(piece):
                 total, counted = total + (line > counted), line
         if total:
             yield total, ""
 
-    def _candidates(self, folder: Folder, name: str) -> Iterator[_Piece]:
-        """The pieces that may match, in UTF-8."""
-        descriptor = folder.open_descriptor(name)
-        try:
-            head = os.read(descriptor, SAMPLE_BYTES)
-            if is_document(name, head):
-                raise _IsDocument(version_of(os.fstat(descriptor)))
-            is_gzip = self._opens_gzip and head.startswith(GZIP_MARK)
-            if not is_gzip and not head.startswith(_WIDE_MARKS):
+    def candidates(self, descriptor: int, folder: Folder, name: str) -> Iterable[_Piece]:
+        """The pieces that may match, in UTF-8. Most files are small and plain, and end here."""
+        data = head = os.read(descriptor, SAMPLE_BYTES)
+        if is_document(name, head):
+            raise _IsDocument(version_of(os.fstat(descriptor)))
+        if head.startswith(_OTHER_MARKS) or head.find(0, 0, _BINARY_SIGN_BYTES) >= 0:
+            if not head.startswith(_WIDE_MARKS) and not self._is_gzip(head):
                 _require_text(head)
-                is_whole = len(head) < SAMPLE_BYTES and not os.read(descriptor, 1)
-                is_whole = is_whole and not (self._query.encoding or b"\0" in head)
-                if is_whole and self._needs_no_tidying(head) and self._rules_out(head):
-                    return
-            with open(descriptor, "rb", buffering=0, closefd=False) as raw:
-                file = inflated(raw) if is_gzip else raw
-                if is_gzip and not (head := file.read(SAMPLE_BYTES)).startswith(_WIDE_MARKS):
-                    _require_text(head)
-                text = _Text(file, head, self._query, self._check)
-                for piece in text.pieces():
-                    if self._query.encoding or not self._rules_out(piece.data):
-                        data = text.as_utf8(piece.data)
-                        if text.found and text.found.is_assumed and not self._is_plain:
-                            self.assumed[folder.path_of(name)] = str(text.found.encoding)
-                        yield piece._replace(data=data)
-        finally:
-            os.close(descriptor)
+        elif not self._query.encoding:
+            if len(head) == SAMPLE_BYTES:
+                data += os.read(descriptor, BLOCK_BYTES - SAMPLE_BYTES)
+            if not os.read(descriptor, 1) and _ESCAPE not in data:
+                # A return would stand between the text and `$`.
+                if not (self._is_anchored and _RETURN in data) and self._rules_out(data):
+                    return ()
+                if data and _RETURN not in data and (data.isascii() or is_utf8(data)):
+                    return [_Piece(data.removesuffix(b"\n"), 1, True, True)]
+        return self._streamed(descriptor, folder.path_of(name), head)
 
-    def _needs_no_tidying(self, data: bytes) -> bool:
-        """A return or a byte order mark would stand between the text and `$` or `^`."""
-        if b"\x1b" in data:
-            return False
-        return self._is_plain or not (b"\r" in data or data.startswith(codecs.BOM_UTF8))
+    def _streamed(self, descriptor: int, path: str, head: bytes) -> Iterator[_Piece]:
+        with open(descriptor, "rb", buffering=0, closefd=False) as raw:
+            file: BinaryIO = raw
+            if self._is_gzip(head):
+                file = inflated(raw)
+                if not (head := file.read(SAMPLE_BYTES)).startswith(_WIDE_MARKS):
+                    _require_text(head)
+            text = _Text(file, head, self._query, self._check)
+            for piece in text.pieces():
+                if self._query.encoding or not self._rules_out(piece.data):
+                    data = text.as_utf8(piece.data)
+                    if text.found and text.found.is_assumed and not self._is_plain:
+                        self.assumed[path] = str(text.found.encoding)
+                    yield piece._replace(data=data)
+
+    def _is_gzip(self, head: bytes) -> bool:
+        return self._query.opens_gzip and head.startswith(GZIP_MARK)
 
     def _rules_out(self, data: bytes) -> bool:
         """Whether the bytes cannot match, whichever encoding they turn out to have."""
@@ -205,14 +228,6 @@ class _Scanner:
             position = end + 1
 
 
-def _lines_holding(query: ContentQuery, lines: bytes) -> int:
-    """For plain text in ASCII. RE2 would cost a Python call or two for each line."""
-    text = query.text.encode()
-    if not query.case_sensitive:
-        text, lines = text.lower(), lines.lower()
-    return len(re.findall(re.escape(text) + b"().*", lines))
-
-
 def _require_text(head: bytes) -> None:
     if head.find(b"\0\0", 0, _BINARY_SIGN_BYTES) >= 0 or head.startswith(GZIP_MARK):
         raise _NotText
@@ -230,7 +245,7 @@ def _pieces(blocks: TextBlocks) -> Iterator[_Piece]:
             line, data, begins_line = line + 1, data[end:], True
         if end := data.rfind(b"\n") + 1:
             uncounted, rest = data[:end], data[end:]
-            lines = uncounted.replace(b"\r\n", b"\n") if b"\r" in uncounted else uncounted
+            lines = uncounted.replace(b"\r\n", b"\n") if _RETURN in uncounted else uncounted
             yield _Piece(lines[:-1], line, True, True)
         elif len(data) > BLOCK_BYTES:
             end = _between_characters(data, len(data) - 1)

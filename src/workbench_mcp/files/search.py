@@ -23,8 +23,7 @@ from workbench_mcp.workers import TimedOut, WorkerPool
 
 CONTENT_OFFSET_LIMIT = 50_000
 
-_NOT_FILES = "links or special files"
-_FIRST_BATCH, _LARGEST_BATCH = 32, 512
+_FIRST_BATCH, _LARGEST_BATCH = 32, 1024
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Searcher:
         def paths() -> Generator[str, None, None]:
             sandbox = walker.sandbox
             for visit in _visits(walker, bases):
-                if not globs.could_match_any(visit.names):
+                if not globs.likely(visit.names):
                     continue
                 for entry in globs.select(visit.parts, visit.others):
                     if walker.admits(visit, entry.name):
@@ -204,16 +203,7 @@ def _batches(walker: Walker, bases: list[str], globs: Globs | None) -> Iterator[
     batch: Batch = []
     room = size = _FIRST_BATCH
     for visit in _visits(walker, bases):
-        names = []
-        for entry in globs.select(visit.parts, visit.others) if globs else visit.others:
-            if not walker.admits(visit, entry.name):
-                continue
-            if not entry.is_file(follow_symlinks=False):
-                walker.skipped.add(_NOT_FILES, visit.folder.path_of(entry.name))
-            elif is_placeholder(visit.folder, entry.name):
-                walker.skipped.add(IN_THE_CLOUD, visit.folder.path_of(entry.name))
-            else:
-                names.append(entry.name)
+        names = walker.regular_files(visit, globs)
         start = 0
         while taken := names[start : start + room]:
             batch.append((visit.folder.path, taken))

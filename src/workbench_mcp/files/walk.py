@@ -14,6 +14,7 @@ import re2
 
 from workbench_mcp import system
 from workbench_mcp.calls import Call
+from workbench_mcp.files.deny import Globs
 from workbench_mcp.files.paths import explained, shown
 from workbench_mcp.files.sandbox import Folder, Sandbox
 from workbench_mcp.workers import TimedOut
@@ -31,6 +32,7 @@ IGNORED = "ignored by git (include_ignored=true takes them in)"
 DENIED = "on the deny list"
 UNREADABLE = "unreadable (no permission, or changed meanwhile)"
 IN_THE_CLOUD = "only in the cloud (read_file downloads one)"
+NOT_FILES = "links or special files"
 TOO_DEEP = f"nested over {DEPTH_LIMIT} deep"
 
 _NAME = attrgetter("name")
@@ -255,6 +257,29 @@ class Walker:
             self.skipped.add(IGNORED, visit.folder.path_of(name))
             return False
         return True
+
+    def regular_files(self, visit: Visit, globs: Globs | None) -> list[str]:
+        """The names to search, in order. `admits` would take too long on each of them."""
+        folder, entries = visit.folder, visit.entries
+        entries = globs.select(visit.parts, entries) if globs else entries
+        names = sorted([entry.name for entry in entries if entry.is_file(follow_symlinks=False)])
+        if globs or len(names) + len(visit.folders) < len(entries):
+            usual = set(names)
+            for entry in sorted((each for each in entries if each.name not in usual), key=_NAME):
+                if not entry.is_dir(follow_symlinks=False) and self.admits(visit, entry.name):
+                    self.skipped.add(NOT_FILES, folder.path_of(entry.name))
+        if visit.rules.layers and not self._include_ignored:
+            names = [name for name in names if self.admits(visit, name)]
+        elif doubtful := self.sandbox.deny.hidden_entries(folder.path, names) | (
+            {".git"}.intersection(names)
+        ):
+            names = [name for name in names if name not in doubtful or self.admits(visit, name)]
+        if not system.HAS_PLACEHOLDERS:
+            return names
+        away = [name for name in names if is_placeholder(folder, name)]
+        for name in away:
+            self.skipped.add(IN_THE_CLOUD, folder.path_of(name))
+        return sorted(set(names).difference(away))
 
     def report_progress(self) -> None:
         self.call.progress(self._seen, "names seen")
