@@ -174,3 +174,13 @@ def test_an_untracked_edit_to_a_tracked_document_says_so(client, root):
     assert (
         "not tracked" in client.fields("edit_file", path="a.docx", edits=edit("fee", "x"))["note"]
     )
+
+
+def test_a_replacement_across_files_leaves_the_markup_of_documents_alone(client, root):
+    files = {"a.rtf": rb"{\rtf1\par par}", "b.eml": b"Subject: par\n\n", "c.pdf": pdf(["par"])}
+    make(root, files | {"d.txt": "par"})
+    step = {"action": "replace", "old_text": "par", "new_text": "golf"}
+    reply = client.fields("change_files", steps=[step | {"path": ".", "pattern": "*"}])
+    assert (reply["replacements"], reply["notes"]) == (1, ["Passed over 3 files: not text"])
+    assert "is a document" in client.failure("change_files", steps=[step | {"path": "a.rtf"}])
+    assert {name: (root / name).read_bytes() for name in files} == files

@@ -10,6 +10,7 @@ from datetime import datetime
 from workbench_mcp.calls import Call
 from workbench_mcp.control.plans import Plan
 from workbench_mcp.decoding import detect
+from workbench_mcp.documents import kinds
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes import writer
 from workbench_mcp.files.changes.builder import Wish
@@ -219,9 +220,15 @@ class _Job:
         is_large = item.size > EDIT_BYTES
         old = bytes(content.part(0, _SNIFFED_BYTES) if item.size > 2**20 else content)
         found = detect(old, encodings)
-        if not found.encoding and not required:
+        is_document = kinds.is_read_as_document(path, old, None)
+        if (is_document or not found.encoding) and not required:
             self._passed_over["not text"] += 1
             return None
+        if is_document:
+            raise ToolFailure(
+                f"{name} is a document, and replace works only on plain text.",
+                hint="edit_file replaces a phrase in a DOCX.",
+            )
         if is_large:
             raise ToolFailure(
                 f"{name} is {size_text(item.size)}; a replacement takes {size_text(EDIT_BYTES)}.",
