@@ -47,14 +47,17 @@ def test_an_odt_reads_as_it_looks(read):
             "level": 'style:text-position="0% 100%"',
             "gone": 'text:display="none"',
             "greek": 'style:font-name="Symbol"',
+            "white": 'xmlns:f="urn:f" f:color="#ffffff"',
         }.items()
     )
     spans = re.sub(
         r"\[(\w+) (.*?)\]",
         r'<text:span text:style-name="\1">\2</text:span>',
-        "10[up 4] O[down 3] 1[level 2] is [gone not ]5 [greek m]m",
+        "10[up 4] O[down 3] 1[level 2] is [gone not ]5 [greek m]m [white bait]",
     )
-    assert read(odt(f"<text:p>{spans}</text:p>", styles)) == "10⁴ O₃ 12 is 5 μm"
+    assert read(odt(f"<text:p>{spans}</text:p>", styles)) == "10⁴ O₃ 12 is 5 μm [hidden: bait]"
+    circle = '<d:circle xmlns:d="urn:oasis:names:tc:opendocument:xmlns:drawing:1.0"/>'
+    assert read(odt(f"<text:p>See {circle}</text:p>")) == "See [drawing]"
 
 
 @pytest.mark.parametrize(
@@ -71,6 +74,8 @@ def test_an_odt_reads_as_it_looks(read):
             "☒ Yes",
         ),
         (r"a{\pict\pngblip 89504e47}", "a[image]"),
+        (r"a{\shp{\*\shpinst{\sp{\sn shapeType}{\sv 3}}}}b", "a[drawing]b"),
+        (r"a{\mmath{\*\moMath{\mr x}}{\mmathPict{\pict\pngblip 89504e47}}}", "a$x$"),
     ],
 )
 def test_an_rtf_reads_as_it_looks(read, source, text):
@@ -141,3 +146,10 @@ def test_a_zip_is_listed_and_not_unpacked(read):
 @pytest.mark.parametrize("name", ["a.html", "a.eml", "a.msg", "a.pdf"])
 def test_source_text_stays_as_it_is_whatever_its_name(read, name):
     assert read("<p>10<sup>6</sup></p>", name) == "<p>10<sup>6</sup></p>"
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r", " \t\n"])
+def test_a_mail_is_whole_however_its_lines_end(read, end):
+    head = "Content-Type: text/plain; charset=utf-8\nContent-Transfer-Encoding: Quoted-Printable\n"
+    source = head.replace("\n", end) + end.lstrip(" \t") + f"K=C3=BCn={end}digung f\xfcr"
+    assert read(source, "a.eml") == "\nKündigung für"

@@ -210,3 +210,79 @@ def test_page_gives_that_page_as_an_image(client, root):
     assert "has 2 pages" in client.failure("read_file", path="a.pdf", page=3)
     assert "not a PDF" in client.failure("read_file", path="a.txt", page=1)
     assert "cannot be combined" in client.failure("read_file", path="a.pdf", page=1, tail=1)
+
+
+def test_short_columns_are_told_from_the_text_just_before_and_after_them(page):
+    before, after = at(40, 712, "Terms") + at(200, 712, "draft"), at(40, 664, "Signed")
+    read = page(before, *column(40, LEFT), *column(300, RIGHT), after)
+    assert read[1:] == [*LEFT, *RIGHT, "Signed"]
+
+
+def test_a_justified_line_is_prose_and_evenly_spaced_headings_are_not(page):
+    def spread(text):
+        return f"BT /F1 10 Tf 12 Tw 40 700 Td ({text}) Tj ET"
+
+    assert page(spread("whole or any part")) == ["whole or any part"]
+    assert page(spread("Date Debit Credit")) == ["Date  Debit  Credit"]
+
+
+def test_figures_that_end_in_line_stay_in_one_column(page):
+    rows = [("Item", 300, "Net"), ("Rent", 300, "1,200.00"), ("Fee", 333.4, "5")]
+    cells = (at(40, 700 - 12 * n, a) + at(x, 700 - 12 * n, b) for n, (a, x, b) in enumerate(rows))
+    assert page(*cells) == ["Item  Net", "Rent  1,200.00", "Fee   5"]
+
+
+def test_borders_keep_a_figure_under_a_heading_at_the_other_side_of_its_column(page):
+    cells = [(40, 700, "Item"), (200, 700, "Debit"), (300, 700, "Credit")]
+    cells += [(40, 685, "Rent"), (275, 685, "9.00"), (40, 670, "Refund"), (375, 670, "8.00")]
+    text = "".join(at(*cell) for cell in cells)
+    borders = "".join(f"{x} 665 m {x} 712 l S " for x in (38, 198, 298, 398))
+    assert page(text, borders) == ["Item    Debit  Credit", "Rent    9.00", "Refund         8.00"]
+    frame = "38 665 m 38 712 l S 398 665 m 398 712 l S"
+    assert page(text, frame) == page(text)
+
+
+def test_a_fraction_is_one_figure_and_a_sum_under_a_line_is_not(page):
+    stacked = at(66, 706, "1") + "65 703 m 72.5 703 l S " + at(66, 694, "4")
+    assert page(at(40, 700, "Take"), stacked, at(76, 700, "tablet")) == [
+        r"Take $\frac{1}{4}$ tablet"
+    ]
+    assert page(stacked) == ["1", "4"]
+
+
+def test_tick_boxes_that_are_only_drawn_are_read(page):
+    cross = "100 699 m 109 708 l S 100 708 m 109 699 l S "
+    boxes = "40 699 9 9 re S 100 699 9 9 re S 400 400 9 9 re S "
+    assert page(boxes, cross, at(53, 700, "Yes"), at(113, 700, "No")) == ["☐ Yes  ☒ No"]
+
+
+def test_an_accent_that_is_drawn_apart_joins_its_letter(page):
+    accented = r"BT /F1 10 Tf 40 700 Td [(K) -110 (\310) 443 (undigung, it\302s)] TJ ET"
+    assert page(accented) == ["Kündigung, it\xb4s"]
+
+
+@pytest.mark.parametrize(
+    ("font", "stored", "shown"),
+    [
+        ("OpenSymbol", "006D", "μ"),
+        ("OpenSymbol", "F0A3", "≤"),
+        ("OpenSymbol", "F0FC", "✓"),
+        ("Wingdings-Regular", "00FC", "✓"),
+        ("Icons", "E123", "[symbol]"),
+    ],
+)
+def test_a_symbol_is_not_taken_for_the_letter_whose_code_it_has(page, font, stored, shown):
+    fonts = f"/F2 << /Type /Font /Subtype /Type1 /BaseFont /{font} /ToUnicode 3 0 R >>"
+    codes = stream(f"begincmap 1 beginbfchar <61> <{stored}> endbfchar endcmap")
+    text = "BT /F1 10 Tf 40 700 Td (5 ) Tj /F2 10 Tf (a) Tj /F1 10 Tf (g) Tj ET"
+    assert page(text, fonts=fonts, objects=[codes]) == [f"5 {shown}g"]
+
+
+def test_letters_that_reach_below_their_font_stay_in_their_word(page):
+    fonts = (
+        "/F2 << /Type /Font /Subtype /Type1 /BaseFont /Helvetica /FontDescriptor << /Flags 32 "
+        "/Ascent 600 /Descent -50 /FontBBox [0 -50 900 600] >> >>"
+    )
+    link = "<< /Subtype /Link /Rect [38 695 200 712] /A << /S /URI /URI (https://a.example) >> >>"
+    lines = page(at(40, 700, "paying page", font="F2"), fonts=fonts, annotations=[link])
+    assert lines == ["paying page", "[link: paying page <https://a.example>]"]

@@ -203,3 +203,14 @@ def test_a_file_with_a_password_is_called_locked(read):
 
 def test_the_format_before_2007_is_refused_with_the_way_out(read):
     assert "save it as DOCX" in read(compound_file({"WordDocument": b"x"}), "a.doc", fails=True)
+
+
+@pytest.mark.parametrize(("fill", "text"), [("auto", "[hidden: bait]"), ("000080", "bait")])
+def test_white_text_is_marked_unless_its_style_puts_a_colour_behind_it(read, fill, text):
+    styles = (
+        f'<w:style w:styleId="A"><w:pPr><w:shd w:val="clear" w:fill="{fill}"/></w:pPr></w:style>'
+        '<w:style w:styleId="B"><w:basedOn w:val="A"/></w:style>'
+    )
+    white = run("bait", '<w:color w:val="FFFFFF"/>')
+    body = f'<w:p><w:pPr><w:pStyle w:val="B"/></w:pPr>{white}</w:p>'
+    assert read(docx(body, styles=styles)) == text

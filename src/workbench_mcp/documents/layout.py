@@ -5,12 +5,15 @@ table or a form, stays so, and is padded to keep each value under its heading.
 """
 
 import re
-from collections import Counter
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import groupby, pairwise
+from math import inf
 from operator import attrgetter, itemgetter
+from typing import NamedTuple
 
 from workbench_mcp.documents import marks
 
@@ -22,8 +25,10 @@ _WORD_GAP = 0.12
 _LONGEST_SCRIPT = 16
 _WIDEST_LINE = 1_000
 _LEADER = re.compile(r" ?\.(?: ?\.){5,}")
+_LETTER = re.compile(r"[^\W\d]")
 _GUTTERS_TRIED = 6
 _LEFT, _BASELINE = attrgetter("left"), attrgetter("baseline")
+_FIRST = itemgetter(0)
 
 
 @dataclass(slots=True)
@@ -44,13 +49,21 @@ class Piece:
         words = self.text.split()
         if len(words) < 3:  # Chinese, Japanese and Thai have no spaces.
             return self.right - self.left > 10 * self.size and self.text[-1] > "\u0e00"
-        return 2 * sum(word[0].isalpha() for word in words) > len(words)
+        return 2 * sum(map(str.isalpha, map(_FIRST, words))) > len(words)
 
 
 Row = list[Piece]
 
 
-def lines_of(pieces: list[Piece], figures: list[Piece]) -> list[str]:
+class Border(NamedTuple):
+    """An upright line, as between the cells of a table."""
+
+    x: float
+    top: float
+    bottom: float
+
+
+def lines_of(pieces: list[Piece], figures: list[Piece], borders: list[Border]) -> list[str]:
     """`pieces` come in the order of drawing. Each of `figures` gets a line of its own."""
     pieces = _joined(pieces)
     for order, piece in enumerate(pieces):
@@ -59,7 +72,34 @@ def lines_of(pieces: list[Piece], figures: list[Piece]) -> list[str]:
     for figure in figures:
         rows = min(sections, key=lambda rows: _distance(figure, rows))
         rows.insert(sum(row[0].baseline < figure.baseline for row in rows), [figure])
+    for rows in sections:
+        if table := [row for row in rows if len(row) > 1]:
+            _align_figures(table)
+            _align_in_borders(table, borders)
     return [line for rows in sections for line in _padded(rows)]
+
+
+def with_fraction(pieces: list[Piece], left: float, right: float, level: float) -> list[Piece]:
+    """Makes one piece of what stands above and below a bar, if the bar just fits it."""
+    within = [each for each in pieces if left - 1 < each.left and each.right < right + 1]
+    above = [each for each in within if 0 < level - each.baseline < 0.9 * each.size]
+    depth = 1.4 * max((each.size for each in above), default=0)
+    below = [each for each in within if 0 < each.baseline - level < depth]
+    if not (above and below):
+        return pieces
+    parts = above + below
+    size, order = max(each.size for each in parts), min(each.order for each in parts)
+    if right - left - max(each.right for each in parts) + min(map(_LEFT, parts)) > 0.6 * size:
+        return pieces
+    top, bottom = (" ".join(each.text for each in _joined(side)) for side in (above, below))
+    whole = Piece(rf"$\frac{{{top}}}{{{bottom}}}$", left, right, level + 0.3 * size, size, order)
+    taken = set(map(id, parts))
+    rest = [each for each in pieces if id(each) not in taken]
+    on_line = [each for each in rest if 0.1 < (each.baseline - level) / each.size < 0.5]
+    beside = min(on_line, key=lambda each: abs(each.left - left), default=whole)
+    whole.baseline, whole.size = beside.baseline, beside.size
+    rest.insert(next(at for at, each in enumerate(pieces) if id(each) in taken), whole)
+    return rest
 
 
 def _distance(figure: Piece, rows: list[Row]) -> float:
@@ -154,9 +194,9 @@ def _columns(rows: list[Row]) -> tuple[int, int, float] | None:
         gutter = edge - 4
         crossed = [_crosses(row, gutter) for row in rows]
         for is_crossed, band in groupby(range(len(rows)), crossed.__getitem__):
-            span = None if is_crossed else _extent(rows, list(band), gutter)
-            if span and _are_columns(rows[span[0] : span[1]], gutter):
-                return *span, gutter
+            for start, end in () if is_crossed else _extents(rows, list(band), gutter):
+                if _are_columns(rows[start:end], gutter):
+                    return start, end, gutter
     return None
 
 
@@ -172,28 +212,32 @@ def _crosses(row: Row, gutter: float) -> bool:
     )
 
 
-def _extent(rows: list[Row], band: list[int], gutter: float) -> tuple[int, int] | None:
-    """The rows of the second column, and those above and below that still belong to either."""
+def _extents(rows: list[Row], band: list[int], gutter: float) -> Iterator[tuple[int, int]]:
+    """The rows of the second column, and those above and below that still belong to either.
+
+    First with all that are near, and then without the text that comes before and after.
+    """
     core = [
         at
         for at in band
         if any(0 <= each.left - gutter < 3 * each.size and each.is_prose for each in rows[at])
     ]
     if len(core) < 2:
-        return None
-    start, end = core[0], core[-1]
-    drawn = [piece.order for row in rows[start : end + 1] for piece in row]
+        return
+    drawn = [piece.order for row in rows[core[0] : core[-1] + 1] for piece in row]
     first, last = min(drawn), max(drawn)
 
-    def belongs(row: Row, neighbour: Row) -> bool:
-        is_near = abs(row[0].baseline - neighbour[0].baseline) < 2.2 * row[0].size
+    def belongs(row: Row, neighbour: Row, reach: float) -> bool:
+        is_near = abs(row[0].baseline - neighbour[0].baseline) < reach * row[0].size
         return is_near or all(first < piece.order < last for piece in row)
 
-    while start > band[0] and belongs(rows[start - 1], rows[start]):
-        start -= 1
-    while end < band[-1] and belongs(rows[end + 1], rows[end]):
-        end += 1
-    return start, end + 1
+    for reach in (2.2, 0):
+        start, end = core[0], core[-1]
+        while start > band[0] and belongs(rows[start - 1], rows[start], reach):
+            start -= 1
+        while end < band[-1] and belongs(rows[end + 1], rows[end], reach):
+            end += 1
+        yield start, end + 1
 
 
 def _are_columns(rows: list[Row], gutter: float) -> bool:
@@ -230,11 +274,46 @@ def _flows(sides: list[Row]) -> bool:
 # Sections into lines.
 
 
+def _align_figures(rows: list[Row]) -> None:
+    """Figures that end in line are one column, however much shorter some are than the rest."""
+    columns = defaultdict(list)
+    for row in rows:
+        for before, piece in pairwise(row):
+            if not _LETTER.search(piece.text):
+                columns[round(piece.right)].append((piece, before.right))
+    for column in columns.values():
+        floor = max(edge for _, edge in column)
+        left = min((piece.left for piece, _ in column if piece.left > floor), default=inf)
+        for piece, _ in column:
+            piece.left = min(piece.left, left)
+
+
+def _align_in_borders(rows: list[Row], borders: list[Border]) -> None:
+    """What stands between the same two borders is one column, whichever of them it keeps to."""
+    if not borders:
+        return
+    borders = sorted(borders)
+    columns: defaultdict[tuple[int, int], list[tuple[int, Piece]]] = defaultdict(list)
+    for index, row in enumerate(rows):
+        level = row[0].baseline
+        xs = [x for x, top, bottom in borders if top <= level <= bottom]
+        for piece in row:
+            if 0 < (at := bisect_right(xs, piece.left + 1)) < len(xs):
+                columns[round(xs[at - 1]), round(xs[at])].append((index, piece))
+    for cells in columns.values():
+        if len(dict(cells)) == len(cells):  # Or else they frame several columns.
+            left = min(piece.left for _, piece in cells)
+            for _, piece in cells:
+                piece.left = left
+
+
 def _padded(rows: list[Row]) -> list[str]:
     """What ends before a piece begins on the page ends before it in the text, in whichever row."""
     for row in rows:
         for piece in row:
-            piece.text = _LEADER.sub(" ....", marks.merged(marks.resolve(piece.text)))
+            piece.text = marks.merged(marks.resolve(piece.text))
+            if ".." in piece.text or ". ." in piece.text:
+                piece.text = _LEADER.sub(" ....", piece.text)
     if all(len(row) == 1 for row in rows):
         return [row[0].text for row in rows]
     lines = [""] * len(rows)

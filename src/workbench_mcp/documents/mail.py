@@ -1,6 +1,7 @@
 """Mail, as EML or Outlook's MSG: its headers, the names of its attachments, and its body."""
 
 import email.policy
+import quopri
 import re
 from collections.abc import Iterator
 from email.message import EmailMessage, Message
@@ -13,11 +14,15 @@ from workbench_mcp.text import one_line
 
 _HEADERS = ("From", "To", "Cc", "Bcc", "Reply-To", "Date", "Subject")
 _SEALED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
+_PADDED_BREAK = re.compile(rb"=[ \t]+(?=\r?\n)")
 _RTF_BODY, _SHOWN_TO, _SHOWN_CC, _SHOWN_BCC = 0x1009, 0x0E04, 0x0E03, 0x0E02  # [MS-OXPROPS]
+_ATTACHMENT_NAMES = (0x3707, 0x3001, 0x3704)
+"""Its file name, the subject of an attached message, and a file name of DOS."""
 
 
 def read_eml(data: bytes) -> str:
     data = data.removeprefix(b"\xef\xbb\xbf").lstrip()
+    data = data if b"\n" in data else data.replace(b"\r", b"\n")  # As old Macs ended lines.
     return "\n".join(_message(email.message_from_bytes(data, policy=email.policy.default)))
 
 
@@ -47,7 +52,9 @@ def read_msg(file: BinaryIO) -> str:
     if not any(headers[name] for name in ("To", "Cc", "Bcc")):
         headers["To"] = ", ".join(_mailbox(*pair) for pair in addresses.items())
     lines = [f"{name}: {_decoded(value)}" for name, value in headers.items() if value]
-    lines += (f"Attachment: {each.file_name or '(a message)'}" for each in message.attachments)
+    for attachment in message.attachments:
+        names = filter(None, map(attachment.properties.str_prop_value, _ATTACHMENT_NAMES))
+        lines.append(f"Attachment: {one_line(next(names, '(unnamed)'))}")
     if message.html_body:
         body = _from_html(message.html_body)
     elif message.body or not (packed := properties.binary_prop_value(_RTF_BODY)):
@@ -103,8 +110,7 @@ def _has_body(part: EmailMessage) -> bool:
 
 
 def _body(part: Message) -> str:
-    data = part.get_payload(decode=True)
-    assert isinstance(data, bytes)
+    data = _content(part)
     charset = part.get_content_charset("us-ascii")
     if charset in {"us-ascii", "iso-8859-1"}:  # What senders write when they do not know.
         charset = detect(data, ("utf-8", "cp1252")).encoding or "utf-8"
@@ -117,6 +123,19 @@ def _body(part: Message) -> str:
     if str(part.get_param("delsp")).lower() == "yes":  # RFC 3676: such a break is within a word.
         text = re.sub(r" \r?\n", "", text)
     return text
+
+
+def _content(part: Message) -> bytes:
+    """Relays may pad lines, and the library then misses an encoding's name or a soft break."""
+    encoding = str(part.get("Content-Transfer-Encoding", "")).strip().lower()
+    del part["Content-Transfer-Encoding"]
+    if encoding in {"base64", "uuencode", "x-uuencode"}:
+        part["Content-Transfer-Encoding"] = encoding
+    data = part.get_payload(decode=True)
+    assert isinstance(data, bytes)
+    if encoding == "quoted-printable":
+        return quopri.decodestring(_PADDED_BREAK.sub(b"=", data))
+    return data
 
 
 def _from_html(source: str) -> str:

@@ -65,6 +65,11 @@ def struck(text: str) -> str:
     return text.replace(core, f"~~{core}~~") if core else text
 
 
+def unseen(text: str) -> str:
+    core = text.strip()
+    return text.replace(core, f"{UNSEEN}{core}{SEEN}") if core else text
+
+
 def merged(text: str) -> str:
     """Makes one mark of those on neighbouring pieces of text, and spells out `UNSEEN`."""
     if SEEN not in text and "~~" not in text:

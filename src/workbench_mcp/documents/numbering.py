@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from workbench_mcp.documents import marks
-from workbench_mcp.documents.package import Element, attribute, prefix_of
+from workbench_mcp.documents.package import Element, attribute, local_name, prefix_of
 
 _LEVELS = 9
 _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
@@ -114,16 +114,17 @@ class Numbering:
 def _list(family: str | None, definition: Element, instance: Element) -> _List:
     levels, restarts = [_Level()] * _LEVELS, set()
     for element in (*definition.iterfind("{*}lvl"), *instance.iterfind("{*}lvlOverride/{*}lvl")):
-        pattern = _value(element, "lvlText") or ""
-        if font := marks.symbol_font(attribute(element.find("{*}rPr/{*}rFonts"), "ascii")):
+        value = {local_name(each): attribute(each, "val") for each in element}.get
+        pattern = value("lvlText") or ""
+        if font := marks.symbol_font(attribute(_child(_child(element, "rPr"), "rFonts"), "ascii")):
             pattern = pattern if pattern in "\uf0b7\uf0a7" else marks.private_in_font(pattern, font)
         levels[int(attribute(element, "ilvl") or 0) % _LEVELS] = _Level(
-            int(_value(element, "start") or 1),
-            attribute(element.find(".//{*}numFmt"), "val") or "decimal",
+            int(value("start") or 1),
+            value("numFmt") or attribute(element.find(".//{*}numFmt"), "val") or "decimal",
             pattern,
-            int(_value(element, "lvlRestart") or _LEVELS),
-            element.find("{*}isLgl") is not None,
-            _value(element, "pStyle"),
+            int(value("lvlRestart") or _LEVELS),
+            value("isLgl", "off") in {None, "1", "true", "on"},
+            value("pStyle"),
         )
     for override in instance.iterfind("{*}lvlOverride"):
         if start := _value(override, "startOverride"):
@@ -133,9 +134,16 @@ def _list(family: str | None, definition: Element, instance: Element) -> _List:
 
 
 def _own(properties: Element) -> dict[str, str | None]:
-    found = None if properties is None else properties.find("{*}numPr")
+    found = _child(properties, "numPr")
+    if found is None:
+        return {}
     return {name: value for name in ("numId", "ilvl") if (value := _value(found, name))}
 
 
 def _value(parent: Element, name: str) -> str | None:
-    return None if parent is None else attribute(parent.find(f"{{*}}{name}"), "val")
+    return attribute(_child(parent, name), "val")
+
+
+def _child(parent: Element, name: str) -> Element:
+    """Several times quicker than `find`."""
+    return None if parent is None else next(parent.iterchildren("{*}" + name), None)

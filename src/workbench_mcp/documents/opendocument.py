@@ -18,8 +18,12 @@ from workbench_mcp.documents.package import (
 
 _TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
 _DRAW = "{urn:oasis:names:tc:opendocument:xmlns:drawing:1.0}"
-_SHAPES = ("custom-shape", "line", "connector", "path", "polygon", "polyline", "rect", "ellipse")
-_PROPERTIES = ("text-position", "display", "font-name")
+_SHAPES = (
+    *("custom-shape", "line", "connector", "path", "polygon", "polyline", "rect", "ellipse"),
+    *("circle", "regular-polygon", "caption", "measure"),
+)
+_WHITE = "#ffffff"
+_PROPERTIES = ("text-position", "display", "font-name", "color", "background-color")
 
 _Styles = dict[str | None, dict[str, str]]
 
@@ -53,19 +57,28 @@ def _styles(*roots: Element) -> _Styles:
         name, properties = attribute(style, "name"), style.find("{*}text-properties")
         parents[name] = attribute(style, "parent-style-name")
         own[name] = {key: value for key in _PROPERTIES if (value := attribute(properties, key))}
+        if shade := attribute(style.find("{*}paragraph-properties"), "background-color"):
+            own[name].setdefault("background-color", shade)
     styles: _Styles = {}
     for name in own:
         found, ancestor = dict(own[name]), parents[name]
-        for _ in range(20):
+        for _ in range(20):  # Styles may be based on each other.
+            if ancestor is None:
+                break
             found, ancestor = own.get(ancestor, {}) | found, parents.get(ancestor)
         if not marks.symbol_font(found.get("font-name")):
             found.pop("font-name", None)
+        if found.get("color", "").lower() != _WHITE:
+            found.pop("color", None)
+        if found.get("background-color", _WHITE).lower() in {_WHITE, "transparent"}:
+            found.pop("background-color", None)
         if found:
             styles[name] = found
     return styles
 
 
 def _spell_out(root: Element, styles: _Styles) -> None:
+    _mark_white_text(root, styles)
     for element in list(root.iter(_TEXT + "span", _TEXT + "p", _TEXT + "h")):
         if style := styles.get(element.get(_TEXT + "style-name")):
             _apply(element, style)
@@ -87,6 +100,19 @@ def _spell_out(root: Element, styles: _Styles) -> None:
     for shape in list(root.iter(*(_DRAW + name for name in _SHAPES))):
         if not "".join(shape.itertext()).strip():
             _stand_in(shape, marks.figure("drawing"))
+
+
+def _mark_white_text(root: Element, styles: _Styles) -> None:
+    """Only where nothing could lie behind it."""
+    if not any("color" in style for style in styles.values()):
+        return
+    if root.xpath(".//*[@*[local-name() = 'anchor-type'] != 'as-char']"):
+        return
+    for paragraph in root.iterchildren(_TEXT + "p"):
+        looks = {each: styles.get(each.get(_TEXT + "style-name"), {}) for each in paragraph.iter()}
+        if not any("background-color" in look for look in looks.values()):
+            for element in (each for each, look in looks.items() if "color" in look):
+                element.text = element.text and marks.unseen(element.text)
 
 
 def _apply(element: Element, style: dict[str, str]) -> None:

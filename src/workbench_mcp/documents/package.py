@@ -138,8 +138,10 @@ def prefix_of(element: Element) -> str:
 
 def attribute(element: Element, name: str) -> str | None:
     """By local name, whatever its namespace. None also if there is no element."""
-    pairs = () if element is None else element.items()
-    return next((value for key, value in pairs if key.rpartition("}")[2] == name), None)
+    for key, value in () if element is None else element.items():
+        if key == name or key.endswith("}" + name):
+            return str(value)
+    return None
 
 
 def relation_id(element: Element) -> str | None:

@@ -13,7 +13,7 @@ import pypdfium2.raw as pdfium
 
 from workbench_mcp.documents import marks
 from workbench_mcp.documents.kinds import Locked
-from workbench_mcp.documents.layout import Piece, lines_of
+from workbench_mcp.documents.layout import Border, Piece, lines_of, with_fraction
 from workbench_mcp.documents.marks import Part
 from workbench_mcp.documents.pdf_page import Box, Characters, Graphics, characters_of
 
@@ -25,6 +25,7 @@ _SMALLEST_FIGURE = 24
 """In points, each way. Below it a picture is a bullet or an ornament."""
 _CHARACTERS_OF_A_STAMP = 300
 _FIELD_TEXT_SIZE = 10
+_TICK_BOXES = 500
 _PASSWORD_FLAG = 1 << 13
 _NOT_SHOWN = pdfium.FPDF_ANNOT_FLAG_HIDDEN | pdfium.FPDF_ANNOT_FLAG_NOVIEW
 _DRAWN_WITH_TEXT = {
@@ -105,7 +106,7 @@ def _described(page: Any, additions: _Additions, number: int) -> tuple[str, bool
     is_picture = pictured > 0.5 * area.width * area.height
     # Text recognition lays invisible words over a scan, or plain ones under it.
     is_recognised = bool(graphics.images) and 2 * len(graphics.invisible) > len(graphics.texts)
-    for rule in graphics.rules:
+    for rule in characters.level_with_text(graphics.rules):
         characters.strike(rule)
     for box in additions.strikes:
         characters.strike(box, is_certain=True)
@@ -128,7 +129,8 @@ def _described(page: Any, additions: _Additions, number: int) -> tuple[str, bool
         lines.append(f"[its fonts do not name their letters, so the text may be wrong: {how}]")
     if drawing and not is_scan:
         figures.append((drawing, f"[drawing or chart: {how}]"))
-    lines += _laid_out(characters, additions, figures)
+    additions.values += [] if is_scan else _tick_boxes(graphics, characters, additions)
+    lines += _laid_out(characters, additions, figures, graphics.rules)
     for box, kind, words in additions.remarks:
         subject = characters.words_in(box)
         if kind != "link":
@@ -139,7 +141,7 @@ def _described(page: Any, additions: _Additions, number: int) -> tuple[str, bool
 
 
 def _laid_out(
-    characters: Characters, additions: _Additions, figures: list[tuple[Box, str]]
+    characters: Characters, additions: _Additions, figures: list[tuple[Box, str]], rules: list[Box]
 ) -> list[str]:
     """Text of each direction in turn, the commonest first, and last what runs aslant."""
     amounts: Counter[int] = Counter()
@@ -149,13 +151,21 @@ def _laid_out(
     for rank, (turn, _) in enumerate(amounts.most_common() or [(0, 0)]):
         runs = (run for run in characters.runs if run.turn == turn and not run.is_slanted)
         pieces, marked = list(map(characters.piece, runs)), []
+        if not turn:
+            bars = filter(characters.is_beside_text, characters.level_with_text(rules))
+            for left, _, right, top in bars:
+                pieces = with_fraction(pieces, left, right, -top)
         if not rank:
             for box, value in additions.values:
                 pieces += _placed(box.turned(turn), value, pieces)
             for box, mark in figures:
                 left, _, right, top = box.turned(turn)
                 marked.append(Piece(mark, left, min(right, left + 30), -top, 1, 0))
-        lines += lines_of([piece for piece in pieces if piece.text], marked)
+        turned = (rule.turned(turn) for rule in rules) if turn else rules
+        borders = [
+            Border(x, -top, -bottom) for x, bottom, end, top in turned if top - bottom > end - x
+        ]
+        lines += lines_of([piece for piece in pieces if piece.text], marked, borders)
     for is_slanted, group in groupby(characters.runs, key=lambda run: run.is_slanted):
         if is_slanted:
             slanted = list(group)
@@ -177,7 +187,30 @@ def _placed(box: Box, value: str, printed: list[Piece]) -> Iterator[Piece]:
         level = label.baseline
     for index, line in enumerate(filter(None, map(str.strip, value.splitlines()))):
         right = min(box.right, box.left + 2 + 0.5 * size * len(line))
+        right = box.right if value in {marks.TICKED, marks.UNTICKED} and box.width < 20 else right
         yield Piece(line, box.left + 2, right, level + 1.2 * size * index, size, 0)
+
+
+def _tick_boxes(
+    graphics: Graphics, characters: Characters, additions: _Additions
+) -> list[tuple[Box, str]]:
+    """Those that are only drawn, as in a form that was printed to PDF. Each has a label."""
+
+    def middle(box: Box) -> tuple[float, float]:
+        return box.left + box.width / 2, box.bottom + box.height / 2
+
+    found: list[tuple[Box, str]] = []
+    squares = graphics.squares[:_TICK_BOXES]
+    shapes = (*graphics.curves, *graphics.blocks, *graphics.images) if squares else ()
+    small = [shape for shape in shapes if max(shape.width, shape.height) < 30]
+    for box in squares:
+        x, y = middle(box)
+        is_taken = any(other.holds(x, y) for other, _ in (*additions.values, *found))
+        beside = Box(box.left - 30, box.bottom, box.right + 30, box.top)
+        if not is_taken and characters.words_in(beside) and not characters.words_in(box):
+            is_ticked = any(box.holds(*middle(shape)) for shape in small)
+            found.append((box, marks.TICKED if is_ticked else marks.UNTICKED))
+    return found
 
 
 def _is_figure(box: Box) -> bool:

@@ -1,7 +1,7 @@
 """What is drawn on one page of a PDF, and where: its runs of text, and its other objects.
 
-A page has thousands of characters, so this asks PDFium about all of them in bulk, and looks
-closely only where the font or the baseline changes.
+A page has thousands of characters, so this asks PDFium only about the first and last of each
+word, in bulk, and looks closely only where one text object gives way to the next.
 """
 
 import ctypes
@@ -12,23 +12,26 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby, product, repeat
-from operator import attrgetter, neg
+from itertools import accumulate, count, groupby, pairwise, product, repeat
+from operator import attrgetter, sub
 from typing import Any, NamedTuple
 
 import pypdfium2.raw as pdfium
 
-from workbench_mcp.documents import marks
+from workbench_mcp.documents import marks, pdf_letters
 from workbench_mcp.documents.layout import CELL_GAP, RIGHT_TO_LEFT, Piece
 
-_WORD = re.compile(r"[^\s\ufffe\x02]+[\ufffe\x02]?")
+_WORD = re.compile(rf"([^\s\ufffe\x02{pdf_letters.DROPPED}]+[\ufffe\x02]?)")
 """PDFium gives a hyphen at the end of a line as one of those two, with no line break after it."""
+_LINE_END = re.compile("[\n\ufffe\x02]")
 _UNMAPPED = re.compile("[\x00-\x1f\ud800-\udfff\uffff]")
 _LIGATURES = str.maketrans(
     {"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl", "\ufffe": "-", "\x02": "-"}
+    | {pdf_letters.DROPPED: ""}
 )
 _STRUCK, _HIDDEN = 1, 2
 _THIN = 3.0
+_WIDEST_CHARACTER = 1.5
 _FORM_DEPTH = 16
 
 _Matrix = tuple[float, float, float, float, float, float]
@@ -43,6 +46,10 @@ def _direct(function: Any, result: Any, *arguments: Any) -> Any:
 
 _ADDRESS, _INT = ctypes.c_void_p, ctypes.c_int
 _loose_box = _direct(pdfium.FPDFText_GetLooseCharBox, _INT, _ADDRESS, _INT, _ADDRESS)
+_origin_at = _direct(pdfium.FPDFText_GetCharOrigin, _INT, _ADDRESS, _INT, _ADDRESS, _ADDRESS)
+_matrix_at = _direct(pdfium.FPDFText_GetMatrix, _INT, _ADDRESS, _INT, _ADDRESS)
+_size_at = _direct(pdfium.FPDFText_GetFontSize, ctypes.c_double, _ADDRESS, _INT)
+_font_of = _direct(pdfium.FPDFTextObj_GetFont, _ADDRESS, _ADDRESS)
 _code_at = _direct(pdfium.FPDFText_GetUnicode, ctypes.c_uint, _ADDRESS, _INT)
 _object_at = _direct(pdfium.FPDFText_GetTextObject, _ADDRESS, _ADDRESS, _INT)
 _page_object = _direct(pdfium.FPDFPage_GetObject, _ADDRESS, _ADDRESS, _INT)
@@ -94,6 +101,8 @@ class Graphics:
         self.blocks: list[Box] = []
         """Filled rectangles: the bars of a chart, or the shading of a table."""
         self.curves: list[Box] = []
+        self.squares: list[Box] = []
+        """Empty ones, of the size of a tick box."""
         self.covers: list[tuple[int, Box]] = []
         """Black or white rectangles, with how many texts were drawn before each."""
         self.texts: dict[int, int] = {}
@@ -106,8 +115,8 @@ class Graphics:
             [ctypes.addressof(numbers) + 4 * at for at in range(4)]
             for numbers in (self._floats, self._ints)
         )
-        count = pdfium.FPDFPage_CountObjects(page.raw)
-        self._sort(map(_page_object, repeat(_address(page.raw)), range(count)), _IDENTITY, 0)
+        indexes = range(pdfium.FPDFPage_CountObjects(page.raw))
+        self._sort(map(_page_object, repeat(_address(page.raw)), indexes), _IDENTITY, 0)
         self.blank = {
             text
             for text, box in self._white
@@ -146,9 +155,13 @@ class Graphics:
             self.rules.append(box)
             return
         _draw_mode(path, *self._int_slots[:2])
-        is_filled, is_rectangle = bool(self._ints[0]), _segments(path) in {4, 5}
+        is_filled, is_stroked = map(bool, self._ints[:2])
+        is_rectangle = _segments(path) in {4, 5}
         colour = self._colour(path)
         is_white = is_filled and min(colour) > 250
+        is_small_square = 6 <= box.width <= 18 and abs(box.width - box.height) < 1
+        if is_small_square and _is_square(path) and is_stroked and (is_white or not is_filled):
+            self.squares.append(box)
         if not is_white:
             self._backgrounds.append(box)
             if not is_rectangle:
@@ -172,6 +185,17 @@ class Graphics:
         xs = [a * x + c * y + e for x in box[::2] for y in box[1::2]]
         ys = [b * x + d * y + f for x in box[::2] for y in box[1::2]]
         return Box(min(xs), min(ys), max(xs), max(ys))
+
+
+def _is_square(address: int) -> bool:
+    """Whether a path has its points joined only by upright and level lines."""
+    path, x, y = ctypes.cast(address, pdfium.FPDF_PAGEOBJECT), ctypes.c_float(), ctypes.c_float()
+    points = []
+    for index in range(min(_segments(address), 8)):
+        pdfium.FPDFPathSegment_GetPoint(pdfium.FPDFPath_GetPathSegment(path, index), x, y)
+        points.append((round(x.value, 2), round(y.value, 2)))
+    is_upright = all(one[0] == other[0] or one[1] == other[1] for one, other in pairwise(points))
+    return is_upright and len(set(points)) >= 4 and _segments(address) < 8
 
 
 def _give_width(address: int) -> None:
@@ -199,7 +223,7 @@ def _address(handle: Any) -> int:
 
 @dataclass(slots=True)
 class Run:
-    """Characters in one font on one baseline. Its lengths are as for `Box.turned(turn)`."""
+    """Characters in one font, on one baseline. Its lengths are as for `Box.turned(turn)`."""
 
     start: int
     end: int
@@ -208,8 +232,12 @@ class Run:
     right: float
     baseline: float
     size: float
+    height: float
+    font: int
     is_slanted: bool
     flags: dict[int, int] = field(default_factory=dict)
+    middles: list[float] | None = None
+    """Of each character, once they are needed."""
 
 
 def characters_of(page: Any, graphics: Graphics) -> "Characters":
@@ -228,19 +256,22 @@ def characters_of(page: Any, graphics: Graphics) -> "Characters":
 class Characters:
     def __init__(self, page: Any) -> None:
         self._page = page.get_textpage()
-        self._handle, count = _address(self._page.raw), max(0, self._page.count_chars())
+        self._handle, length = _address(self._page.raw), max(0, self._page.count_chars())
         self.text: str = self._page.get_text_range(errors="replace")
-        if len(self.text) != count:  # It leaves some out, and these must keep their numbers.
-            codes = map(_code_at, repeat(self._handle), range(count))
+        if len(self.text) != length:  # It leaves some out, and these must keep their numbers.
+            codes = map(_code_at, repeat(self._handle), range(length))
             self.text = "".join(chr(min(code, 0x10FFFF)) for code in codes)
-        boxes = (ctypes.c_float * (4 * count))()
-        slots = range(ctypes.addressof(boxes), ctypes.addressof(boxes) + 16 * count, 16)
-        deque(map(_loose_box, repeat(self._handle), range(count), slots), 0)
-        numbers = array("f", bytes(boxes)).tolist()
-        self._edges = {0: (numbers[0::4], numbers[3::4], numbers[2::4], numbers[1::4])}
-        self._matrix, self._x, self._y = pdfium.FS_MATRIX(), ctypes.c_double(), ctypes.c_double()
-        self.runs = list(self._runs())
+        self._floats, self._point = (ctypes.c_float * 6)(), (ctypes.c_double * 2)()
+        self._slot, self._point_slot = ctypes.addressof(self._floats), ctypes.addressof(self._point)
+        self._may_go_left = not self.text.isascii() and bool(RIGHT_TO_LEFT.search(self.text))
+        self.text = pdf_letters.with_accents(self.text, lambda at: self._box(at, 0)[::2])
+        self._symbol_fonts: dict[int, str] = {}
+        """The name of each font by its address, or nothing if it is a font of letters."""
+        self.runs: list[Run] = []
+        self._find_runs()
+        self._has_symbols = any(self._symbol_fonts.values())
         self._by_height = sorted(self.runs, key=attrgetter("turn", "baseline"))
+        self._heights = [(run.turn, run.baseline) for run in self._by_height]
         self._turns = {run.turn for run in self.runs}
 
     def object_of(self, index: int) -> int:
@@ -252,10 +283,24 @@ class Characters:
         unknown = sum(pdfium.FPDFText_HasUnicodeMapError(self._page.raw, r.start) for r in sample)
         return bool(2 * unknown > len(sample))
 
+    def level_with_text(self, rules: list[Box]) -> list[Box]:
+        """Passes over most of a table's borders, which share a few heights between the lines."""
+        if self._turns - {0}:
+            return rules
+        levels = {(rule.bottom + rule.top) / 2 for rule in rules}
+        levels = {
+            y
+            for y in levels
+            if any(0.1 < (y - run.baseline) / run.size < 0.5 for run in self._near(0, y - 20, y))
+        }
+        return [rule for rule in rules if (rule.bottom + rule.top) / 2 in levels]
+
     def strike(self, rule: Box, *, is_certain: bool = False) -> None:
         """Marks the characters that a line runs through, unless it also runs far past them."""
         for turn in self._turns:
             box = rule.turned(turn)
+            if not is_certain and box.width <= max(box.height, 4):
+                continue
             middle = box.bottom + box.height / 2
             crossed = [
                 run
@@ -264,13 +309,21 @@ class Characters:
                 and run.left < box.right
                 and box.left < run.right
             ]
-            fits = (
-                box.width > max(box.height, 4)
-                and any(run.left - run.size < box.left for run in crossed)
-                and any(box.right < run.right + run.size for run in crossed)
-            )
+            if not crossed:
+                continue
+            fits = any(run.left - run.size < box.left for run in crossed)
+            fits &= any(box.right < run.right + run.size for run in crossed)
             for run in crossed if fits or is_certain else ():
                 run.flags |= dict.fromkeys(self._within(run, box), _STRUCK)
+
+    def is_beside_text(self, rule: Box) -> bool:
+        """As the bar of a fraction is, level with the middle of the letters before or after it."""
+        y = rule.bottom + rule.height / 2
+        return rule.width > rule.height and any(
+            0.1 * run.size < y - run.baseline < 0.5 * run.size
+            and -1 < max(rule.left - run.right, run.left - rule.right) < 1.5 * run.size
+            for run in self._near(0, y - 12, y - 0.5)
+        )
 
     def hide(self, objects: set[int], page: Box) -> None:
         """Marks what is drawn as one of `objects`, or outside the page."""
@@ -325,82 +378,138 @@ class Characters:
 
     def spelt(self, start: int, end: int) -> str:
         text = " ".join(self.text[start:end].split())
+        if font := self._has_symbols and self._symbol_fonts.get(_font_of(self.object_of(start))):
+            left, _, right, _ = self._box(start, 0)
+            text = pdf_letters.in_font(text, font, (right - left) / self._begin(start).size)
         if text.isascii() and text.isprintable():
             return text
-        if private := marks.PRIVATE_SYMBOLS.search(self.text, start, end):
-            name = ctypes.create_string_buffer(128)
-            pdfium.FPDFText_GetFontInfo(self._page.raw, private.start(), name, len(name), None)
-            if font := marks.symbol_font(name.value.decode(errors="replace")):
-                text = marks.private_in_font(text, font)
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return _UNMAPPED.sub("\ufffd", text.translate(_LIGATURES))
+        return pdf_letters.marked_if_private(_UNMAPPED.sub("\ufffd", text.translate(_LIGATURES)))
 
     def _near(self, turn: int, low: float, high: float) -> list[Run]:
-        key = attrgetter("turn", "baseline")
-        start = bisect_left(self._by_height, (turn, low), key=key)
-        return self._by_height[start : bisect_right(self._by_height, (turn, high), key=key)]
+        start = bisect_left(self._heights, (turn, low))
+        return self._by_height[start : bisect_right(self._heights, (turn, high))]
 
     def _within(self, run: Run, box: Box) -> list[int]:
         if run.right < box.left or box.right < run.left:
             return []
-        lefts, _, rights, _ = self._turned(run.turn)
         every = range(run.start, run.end)
-        return [at for at in every if box.left <= (lefts[at] + rights[at]) / 2 <= box.right]
+        if run.middles is None:
+            boxes = (self._box(at, run.turn) for at in every)
+            run.middles = [(left + right) / 2 for left, _, right, _ in boxes]
+        return [at for at, x in zip(every, run.middles, strict=True) if box.left <= x <= box.right]
 
-    def _turned(self, turn: int) -> tuple[list[float], list[float], list[float], list[float]]:
-        """The lefts, bottoms, rights and tops of all characters."""
-        if turn not in self._edges:
-            lefts, bottoms, rights, tops = self._turned(turn - 1)
-            self._edges[turn] = (bottoms, list(map(neg, rights)), tops, list(map(neg, lefts)))
-        return self._edges[turn]
+    def _box(self, index: int, turn: int) -> tuple[float, float, float, float]:
+        _loose_box(self._handle, index, self._slot)
+        left, top, right, bottom = self._floats[:4]
+        return Box(left, bottom, right, top).turned(turn) if turn else (left, bottom, right, top)
 
-    def _runs(self) -> Iterator[Run]:
-        may_go_left = bool(RIGHT_TO_LEFT.search(self.text))
-        run, low, reach = None, 0.0, 0.0
-        lefts, bottoms, rights, _ = self._edges[0]
-        for word in _WORD.finditer(self.text):
-            start, word_end = word.span()
-            while start < word_end:
-                if not run or bottoms[start] != low:
-                    goes_on = False
-                elif may_go_left:
-                    spread = reach + (word_end - start) * run.size
-                    goes_on = run.left - spread < lefts[start] < run.right + reach
-                    goes_on &= run.left - max(rights[start:word_end]) < reach
-                else:
-                    goes_on = -reach < lefts[start] - run.right < reach
-                if not run or not goes_on:
-                    if run:
-                        yield run
-                    run = self._begin(start)
-                    lefts, bottoms, rights, _ = self._turned(run.turn)
-                    low, reach = bottoms[start], CELL_GAP * run.size
-                    run.left = run.right = lefts[start]
-                end = word_end
-                if bottoms[start:end].count(low) < end - start:
-                    end = next(at for at in range(start, end) if bottoms[at] != low)
-                    end = max(end, start + 1)
-                if may_go_left:
-                    run.left = min(run.left, *lefts[start:end])
-                    run.right = max(run.right, *rights[start:end])
-                else:
-                    if not 0 <= rights[end - 1] - lefts[start] < 1.5 * run.size * (end - start):
-                        end = start + 1  # Far apart, though PDFium put no space between them.
-                    run.right = rights[end - 1]
-                run.end = start = end
-        if run:
-            yield run
+    def _edges(self, indexes: list[int], side: int) -> list[float]:
+        """The left (0) or right (2) of each of these characters."""
+        boxes = array("f", bytes(16 * len(indexes)))
+        slots = count(boxes.buffer_info()[0], 16)
+        deque(map(_loose_box, repeat(self._handle), indexes, slots), 0)
+        return boxes[side::4].tolist()
+
+    def _find_runs(self) -> None:
+        """A text object has one font and one baseline, so only its words' ends need a look."""
+        offsets = list(accumulate(map(len, _WORD.split(self.text))))
+        starts, ends = offsets[:-1:2], offsets[1::2]
+        lasts = list(map(sub, ends, repeat(1)))
+        lefts, rights = self._edges(starts, 0), self._edges(lasts, 2)
+        gaps = list(map(abs, map(sub, lefts[1:], rights)))
+        at = 0
+        while at < len(starts):
+            start, end = starts[at], ends[at]
+            if (drawn := self.object_of(start)) != self.object_of(end - 1):
+                for each, same in groupby(range(start, end), self.object_of):
+                    indexes = list(same)
+                    self._add(each, indexes[0], indexes[-1] + 1)
+                at += 1
+                continue
+            self._add(drawn, start, end)
+            last, run = self._word_beyond(drawn, lasts, at) - 1, self.runs[-1]
+            is_level = not (run.turn or run.is_slanted or self._may_go_left)
+            if (
+                last > at
+                and is_level
+                and rights[last] - lefts[at] < _WIDEST_CHARACTER * run.size * (ends[last] - start)
+                and _are_spaces(gaps[at:last], run.size, self.text[start : ends[last]])
+            ):
+                run.end, run.right = ends[last], rights[last]
+            else:
+                for word in range(at + 1, last + 1):
+                    self._add(drawn, starts[word], ends[word])
+            at = last + 1
+
+    def _word_beyond(self, drawn: int, lasts: list[int], at: int) -> int:
+        """The first word after word `at` that does not end in that object or on that line."""
+        if at + 1 == len(lasts) or self.object_of(lasts[at + 1]) != drawn:
+            return at + 1
+        line_end = _LINE_END.search(self.text, lasts[at])
+        stop = bisect_left(lasts, line_end.end(), at) if line_end else len(lasts)
+        if self.object_of(lasts[stop - 1]) == drawn:
+            return stop
+        return bisect_left(lasts, True, at, stop, key=lambda last: self.object_of(last) != drawn)
+
+    def _add(self, drawn: int, start: int, end: int) -> None:
+        """Characters of one object, with no space among them, extend the last run or begin one."""
+        run = self.runs[-1] if self.runs and self.runs[-1].font == _font_of(drawn) else None
+        if self.text[start - 1] == "\n":
+            run = None
+        elif run:
+            left, bottom, right, top = self._box(start, run.turn)
+            reach = CELL_GAP * run.size
+            if self._may_go_left:
+                is_near = run.left - reach - (end - start) * run.size < left < run.right + reach
+                is_near &= run.left - max(right, self._box(end - 1, run.turn)[2]) < reach
+            else:
+                is_near = -reach < left - run.right < reach
+            is_alike = is_near and 0.85 * run.height <= top - bottom <= 1.18 * run.height
+            if not is_alike or abs(self._baseline(start, run.turn) - run.baseline) > 0.01:
+                run = None
+        if not run:
+            self.runs.append(run := self._begin(start))
+            left = run.left
+        last_left, _, right, _ = self._box(end - 1, run.turn)
+        if self._may_go_left:
+            first_right = self._box(start, run.turn)[2]
+            run.left, run.right = min(run.left, left, last_left), max(run.right, right, first_right)
+        elif end - start == 1 or 0 <= right - left < _WIDEST_CHARACTER * run.size * (end - start):
+            run.right = right
+        else:  # Far apart, though PDFium put no space between them.
+            for at in range(start, end):
+                self._add(drawn, at, at + 1)
+            return
+        run.end = end
+
+    def _baseline(self, index: int, turn: int) -> float:
+        _origin_at(self._handle, index, self._point_slot, self._point_slot + 8)
+        x, y = self._point
+        return float((y, -x, -y, x)[turn])
 
     def _begin(self, index: int) -> Run:
-        page, matrix = self._page.raw, self._matrix
-        pdfium.FPDFText_GetMatrix(page, index, matrix)
-        pdfium.FPDFText_GetCharOrigin(page, index, self._x, self._y)
-        size = pdfium.FPDFText_GetFontSize(page, index)
-        quarters = math.atan2(matrix.b * size, matrix.a * size) / (math.pi / 2)
-        turn, x, y = round(quarters) % 4, self._x.value, self._y.value
-        size = abs(size) * math.hypot(matrix.c, matrix.d)
+        _matrix_at(self._handle, index, self._slot)
+        a, b, c, d = self._floats[:4]
+        size = _size_at(self._handle, index)
+        quarters = math.atan2(b * size, a * size) / (math.pi / 2)
+        turn, is_slanted = round(quarters) % 4, abs(quarters - round(quarters)) > 0.1
+        size = abs(size) * math.hypot(c, d)
+        left, bottom, _, top = self._box(index, turn)
         if size < 2:  # A Type 3 font has its scale within it.
-            _, bottoms, _, tops = self._turned(turn)
-            size = max(size, 1.4 * (tops[index] - bottoms[index]), 1)
-        is_slanted = abs(quarters - round(quarters)) > 0.1
-        return Run(index, index, turn, 0, 0, (y, -x, -y, x)[turn], size, is_slanted)
+            size = max(size, 1.4 * (top - bottom), 1)
+        baseline = self._baseline(index, turn)
+        if (font := _font_of(self.object_of(index))) not in self._symbol_fonts:
+            buffer = ctypes.create_string_buffer(128)
+            pdfium.FPDFText_GetFontInfo(self._page.raw, index, buffer, len(buffer), None)
+            name = buffer.value.decode(errors="replace")
+            self._symbol_fonts[font] = name if pdf_letters.is_symbolic(name) else ""
+        return Run(index, index, turn, left, left, baseline, size, top - bottom, font, is_slanted)
+
+
+def _are_spaces(gaps: list[float], size: float, text: str) -> bool:
+    """Whether gaps part words, and not cells. A justified line has wide ones, but all alike."""
+    if (widest := max(gaps)) < CELL_GAP * size:
+        return True
+    is_even = len(gaps) > 1 and widest < 3 * size and widest - min(gaps) < 0.2 * size
+    return is_even and 2 * sum(word[0].islower() for word in text.split()) > len(gaps) + 1

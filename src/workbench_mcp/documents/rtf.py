@@ -19,6 +19,7 @@ _SYMBOL_FIELD = re.compile(
 )
 _CHARACTER = re.compile(r"\\u(-?\d+) ?(?:\\'..|[^\\])?|\\'(..)|\\?([^\r\n])")
 _FORM_FIELD = re.compile(r"\\fftype([12])((?:[^{}]|\{[^{}]*\})*)")
+_SHAPE_TOKEN = re.compile(r"\\(shptxt(?!\s*\})|pict)|\\.|[{}]")
 _NOT_TEXT = {"*", "fonttbl", "stylesheet", "colortbl", "info", "pict"}
 _SIDE_PARTS = {f"{name}{pages}": name for name in ("header", "footer") for pages in ("", *"lrf")}
 _SIDE_PARTS |= {"annotation": "comments"}
@@ -70,6 +71,11 @@ def _spelt_out(source: str) -> str:
         elif word == "bin":
             position += max(0, int(number or 0))
             continue
+        elif word == "mmathPict":  # The equation again, for programs that cannot show it.
+            piece = r"\*\unwanted "
+            states[-1] = replace(state, is_text=False)
+        elif word == "shp" and len(pieces) > 1 and _is_bare_shape(source, position):
+            pieces[-1] = _literal(marks.figure("drawing")) + pieces[-1]
         elif word == "field":
             field_start = len(pieces) - 1
         elif word == "fftype" and (field := _FORM_FIELD.match(source, token.start())):
@@ -110,6 +116,16 @@ def _changed(state: _State, word: str, number: str | None, fonts: dict[str, str 
         case "plain" | "footnote":
             return _State(is_text=state.is_text or word == "footnote")
     return replace(state, is_text=False) if word in _NOT_TEXT else state
+
+
+def _is_bare_shape(source: str, start: int) -> bool:
+    """Whether the group that is open at `start` holds neither text nor a picture."""
+    depth = 1
+    for token in _SHAPE_TOKEN.finditer(source, start):
+        depth += (token[0] == "{") - (token[0] == "}")
+        if token[1] or not depth:
+            return not token[1]
+    return False
 
 
 def _value_of(field: re.Match[str]) -> str:

@@ -70,6 +70,20 @@ class Styles:
         looks = {run: self._look(run, w) for run in runs if run.tag == w + "r"}
         return {run: look for run, look in looks.items() if any(look)}
 
+    def is_shaded(self, paragraph: Element) -> bool:
+        """Whether any of it has a colour behind it, if only from a style."""
+        holders = [paragraph]
+        for holder in holders:
+            for each in holder.iter("{*}shd", "{*}highlight"):
+                is_white = (attribute(each, "fill") or "auto").lower() in {"auto", "ffffff"}
+                if not is_white or attribute(each, "val") not in {"clear", "nil", "none"}:
+                    return True
+            for link in holder.iter("{*}pStyle", "{*}rStyle", "{*}basedOn"):
+                style = self.by_name.get(attribute(link, "val"))
+                if style is not None and style not in holders:
+                    holders.append(style)
+        return False
+
     def _look(self, run: Element, w: str) -> Look:
         found = self._resolved(run, w)
         mark = _SCRIPTS.get(found.get("vertAlign", ""), "")
@@ -204,7 +218,7 @@ def _inline_chunks(package: Package, main: str, embedded: Embedded) -> None:
 
 def _spell_out(root: Element, styles: Styles) -> None:
     w = prefix_of(root)
-    _mark_white_text(root, w)
+    _mark_white_text(root, w, styles)
     for run, look in styles.unusual_runs(root).items():
         if look.mark == HIDDEN:
             run[:] = run.findall(w + "fldChar") + run.findall(w + "instrText")
@@ -229,7 +243,7 @@ def _number(root: Element, numbering: Numbering) -> None:
         properties.addnext(_run(w, f"{label} "))
 
 
-def _mark_white_text(root: Element, w: str) -> None:
+def _mark_white_text(root: Element, w: str, styles: Styles) -> None:
     """Only where nothing could lie behind it."""
     colours = [
         each for each in root.iter(w + "color") if each.get(w + "val", "").upper() == "FFFFFF"
@@ -239,12 +253,9 @@ def _mark_white_text(root: Element, w: str) -> None:
     for run in (colour.getparent().getparent() for colour in colours):
         paragraph = run.getparent()
         is_plain = paragraph.tag == w + "p" and paragraph.getparent().tag == w + "body"
-        shading = paragraph.iter(w + "shd", w + "highlight", w + "pStyle", w + "rStyle")
-        if is_plain and next(shading, None) is None:
+        if is_plain and not styles.is_shaded(paragraph):
             for text in run.iterchildren(w + "t"):
-                text.text = (text.text or "").replace(
-                    words := (text.text or "").strip(), words and marks.UNSEEN + words + marks.SEEN
-                )
+                text.text = marks.unseen(text.text or "")
 
 
 def _unwrap(wrapper: Element, w: str) -> None:
