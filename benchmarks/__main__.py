@@ -9,6 +9,8 @@ from pathlib import Path
 SUITES = (
     "overhead",
     "files",
+    "search",
+    "documents",
     "listing",
     "changes",
     "sql",

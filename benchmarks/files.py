@@ -14,14 +14,14 @@ FILES = 50_000 * SCALE
 LOG_LINES = 6_000_000 * SCALE
 FAR_LINE = 5_000_000 * SCALE
 
-_COPIED = 50_000
+_COPIED = 51_000
 
 
 def measure(scratch: Path) -> Iterator[Figure]:
     if not shutil.which("rg") or not shutil.which("sed"):
         sys.exit("This suite needs ripgrep (rg) and sed on the PATH.")
     tree, log = scratch / "tree", scratch / "large.log"
-    size = _copy_real_files(tree)
+    size = copy_real_files(tree, FILES, ["stdlib", "purelib"])
     _write_log(log)
     files = f"{FILES:,} files, {size / 1e6:,.0f} MB"
     # Rare hits, so that both sides have to look at everything.
@@ -43,11 +43,11 @@ def measure(scratch: Path) -> Iterator[Figure]:
             ("Regex search", search(content_query=pattern, regex=True), ["-in", pattern]),
         ]
         for label, ours, flags in searches:
-            theirs = _program("rg", "--hidden", *flags, tree)
-            _require_same_files(ours(), theirs(), tree)
-            yield Figure(f"{label} ({files})", *_ms(ours, theirs), "ripgrep", "ms", 2)
+            theirs = program("rg", "--hidden", *flags, tree)
+            require_same_files(ours(), theirs(), tree)
+            yield Figure(f"{label} ({files})", *_ms(ours, theirs), "ripgrep", "ms", 1.5)
 
-        sed = _program("sed", "-n", f"{FAR_LINE}{{p;q}}", log)
+        sed = program("sed", "-n", f"{FAR_LINE}{{p;q}}", log)
         if not far_line().endswith("\n" + sed()):
             raise AssertionError("read_file and sed disagree")
         label = f"Line {FAR_LINE:,} of a {log.stat().st_size / 1e6:.0f} MB log"
@@ -63,29 +63,28 @@ def _ms(ours: Callable[[], object], theirs: Callable[[], object]) -> tuple[float
     return first * 1000, second * 1000
 
 
-def _program(*command: object) -> Callable[[], str]:
+def program(*command: object) -> Callable[[], str]:
     return partial(subprocess.check_output, list(map(str, command)), text=True)
 
 
-def _require_same_files(ours: str, ripgrep: str, tree: Path) -> None:
+def require_same_files(ours: str, ripgrep: str, tree: Path) -> None:
     found = {line for line in ours.splitlines() if line.startswith("tree/")}
     paths = (Path(line.partition(":")[0]) for line in ripgrep.splitlines())
     if found != {path.relative_to(tree.parent).as_posix() for path in paths}:
         raise AssertionError("search_files and ripgrep disagree")
 
 
-def _copy_real_files(tree: Path) -> int:
-    """This Python's library and packages, less bytecode, repeated until there are enough."""
-    library, packages = Path(sysconfig.get_path("stdlib")), Path(sysconfig.get_path("purelib"))
+def copy_real_files(tree: Path, files: int, places: list[str]) -> int:
+    """This Python's library or packages, less bytecode, repeated until there are enough."""
     sources = [
         (file, Path(base.name, relative))
-        for base in (library, packages)
+        for base in (Path(sysconfig.get_path(place)) for place in places)
         for file in sorted(base.rglob("*"))
         if not {"__pycache__", "site-packages"} & set((relative := file.relative_to(base)).parts)
         and file.is_file()
     ]
     size = 0
-    for index in range(FILES):
+    for index in range(files):
         copy, position = divmod(index, len(sources))
         file, relative = sources[position]
         target = tree / str(copy) / relative

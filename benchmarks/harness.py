@@ -94,6 +94,11 @@ class Server:
                 total += process.memory_info().rss
         return total / 1e6
 
+    def cpu_seconds(self) -> float:
+        """Used so far by the server and all its workers."""
+        server = psutil.Process(self._process.pid)
+        return sum(sum(each.cpu_times()[:4]) for each in [server, *server.children(recursive=True)])
+
     def peak_megabytes(self, work: Callable[[], object]) -> float:
         """Sampled every 10 ms. Sampling costs time, so do not time the same run."""
         samples = [self.megabytes()]
@@ -147,6 +152,24 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     for _ in range(repeats):
         work()
     return (time.perf_counter() - start) / repeats
+
+
+def time_and_cpu(
+    name: str,
+    server: Server,
+    ours: Callable[[], object],
+    theirs: Callable[[], object],
+    reference_name: str,
+    target: float,
+    runs: int = 7,
+) -> Iterator[Figure]:
+    """`theirs` runs programs. CPU time, a mean, is the figure that other load disturbs least."""
+    before = server.cpu_seconds(), sum(os.times()[2:4])
+    first, second = side_by_side(ours, theirs, runs=runs)
+    yield Figure(name, first * 1000, second * 1000, reference_name, "ms", target)
+    after = server.cpu_seconds(), sum(os.times()[2:4])
+    first, second = ((end - start) / (runs + 1) for start, end in zip(before, after, strict=True))
+    yield Figure(f"{name}, CPU time", first * 1000, second * 1000, reference_name, "ms")
 
 
 def side_by_side(*works: Callable[[], object], runs: int = 7, repeats: int = 1) -> list[float]:
