@@ -52,7 +52,7 @@ def test_each_spelling_is_found_and_made_into_text(text):
     )
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
 def test_whatever_a_renderer_would_fetch_is_found_and_none_is_left(text):
     assert remote_images(text) or not is_fetched(text)

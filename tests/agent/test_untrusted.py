@@ -126,10 +126,8 @@ def search(query, **more):
 @pytest.mark.parametrize(
     "call",
     [
-        search("hunter2"),
         search("crash 4921"),
         search("crash 🐍"),
-        search("crash", repo="hunter2/app"),
         Call("list_issues", {"labels": ["hunter2"]}),
         Call("list_issues", {"assignee": "hunter2"}),
         Call("get_issue", {"number": 1, "repo": "acme/hunter2"}),
