@@ -46,8 +46,10 @@ def main(folder: Path, model: dict[str, str]) -> int:
                 sys.exit(said + server.stderr.read())
             (folder / "assistant" / "home" / "config.toml").write_text(
                 f'[peers.analyst]\nurl = "{url[1]}"\ntoken = "${{ANALYST_TOKEN}}"\ntrusted = true\n'
+                # The analyst's reply is other people's text, which would end a standing yes.
+                '[[rules]]\npath = "./notes.md"\naction = "allow"\n'
             )
-            ask = [*WORKBENCH, "ask", "--toolsets=files", "--accept-changes", REQUEST]
+            ask = [*WORKBENCH, "ask", "--toolsets=files", REQUEST]
             assistant["ANALYST_TOKEN"] = made.stdout.strip()
             asked = subprocess.run(ask, env=assistant, stdin=subprocess.DEVNULL, check=False)
         finally:

@@ -55,7 +55,7 @@ async def test_each_kind_of_peer_does_the_task_once(peers, agents, name):
 async def test_each_form_of_answer_is_read(peers, name, task, text):
     peers(name, token=TOKEN, trusted=True)
     result = await delegate(task)
-    assert (said(result)["answer"], result.meta) == (text, None)
+    assert (said(result)["answer"], result.meta) == (text, {UNTRUSTED_KEY: True})
 
 
 @pytest.mark.parametrize("name", ["analyst", "cut"])
