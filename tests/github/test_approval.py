@@ -425,6 +425,15 @@ def test_an_update_edits_unassigns_and_closes_as_not_planned(allowed, github):
     assert "reason was not applied" in again["note"]
 
 
+def test_an_update_that_github_would_pass_over_is_never_a_plain_success(allowed, github):
+    github.add_issue(assignees=[github.user("a"), github.user("bo-w")])
+    reply = allowed.fields("update_issue", number=1, remove_assignees=["@a", "bo"])
+    assert (reply["issue"]["assignees"], reply["note"][-16:]) == (["bo-w"], "not removed: bo.")
+    assert "only in a search" in allowed.failure("update_issue", number=1, add_assignees=["@me"])
+    github.add_pull(merged=True)
+    assert "is merged" in allowed.failure("update_issue", number=2, state="open")
+
+
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_an_edit_is_not_sent_if_the_text_has_changed_since(github, mode):
     issue = github.add_issue()

@@ -53,6 +53,7 @@ class Proposals:
     ) -> Plan:
         name = self._writable(repo)
         names = {key: _names(key, given) for key, given in lists.items()}
+        names |= {key: list(map(_login, names[key])) for key in names if key.endswith("assignees")}
         texts = {} if title is None else {"title": _title(title)}
         texts |= {} if body is None else {"body": _body(body)}
         if reason and state == "open":
@@ -72,6 +73,10 @@ class Proposals:
         current = self._current(name, number)
         if reason and is_pull_request(current):
             raise _refusal("a pull request is closed without a reason", "Give only state.")
+        if state and (current.get("pull_request") or {}).get("merged_at"):
+            raise _refusal(
+                "the pull request is merged, so it cannot be closed or opened", "Leave out state."
+            )
         for key, text in texts.items():
             lines += _edit(key, current.get(key) or "", text)
         changes: dict[str, Any] = {
@@ -178,6 +183,13 @@ def _names(what: str, names: list[str] | None) -> list[str]:
     if len(unique) > NAMES_LIMIT or any(not name.strip(". ") or len(name) > 100 for name in unique):
         raise _refusal(f"{what} takes up to {NAMES_LIMIT} names of 1 to 100 characters")
     return unique
+
+
+def _login(name: str) -> str:
+    """GitHub passes over a name that it does not know, such as a mention with its @."""
+    if name.strip().lower() == "@me":
+        raise _refusal("@me works only in a search", "Ask the user for their login.")
+    return name.strip().removeprefix("@")
 
 
 def _listed(label: str, names: Any) -> list[str]:

@@ -131,6 +131,12 @@ def _update(client: GitHubClient, payload: Payload) -> Fields:
     notes = []
     if dropped := ", ".join(filter(None, missing)):
         notes.append(f"Updated, but these were not applied: {dropped}. {_DROPPED}")
+    strangers = (
+        _absent(payload["remove_labels"], label_names(before)),
+        _absent(leaving, trimmed_issue(before)["assignees"]),
+    )
+    if never_there := ", ".join(filter(None, strangers)):
+        notes.append(f"These were not on it, so they were not removed: {never_there}.")
     if state.get("state_reason") not in {None, issue.get("state_reason")}:
         notes.append("The reason was not applied. GitHub takes one only as it closes an issue.")
     return {"untrusted": UNTRUSTED, "issue": issue, **({"note": " ".join(notes)} if notes else {})}
