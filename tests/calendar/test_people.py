@@ -37,6 +37,36 @@ def test_a_person_is_found_by_name_or_address_looking_back_from_the_end(client):
     assert (coming["attendees"], "organizer" in coming) == ([ana], False)
 
 
+def test_an_address_finds_only_that_person_however_it_is_quoted(client):
+    others = ["diana@example.org", "jo.ana@example.org", "ana@example.org.uk"]
+    later = vevent("Others", berlin("20261201T1000"), *(f"ATTENDEE:mailto:{x}" for x in others))
+    load(ics(vevent("Hers", berlin("20261101T1000"), ANA), later))
+    for query in ("ana@example.org", '"Ana Lima"', "Lima, Ana <ana@example.org>"):
+        found = client.fields("list_events", query=query, end="2027-03-01")["events"]
+        assert [each["title"] for each in found] == ["Hers"]
+    assert "past was not searched" in client.fields("list_events", query="Lima")["note"]
+
+
+def test_a_zone_that_is_an_hour_off_in_summer_is_refused(client):
+    failure = client.failure("create_event", title="A", start="2027-07-01T10:00", timezone="EST")
+    assert "America/New_York" in failure
+
+
+def test_a_series_is_not_said_to_last_until_the_day_that_was_cut_off(client):
+    load(ics(vevent("A", berlin("20270301T1000"), "RRULE:FREQ=DAILY")))
+    cut = client.fields("delete_event", event_id=events(client)[3]["id"], scope="following")
+    (change,) = client.fields("list_changes", change_id=cut["change_id"])["changes"]
+    assert "+Repeats: every day, until 2027-03-03\n" in change["diff"]
+
+
+def test_a_rule_in_another_zone_names_it(client):
+    rule = {"timezone": "America/Los_Angeles", "recurrence": "FREQ=WEEKLY;BYDAY=WE"}
+    made = client.fields("create_event", title="A", start="2027-06-02T18:00", **rule)
+    (change,) = client.fields("list_changes", change_id=made["change_id"])["changes"]
+    assert "When: Thu 3 Jun" in change["diff"]
+    assert "on Wed, by the clock in America/Los_Angeles" in change["diff"]
+
+
 def test_a_long_list_of_attendees_is_cut_and_counted(client):
     people = [f"p{n}@example.org" for n in range(100)]
     client.fields("create_event", title="All", start="2027-03-02", attendees=people)

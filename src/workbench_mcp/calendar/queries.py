@@ -11,7 +11,13 @@ from functools import cache
 from itertools import accumulate, chain, islice, pairwise, starmap, takewhile, tee
 
 from workbench_mcp.calendar.calendars import HOW_TO_ADD, Calendars, Reading, id_of
-from workbench_mcp.calendar.people import Person, attendees_of, everyone_in, organizer_of
+from workbench_mcp.calendar.people import (
+    Person,
+    attendees_of,
+    everyone_in,
+    is_address,
+    organizer_of,
+)
 from workbench_mcp.calendar.reminders import reminders_of
 from workbench_mcp.calendar.series import Event, Occurrence, Series, Wanted
 from workbench_mcp.calendar.times import read_time, read_zone, require_order, shown, weekday
@@ -211,11 +217,12 @@ def list_events(
         high = read_time("end", end, zone, as_end=True, exact=False).instant
         low = high - YEARS_LOOKED_BACK * _LEAP_YEAR
     else:
-        start = start or now.astimezone(zone).date().isoformat()
+        first = start or now.astimezone(zone).date().isoformat()
         days = DAYS_SEARCHED if query else DAYS_LISTED
-        low, high = _window(start, end, days, zone, ("start", "end"))
+        names = ("start" if start else "start, which is today unless given", "end")
+        low, high = _window(first, end, days, zone, names)
     reading = calendars.read(call, low, high, calendar)
-    words = _searchable(query or "").split()
+    words = list(map(_finder, _searchable(query or "").split()))
 
     @cache
     def matches(event: Event) -> bool:
@@ -223,13 +230,18 @@ def list_events(
             return True
         people = (f"{person.name} {person.address}" for person in everyone_in(event.component))
         text = _searchable(" ".join([*map(event.component.text, TEXT_LIMITS), *people]))
-        return all(word in text for word in words)
+        return all(word.search(text) for word in words)
 
     ordered = _newest_first(reading, matches) if looks_back else reading.occurrences(matches)
     found, again = tee(islice(ordered, offset, None))
     described = (fields_of(calendars, each, whole=bool(query)) for each in found)
     events, more = fill_page(described, PAGE_LIMIT - _SKIPPED_ROOM, limit)
     call.untrusted |= any(is_foreign(calendars, each) for each in islice(again, len(events)))
+    note = ""
+    if not events and not calendars.is_set_up():
+        note = f"No calendar is set up. {HOW_TO_ADD}"
+    elif not events and query and not (start or end):
+        note = "The past was not searched. To look back, give `now` as end, and no start."
     return {
         "now": shown(now, zone),
         "timezone": str(zone),
@@ -240,11 +252,7 @@ def list_events(
         "events": events,
         **continuation(more, offset + len(events)),
         "skipped": skipped(reading),
-        **(
-            {}
-            if events or calendars.is_set_up()
-            else {"note": f"No calendar is set up. {HOW_TO_ADD}"}
-        ),
+        **({"note": note} if note else {}),
     }
 
 
@@ -298,7 +306,8 @@ def find_free_slot(
     hours = {"working_hours": f"{settings.working_hours} {','.join(settings.working_days)}"}
     none: Fields = {}
     if not slots:
-        within = "" if any_time else " within working hours. any_time=true looks outside them too"
+        own = "the user's own" if others else "them too"
+        within = "" if any_time else f" within working hours. any_time=true looks outside {own}"
         none["note"] = f"In this period, no {minutes} minutes from a quarter hour are free{within}."
         if others and not next(free_gaps(calendars, (), window, length, zones), None):
             none["note"] += " Working hours in these zones do not overlap for that long."
@@ -360,6 +369,14 @@ def free_gaps(
 ) -> Iterator[Span]:
     """Within the working hours of each of `zones`."""
     return with_room(gaps(open_spans(calendars.settings.calendar, zones, window), busy), length)
+
+
+def _finder(word: str) -> re.Pattern[str]:
+    """Any part of a word will do, but ana@example.com is not diana@example.com."""
+    word = word.strip("\"'“”<>(),;:?!") or word
+    if is_address(word := word.removeprefix("mailto:")) and "." in word.partition("@")[2][:-1]:
+        return re.compile(rf"(?<![\w.+-]){re.escape(word)}(?![\w-]|\.\w)", re.ASCII)
+    return re.compile(re.escape(word))
 
 
 def _searchable(text: str) -> str:

@@ -27,6 +27,7 @@ _SHAPE = re.compile(
     r"(?P<time>[T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? ?(Z|[+-]\d\d(:?\d\d){0,2})?)?"
 )
 """`fromisoformat` alone takes 11.30 for 11:00, and the offset after a date for a time."""
+_MISTAKEN_ZONES = {"EST": "America/New_York", "MST": "America/Denver"}
 _EXAMPLES = "Use ISO 8601: 2027-04-03 for a day, or 2027-04-03T14:30, with or without an offset."
 
 
@@ -265,6 +266,11 @@ def read_time(
 
 
 def read_zone(name: str) -> tzinfo:
+    if meant := _MISTAKEN_ZONES.get(name.strip().upper()):
+        raise ToolFailure(
+            f"{name!r} has no summer time, so it would be an hour off for much of the year.",
+            hint=f"Name a place, such as {meant!r}.",
+        )
     if zone := known_zone(name):
         return zone
     raise ToolFailure(f"{name!r} is not a time zone.", hint=zone_advice(name))

@@ -42,7 +42,7 @@ def day_text(moment: datetime) -> str:
     return f"{moment:%a} {moment.day} {moment:%b %Y}"
 
 
-def rule_text(rule: str) -> str:
+def rule_text(rule: str, start: Moment, user: User) -> str:
     """The usual parts in words, and any other as it is written."""
     parts = dict(part.partition("=")[::2] for part in rule.upper().split(";") if part)
     if not (unit := _UNITS.get(parts.pop("FREQ", ""))):
@@ -53,8 +53,22 @@ def rule_text(rule: str) -> str:
         words[0] += f" on {', '.join(map(_DAYS.__getitem__, days))}"
         del parts["BYDAY"]
     words += [f"{parts.pop('COUNT')} times"] if "COUNT" in parts else []
-    words += [f"until {u[:4]}-{u[4:6]}-{u[6:8]}"] if (u := parts.pop("UNTIL", "")) else []
+    words += [f"until {_last_day(end, start, user)}"] if (end := parts.pop("UNTIL", "")) else []
+    # Its days and its clock changes are those of its own zone.
+    is_elsewhere = start.zone and str(start.zone) != str(user.zone)
+    words += [f"by the clock in {start.tzid or 'UTC'}"] if is_elsewhere else []
     return ", ".join([*words, *(f"{name}={value}" for name, value in parts.items())])
+
+
+def _last_day(until: str, start: Moment, user: User) -> str:
+    """A series is often ended a second before an occurrence, whose day it then does not reach."""
+    try:
+        wall = datetime.fromisoformat(until)
+        wall = start.wall_at(wall, user.zone) if wall.tzinfo else wall
+        is_too_early = "T" in until and wall.time() < start.wall.time()
+        return f"{wall - timedelta(days=is_too_early):%Y-%m-%d}"
+    except (ValueError, OverflowError):
+        return until
 
 
 def facts_of(event: Event, item: Component, user: User) -> Iterator[tuple[str, str]]:
@@ -66,7 +80,7 @@ def facts_of(event: Event, item: Component, user: User) -> Iterator[tuple[str, s
     yield "Instead of the one on", day_of(event.replaces) if event.replaces else ""
     yield "Title", event.title or "(no title)"
     yield "When", span_text(start, end, user) + ("" if start.is_date else f" ({user.zone})")
-    yield from (("Repeats", rule_text(rule.value)) for rule in component.all("RRULE"))
+    yield from (("Repeats", rule_text(rule.value, start, user)) for rule in component.all("RRULE"))
     for label, name in (("Also on", "RDATE"), ("Not on", "EXDATE")):
         for line in component.all(name):
             values = (value.partition("/")[0] for value in line.value.split(",") if value.strip())
