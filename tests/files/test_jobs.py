@@ -101,6 +101,26 @@ def test_a_folder_is_tidied_by_kind_and_year_with_a_short_reply(connect, root):
             [move("a", "d/a"), replace("d", "^.", "Z", pattern="*", regex=True)],
             {"d/a": "Z", "b": "B", "d/x": "Z"},
         ),
+        ([move("d/x", "d/y"), move("d", "e")], {"a": "A", "b": "B", "e/y": "X"}),
+        (
+            [move("d", "e"), copy("a", "e/a"), mkdir("e/n"), move("e", "f")],
+            {"a": "A", "b": "B", "f/a": "A", "f/x": "X"},
+        ),
+        (
+            [move("d", "e"), move(".", "rest/{name}", pattern="*")],
+            {"rest/a": "A", "rest/b": "B", "e/x": "X"},
+        ),
+        ([delete("d"), move(".", "rest/{name}", pattern="*")], {"rest/a": "A", "rest/b": "B"}),
+        ([delete("d"), replace(".", ".", "Z", pattern="*", regex=True)], {"a": "Z", "b": "Z"}),
+        (
+            [move("d", "v/e"), move("a", "v/a"), replace("v", ".", "Z", pattern="*", regex=True)],
+            {"v/a": "Z", "b": "B", "v/e/x": "Z"},
+        ),
+        (
+            [move("d", "e"), replace(".", "X", "XX", pattern="e/*")],
+            {"a": "A", "b": "B", "e/x": "XX"},
+        ),
+        ([move("d", "e"), replace("e", "X", "Y", pattern="*")], {"a": "A", "b": "B", "e/x": "Y"}),
     ],
 )
 def test_steps_that_depend_on_each_other(client, root, steps, expected):
@@ -112,6 +132,25 @@ def test_new_folders_are_made_and_taken_back(client, root):
     reply, _ = run(client, root, mkdir("2027/q1"), mkdir("2027/q2"))
     assert (reply["count"], sorted(os.listdir(root / "2027"))) == (2, ["q1", "q2"])
     assert "change_id" not in client.fields("change_files", steps=[mkdir("2027")])
+
+
+def test_a_file_never_takes_the_place_of_the_folder_that_was_made_for_it(client, root):
+    make(root, {"a": "A"})
+    failure = client.failure("change_files", steps=[mkdir("new"), move("a", "new")])
+    assert f"give {os.path.join('new', 'a')} as `to`" in failure
+
+
+def test_replies_say_what_became_of_folders(client, root):
+    make(root, {"a": "", "d/cache/x": "", "d/cache/y": "", ".gitignore": "*.log", "b.log": ""})
+    assert "only 1 folder" in client.failure("change_files", steps=[delete(".", pattern="cache")])
+    shown = client.fields("change_files", steps=[delete(".", pattern="./*")], dry_run=True)
+    assert shown["status"].startswith("Nothing was changed")
+    assert shown["notes"][0].startswith("Passed over 1 folder")
+    assert "b.log" in shown["notes"][1]
+    assert "include_ignored" not in shown["notes"][1]
+    (line,) = client.fields("change_files", steps=[delete("d")])["folders"]
+    assert line.endswith("with 3 items inside")
+    assert client.fields("list_changes")["changes"][0]["summary"] == f"Deleted {root / 'd'}."
 
 
 def test_all_problems_are_reported_at_once_and_nothing_is_done(client, root):
@@ -171,6 +210,22 @@ def test_a_replacement_keeps_every_other_byte_and_passes_over_what_is_not_text(c
 def test_a_regex_goes_by_lines_and_can_repeat_its_groups(client, root, old, new, expected):
     make(root, {"a": "#todo é\r\n#todos 2027-04-03\r\n"})
     assert run(client, root, replace("a", old, new, regex=True))[1] == {"a": expected}
+
+
+def test_a_regex_finds_the_first_line_after_a_byte_order_mark(client, root):
+    make(root, {"a": "\ufefftag: x\ntag: y\n".encode()})
+    client.fields("change_files", steps=[replace("a", "^tag", "tags", regex=True)])
+    assert files(root) == {"a": "\ufefftags: x\ntags: y\n"}
+
+
+def test_a_word_boundary_never_cuts_a_word_at_an_accent(client, root):
+    make(root, {"a": "#resum #resumé".encode(), "b": "用#resum。é #resum的".encode()})
+    step = replace("a", r"#resum\b", "#cv", regex=True)
+    assert "inside a word" in client.failure("change_files", steps=[step])
+    assert "would miss" in client.failure("change_files", steps=[step | {"old_text": r"é\b"}])
+    whole = replace("a", r"#resum([^\pL\pM\pN_]|$)", r"#cv\1", regex=True)
+    client.fields("change_files", steps=[whole, step | {"path": "b"}])
+    assert files(root) == {"a": "#cv #resumé", "b": "用#cv。é #cv的"}
 
 
 @pytest.mark.parametrize(

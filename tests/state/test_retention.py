@@ -170,12 +170,13 @@ def test_forget_erases_a_change_with_its_undos_while_a_server_runs(client, root,
 
 def test_forget_names_other_changes_to_the_file_and_can_go_by_age(either_state, client):
     written = client.fields("write_file", path="a", content=SECRET)
-    deleted = client.fields("delete_file", path="a")
+    client.fields("move_file", source="a", destination="renamed")
+    deleted = client.fields("delete_file", path="renamed")
     assert written["change_id"] in workbench("forget", deleted["change_id"], "--yes").stdout
     execute("UPDATE changes SET time = time - 3 * 86400")
     newer = client.fields("write_file", path="b", content="")
 
-    assert "Erased 1 change." in workbench("forget", "--older-than", "2", "--yes").stdout
+    assert "Erased 2 changes." in workbench("forget", "--older-than", "2", "--yes").stdout
 
     assert [each["id"] for each in client.fields("list_changes")["changes"]] == [newer["change_id"]]
     assert not any("forget" in tool.name for tool in client.request("list_tools").tools)

@@ -32,6 +32,7 @@ _ATTEMPTS = 4
 """While other programs change the target. A rival change of our own costs no attempt."""
 _RIVALS_LIMIT = 200
 _CAUTIONS_TOLD = 8
+_DRY_RUN: Fields = {"dry_run": True, "status": "Nothing was changed. A real run would report:"}
 
 
 class Control:
@@ -200,7 +201,7 @@ class Control:
         if plan.dry_run or call.preview:
             self._journal.require_room(plan)
             call.untrusted |= plan.dry_run and plan.quotes_others()
-            shown = {"dry_run": True, **plan.reply} if plan.dry_run else {"preview": True}
+            shown = {**_DRY_RUN, **plan.reply} if plan.dry_run else {"preview": True}
             shown |= {"seen_by_others": plan.seen_by_others} if plan.seen_by_others else {}
             return shown | {"diff": plan.diff, "version": plan.version}
         call.check()

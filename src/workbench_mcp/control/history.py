@@ -101,14 +101,13 @@ class History:
         raise ToolFailure("There is nothing to undo.", "`workbench changes` shows the journal.")
 
     def related(self, call: Call, entry: Entry) -> list[Entry]:
-        """The changes outside its family that touched what it touched."""
-        paths = entry.details.get("paths", ())
-        return [
-            other
-            for other in self.newest_first(call)
-            if other.family != entry.family
-            and (other.target == entry.target or any(self._concerns(other, path) for path in paths))
-        ]
+        """The changes outside its family that touched what it touched, under earlier names too."""
+        paths, found = {*entry.details.get("paths", ())}, []
+        for other in self.newest_first(call):
+            if other.target == entry.target or any(self._concerns(other, path) for path in paths):
+                found.append(other)
+                paths |= {other.details["source"]} if "source" in other.details else set()
+        return [other for other in found if other.family != entry.family]
 
     def page(self, call: Call, entries: Iterable[Entry], offset: int, limit: int) -> Fields:
         listed = list(islice(entries, offset, offset + min(limit, PAGE_LIMIT) + 1))

@@ -349,7 +349,8 @@ class Sandbox:
         if "*" in place.name:
             return ToolFailure(
                 f"{shown(place.path)} does not exist, and a path takes no wildcards.",
-                hint="search_files takes them in name_pattern. Then name one path a call.",
+                hint="To change many files, give change_files the folder as path, and a pattern. "
+                "To find them, use search_files with name_pattern.",
             )
         folder = place.folder
         names = folder.names()[:_NAMES_TO_SUGGEST_FROM]

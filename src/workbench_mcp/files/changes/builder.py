@@ -492,6 +492,8 @@ class Builder:
         if len(main) == 1:
             target = shown(main[0]["path"])
             details |= {"source": main[0]["source"]} if "source" in main[0] else {}
+            # The name of a job's tool does not say what it did.
+            details |= {"summary": sentence} if "count" in reply else {}
             diff = self._diff_of(main[0])
         else:
             edits = (step for step in main if step["step"] == "splice")

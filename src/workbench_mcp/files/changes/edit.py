@@ -3,6 +3,7 @@
 import difflib
 import heapq
 import re
+import unicodedata
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -22,6 +23,11 @@ _NEAREST_LIMIT = 1_200
 _LINE_END = re.compile(r"\r\n|\n")
 _REFERENCE = re.compile(r"\\g<(\w+)>|\\(\d)|\\([\\$nt])|\$\{?(\w+)")
 _ESCAPED = {"n": "\n", "t": "\t"}
+_BOUNDARY_AT_ACCENT = re.compile(r"\\b[^\W\x00-\x7f]|[^\W\x00-\x7f]\\b")
+_WHOLE_WORDS = (
+    r"In its place put (^|[^\pL\pM\pN_]) before a word and ([^\pL\pM\pN_]|$) after it, and "
+    "repeat those groups in new_text."
+)
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
@@ -53,7 +59,7 @@ def apply_edit(
             hint="Name its real `encoding`, or write the file anew with write_file.",
         ) from None
     view = _View(text, edit)
-    places = _by_regex(view, edit) if edit.regex else _by_text(view, edit, label, required)
+    places = _by_regex(view, edit, label) if edit.regex else _by_text(view, edit, label, required)
     result = bytearray()
     done_text = done_bytes = count = 0
     for match, first, last, middle in places:
@@ -85,17 +91,34 @@ def _by_text(view: "_View", edit: Replacement, label: str, required: bool) -> _P
     return ((at, at + prefix, at + len(old) - suffix, middle) for at in starts)
 
 
-def _by_regex(view: "_View", edit: Replacement) -> _Places:
+def _by_regex(view: "_View", edit: Replacement, label: str) -> _Places:
     template, done = view.normalise(edit.new_text), -1
     # No line begins after the last line end.
     last = len(view.text) if view.text[-1:] in {"", "\n"} else -1
-    for match in compiled(edit).finditer(view.text):
-        start, end = match.span()
+    # The first line begins after a byte order mark.
+    lead = int(view.text[:1] == "\ufeff" and not re.search("(?i)\ufeff|feff", edit.old_text))
+    minds_words = "\\b" in edit.old_text and not view.text.isascii()
+    for match in compiled(edit).finditer(view.text[lead:]):
+        start, end = match.start() + lead, match.end() + lead
+        for edge in (start, end) if minds_words else ():
+            _require_whole_word(view.text, edge, label)
         if start == end and end in {done, last}:  # RE2 gives some empty matches twice.
             continue
         new, done = _REFERENCE.sub(partial(_expanded, match), template), end
         prefix, suffix = shared_ends(match[0], new)
         yield start, start + prefix, end - suffix, new[prefix : len(new) - suffix]
+
+
+def _require_whole_word(text: str, edge: int, label: str) -> None:
+    """To RE2, `\\bber` is in "über". Scripts with no case mostly set no spaces between words."""
+    pair = text[max(0, edge - 1) : edge + 1]
+    is_inside = all(unicodedata.category(each) in {"Ll", "Lu", "Mn", "Nd"} for each in pair)
+    if len(pair) == 2 and is_inside and pair[0].isascii() != pair[1].isascii():
+        near = text[max(0, edge - 12) : edge + 12]
+        raise ToolFailure(
+            f"\\b knows only ASCII letters, so it would match inside a word in {label}: {near!r}.",
+            hint=_WHOLE_WORDS,
+        )
 
 
 def _expanded(match: Any, reference: re.Match[str]) -> str:
@@ -117,6 +140,8 @@ def compiled(edit: Replacement) -> Any:
             f"old_text is not an RE2 pattern: {cause}.",
             hint="RE2 has no look-around. Capture the neighbours, and repeat them with \\1.",
         ) from None
+    if _BOUNDARY_AT_ACCENT.search(edit.old_text):
+        raise ToolFailure("\\b knows only ASCII letters, so it would miss that word.", _WHOLE_WORDS)
     groups = {*map(str, range(pattern.groups + 1)), *pattern.groupindex}
     for found in _REFERENCE.finditer(edit.new_text):
         if (found[4] in groups - {"0"}) or (found[1] or found[2] or "0") not in groups:

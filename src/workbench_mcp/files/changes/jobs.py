@@ -21,12 +21,15 @@ from workbench_mcp.files.changes.splice import EDIT_BYTES, Splice
 from workbench_mcp.files.changes.streams import Content
 from workbench_mcp.files.deny import Globs
 from workbench_mcp.files.paths import shown, size_text
-from workbench_mcp.files.walk import Walker
+from workbench_mcp.files.walk import IGNORED, Walker
 from workbench_mcp.text import counted
 
 FILES_LIMIT = 200_000
 
 _SNIFFED_BYTES = 8192
+_FOLDERS_NAMED = 20
+_IGNORED = "ignored by git (a step whose path names one takes it in)"
+_ONLY_FILES = "a pattern takes only files, so give each a step of its own"
 _FIELD = re.compile(r"\{(\w*)\}")
 _DATE_FIELDS = frozenset({"year", "month", "day"})
 _FIELDS = frozenset({"name", "stem", "ext", "folder", *_DATE_FIELDS})
@@ -68,6 +71,11 @@ class _Job:
         self._named: set[str] = set()
         self._replacements = 0
         self._passed_over: Counter[str] = Counter()
+        self._new_folders: dict[str, str] = {}
+        """Each with the label of its step."""
+        self._folders_matched: list[str] = []
+        """By the pattern in hand."""
+        self._folders_left: set[str] = set()
 
     @property
     def count(self) -> int:
@@ -76,9 +84,10 @@ class _Job:
     def add(self, step: JobStep, label: str) -> None:
         with self._builder.checking(label, step.path):
             _require_fitting(step)
+            self._folders_matched = []
             if step.action == "mkdir":
                 self._named.add(path := self._builder.guards.resolve(step.path))
-                self._builder.make_folder(path)
+                self._new_folders[path] = label
             elif step.action == "replace":
                 self._replace(step, label)
             elif step.pattern:
@@ -89,30 +98,65 @@ class _Job:
             raise _too_many()
 
     def plan(self) -> Plan:
+        for path, label in self._new_folders.items():
+            with self._builder.checking(label, path):
+                self._make_folder(path)
         reply: dict[str, object] = {"count": self.count}
         if self._replacements:
             reply["replacements"] = self._replacements
-        passed = (
+        passed = [
             f"Passed over {counted(n, 'file')}: {why}" for why, n in self._passed_over.items()
-        )
-        if notes := [*passed, *self._walker.notes()]:
+        ]
+        if left := len(self._folders_left - self._builder.leaving.keys()):
+            passed.append(f"Passed over {counted(left, 'folder')}: {_ONLY_FILES}")
+        if notes := [*passed, *self._skipped()]:
             reply["notes"] = notes
         return self._builder.build(reply)
+
+    def _skipped(self) -> list[str]:
+        return [note.replace(IGNORED, _IGNORED) for note in self._walker.notes()]
+
+    def _make_folder(self, path: str) -> None:
+        if wish := self._builder.arriving.get(path):
+            name = os.path.basename(wish.source or wish.copy_of or "")
+            raise ToolFailure(
+                f"{shown(path)} is to be a new folder, but is also the whole new path of "
+                f"{shown(name)}.",
+                hint="To put it in that folder, give "
+                f"{self._builder.sandbox.short(os.path.join(path, name))} as `to`.",
+            )
+        self._builder.make_folder(path)
 
     def _one(self, step: JobStep) -> None:
         builder = self._builder
         earlier = self._brought_to(step.path)
         if earlier and step.action == "move":  # On from where an earlier step puts it.
-            del builder.arriving[earlier.path or ""]
-            builder.leaving.pop(earlier.source or "", None)
-            wish = writer.wish_move if earlier.source else writer.wish_copy
-            wish(builder, earlier.source or earlier.copy_of or "", earlier.item, step.to or "")
+            target = self._redirect(earlier, step.to or "")
+            if earlier.item.kind == "folder":
+                self._take_along(earlier.path or "", target)
         elif earlier and step.action == "copy":
             source = earlier.source or earlier.copy_of or ""
             self._named.add(writer.wish_copy(builder, source, earlier.item, step.to or ""))
         else:
             path, item = writer.existing(builder, step.path, to_read=step.action == "copy")
             self._wish(step.action, path, item, step.to or "")
+
+    def _redirect(self, earlier: Wish, to: str) -> str:
+        builder = self._builder
+        del builder.arriving[earlier.path or ""]
+        builder.leaving.pop(earlier.source or "", None)
+        wish = writer.wish_move if earlier.source else writer.wish_copy
+        return wish(builder, earlier.source or earlier.copy_of or "", earlier.item, to)
+
+    def _take_along(self, folder: str, target: str) -> None:
+        """What earlier steps put in a folder goes where the folder goes."""
+        arriving, inside = self._builder.arriving, folder + os.sep
+        if folder in arriving:  # They meant the folder that takes its place.
+            return
+        for path in [path for path in arriving if path.startswith(inside)]:
+            self._redirect(arriving[path], target + path.removeprefix(folder))
+        for path in [path for path in self._new_folders if path.startswith(inside)]:
+            self._new_folders[target + path.removeprefix(folder)] = self._new_folders.pop(path)
 
     def _brought_to(self, typed: str) -> Wish | None:
         """The earlier step that brings something to a path where nothing is yet."""
@@ -127,7 +171,9 @@ class _Job:
             return
         self._named.add(path)
         if action == "move":
-            writer.wish_move(self._builder, path, item, to)
+            target = writer.wish_move(self._builder, path, item, to)
+            if item.kind == "folder":
+                self._take_along(path, target)
         else:
             self._builder.wish(Wish(item, path, None))
 
@@ -135,7 +181,7 @@ class _Job:
         """A file that an earlier step moves or deletes is passed over, so `*` takes the rest."""
         builder, found = self._builder, False
         fill = self._filler(step.to) if step.to else None
-        for path, parts, item in self._matches(step):
+        for path, parts, item in self._matches(step, step.path):
             found = True
             if step.action != "copy" and path in builder.leaving:
                 continue
@@ -196,8 +242,17 @@ class _Job:
             if globs.match(path[len(top) :].split(os.sep))
         ]
         yield from arrivals
-        if is_there or not arrivals:
-            found = ((path, item) for path, _, item in self._matches(step))
+        folders: list[tuple[str, list[str]]] = []
+        for path, wish in builder.arriving.items():
+            if wish.source and wish.item.kind == "folder":
+                if path.startswith(top):
+                    folders.append((wish.source, path[len(top) :].split(os.sep)))
+                elif top.startswith(path + os.sep) and not is_there:
+                    folders.append((wish.source + top[len(path) : -1], []))
+        if is_there or not (arrivals or folders):
+            folders.append((step.path, []))
+        for folder, lead in folders:
+            found = ((path, item) for path, _, item in self._matches(step, folder, lead))
             yield from (each for each in found if each[0] not in builder.leaving)
 
     def _edit_arrival(self, wish: Wish, edit: Replacement, *, required: bool) -> None:
@@ -249,19 +304,29 @@ class _Job:
             Content.of(old) if self._builder.may_hold(item) else content, old, new
         )
 
-    def _matches(self, step: JobStep) -> Iterator[tuple[str, tuple[str, ...], Item]]:
+    def _matches(
+        self, step: JobStep, path: str, lead: Sequence[str] = ()
+    ) -> Iterator[tuple[str, tuple[str, ...], Item]]:
+        """In the folder at `path`, which earlier steps may put at `lead` below the step's own."""
+        leaving = {} if step.action == "copy" else self._builder.leaving
         pattern, walker, forecast = step.pattern or "", self._walker, self._builder.forecast
         globs = Globs([pattern])
         is_flat = pattern.startswith(("./", "/")) and "/" not in pattern.partition("/")[2]
-        with walker.sandbox.open_folder(step.path) as folder:
+        with walker.sandbox.open_folder(path) as folder:
             top = walker.begin(folder)
-            for visit in [top] if is_flat and "**" not in pattern else walker.descend(top):
-                for entry in globs.select(visit.parts, visit.others):
+            is_flat = is_flat and "**" not in pattern
+            for visit in [top] if is_flat else walker.descend(top):
+                parts, path_of = (*lead, *visit.parts), visit.folder.path_of
+                visit.folders = [x for x in visit.folders if path_of(x.name) not in leaving]
+                matched = [path_of(each.name) for each in globs.select(parts, visit.folders)]
+                self._folders_matched += matched
+                self._folders_left.update(matched if is_flat and step.action != "replace" else ())
+                for entry in globs.select(parts, visit.others):
                     if not walker.admits(visit, entry.name):
                         continue
-                    item = forecast.get(path := visit.folder.path_of(entry.name))
+                    item = forecast.get(found := path_of(entry.name))
                     if item and item.kind == "file":
-                        yield path, (*visit.parts, entry.name), item
+                        yield found, (*parts, entry.name), item
                     else:
                         self._passed_over["a link, or no regular file"] += 1
                     if not self.count % 256:
@@ -292,7 +357,15 @@ class _Job:
         return fill
 
     def _no_match(self, step: JobStep) -> ToolFailure:
-        notes = " ".join(f"{note}." for note in self._walker.notes())
+        if folders := self._folders_matched:
+            names = ", ".join(map(self._builder.sandbox.short, folders[:_FOLDERS_NAMED]))
+            return ToolFailure(
+                f"No file in {shown(step.path)} matches {step.pattern!r}, only "
+                f"{counted(len(folders), 'folder')}: {names}"
+                f"{', …' if folders[_FOLDERS_NAMED:] else '.'}",
+                hint=f"{_ONLY_FILES.capitalize()}.",
+            )
+        notes = " ".join(f"{note}." for note in self._skipped())
         return ToolFailure(
             f"No file in {shown(step.path)} matches {step.pattern!r}. {notes}".strip(),
             hint="Drop that step, or try its pattern with search_files.",

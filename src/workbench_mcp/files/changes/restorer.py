@@ -116,7 +116,8 @@ class FileRestorer:
         elif kind == "mkdir":
             pass
         elif not (item := forecast.get(path)):
-            raise builder.changed(path)
+            failure = builder.changed(path)
+            raise failure.reworded(f"{failure} It is no longer there: it was moved or deleted.")
         elif kind == "create":
             builder.wish(Wish(item, path, None, expected=step))
         elif kind == "move":

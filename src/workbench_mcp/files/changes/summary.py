@@ -70,16 +70,18 @@ def sentence(steps: Sequence[Step], *, is_undo: bool) -> str:
 
 
 def by_folder(steps: Sequence[Step], spell: Callable[[str], str]) -> list[str]:
-    groups = Counter(
-        (action(step), _noun(step), split(step.get("source", ""))[0], split(step["path"])[0])
-        for step in steps
-        if step["step"] not in INCIDENTAL
-    )
+    groups = Counter(_group(step) for step in steps if step["step"] not in INCIDENTAL)
+    inside: Counter[tuple[str, str, str, str]] = Counter()
+    for step in steps:
+        if step["step"] == "remove" and step.get("kind") == "folder":
+            inside[_group(step)] += step["count"] - 1
     lines = []
-    for (done, noun, source, folder), count in groups.most_common(_GROUPS_TOLD):
+    for group, count in groups.most_common(_GROUPS_TOLD):
+        done, noun, source, folder = group
+        held = f", with {counted(inside[group], 'item')} inside" if inside[group] else ""
         has_source = done in {"move", "copy"} and source != folder
         where = f"from {_named(spell, source)} to" if has_source else "in"
-        lines.append(f"{done} {counted(count, noun)} {where} {_named(spell, folder)}")
+        lines.append(f"{done} {counted(count, noun)} {where} {_named(spell, folder)}{held}")
     if rest := [count for _, count in groups.most_common()[_GROUPS_TOLD:]]:
         lines.append(f"and {sum(rest):,} more, in {counted(len(rest), 'other place')}")
     return lines
@@ -125,6 +127,10 @@ def of_tree(
     more = found.count - 1 - len(found.first_names)
     lines = [heading, *(mark + name for name in found.first_names)]
     return diffs.capped(iter([*lines, f"[and {more:,} more]"] if more else lines))
+
+
+def _group(step: Step) -> tuple[str, str, str, str]:
+    return action(step), _noun(step), split(step.get("source", ""))[0], split(step["path"])[0]
 
 
 def _noun(step: Step) -> str:
