@@ -183,7 +183,8 @@ def test_a_job_is_one_row_that_is_undone_redone_and_forgotten(visit, host, root)
     assert len([*root.glob("Papers/*")]) == 400
 
 
-def test_edits_and_events_are_shown_and_an_undo_spares_later_work(visit, host, root):
+def test_edits_and_events_are_shown_and_an_undo_spares_later_work(visit, host, home, root):
+    (home / "config.toml").write_text("[[rules]]\ntool = 'delete_event'\naction = 'ask'\n")
     file = root / "<b>no\u200bte.md" if root.drive == "" else root / "no\u200bte.md"
     file.write_text("-- a\nkeep\nold\n")
     client = host(toolsets=["files", "calendar"])
@@ -192,10 +193,15 @@ def test_edits_and_events_are_shown_and_an_undo_spares_later_work(visit, host, r
     client.fields("create_event", title="Review", recurrence="FREQ=WEEKLY", **times)
     later = client.fields("list_events", start="2027-03-09", end="2027-03-17")["events"]
     client.fields("update_event", event_id=later[0]["id"], start="2027-03-10T14:00")
-    client.fields("delete_event", event_id=later[1]["id"])
-    page = visit("history")
+    client.call("delete_event", event_id=later[1]["id"])
+    page = visit()
+    expect(page.locator("article .diff ins")).to_have_text("Not on: Tue 16 Mar 2027")
+    press(page, "Approve")
+    page.locator("nav a", has_text="History").click()
 
-    expect(opened(page, "Removed Review").locator("ins").first).to_have_text("Tue 16 Mar 2027")
+    expect(opened(page, "Removed ReviewNot on: Tue 16 Mar").locator("ins").first).to_have_text(
+        "Tue 16 Mar 2027"
+    )
     event = opened(page, "Changed Review")
     moved = ["Tue 9 Mar 2027, 10:00 to 11:00", "Wed 10 Mar 2027, 14:00 to 15:00"]
     expect(cells(event)).to_have_text(moved)

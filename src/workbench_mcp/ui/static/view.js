@@ -296,9 +296,9 @@ function eventsView(events) {
         facts.map(draw))));
 }
 
-function effects({ steps, step_count, diff, events, home }, { open = false } = {}) {
+function effects({ steps, step_count, diff, events, home }) {
   if (events?.length) {
-    return [eventsView(events), diff && h("details", { open }, h("summary", "All of it, line by line"), diffView(diff))];
+    return [eventsView(events), diff && h("details", h("summary", "All of it, line by line"), diffView(diff))];
   }
   const isPlainEdit = steps?.length === 1 && diff;
   return [!isPlainEdit && stepsView(steps, step_count), diffView(diff, home)];
@@ -320,10 +320,12 @@ function heldView({ text, diff, shown, home }) {
   if (!text.startsWith(start)) return questionView(text);
   const rest = text.slice(start.length).trim();
   const why = h("p.question", marked(question));
-  if (!shown) return [why, diffView(diff), rest && h("div.text", marked(rest))];
+  if (!shown || shown.events) {
+    return [why, eventsView(shown?.events ?? []), diffView(diff), rest && h("div.text", marked(rest))];
+  }
   const whole = h("details", { ontoggle: () => whole.children[1] ?? whole.append(h("div.text", marked(text))) },
     h("summary", "The question as a terminal shows it"));
-  return [why, effects({ ...shown, home }, { open: true }), rest && whole];
+  return [why, effects({ ...shown, home }), rest && whole];
 }
 
 /** Gives the card, and `decide` for whoever decides on several. */
@@ -391,9 +393,11 @@ function changeHeading(change) {
   if (change.summary) [title, place] = [marked(change.summary.replace(/\.$/, "")), change.target];
   else if (change.source) place = [named(change.source), " → ", named(change.target)];
   else if (change.events?.length) {
-    const [{ title: name, facts: [[, before, after]] }] = change.events;
+    const [{ title: name, facts }] = change.events;
+    const fact = facts.find(([, before, after]) => before !== after) ?? facts[0];
+    const sides = [...new Set(fact.slice(1))].filter(Boolean).join(" → ");
     title[2] = named(name);
-    place = [...new Set([before, after])].filter(Boolean).join(" → ");
+    place = fact === facts[0] ? sides : `${fact[0]}: ${sides.length > 90 ? "changed" : sides}`;
   }
   const state = change.undone ? ["Undone", "plain"]
     : change.outcome === "posted" ? ["Posted", "good"]
