@@ -18,6 +18,7 @@ SUITES = (
     "agent",
     "http",
     "a2a",
+    "kills",
     "review",
 )
 

@@ -1,124 +1,169 @@
-"""Tasks over replicas on PostgreSQL: how many a second, and whether any suffers from kill -9."""
+"""A2A tasks on PostgreSQL: how fast their states change, and what they ask of the database."""
 
+import multiprocessing
 import os
+import re
 import secrets
-import statistics
+import subprocess
+import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import psutil
 import psycopg
 
 from benchmarks.harness import SCALE, Figure
-from tests.support.a2a_server import Caller, Site
+from tests.support.a2a_server import Caller, Site, answer
 from tests.support.planned_model import call, plan, planned_model, say
+from workbench_mcp.a2a.tasks import (
+    ReceivedMessage,
+    StoredState,
+    StoredStatus,
+    Submission,
+    TaskLifecycle,
+)
 from workbench_mcp.state.database import StateDatabase
 
-TASKS, KILLS = 200 * SCALE, 5
+FLAGS = ("--accept-changes", "--toolsets=files")
 
-_STEPS = 2  # A change, then the answer. The model takes a second over each.
-_SLOTS = 16
-_BATCH = 400  # A caller may have only so many tasks unfinished.
-_REPLICAS = {1: "one replica", 2: "two replicas"}
-_LOCKS = {"/writer": "the state's write lock"}
-_FLAGS = ("--accept-changes", "--toolsets=files")
+_AT_ONCE = 32
+_SECONDS = 8 * SCALE
+_SECONDS_TO_REPORT = 11  # PostgreSQL's counters lag by up to ten seconds.
+_PROCESSES = min(os.cpu_count() or 1, 8)
+_WAITING = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s AND wait_event_type = 'Lock'"
+_TRANSACTIONS = "SELECT xact_commit + xact_rollback FROM pg_stat_database WHERE datname = %s"
 
 
 def measure(scratch: Path) -> Iterator[Figure]:
-    for replicas in _REPLICAS:
-        with _site(scratch / f"{replicas}", _SLOTS) as site, ExitStack() as stack:
-            servers = [stack.enter_context(site.serve(*_FLAGS)) for _ in range(replicas)]
-            callers = [Caller(server.url) for server in servers]
-            cpu, started = _cpu_seconds(servers), time.perf_counter()
-            _submit(callers)
-            _finish(callers[0], site)
-            rate = TASKS / (time.perf_counter() - started)
-            cpu = _cpu_seconds(servers) - cpu
-        ideal = replicas * _SLOTS / _STEPS
-        label = f"Tasks a second, {_REPLICAS[replicas]} of {_SLOTS} slots"
-        yield Figure(label, rate, ideal, "the model's time alone", "a second")
-        label = f"CPU time for a task, {_REPLICAS[replicas]}"
-        yield Figure(label, 1000 * cpu / TASKS, 1000 * _STEPS, "the model's time", "ms")
-    yield from _shared_locks(scratch / "lock")
-    yield _with_kills(scratch / "kills")
+    with shared_site(scratch, _AT_ONCE) as site:
+        url = site.environment["WORKBENCH_STATE_URL"]
+        with site.serve(*FLAGS) as server:
+            send = partial(_task, Caller(server.url))
+            send()
+            alone = _rate(url, partial(_for_a_while, send, 1))
+            before = _transactions(url)
+            cpu, tasks = _cpu_seconds(server.pid), _count(url, "tasks")
+            with _lock_waits(url) as waits:
+                together = _rate(url, partial(_for_a_while, send, _AT_ONCE))
+            cpu, tasks = _cpu_seconds(server.pid) - cpu, _count(url, "tasks") - tasks
+            connections = _count(url, "pg_stat_activity WHERE datname = current_database()") - 1
+            busy = _transactions(url), time.monotonic()
+            idle = (_transactions(url, 30) - busy[0]) / (time.monotonic() - busy[1])
+        state = [_rate(url, partial(_state_alone, url, count)) for count in (1, _AT_ONCE)]
+        subprocess.run(["pgbench", "-iq", "-s8", url], check=True, capture_output=True)
+        reference = _pgbench(url)
+
+    for name, (one, many) in {"a whole server": (alone, together), "the state": state}.items():
+        label = f"Transitions of {_AT_ONCE} tasks at once, {name}"
+        yield Figure(label, many, one, "one at a time", "a second")
+        yield Figure(label, many, reference, f"pgbench, {_AT_ONCE} clients", "a second")
+    label = "Samples in which any connection waited for a lock"
+    yield Figure(label, sum(map(bool, waits)), len(waits), "taken", "samples")
+    yield Figure("A replica's CPU time for a task", 1000 * cpu / tasks, 1000, "one core", "ms")
+    each = (busy[0] - before - idle * _SECONDS_TO_REPORT) / tasks
+    yield Figure("A task's transactions, reads included", each, reference, "pgbench's second", "")
+    yield Figure("An idle replica's transactions", idle, reference, "pgbench", "a second")
+    yield Figure("A busy replica's connections", connections, 100, "PostgreSQL's default", "")
 
 
-def _shared_locks(folder: Path) -> Iterator[Figure]:
-    """How long a task holds what all replicas share. Sampled, with one task at a time."""
-    task = plan(call("write_file", path="log", content="x", append=True), say("ok"))
-    with _site(folder, _SLOTS) as site, site.serve(*_FLAGS) as server:
-        caller, samples = Caller(server.url), []
-        caller.send(task)
-        state = StateDatabase(folder, postgres_url=site.environment["WORKBENCH_STATE_URL"])
-        with closing(state), ThreadPoolExecutor(1) as senders:
-            started = time.perf_counter()
-            sent = senders.submit(lambda: [caller.send(task) for _ in range(50)])
-            while not sent.done():
-                samples.append([state.is_held(name) for name in _LOCKS])
-                time.sleep(0.005)
-            each = 1000 * (time.perf_counter() - started) / len(sent.result())
-    for name, held in zip(_LOCKS.values(), zip(*samples, strict=True), strict=True):
-        taken = each * statistics.mean(held)
-        yield Figure(f"A task holds {name}", taken, 1000 * _STEPS, "the model's time", "ms")
+def _task(caller: Caller) -> None:
+    """One change, and the answer."""
+    answer(caller.send(plan(call("write_file", path=uuid.uuid4().hex, content="x"), say("ok"))))
 
 
-def _with_kills(folder: Path) -> Figure:
-    with (
-        _site(folder, slots=min(4 * SCALE, _SLOTS)) as site,
-        site.serve(*_FLAGS) as steady,
-        ThreadPoolExecutor(1) as senders,
-    ):
-        caller, sending = Caller(steady.url), None
-        for kill in range(KILLS):
-            with site.serve(*_FLAGS) as victim:
-                sending = sending or senders.submit(_submit, [caller])
-                # Just after one of its changes, when a repeat would do harm.
-                seen = len(victim.log)
-                while not any("tool=write_file" in line for line in victim.log[seen + kill :]):
-                    if sending.done() and _completed(caller) == TASKS:
-                        raise RuntimeError("The tasks ran out before the kills did.")
-                    time.sleep(0.005)
-                victim.kill()
-        with site.serve(*_FLAGS):
-            _finish(caller, site)
-        done = _completed(caller)
-    label = f"Tasks done, each change once, while one of two replicas is killed {KILLS} times"
-    return Figure(label, done, TASKS, "sent", "tasks")
+def _for_a_while(work: Callable[[], None], threads: int) -> None:
+    end = time.monotonic() + _SECONDS
+
+    def repeat(_: int) -> None:
+        while time.monotonic() < end:
+            work()
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(repeat, range(threads)))
 
 
-def _submit(callers: list[Caller]) -> None:
-    for number in range(TASKS):
-        append = call("write_file", path=f"log-{number}", content="once", append=True)
-        while number % _BATCH == 0 and number - _completed(callers[0]) > _BATCH:
-            time.sleep(0.2)
-        callers[number % len(callers)].start(plan(append | {"seconds": 1}, say("ok", seconds=1)))
+def _state_alone(url: str, at_once: int) -> None:
+    processes = min(at_once, _PROCESSES)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(partial(_move_tasks, url), [at_once // processes] * processes))
 
 
-def _finish(caller: Caller, site: Site) -> None:
-    deadline = time.monotonic() + 600 * SCALE
-    while _completed(caller) < TASKS:
-        if time.monotonic() > deadline:
-            raise RuntimeError(f"Only {_completed(caller)} tasks were completed.")
-        time.sleep(0.2)
-    if [log.read_text() for log in site.root.iterdir()] != ["once"] * TASKS:
-        raise RuntimeError("A change was lost, or made twice.")
+def _move_tasks(url: str, threads: int) -> None:
+    """The same four transitions, with no HTTP, queue, graph or tool around them."""
+    with closing(StateDatabase(Path(), postgres_url=url)) as database:
+        lifecycle = TaskLifecycle(database)
+
+        def one() -> None:
+            key = uuid.uuid4().hex
+            order = Submission("owner", "agent", "url", "owner", [], key, 0)
+            message = ReceivedMessage(order, key, {})
+            task = lifecycle.submit(order, message, StoredStatus(StoredState.SUBMITTED))
+            assert (claimed := lifecycle.claim(task.id, task.run))
+            for state in (StoredState.WORKING, StoredState.COMPLETED):
+                assert lifecycle.advance(claimed, StoredStatus(state, "text"))
+
+        _for_a_while(one, threads)
 
 
-def _completed(caller: Caller) -> int:
-    return caller.rpc("ListTasks", status="TASK_STATE_COMPLETED", pageSize=1)["totalSize"]
+def _rate(url: str, work: Callable[[], None]) -> float:
+    """Each transition is an event, with its time."""
+    since = time.time_ns() // 1000
+    work()
+    query = "SELECT (count(*) - 1) * 1e6 / (max(time) - min(time)) FROM task_events WHERE time > %s"
+    return _value(url, query, since)
 
 
-def _cpu_seconds(servers: list[Any]) -> float:
-    return sum(sum(psutil.Process(server.pid).cpu_times()[:2]) for server in servers)
+def _pgbench(url: str) -> float:
+    command = ["pgbench", f"-c{_AT_ONCE}", f"-j{_PROCESSES}", f"-T{_SECONDS}", url]
+    said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return float(re.findall(r"tps = ([\d.]+)", said)[0])
 
 
 @contextmanager
-def _site(folder: Path, slots: int) -> Iterator[Site]:
+def _lock_waits(url: str) -> Iterator[list[int]]:
+    """Asked from another database, so that it adds nothing to this one's counters."""
+    samples, done, name = [], threading.Event(), urlsplit(url).path[1:]
+
+    def sample() -> None:
+        with psycopg.connect(os.environ["WORKBENCH_TEST_POSTGRES_URL"], autocommit=True) as watcher:
+            while not done.wait(0.01):
+                samples.append(watcher.execute(_WAITING, [name]).fetchone()[0])
+
+    with ThreadPoolExecutor(1) as pool:
+        sampling = pool.submit(sample)
+        try:
+            yield samples
+        finally:
+            done.set()
+        sampling.result()
+
+
+def _transactions(url: str, after_seconds: float = _SECONDS_TO_REPORT) -> float:
+    time.sleep(after_seconds)
+    return _value(os.environ["WORKBENCH_TEST_POSTGRES_URL"], _TRANSACTIONS, urlsplit(url).path[1:])
+
+
+def _count(url: str, rows: str) -> float:
+    return _value(url, f"SELECT count(*) FROM {rows}")
+
+
+def _value(url: str, query: str, *values: object) -> float:
+    with psycopg.connect(url) as connection:
+        return float(connection.execute(query, values).fetchone()[0])
+
+
+def _cpu_seconds(pid: int) -> float:
+    return sum(psutil.Process(pid).cpu_times()[:2])
+
+
+@contextmanager
+def shared_site(folder: Path, slots: int) -> Iterator[Site]:
     url, name = os.environ["WORKBENCH_TEST_POSTGRES_URL"], f"bench_{secrets.token_hex(4)}"
     with psycopg.connect(url, autocommit=True) as cluster, planned_model() as model:
         cluster.execute(f"CREATE DATABASE {name}")

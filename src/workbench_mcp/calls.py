@@ -34,6 +34,8 @@ UNTRUSTED_KEY = "workbench/untrusted"
 APPROVE_FIELD = "approve"
 """The one field of the form in which a client asks its user about a publish."""
 
+LOCAL_OWNER = "local"
+
 _SECONDS_BETWEEN_REPORTS = 0.25
 
 
@@ -54,6 +56,8 @@ class Call:
     tool: str
     caller: str
     rights: Rights = EVERY_RIGHT
+    owner: str = LOCAL_OWNER
+    """The caller's id. Its name, `caller`, is for people."""
     preview: bool = False
     idempotency_key: str | None = None
     """The same for a repeat of this very call by the same caller, which must not run again."""

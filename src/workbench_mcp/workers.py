@@ -6,12 +6,15 @@ import subprocess
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import IO, Any, TypeVar
 
 from workbench_mcp import system
 from workbench_mcp.calls import Call
+from workbench_mcp.errors import ToolFailure
 
 T = TypeVar("T")
 
@@ -99,23 +102,78 @@ class Worker:
             return 0
 
 
+class KeptWaiting(ToolFailure):
+    """It never began, so nothing is wrong with the work itself."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(
+            f"This waited {seconds:.0f} s for its turn behind other calls, and did not run.",
+            hint="Nothing is wrong with the call. Try it again when those have finished.",
+        )
+
+
+@dataclass(eq=False)
+class _Waiter:
+    caller: str
+    is_admitted: threading.Event = field(default_factory=threading.Event)
+
+
+class FairTurns:
+    """Lets `size` calls work at once. A free turn goes to the caller who has the fewest.
+
+    Work cannot be put aside once it runs. So a caller who has no turn gets one beyond `size`, up
+    to twice that in all, and does not wait for another's slow calls.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._guard = threading.Lock()
+        self._held: Counter[str] = Counter()
+        self._line: list[_Waiter] = []
+
+    @contextmanager
+    def take(self, call: Call, deadline: float) -> Iterator[None]:
+        waiter, began = _Waiter(call.caller), time.monotonic()
+        with self._guard:
+            self._line.append(waiter)
+            self._admit()
+        try:
+            while not waiter.is_admitted.wait(_POLL_SECONDS):
+                call.progress(self._held.total(), "other calls are running; waiting for a turn")
+                if time.monotonic() > deadline:
+                    raise KeptWaiting(time.monotonic() - began)
+            yield
+        finally:
+            with self._guard:
+                if waiter.is_admitted.is_set():
+                    self._held = self._held - Counter([waiter.caller])
+                else:
+                    self._line.remove(waiter)
+                self._admit()
+
+    def _admit(self) -> None:
+        while self._line:
+            first = min(self._line, key=lambda waiter: self._held[waiter.caller])
+            if self._held.total() >= self._size * (1 if self._held[first.caller] else 2):
+                return
+            self._line.remove(first)
+            self._held = self._held + Counter([first.caller])  # Anew, as waiters read it unguarded.
+            first.is_admitted.set()
+
+
 class WorkerPool:
-    """Starts up to `size` workers as they are needed, and keeps them for the next call."""
+    """Starts workers as `FairTurns` of this `size` need them, and keeps them for the next call."""
 
     def __init__(self, size: int, megabytes: int) -> None:
         self._megabytes = megabytes
-        self._slots = threading.Semaphore(size)
+        self._turns = FairTurns(size)
         # The most recently used comes first: it has the warmest caches.
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
 
     @contextmanager
     def lease(self, call: Call, deadline: float) -> Iterator[Worker]:
-        """A worker to oneself. It is killed if it is handed back while still busy."""
-        while not self._slots.acquire(timeout=_POLL_SECONDS):
-            call.check()
-            if time.monotonic() > deadline:
-                raise TimedOut
-        try:
+        """A worker to oneself, or `KeptWaiting`. It is killed if it is handed back while busy."""
+        with self._turns.take(call, deadline):
             worker = self._take()
             try:
                 yield worker
@@ -124,13 +182,11 @@ class WorkerPool:
                     self._idle.put(worker)
                 else:
                     worker.stop()
-        finally:
-            self._slots.release()
 
     def run(self, call: Call, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
-        deadline = time.monotonic() + seconds
-        with self.lease(call, deadline) as worker:
-            return worker.run(call, deadline, function, *arguments)
+        """It may wait for that long, and then has as long to run."""
+        with self.lease(call, time.monotonic() + seconds) as worker:
+            return worker.run(call, time.monotonic() + seconds, function, *arguments)
 
     def _take(self) -> Worker:
         with suppress(queue.Empty):

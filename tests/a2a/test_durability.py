@@ -251,12 +251,12 @@ def test_servers_that_are_no_replicas_share_no_task_message_or_context(site, sta
     assert state(one.get(waiting)) == "input_required"
 
 
-def test_a_server_at_the_same_address_on_another_machine_is_no_successor(site, start, tmp_path):
+def test_a_server_at_the_same_address_on_another_machine_is_no_successor(site, start):
     port = free_port()
     with site.serve(port=port) as first:
         Caller(first.url).send(plan(append("a"), say()))
-    (tmp_path / "sitecustomize.py").write_text("import socket\nsocket.gethostname = lambda: 'far'")
-    site.environment["PYTHONPATH"] = str(tmp_path)
+    with closing(sqlite3.connect(site.home / "state" / "workbench.sqlite")) as file, file:
+        file.execute("UPDATE tasks SET url = replace(url, ?, 'far')", [socket.gethostname()])
 
     caller = start(site, ACCEPT, port=port).caller
 

@@ -3,10 +3,13 @@
 import json
 import threading
 import uuid
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 
 from tests.support.a2a_server import (
@@ -92,9 +95,24 @@ def test_the_card_is_public_and_everything_else_needs_a_token(agent):
         assert stranger.http(method, path).status_code == 401
 
 
+def test_the_card_can_be_cached_and_checked(caller):
+    def status(**headers):
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        return caller.http("GET", "/.well-known/agent-card.json", headers=named).status_code
+
+    headers = caller.http("GET", "/.well-known/agent-card.json").headers
+    tag, date = headers["ETag"], headers["Last-Modified"]
+
+    assert headers["Cache-Control"] == "max-age=300"
+    assert parsedate_to_datetime(date) <= datetime.now(UTC)
+    assert status(if_none_match=f'"other", W/{tag}') == status(if_modified_since=date) == 304
+    assert status(if_none_match='"other"', if_modified_since=date) == 200
+    assert status(if_none_match=tag, host="localhost") == 200  # That card has another URL.
+
+
 def test_a_stream_gives_the_task_then_progress_then_the_answer_as_an_artifact(caller):
     with caller.stream("SendStreamingMessage", message=message(plan(COUNT, say()))) as stream:
-        first, *progress, artifact, last = stream
+        first, *progress, artifact, rows, last = stream
 
     assert state(first["task"]) == "submitted"
     assert [status_text(each["statusUpdate"]) for each in progress][1] == "Calling run_query"
@@ -102,7 +120,55 @@ def test_a_stream_gives_the_task_then_progress_then_the_answer_as_an_artifact(ca
     assert json.loads(sent["parts"][0]["text"])["rows"] == [{"n": 42}]
     assert sent["metadata"] == {"workbench/untrusted": False}
     assert state(last["statusUpdate"]) == "completed"
-    assert caller.get(first["task"])["artifacts"] == [sent]
+    assert caller.get(first["task"])["artifacts"] == [sent, rows["artifactUpdate"]["artifact"]]
+
+
+def parts(task):
+    return {each["name"]: each["parts"][0] for each in task.get("artifacts", ())}
+
+
+def test_rows_and_charts_go_with_the_answer_if_the_caller_takes_them(agent):
+    pytest.importorskip("vl_convert", reason="The charts extra is not installed")
+    caller, large = agent.approver, "SELECT 9007199254740993 AS z, 0.5::DOUBLE AS a"
+    chart = call("chart_query", sql="SELECT 'a' AS x, 2 AS y", kind="bar", x="x", y="y")
+    queries = [call("run_query", sql=sql) for sql in (large, "SELECT wrong", large)]
+    asking = call("write_file", path="never.txt", content="x")
+
+    # A question comes in between, so the answer is made by another run.
+    done = caller.reply(caller.send(plan(*queries, chart, asking, say("Here"))), "no")
+
+    assert [each["name"] for each in done["artifacts"]] == ["answer", "rows", "chart.png"]
+    assert parts(done)["rows"]["data"] == {
+        "sql": large,
+        "columns": ["z", "a"],
+        "rows": [{"z": "9007199254740993", "a": 0.5}],
+        "truncated": False,
+    }
+    assert parts(done)["chart.png"]["mediaType"] == "image/png"
+    assert b64decode(parts(done)["chart.png"]["raw"]).startswith(b"\x89PNG")
+    listed = caller.rpc("ListTasks", contextId=done["contextId"], includeArtifacts=True)
+    assert listed["tasks"] == [done]
+
+
+@pytest.mark.parametrize(
+    ("modes", "names"),
+    [
+        (["text/plain"], ["answer"]),
+        (["text", "image/*"], ["answer"]),
+        (["Text/Markdown; charset=utf-8", "application/*"], ["answer", "rows"]),
+        (["application/json"], ["rows"]),
+    ],
+)
+def test_only_accepted_types_are_artifacts(caller, modes, names):
+    done = caller.send(plan(COUNT, say("42")), {"acceptedOutputModes": modes})
+
+    assert [*parts(done)] == names
+    assert status_text(done) == ("" if "answer" in names else "42")
+
+
+def test_a_caller_that_takes_nothing_that_we_make_is_refused(caller):
+    with refused(BAD_CONTENT, "text/plain"):
+        caller.send(plan(say()), {"acceptedOutputModes": ["audio/mpeg"]})
 
 
 def test_http_json_has_the_same_tasks(caller):
@@ -306,9 +372,13 @@ def test_only_the_operator_releases_a_task_whose_caller_may_not_approve(agent, c
 def test_the_operator_can_decline(agent, caller, file):
     task = caller.send(writing(file))
 
-    agent.site.run("reject", approval_id(task))
+    with caller.stream("SubscribeToTask", id=task["id"]) as stream:
+        next(stream)
+        agent.site.run("reject", approval_id(task))
+        told = [status_text(each["statusUpdate"]) for each in stream if "statusUpdate" in each]
 
-    assert "declined" in answer(caller.settled(task))
+    assert [*filter(None, told)] == ["Declined.", "write_file was declined"]
+    assert "declined" in answer(caller.get(task))
     assert not file.exists()
 
 
@@ -346,6 +416,34 @@ def test_a_late_yes_to_what_the_operator_answered_does_not_allow_the_next_call(a
     assert "operator answered" in status_text(caller.reply(task, "yes"))
     assert file.read_text() == "x"
     assert answer(caller.reply(task, "yes")) == "done"
+
+
+@pytest.mark.parametrize("way", ["did not wait", "hung up"])
+def test_a_bare_yes_is_not_taken_for_a_question_that_was_never_delivered(agent, file, way):
+    append = call("write_file", path=file.name, content="x", append=True)
+    caller, log = agent.approver, agent.site.home / "state" / "server.log"
+    task = caller.send(plan(append, append | {"hold": way}, say("done")))
+    if way == "did not wait":
+        caller.start("yes", taskId=task["id"])
+    else:
+        body = {"message": message("yes", taskId=task["id"])}
+        with pytest.raises(httpx2.ReadTimeout):
+            caller.http("POST", "/message:send", json=body, timeout=0.3)
+    agent.model.release(way)
+    until(lambda: log.read_text().count(f"task={task['id']} caller=approver outcome=waits") == 2)
+
+    again = caller.reply(task, "yes")
+
+    assert "had not been sent this question" in status_text(again)
+    assert file.read_text() == "x"
+    assert answer(caller.reply(task, "yes")) == "done"
+
+
+def test_a_task_undoes_anothers_change_only_if_its_own_caller_may_approve(agent, caller, file):
+    made = agent.approver.reply(agent.approver.send(writing(file)), "yes")
+    undo = call("undo_change", change_id=json.loads(answer(made))["change_id"])
+
+    assert "only its own changes" in answer(caller.send(plan(undo, say())))
 
 
 def test_a_new_task_in_the_context_withdraws_an_open_question(agent, caller, file):

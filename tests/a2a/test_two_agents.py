@@ -1,7 +1,7 @@
 """One Workbench delegates to another."""
 
 import json
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
@@ -22,26 +22,33 @@ def delegate(*steps):
     return call("delegate", task=plan(*steps))
 
 
-def test_the_example_has_one_agent_report_on_its_database_and_the_other_note_it(tmp_path):
-    command = [sys.executable, EXAMPLE, tmp_path / "kept"]
+def test_the_example_has_one_agent_report_on_its_database_and_the_other_note_it(
+    tmp_path, monkeypatch, capfd
+):
+    # In this process, so that the programs which it starts are forks.
+    monkeypatch.syspath_prepend(EXAMPLE.parent)
+    monkeypatch.setattr(sys, "argv", [str(EXAMPLE), str(tmp_path / "kept")])
 
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, check=False)
+    with pytest.raises(SystemExit) as done:
+        runpy.run_path(str(EXAMPLE), run_name="__main__")
 
-    assert done.returncode == 0, done.stderr
+    said = capfd.readouterr().err
+    assert done.value.code == 0, said
     [report], [notes] = (
         [*(tmp_path / "kept" / name / "files").iterdir()] for name in ("analyst", "assistant")
     )
     assert report.read_text() == "# Sales by region\n\n- North: 1650\n- West: 975\n- South: 925\n"
     assert (notes.name, notes.read_text().splitlines()[1]) == ("notes.md", "- North: 1650")
-    assert "analyst: Calling run_query" in done.stderr
+    assert "analyst: Calling run_query" in said
 
 
-def test_a_cycle_ends_and_a_narrow_token_cannot_delegate(tmp_path, model):
+def test_a_cycle_ends_rows_are_passed_on_and_a_narrow_token_cannot_delegate(tmp_path, model):
     port, site = free_port(), Site(tmp_path, model)
     full, narrow = site.token("full"), site.token("narrow", "--read-only")
     itself = {"url": f"http://127.0.0.1:{port}", "token": full, "trusted": True}
     site.configure(a2a={"max_depth": 2}, peers={"itself": itself})
-    deepest = delegate(delegate(delegate(say("too deep", hold="third")), say()), say())
+    rows = call("run_query", sql="SELECT 7 AS n")
+    deepest = delegate(rows, delegate(delegate(say("too deep", hold="third")), say()), say())
 
     with site.serve(port=port) as server:
         caller = Caller(server.url, full)
@@ -51,6 +58,8 @@ def test_a_cycle_ends_and_a_narrow_token_cannot_delegate(tmp_path, model):
 
     assert "already been delegated 2 deep" in answer(ended)
     assert tasks == 3
+    assert json.loads(answer(ended))["queries"] == [ended["artifacts"][1]["parts"][0]["data"]]
+    assert ended["artifacts"][1]["parts"][0]["data"]["rows"] == [{"n": 7}]
     assert not model.has_reached("third")
     assert "no tool 'delegate'" in answer(refused)
 

@@ -42,7 +42,35 @@ def test_a_refusal_leads_to_the_metadata(signed):
         document = http.get(location, headers={"Host": "workbench.example.com"}).json()
     assert document["resource"] == AUDIENCE
     assert document["authorization_servers"] == [signed.provider.url]
-    assert {"files:read", "github:write", "approve"} < set(document["scopes_supported"])
+    assert document["scopes_supported"] == [
+        "files:read",
+        "sql:read",
+        "calendar:read",
+        "github:read",
+    ]
+    assert 'scope="files:read sql:read calendar:read github:read"' in challenge
+
+
+@pytest.mark.parametrize(("scopes", "told"), [([], ["sql:read"]), (["sql:write"], ["sql:write"])])
+def test_the_resource_is_served_under_its_name_with_the_scopes_that_are_set(signed, scopes, told):
+    auth = {"issuer": signed.provider.url, "audience": "api", "scopes": scopes}
+    settings = Settings(toolsets=["sql"], auth=auth | {"resource": "https://tools.example.com/mcp"})
+    app = create_app(create_server(settings), "127.0.0.1")
+
+    document = TestClient(app, "https://tools.example.com").get(
+        "/.well-known/oauth-protected-resource/mcp"
+    )
+
+    assert document.json()["scopes_supported"] == told
+
+
+@pytest.mark.slow
+def test_a_stream_ends_when_its_token_runs_out(signed):
+    token = signed.sign(exp=time.time() - 1)  # Five seconds are allowed for clocks.
+    url = f"{signed.url}/sse"
+    with httpx2.stream("GET", url, headers=bearer(token), trust_env=False, timeout=12) as stream:
+        assert b"endpoint" in stream.read()
+    assert knock(signed.url, token).status_code == 401
 
 
 def test_scopes_give_rights_and_the_subject_is_named_in_the_journal(signed):

@@ -1,4 +1,5 @@
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import pytest
 from mcp import MCPError
 from mcp.client.sse import sse_client
 from mcp_types import CompletionArgument, ElicitResult, PromptReference
+from starlette.testclient import TestClient
 
 from tests.support.client import connect_to
 from tests.support.github import TOKEN, fake_github
@@ -154,6 +156,70 @@ def test_an_accept_counts_only_with_the_right_to_approve(team, mode):
 def test_a_session_belongs_to_the_token_that_opened_it(team):
     session = {"Mcp-Session-Id": hello(team.url, bearer(team.lead)).headers["Mcp-Session-Id"]}
     assert hello(team.url, bearer(team.reader) | session).status_code == 404
+
+
+def test_every_kind_of_stream_ends_when_its_token_is_revoked(team):
+    own = {"env": os.environ | {"WORKBENCH_HOME": str(team.folder / "home")}}
+    token = bearer(workbench("token", "create", "leaver", **own).stdout.strip())
+    session = {"Mcp-Session-Id": hello(team.url, token).headers["Mcp-Session-Id"]}
+    modern = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "subscriptions/listen"}
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    params = {"_meta": meta, "notifications": {"toolsListChanged": True}}
+    listen = HELLO | {"method": "subscriptions/listen", "params": params}
+    with (
+        httpx2.Client(base_url=team.url, headers=ACCEPT | token, trust_env=False) as http,
+        http.stream("GET", "/sse", timeout=12) as older,
+        http.stream("GET", "/mcp", headers=session, timeout=12) as standing,
+        http.stream("POST", "/mcp", headers=modern, json=listen, timeout=12) as listening,
+    ):
+        workbench("token", "revoke", "leaver", **own)
+        for stream in (older, standing, listening):
+            assert "event-stream" in stream.headers["Content-Type"]
+            stream.read()
+
+
+def test_a_caller_undoes_only_its_own_changes_unless_it_may_approve(client, root):
+    def being(key, **rights):
+        return acting_for(Caller(key, "same name", Rights.to(**rights)))
+
+    with being("token:a"):
+        first, second = (client.fields("write_file", path=name, content="x") for name in "ab")
+
+    with being("jwt:a"):
+        for more in ({}, {"and_later": True}, {"dry_run": True}):
+            refusal = client.failure("undo_change", change_id=first["change_id"], **more)
+            assert "only its own changes" in refusal
+    with being("token:a"):
+        client.fields("undo_change", change_id=first["change_id"])
+    with being("token:b", approve=True):
+        client.fields("undo_change", change_id=second["change_id"])
+    assert not [*root.iterdir()]
+
+
+def test_abandoned_sessions_cost_only_their_own_caller(home):
+    greedy, other = (bearer(new_token(name, "--read-only")) for name in ("greedy", "other"))
+    server = create_server(Settings(toolsets=["calendar"], http={"max_calls": 1}))
+    with TestClient(create_app(server, "127.0.0.1"), "http://127.0.0.1", headers=ACCEPT) as http:
+
+        def open_one(token):
+            reply = http.post("/mcp", json=HELLO, headers=token)
+            return token | {"Mcp-Session-Id": reply.headers["Mcp-Session-Id"]}
+
+        def is_open(session):
+            ping = {"jsonrpc": "2.0", "id": 2, "method": "ping"}
+            return http.post("/mcp", json=ping, headers=session).is_success
+
+        theirs, used, abandoned = open_one(other), open_one(greedy), []
+        for _ in range(10):
+            abandoned.append(open_one(greedy))
+            assert is_open(used)
+
+        assert [*map(is_open, abandoned)] == [False] * 7 + [True] * 3
+        assert is_open(theirs)
+        assert server.session_manager.max_sessions is None
 
 
 @pytest.mark.slow

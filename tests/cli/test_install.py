@@ -5,15 +5,17 @@ import stat
 import sys
 import tempfile
 import tomllib
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
 import pytest
-from mcp import StdioServerParameters
+from mcp import MCPError, StdioServerParameters
+from mcp_types import ElicitResult
 
 from tests.support.client import connect_to
 from tests.support.hosts import run_here, scratch_user
+from tests.support.processes import free_port, listening, workbench
 from tests.support.trees import make, picture, posix_only
 from workbench_mcp import system
 from workbench_mcp.errors import ToolFailure
@@ -64,6 +66,90 @@ def test_it_prints_then_writes_once_then_removes(install, user, root, host):
     assert "Removed" in install(host, "--remove").out
     assert "workbench" not in file.read_text(encoding="utf-8")
     assert "Nothing was changed" in install(host, "--remove").out
+
+
+TEAM = "https://team.example.com/mcp"
+BARE, PREFIXED = (
+    {"headers": {"Authorization": f"Bearer ${{{prefix}WORKBENCH_TOKEN}}"}}
+    for prefix in ("", "env:")
+)
+
+
+@pytest.mark.parametrize(
+    ("host", "fields", "token"),
+    [
+        ("claude-code", {"type": "http", "url": TEAM}, BARE),
+        ("cursor", {"url": TEAM}, PREFIXED),
+        ("vscode", {"type": "http", "url": TEAM}, PREFIXED),
+        ("codex", {"url": TEAM}, {"bearer_token_env_var": "WORKBENCH_TOKEN"}),
+        ("gemini", {"httpUrl": TEAM}, BARE),
+    ],
+)
+def test_a_teams_entry_takes_the_place_of_ones_own_and_holds_no_secret(
+    install, root, monkeypatch, host, fields, token
+):
+    def entry():
+        return entry_in(system.host_files()[host].read_text(encoding="utf-8"), host)
+
+    monkeypatch.setenv("WORKBENCH_TOKEN", "wb_secret")
+    install(host, root, "--write")
+
+    assert "WORKBENCH_TOKEN" in install(host, "--url=https://team.example.com", "--write").err
+    assert entry() == fields | token
+    assert "Nothing was changed" in install(host, f"--url={TEAM}", "--write").out
+    install(host, f"--url={TEAM}", "--oauth", "--write")
+    assert {key: value for key, value in entry().items() if value} == fields
+    install(host, root, "--write")
+    assert not entry().keys() & {"url", "httpUrl", *token}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--url=https://me:wb_secret@team.example.com/mcp"], "no login"),
+        ([f"--url={TEAM}?token=wb_secret"], "no login"),
+        (["--url=team.example.com"], "must be like"),
+        (["--url=https://team.example.com/sse"], "older clients"),
+        ([f"--url={TEAM}", "--read-only"], "Leave out"),
+        (["--oauth"], "--url"),
+    ],
+)
+def test_a_teams_entry_that_would_not_work_or_would_leak_is_refused(install, user, flags, cause):
+    refused = install("cursor", *flags, "--write")
+    assert (refused.status, picture(user)) == (2, {})
+    assert (cause in refused.err, "wb_secret" in refused.err) == (True, False)
+
+
+def test_a_teams_server_without_tls_gets_a_warning(install):
+    assert "unencrypted" in install("cursor", "--url=http://team.example.com:8765/mcp").err
+
+
+@pytest.mark.slow
+def test_claude_desktop_reaches_a_teams_server_through_a_restart(install, root, home, tmp_path):
+    async def accept(context, params):
+        return ElicitResult(action="accept", content={"approve": True})
+
+    def serving():
+        return listening("serve", root, "--transport=http", f"--port={port}", env=theirs)
+
+    make(tmp_path, {"theirs/config.toml": '[[rules]]\ntool = "write_file"\naction = "ask"'})
+    theirs, port = os.environ | {"WORKBENCH_HOME": str(tmp_path / "theirs")}, free_port()
+    token = workbench("token", "create", "me", "--may-approve", env=theirs).stdout.strip()
+    (home / ".env").write_text(f"WORKBENCH_TOKEN={token}")
+    printed = install("claude-desktop", f"--url=http://127.0.0.1:{port}").out
+    entry = entry_in(printed)
+    assert token not in printed
+
+    command = StdioServerParameters(**entry)
+    with ExitStack() as stack:
+        with serving():
+            client = stack.enter_context(connect_to(command, elicitation_callback=accept))
+            client.fields("write_file", path="a.txt", content="asked and allowed")
+        with serving():
+            assert client.text("read_file", path="a.txt").endswith("asked and allowed")
+            workbench("token", "revoke", "me", env=theirs)
+            with pytest.raises(MCPError, match=r"revoked.*WORKBENCH_TOKEN"):
+                client.call("list_directory")
 
 
 @pytest.mark.slow

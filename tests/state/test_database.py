@@ -84,6 +84,7 @@ def test_a_count_still_holds_when_the_insert_after_it_runs(replicas):
 
     together(draft, replicas, WAITING_LIMIT + 40)
     assert len(Approvals(replicas[0]).waiting()) == WAITING_LIMIT
+    Approvals(replicas[0]).open(Call("create_issue", "another caller"), proposal("Theirs"))
 
 
 def test_a_lock_admits_one_of_40_threads_at_a_time(replicas):

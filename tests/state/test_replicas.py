@@ -1,11 +1,18 @@
 """What can go wrong between a replica and PostgreSQL."""
 
+import threading
+from contextlib import closing
+
 import psycopg
 import pytest
 
 from tests.state.support import leave_unconfirmed
 from tests.support.trees import make, picture
+from workbench_mcp import Settings
+from workbench_mcp.control import replies
+from workbench_mcp.control.entries import Entries, targets_since
 from workbench_mcp.files.changes import execution
+from workbench_mcp.state.database import StateDatabase
 
 
 @pytest.fixture(autouse=True)
@@ -82,3 +89,29 @@ def test_a_change_that_outlasts_its_connection_is_reported_and_can_be_undone(
     assert (root / "log").read_text() == "old+"
     other.fields("undo_change", change_id=change["change_id"])
     assert (root / "log").read_text() == "old"
+
+
+def test_a_change_that_is_journalled_late_is_not_missed_by_one_planned_meanwhile(
+    connect, root, monkeypatch
+):
+    """Its position is drawn first, and committed after that of a change to another file."""
+    slow, other = connect(), connect()
+    stalled, go_on, tie = threading.Event(), threading.Event(), replies.tie
+    database = StateDatabase.of(Settings())
+
+    def stalling(*values, **named):
+        monkeypatch.setattr(replies, "tie", tie)
+        stalled.set()
+        go_on.wait(60)
+        tie(*values, **named)
+
+    monkeypatch.setattr(replies, "tie", stalling)
+    late = slow.start("write_file", path="a", content="x")
+    stalled.wait(60)
+    other.fields("write_file", path="b", content="x")  # It does not wait for the stalled one.
+    horizon = Entries(database).horizon()
+    go_on.set()
+    change_id = late.result(60).structured_content["change_id"]
+
+    with closing(database), database.reading() as connection:
+        assert [*targets_since(connection, horizon)] == [change_id]

@@ -1,13 +1,23 @@
 """Hands tasks to peers: the agent's tools `list_agents` and `delegate`."""
 
 import asyncio
+import base64
+import json
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from a2a.types import AgentCard, Message, Part, Role
-from mcp_types import CallToolResult, TextContent, Tool
+from mcp_types import (
+    BlobResourceContents,
+    CallToolResult,
+    ContentBlock,
+    EmbeddedResource,
+    ImageContent,
+    TextContent,
+    Tool,
+)
 
 from workbench_mcp.a2a.exchange import Exchange, PeerRequest, TaskView
 from workbench_mcp.a2a.peers import (
@@ -22,9 +32,18 @@ from workbench_mcp.a2a.peers import (
     knows_repeats,
     outline,
 )
-from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, DEPTH_KEY, NO, YES
-from workbench_mcp.agent.events import Attempt, Decision, FollowUp, Terms, ToolRequest, failed
-from workbench_mcp.calls import PAGE_LIMIT, UNTRUSTED_KEY
+from workbench_mcp.a2a.received import ReceivedFile
+from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, DEPTH_KEY, FILE_NAME_KEY, NO, YES
+from workbench_mcp.agent.events import (
+    Attempt,
+    Decision,
+    FollowUp,
+    Terms,
+    ToolRequest,
+    declined,
+    failed,
+)
+from workbench_mcp.calls import IMAGE_LIMIT, IMAGE_TYPES, PAGE_LIMIT, UNTRUSTED_KEY
 from workbench_mcp.errors import ToolFailure, suggestion
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import (
@@ -38,6 +57,8 @@ from workbench_mcp.text import (
 )
 
 TASK_LIMIT = 100_000
+
+FILES_LIMIT = 20
 
 _REQUEST_LIMIT = 200_000
 _MAY_HAVE_RUN = "Some of the work may have been done. Check before sending it again, to any agent."
@@ -108,6 +129,9 @@ class PeerAnswer:
     peer: Peer
     task_id: str
     answer: str
+    files: Sequence[ReceivedFile]
+    queries: Sequence[str]
+    """Rows, in JSON."""
 
 
 class DelegationFailure(ToolFailure):
@@ -116,6 +140,10 @@ class DelegationFailure(ToolFailure):
     def __init__(self, message: str, hint: str, *, untrusted: bool = False) -> None:
         super().__init__(message, hint)
         self.untrusted = untrusted
+
+
+class Declined(DelegationFailure):
+    """The person said no."""
 
 
 class Delegator:
@@ -154,7 +182,7 @@ class Delegator:
             state, approved = follow_up.state, follow_up.state["question"]
             if not decision.allow:
                 said = f" They said: {decision.reason}" if decision.reason else ""
-                raise DelegationFailure(
+                raise Declined(
                     f"The user declined to send the task to {state['peer']}.{said}",
                     "No agent has taken it. Do not try again unless they ask.",
                 )
@@ -250,9 +278,7 @@ class Delegator:
     ) -> PeerAnswer | FollowUp:
         peer, request = self._peer(state["peer"]), PeerRequest(**state["request"])
         if request.is_sign_in and not decision.allow:
-            raise DelegationFailure(
-                f"Signing in was declined. {await self.abandon(state)}", _MAY_HAVE_RUN
-            )
+            raise Declined(f"Signing in was declined. {await self.abandon(state)}", _MAY_HAVE_RUN)
         text = answer_text(decision, takes_words=self._takes_words(request))
         answer = self._message(text, f"{attempt.key}:{request.id}")
         answer.task_id, answer.context_id = state["task_id"], state["context_id"]
@@ -306,7 +332,8 @@ class Delegator:
             )
         answer = peer.without_token(task.answer)
         if task.end == "completed":
-            return PeerAnswer(peer, task.id, answer)
+            queries = [*map(peer.without_token, task.queries)]
+            return PeerAnswer(peer, task.id, answer, task.files, queries)
         ended = "failed" if task.end == "failed" else f"was {task.end}"
         raise DelegationFailure(
             f"The task {ended} at {peer.label}. {answer}".rstrip(),
@@ -345,7 +372,8 @@ class Delegation:
     """An `OutsideTools`. It holds no connection between calls.
 
     `depth` is the number of delegations that led to this conversation. `handover` is set before a
-    call is cancelled only so that another process can carry it on.
+    call is cancelled only so that another process can carry it on. A peer's files are saved for
+    the person, or with `passes_files_on` are put in the result, for a task to send to its caller.
     """
 
     def __init__(
@@ -355,7 +383,9 @@ class Delegation:
         depth: int = 0,
         cards: CardCache | None = None,
         handover: asyncio.Event | None = None,
+        passes_files_on: bool = False,
     ) -> None:
+        self._passes_files_on = passes_files_on
         self._peers = configured_peers(settings)
         self._cards = cards or CardCache()
         self._delegator = Delegator(self._peers, self._cards, depth=depth, handover=handover)
@@ -404,7 +434,9 @@ class Delegation:
             outcome = await self._delegator.run(self._assignment(request), attempt)
         except DelegationFailure as failure:
             return _failure(failure)
-        return _success(outcome) if isinstance(outcome, PeerAnswer) else outcome
+        if isinstance(outcome, FollowUp):
+            return outcome
+        return await asyncio.to_thread(_success, outcome, self._passes_files_on)
 
     async def _list_agents(self) -> CallToolResult:
         share = PAGE_LIMIT // len(self._peers)
@@ -439,15 +471,42 @@ class Delegation:
         return Assignment(**given)
 
 
-def _success(done: PeerAnswer) -> CallToolResult:
-    fields = {"agent": done.peer.name, "answer": _fitted(done.answer)}
-    task_id = {"task_id": done.peer.quoted(done.task_id)} if done.task_id else {}
-    return _reply(fields | task_id, untrusted=True)
+def _success(done: PeerAnswer, passes_files_on: bool) -> CallToolResult:
+    fields: dict[str, Any] = {"agent": done.peer.name, "answer": ""}
+    fields |= {"task_id": done.peer.quoted(done.task_id)} if done.task_id else {}
+    blocks: list[ContentBlock] = []
+    for file in done.files[:FILES_LIMIT]:
+        about: dict[str, Any] = {"name": file.safe_name, "bytes": len(file.data)}
+        data = base64.b64encode(file.data).decode()
+        if file.media_type in IMAGE_TYPES and len(data) <= IMAGE_LIMIT:
+            blocks.append(ImageContent(data=data, mime_type=file.media_type))
+        elif passes_files_on:
+            uri, kind = f"attachment:{len(blocks)}", file.media_type
+            blob = BlobResourceContents(uri=uri, mime_type=kind, blob=data)
+            blocks.append(EmbeddedResource(resource=blob, _meta={FILE_NAME_KEY: file.safe_name}))
+        else:
+            try:
+                about["saved_for_the_user_as"] = str(file.save())
+            except OSError as error:
+                about["not_saved"] = error.strerror
+        fields.setdefault("files", []).append(about)
+    if left_out := len(done.files[FILES_LIMIT:]):
+        fields["files_left_out"] = left_out
+    fields["answer"] = _fitted(done.answer, PAGE_LIMIT - json_size(fields.get("files", [])))
+    for text in reversed(done.queries):  # The answer most likely rests on the last.
+        rows = json.loads(text)
+        if isinstance(rows, dict) and json_size(fields) + json_size(rows) <= PAGE_LIMIT:
+            fields.setdefault("queries", []).insert(0, rows)
+        else:
+            fields["queries_left_out"] = fields.get("queries_left_out", 0) + 1
+    reply = _reply(fields, untrusted=True)
+    return reply.model_copy(update={"content": [*reply.content, *blocks]})
 
 
 def _failure(failure: DelegationFailure) -> CallToolResult:
-    result = failed(_fitted(str(failure)), failure.hint)
-    return result.model_copy(update={"meta": _meta(failure.untrusted)})
+    make = declined if isinstance(failure, Declined) else failed
+    result = make(_fitted(str(failure)), failure.hint)
+    return result.model_copy(update={"meta": _meta(failure.untrusted) or result.meta})
 
 
 def _reply(fields: Mapping[str, Any], untrusted: bool) -> CallToolResult:
@@ -460,8 +519,8 @@ def _meta(untrusted: bool) -> dict[str, Any] | None:
     return {UNTRUSTED_KEY: True} if untrusted else None
 
 
-def _fitted(text: str) -> str:
+def _fitted(text: str, room: int = PAGE_LIMIT) -> str:
     """Escapes count against the limit too."""
-    kept = len(fitting_start(text, PAGE_LIMIT, json_size))
+    kept = len(fitting_start(text, room, json_size))
     note = f"\n[Cut after {kept:,} of {len(text):,} characters. Ask the agent for less.]"
     return stripped(text[:kept]) + (note if text[kept:] else "")

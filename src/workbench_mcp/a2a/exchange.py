@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from a2a.client import ClientConfig, ClientFactory
@@ -33,7 +33,8 @@ from workbench_mcp.a2a.peers import (
     explained,
     knows_repeats,
 )
-from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, EXTENSION_URI, MAY_APPROVE_KEY
+from workbench_mcp.a2a.received import ReceivedFile
+from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, ATTACHMENT_KEY, EXTENSION_URI, MAY_APPROVE_KEY
 from workbench_mcp.text import compact_json
 
 _ASKING = {TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED}
@@ -81,6 +82,8 @@ class TaskView:
         """The newest status message. Never the text of a request."""
         self.has_worked = False
         self._artifacts: dict[str, list[str]] = {}
+        self._files: dict[str, list[ReceivedFile]] = {}
+        self._queries: dict[str, list[str]] = {}
         self._closing_words = ""
         # A stored artifact does not say whether its parts were the chunks of one text.
         self._between_stored_parts = "" if streams else "\n"
@@ -94,11 +97,21 @@ class TaskView:
         is_bare = self.end == "completed" and not (texts or self._artifacts)
         return self.words if is_bare else "\n\n".join(texts)
 
+    @property
+    def files(self) -> list[ReceivedFile]:
+        return [file for files in self._files.values() for file in files]
+
+    @property
+    def queries(self) -> list[str]:
+        """The rows that a Workbench has sent along, in JSON."""
+        return [rows for queries in self._queries.values() for rows in queries]
+
     def take(self, event: StreamResponse) -> None:
         if event.HasField("task"):
             self.take_whole(event.task)
         elif event.HasField("message"):
             self.words = self._text_of(event.message)
+            self._take_files(f"message {event.message.message_id}", event.message, append=False)
             if not self.id:  # A peer may answer at once, and make no task.
                 self.end = "completed"
         elif event.HasField("status_update"):
@@ -120,10 +133,25 @@ class TaskView:
 
     def _take_artifact(self, artifact: Artifact, between: str, *, append: bool) -> None:
         self.has_worked = True
+        self._take_files(artifact.artifact_id, artifact, append=append)
+        if ATTACHMENT_KEY in artifact.metadata:
+            rows = (_part_text(part) for part in artifact.parts if part.HasField("data"))
+            self._queries[artifact.artifact_id] = [*rows]
+            return
         chunks = self._artifacts.setdefault(artifact.artifact_id, [])
         if not append:
             chunks.clear()
         chunks.append(self._text_of(artifact, between))
+
+    def _take_files(self, key: str, source: Message | Artifact, *, append: bool) -> None:
+        files = self._files[key] = self._files.get(key, []) if append else []
+        for part in source.parts:
+            if not part.HasField("raw"):
+                continue
+            if append and files and part.filename in {"", files[-1].name}:  # Its next chunk.
+                files[-1] = replace(files[-1], data=files[-1].data + part.raw)
+            elif part.filename or not _is_text(part):
+                files.append(ReceivedFile(part.filename, part.media_type, part.raw))
 
     def _take_status(self, status: TaskStatus) -> None:
         text = self._text_of(status.message)
@@ -141,6 +169,7 @@ class TaskView:
             )
         elif self.end:
             self._closing_words = text
+            self._take_files("closing message", status.message, append=False)
         elif text:
             self.words = text
 
@@ -157,12 +186,16 @@ def _part_text(part: Part) -> str:
     if not part.HasField("raw"):
         return part.text
     try:
-        if part.media_type.startswith(("text/", "application/json")):
+        if _is_text(part):
             return part.raw.decode()
     except UnicodeDecodeError:
         pass
     name = " ".join(filter(None, [part.filename, part.media_type]))
-    return f"[A file of {len(part.raw):,} bytes, which is not UTF-8 text and was not kept: {name}]"
+    return f"[A file of {len(part.raw):,} bytes, which is not UTF-8 text: {name}]"
+
+
+def _is_text(part: Part) -> bool:
+    return part.media_type.startswith(("text/", "application/json"))
 
 
 def _with_integers(value: Any) -> Any:

@@ -1,5 +1,6 @@
-"""Between A2A's types and ours: the agent card, callers, messages and tasks."""
+"""Between A2A's types and ours: callers, messages and tasks."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -13,10 +14,11 @@ from a2a.utils.errors import (
     VersionNotSupportedError,
 )
 from google.protobuf.json_format import Error, MessageToDict, ParseDict
+from google.protobuf.struct_pb2 import Value
 from google.protobuf.timestamp_pb2 import Timestamp
 from starlette.requests import Request
 
-import workbench_mcp
+from workbench_mcp.a2a.attachments import OUTPUT_TYPES, TEXT, Attachment, is_accepted
 from workbench_mcp.a2a.tasks import (
     ApprovalAnswer,
     StoredQuestion,
@@ -28,108 +30,38 @@ from workbench_mcp.a2a.tasks import (
 )
 from workbench_mcp.a2a.wire import (
     APPROVAL_ID_KEY,
+    ATTACHMENT_KEY,
     DEPTH_KEY,
-    EXTENSION_URI,
     MAY_APPROVE_KEY,
     NO,
     YES,
 )
 from workbench_mcp.calls import UNTRUSTED_KEY
-from workbench_mcp.rights import APPROVE, TOOLSETS
-from workbench_mcp.settings import Settings
+from workbench_mcp.rights import APPROVE
 from workbench_mcp.text import compact_json
 from workbench_mcp.web.callers import LOCAL_USER, Caller, current_caller
+from workbench_mcp.web.gate import bearer_token
 
 VERSIONS = ("1.0", "0.3")
-
-_DESCRIPTION = "Answers from its owner's own data. Changes can be undone, and posts need a yes."
-_SKILLS = {
-    "files": (
-        "Files",
-        "Lists, searches and reads files, PDF and Word among them.",
-        "Writes, edits, moves and deletes them.",
-        "Find the cause of the errors in app.log.",
-    ),
-    "sql": (
-        "Databases and spreadsheets",
-        "Answers questions from databases and spreadsheets, with read-only SQL.",
-        "",
-        "Which five customers spent most last year?",
-    ),
-    "calendar": (
-        "Calendar",
-        "Lists events and finds free time.",
-        "Creates, moves and deletes events.",
-        "Find a free hour next Tuesday.",
-    ),
-    "github": (
-        "GitHub issues",
-        "Lists, searches and reads issues.",
-        "Opens, updates and comments on them, once approved.",
-        "Summarise the open bugs.",
-    ),
-}
 
 OLDER_VERSION = "0.3"
 
 MESSAGE_BYTES = 1_000_000
 ID_LIMIT = 256
+_MODES_LIMIT = 100
 
 _YES = re.compile(r"(yes|y|approved?)[.!]?", re.IGNORECASE)
 _NO = re.compile(r"(?:no|n|reject(?:ed)?)\s*(?:[:,.!]\s*(.*))?", re.IGNORECASE | re.DOTALL)
 
 NOT_PLAIN = f'That was not a plain "{YES}" or "{NO}". '
 DOES_NOT_COUNT = "Your yes does not count. "
+NOT_SEEN = "You had not been sent this question when you said yes. "
 OVERTAKEN = "The operator answered the question before this one, which your yes may have meant. "
 
 Update = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 
 _STATE_PREFIX = "TASK_STATE_"
-
-
-def agent_card(settings: Settings, url: str, *, needs_token: bool) -> a2a.AgentCard:
-    """The agent card. It is public, so it names no folder, database or repository."""
-    extension = a2a.AgentExtension(
-        uri=EXTENSION_URI,
-        description="A repeated messageId is the same task. Metadata gives the depth of "
-        "delegation, marks answers that rest on untrusted text, and names approvals.",
-    )
-    card = a2a.AgentCard(
-        name=settings.a2a.name,
-        description=settings.a2a.description or _DESCRIPTION,
-        version=workbench_mcp.__version__,
-        supported_interfaces=[
-            a2a.AgentInterface(url=address, protocol_binding=binding, protocol_version=version)
-            for version in VERSIONS
-            for binding, address in (("JSONRPC", f"{url}/"), ("HTTP+JSON", url))
-        ],
-        capabilities=a2a.AgentCapabilities(
-            streaming=True, push_notifications=True, extensions=[extension]
-        ),
-        default_input_modes=["text/plain", "application/json"],
-        default_output_modes=["text/plain"],
-        skills=[_skill(name, settings) for name in dict.fromkeys(settings.toolsets or TOOLSETS)],
-    )
-    if needs_token:
-        how = "A token from `workbench token create`"
-        how += f", or a JWT from {settings.auth.issuer}." if settings.auth else "."
-        bearer = a2a.HTTPAuthSecurityScheme(scheme="Bearer", description=how)
-        card.security_schemes["bearer"].CopyFrom(
-            a2a.SecurityScheme(http_auth_security_scheme=bearer)
-        )
-        card.security_requirements.append(
-            a2a.SecurityRequirement(schemes={"bearer": a2a.StringList()})
-        )
-    return card
-
-
-def _skill(toolset: str, settings: Settings) -> a2a.AgentSkill:
-    name, reading, writing, example = _SKILLS[toolset]
-    only_reads = settings.read_only or (toolset == "github" and settings.github.writes == "off")
-    description = reading if only_reads else f"{reading} {writing}".strip()
-    return a2a.AgentSkill(
-        id=toolset, name=name, description=description, tags=[toolset], examples=[example]
-    )
+_MARKDOWN = "text/markdown"
 
 
 class ContextBuilder(ServerCallContextBuilder):
@@ -140,9 +72,9 @@ class ContextBuilder(ServerCallContextBuilder):
         version = ".".join((named or OLDER_VERSION).split(".")[:2])
         if version not in VERSIONS:  # The SDK compares only the major number.
             raise VersionNotSupportedError(f"This agent speaks A2A {' and '.join(VERSIONS)}.")
-        token = request.headers.get("authorization", "").partition(" ")[2].strip()
+        token = bearer_token(request.headers)
         state = {"headers": {VERSION_HEADER: version}, "caller": current_caller(), "token": token}
-        return ServerCallContext(state=state)
+        return ServerCallContext(state=state | {"has_left": request.is_disconnected})
 
 
 def caller_of(context: ServerCallContext) -> Caller:
@@ -152,6 +84,11 @@ def caller_of(context: ServerCallContext) -> Caller:
 
 def token_of(context: ServerCallContext) -> str:
     return str(context.state["token"])
+
+
+async def has_left(context: ServerCallContext) -> bool:
+    """Whether the caller has hung up, and will never get the response."""
+    return bool(await context.state["has_left"]())
 
 
 def version_of(context: ServerCallContext) -> str:
@@ -174,6 +111,17 @@ def check_message(message: a2a.Message) -> None:
         raise InvalidParamsError("A message must be JSON, with no NaN or Infinity.") from None
     if not text_of(message).strip():
         raise InvalidParamsError("The message has no text.")
+
+
+def accepted_types(configuration: a2a.SendMessageConfiguration) -> list[str] | None:
+    modes = [*configuration.accepted_output_modes]
+    if len(modes) > _MODES_LIMIT or any(len(mode) > ID_LIMIT for mode in modes):
+        raise InvalidParamsError(
+            f"There may be {_MODES_LIMIT} accepted output modes, of {ID_LIMIT} characters each."
+        )
+    if not any(is_accepted(kind, modes) for kind in (*OUTPUT_TYPES, _MARKDOWN)):
+        raise ContentTypeNotSupportedError(f"This agent answers in: {', '.join(OUTPUT_TYPES)}.")
+    return modes or None
 
 
 def text_of(message: a2a.Message) -> str:
@@ -270,7 +218,10 @@ def was_overtaken(exchanges: Sequence[TaskEvent]) -> bool:
 # Stored tasks and events, as A2A has them.
 
 
-def whole_task(task: Task, exchange: Sequence[TaskEvent], *, with_answer: bool = True) -> a2a.Task:
+def whole_task(
+    task: Task, exchange: Sequence[TaskEvent], attached: Sequence[Attachment] | None
+) -> a2a.Task:
+    """With `attached` None, it has no artifacts at all."""
     history = []
     for event in exchange:
         if event.number > task.last.number:  # The task has moved on since it was read.
@@ -285,24 +236,21 @@ def whole_task(task: Task, exchange: Sequence[TaskEvent], *, with_answer: bool =
         id=task.id,
         context_id=task.submission.context,
         status=_status(task, task.last),
-        artifacts=[_answer(task.last)]
-        if with_answer and task.state is StoredState.COMPLETED
-        else [],
+        artifacts=[] if attached is None else _artifacts(task, task.last, attached),
         history=history,
     )
 
 
-def task_updates(task: Task, event: TaskEvent) -> list[Update]:
+def task_updates(task: Task, event: TaskEvent, attached: Sequence[Attachment]) -> list[Update]:
     context = task.submission.context
-    status = a2a.TaskStatusUpdateEvent(
-        task_id=task.id, context_id=context, status=_status(task, event)
+    made = (
+        a2a.TaskArtifactUpdateEvent(
+            task_id=task.id, context_id=context, artifact=artifact, last_chunk=True
+        )
+        for artifact in _artifacts(task, event, attached)
     )
-    if event.status.state is not StoredState.COMPLETED:
-        return [status]
-    answer = a2a.TaskArtifactUpdateEvent(
-        task_id=task.id, context_id=context, artifact=_answer(event), last_chunk=True
-    )
-    return [answer, status]
+    status = _status(task, event)
+    return [*made, a2a.TaskStatusUpdateEvent(task_id=task.id, context_id=context, status=status)]
 
 
 def state_name(state: int) -> str:
@@ -314,12 +262,11 @@ def state_name(state: int) -> str:
 
 def _status(task: Task, event: TaskEvent) -> a2a.TaskStatus:
     state = event.status.state
+    is_artifact = state is StoredState.COMPLETED and _takes_text(task)
     seconds, microseconds = divmod(event.time, 10**6)
     return a2a.TaskStatus(
         state=_STATE_PREFIX + state.name,
-        message=_message(task, event)
-        if event.status.text and state != StoredState.COMPLETED
-        else None,
+        message=_message(task, event) if event.status.text and not is_artifact else None,
         timestamp=Timestamp(seconds=seconds, nanos=microseconds * 1000),
     )
 
@@ -335,10 +282,38 @@ def _message(task: Task, event: TaskEvent) -> a2a.Message:
     )
 
 
-def _answer(event: TaskEvent) -> a2a.Artifact:
-    return a2a.Artifact(
-        artifact_id="answer",
-        name="answer",
-        parts=[a2a.Part(text=event.status.text)],
-        metadata=event.status.metadata,
+def _takes_text(task: Task) -> bool:
+    return any(is_accepted(kind, task.submission.accepts) for kind in (TEXT, _MARKDOWN))
+
+
+def _artifacts(task: Task, event: TaskEvent, attached: Sequence[Attachment]) -> list[a2a.Artifact]:
+    if event.status.state is not StoredState.COMPLETED:
+        return []
+    metadata, text = event.status.metadata, a2a.Part(text=event.status.text)
+    if not is_accepted(TEXT, task.submission.accepts):
+        text.media_type = _MARKDOWN
+    answer = a2a.Artifact(artifact_id="answer", name="answer", parts=[text], metadata=metadata)
+    others = (
+        a2a.Artifact(
+            artifact_id=each.id,
+            name=each.name,
+            description=each.description,
+            parts=[_part(each)],
+            metadata=metadata | {ATTACHMENT_KEY: True},
+        )
+        for each in attached
     )
+    return [*([answer] if _takes_text(task) else []), *others]
+
+
+def _part(attachment: Attachment) -> a2a.Part:
+    kind = attachment.media_type
+    if attachment.is_file:
+        return a2a.Part(raw=attachment.data, filename=attachment.name, media_type=kind)
+    rows = json.loads(attachment.data, parse_int=_exact)
+    return a2a.Part(data=ParseDict(rows, Value()), media_type=kind)
+
+
+def _exact(digits: str) -> int | str:
+    """Protobuf makes every number a float, so one that it would round goes as text."""
+    return int(digits) if abs(int(digits)) <= 2**53 else digits

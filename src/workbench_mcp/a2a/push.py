@@ -4,9 +4,8 @@ import asyncio
 import ipaddress
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,20 +16,17 @@ from a2a.utils.errors import InvalidParamsError
 from a2a.utils.proto_utils import to_stream_response
 from google.protobuf.json_format import MessageToDict, ParseDict
 
+from workbench_mcp.a2a.attachments import Attachment, Attachments
 from workbench_mcp.a2a.protocol import ID_LIMIT, OLDER_VERSION, task_updates, whole_task
-from workbench_mcp.a2a.tasks import Task, TaskEvent, TaskLookup, Webhook, Webhooks
+from workbench_mcp.a2a.tasks import Task, TaskEvent, TaskLifecycle, TaskLookup
+from workbench_mcp.a2a.webhooks import Delivery, Webhooks
 from workbench_mcp.control.call_log import CallLog
-from workbench_mcp.errors import ToolFailure
 from workbench_mcp.http import parse_url
 
 _CONFIG_BYTES = 16_384
 _LOOKUPS_AT_ONCE = 16
 _HEADER_VALUE = re.compile(r"([!-~]+( +[!-~]+)*)?")
 
-ATTEMPTS = 9
-"""With waits that double from a second, so over about four minutes."""
-
-_AT_ONCE = 64
 _SECONDS_AN_EVENT = 10
 
 
@@ -87,57 +83,47 @@ def _is_public(text: str) -> bool:
     return address.is_global and not (address.is_multicast or address.is_reserved)
 
 
+class NotDelivered(Exception):
+    """The text is only the kind of failure, since the queue stores it."""
+
+
 @dataclass
 class PushSender:
     """Sends each task's events to its webhooks: in order, and at least once."""
 
-    agent: str
     lookup: TaskLookup
+    lifecycle: TaskLifecycle
+    attachments: Attachments
     webhooks: Webhooks
     address_filter: AddressFilter
     log: CallLog
 
     def __post_init__(self) -> None:
-        self._deliveries: set[asyncio.Task[None]] = set()
         self._tls = httpx2.create_ssl_context()
 
-    async def look(self) -> None:
-        room = _AT_ONCE - len(self._deliveries)
-        due = await asyncio.to_thread(
-            self.webhooks.take_due, self.agent, room, seconds=3 * _SECONDS_AN_EVENT
-        )
-        for webhook in due:
-            delivery = asyncio.create_task(self._deliver(webhook))
-            self._deliveries.add(delivery)
-            delivery.add_done_callback(self._deliveries.discard)
-
-    async def _deliver(self, webhook: Webhook) -> None:
-        with suppress(ToolFailure):  # It is due again when our hold on it runs out.
-            if task := await asyncio.to_thread(self.lookup.get, webhook.task):
-                await asyncio.to_thread(self.webhooks.give_back, *await self._send(webhook, task))
-
-    async def _send(self, webhook: Webhook, task: Task) -> tuple[Webhook, float]:
-        """Returns where it has got to, and how long to wait before going on."""
-        config = ParseDict(webhook.config, TaskPushNotificationConfig())
-        clock = asyncio.get_running_loop().time
-        stop = clock() + _SECONDS_AN_EVENT
-        try:
-            for event in await asyncio.to_thread(self.lookup.events, task.id, webhook.delivered):
-                in_force = await asyncio.to_thread(self.webhooks.of, task.id)
-                if all(each.config != webhook.config for each in in_force):
-                    break  # It has been deleted or replaced.
+    async def send_next(self, delivery: Delivery) -> bool:
+        """One event. Returns whether there is more to send."""
+        webhook = await asyncio.to_thread(self.webhooks.in_force, delivery)
+        task = await asyncio.to_thread(self.lookup.get, delivery.task_id)
+        if not (webhook and task):
+            return False
+        config, delivered = ParseDict(webhook.config, TaskPushNotificationConfig()), 0
+        for event in await asyncio.to_thread(self.lookup.events, task.id, webhook.delivered, 1):
+            attached = await asyncio.to_thread(self.attachments.of, task.id, event)
+            try:
                 async with asyncio.timeout(_SECONDS_AN_EVENT):
-                    for body in _bodies(task, event, webhook.protocol):
+                    for body in _bodies(task, event, attached, webhook.protocol):
                         await self._post(config, body)
-                webhook = replace(webhook, delivered=event.number, failures=0)
-                if clock() > stop:
-                    break
-        except (httpx2.HTTPError, InvalidParamsError, TimeoutError) as error:
-            if webhook.failures + 1 < ATTEMPTS:
-                return replace(webhook, failures=webhook.failures + 1), 2**webhook.failures
-            self.log.warn(f"task={task.id} push given up: {type(error).__name__}")
-            return replace(webhook, delivered=task.last.number, failures=0), 0
-        return webhook, 0
+            except (httpx2.HTTPError, InvalidParamsError, TimeoutError) as error:
+                raise NotDelivered(type(error).__name__) from None
+            await asyncio.to_thread(self.lifecycle.mark_shown, task, event)
+            delivered = event.number
+        return await asyncio.to_thread(self.webhooks.advance, delivery, delivered)
+
+    async def give_up(self, delivery: Delivery, why: str) -> None:
+        """On the events so far."""
+        self.log.warn(f"task={delivery.task_id} push given up: {why}")
+        await asyncio.to_thread(self.webhooks.advance, delivery, None)
 
     async def _post(self, config: TaskPushNotificationConfig, body: dict[str, Any]) -> None:
         """Follows no redirect, uses no proxy, and reads no body."""
@@ -165,8 +151,11 @@ class PushSender:
                         raise
 
 
-def _bodies(task: Task, event: TaskEvent, protocol: str) -> list[dict[str, Any]]:
+def _bodies(
+    task: Task, event: TaskEvent, attached: Sequence[Attachment], protocol: str
+) -> list[dict[str, Any]]:
     if protocol == OLDER_VERSION:  # It is sent the task, where 1.0 is sent what has changed.
-        older = to_compat_task(whole_task(replace(task, last=event), []))
+        older = to_compat_task(whole_task(replace(task, last=event), [], attached))
         return [older.model_dump(mode="json", by_alias=True, exclude_none=True)]
-    return [MessageToDict(to_stream_response(update)) for update in task_updates(task, event)]
+    updates = task_updates(task, event, attached)
+    return [MessageToDict(to_stream_response(update)) for update in updates]

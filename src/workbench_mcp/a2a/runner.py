@@ -5,14 +5,17 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+import anyio
 from a2a.types import Message
 from google.protobuf.json_format import ParseDict
+from mcp_types import CallToolResult
 
+from workbench_mcp.a2a.attachments import Attachments, attachments_in, is_accepted
 from workbench_mcp.a2a.delegation import Delegation
-from workbench_mcp.a2a.notifier import Notifier, TaskPoller
+from workbench_mcp.a2a.notifier import Notifier
 from workbench_mcp.a2a.peers import CardCache
 from workbench_mcp.a2a.protocol import asking, text_of
 from workbench_mcp.a2a.tasks import (
@@ -34,6 +37,7 @@ from workbench_mcp.agent.events import (
     Decision,
     OutsideTools,
     Question,
+    ToolRequest,
     Watcher,
     quote,
 )
@@ -44,17 +48,20 @@ from workbench_mcp.agent.storage import Conversations
 from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.control.call_log import CallLog
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.rights import APPROVE, TOOLSETS, Rights
+from workbench_mcp.rights import TOOLSETS, Rights
 from workbench_mcp.server.call_path import WorkbenchServer
+from workbench_mcp.server.requests import using_threads
 from workbench_mcp.settings import Settings
 from workbench_mcp.web.authenticator import Authenticator
 from workbench_mcp.web.callers import Caller, acting_for
 
 _SECONDS_BETWEEN_DETAILS = 1
+_THREADS_A_TASK = 8
 
 _INSTRUCTIONS = """\
-The user is another agent, which has sent you a task. It gets only the text of your last reply: \
-no tool result and no image. So put every figure and name that it needs in that reply."""
+The user is another agent, which has sent you a task. Put every figure and name that it needs in \
+your last reply. Query rows, charts and exported files are sent along with that reply if it can \
+take them. It sees no other tool result."""
 
 MOST_STARTS = 10
 """So that a task that brings its replica down cannot do so for ever."""
@@ -74,9 +81,11 @@ async def reporting(
     def watch(event: events.Event) -> None:
         nonlocal next_detail
         match event:
-            case events.CallStarted(request):
+            case events.CallStarted(request) if not event.is_declined:
                 next_detail = time.monotonic() + _SECONDS_BETWEEN_DETAILS
                 lines.put_nowait(f"Calling {request.name}")
+            case events.CallFinished(request, result) if events.was_declined(result):
+                lines.put_nowait(f"{request.name} was declined")
             case events.CallFinished(request, result) if result.is_error:
                 lines.put_nowait(f"{request.name} failed")
             case events.CallProgress(text) if time.monotonic() > next_detail:
@@ -119,19 +128,22 @@ class Agent:
 
     @asynccontextmanager
     async def conversation(
-        self, task: Task, before_call: Callable[[], Awaitable[None]], handover: asyncio.Event
+        self,
+        task: Task,
+        before_call: Callable[[], Awaitable[None]],
+        after_call: Callable[[ToolRequest, CallToolResult], Awaitable[None]],
+        handover: asyncio.Event,
     ) -> AsyncIterator[Conversation]:
-        # The graph passes a yes on only for the very text that the approver was shown.
-        rights = Rights(frozenset({*task.submission.scopes, APPROVE}))
         approver = task.decision.by if task.decision else None
-        caller = Caller(task.submission.owner, task.submission.caller, rights, approver)
+        caller = replace(sender_of(task.submission), approver=approver, passes_on_yes=True)
         async with AsyncExitStack() as stack:
             stack.enter_context(acting_for(caller))
+            stack.enter_context(using_threads(anyio.CapacityLimiter(_THREADS_A_TASK)))
             connection = Connection(InProcess(self.server))
             stack.push_async_callback(connection.close)
             outside: list[OutsideTools] = []
             # Peers and other servers act with the operator's rights, which no scope could narrow.
-            if all(map(rights.may_write, TOOLSETS)):
+            if all(map(caller.rights.may_write, TOOLSETS)):
                 outside.append(self.other_servers)
                 if self.settings.peers:
                     peers = Delegation(
@@ -139,6 +151,7 @@ class Agent:
                         depth=task.submission.depth,
                         cards=self.cards,
                         handover=handover,
+                        passes_files_on=True,
                     )
                     stack.push_async_callback(peers.close)
                     outside.append(peers)
@@ -151,6 +164,7 @@ class Agent:
                 outside=outside,
                 accept_changes=self.accept_changes,
                 before_call=before_call,
+                after_call=after_call,
                 instructions=_INSTRUCTIONS,
             )
 
@@ -181,13 +195,14 @@ class Runner:
     agent: Agent
     lookup: TaskLookup
     lifecycle: TaskLifecycle
+    attachments: Attachments
     authenticator: Authenticator
-    poller: TaskPoller
     notifier: Notifier
     log: CallLog
+    is_stopping: Callable[[], bool]
 
     async def run(self, task_id: str, run: int) -> None:
-        """If this ends with the task still working, the task is queued again."""
+        """Raises `ToolFailure` if the state has failed, and the queue then tries again."""
         try:
             if task := await asyncio.to_thread(self.lifecycle.claim, task_id, run):
                 await self._while_held(task)
@@ -195,8 +210,18 @@ class Runner:
             pass
         except ToolFailure as failure:
             self.log.warn(f"task={task_id} will be tried again. {failure}")
-        finally:
-            self.notifier.notify()
+            raise
+
+    async def time_out(self, task_id: str, run: int) -> None:
+        """The queue has stopped that run at its limit."""
+        why = f"It was stopped after {self.agent.settings.a2a.max_run_seconds:g} s."
+        status = StoredStatus(StoredState.FAILED, f"{why} {_CHANGES_STAND}")
+
+        def is_that_run(task: Task) -> bool:
+            return task.run == run and task.state is StoredState.WORKING
+
+        if task := await asyncio.to_thread(self.lifecycle.end, task_id, status, is_that_run):
+            self.log.task(task.id, task.submission.caller, task.state)
 
     async def _while_held(self, task: Task) -> None:
         handover = asyncio.Event()
@@ -206,7 +231,7 @@ class Runner:
             done, _ = await asyncio.wait([turn, guard], return_when=asyncio.FIRST_COMPLETED)
         finally:
             was_cancelled = guard.done() and not guard.exception() and guard.result()
-            if not was_cancelled:
+            if self.is_stopping() or (guard.done() and not was_cancelled):
                 handover.set()
             turn.cancel()
             guard.cancel()
@@ -222,7 +247,7 @@ class Runner:
                 self.log.task(task.id, task.submission.caller, outcome.state)
             return
         status = asking(outcome, task.submission)
-        if await asyncio.to_thread(self.lifecycle.ask, task, outcome, status):
+        if await asyncio.to_thread(self.lifecycle.advance, task, status, outcome):
             self.log.task(task.id, task.submission.caller, f"waits approval={outcome.approval_id}")
 
     async def _outcome(self, task: Task, handover: asyncio.Event) -> StoredQuestion | StoredStatus:
@@ -230,12 +255,10 @@ class Runner:
             return StoredStatus(
                 StoredState.FAILED, f"It was interrupted {MOST_STARTS} times. {_CHANGES_STAND}"
             )
-        seconds = self.agent.settings.a2a.max_run_seconds
-        admit = partial(self._admit, task)
+        admit, keep = partial(self._admit, task), partial(self._keep, task)
         try:
             async with (
-                asyncio.timeout(seconds) as deadline,
-                self.agent.conversation(task, admit, handover) as conversation,
+                self.agent.conversation(task, admit, keep, handover) as conversation,
                 reporting(partial(self._report, task), self.log.warn) as watch,
             ):
                 await self._admit(task)
@@ -249,10 +272,6 @@ class Runner:
         except (_NoLongerHeld, ToolFailure):
             raise
         except Exception as error:
-            if deadline.expired():
-                return StoredStatus(
-                    StoredState.FAILED, f"It was stopped after {seconds:g} s. {_CHANGES_STAND}"
-                )
             self.log.crash(error)
             return StoredStatus(
                 StoredState.FAILED, f"The agent failed unexpectedly ({type(error).__name__})."
@@ -262,6 +281,7 @@ class Runner:
                 outcome.id, APPROVAL_PREFIX + secrets.token_hex(5), outcome.text, untrusted
             )
         text = outcome.text + ("" if outcome.complete else _CUT_SHORT)
+        text += await asyncio.to_thread(self.attachments.note_on_those_left_out, task.id)
         return StoredStatus(StoredState.COMPLETED, text, {UNTRUSTED_KEY: untrusted})
 
     async def _converse(
@@ -281,10 +301,19 @@ class Runner:
         if await self.authenticator.is_revoked(sender_of(task.submission)):
             raise AgentFailure("The token that sent this task has been revoked.")
 
+    async def _keep(self, task: Task, request: ToolRequest, result: CallToolResult) -> None:
+        def keep() -> None:
+            for each in attachments_in(request, result, self.agent.server.workspace):
+                if is_accepted(each.media_type, task.submission.accepts):
+                    self.attachments.keep(task, each)
+
+        if not result.is_error:
+            await asyncio.to_thread(keep)
+
     async def _guard(self, task: Task) -> bool:
         """Waits until the task is no longer ours, and says whether it was cancelled."""
         seen: int | None = task.last.number
-        while seen and (seen := await self.poller.beyond(task.id, seen)):
+        while seen and (seen := await self.notifier.beyond(task.id, seen)):
             if not await asyncio.to_thread(self.lifecycle.is_held, task):
                 break
         now = await asyncio.to_thread(self.lookup.get, task.id)
@@ -294,6 +323,4 @@ class Runner:
         return await self._advance(task, StoredStatus(StoredState.WORKING, text))
 
     async def _advance(self, task: Task, status: StoredStatus) -> bool:
-        is_written = await asyncio.to_thread(self.lifecycle.advance, task, status)
-        self.notifier.notify()
-        return is_written
+        return await asyncio.to_thread(self.lifecycle.advance, task, status)

@@ -3,19 +3,18 @@
 import asyncio
 import hashlib
 import json
+import math
 import socket
 import uuid
 from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ParamSpec, TypeVar
 
 from a2a import types as a2a
 from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers import RequestHandler, validate_request_params
-from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.server.routes import create_jsonrpc_routes, create_rest_routes
 from a2a.types import Message
 from a2a.utils import errors
@@ -23,24 +22,26 @@ from a2a.utils import task as paging
 from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
 from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from workbench_mcp.a2a.notifier import Notifier, TaskPoller
+from workbench_mcp.a2a.attachments import MEGABYTES, Attachment, Attachments
+from workbench_mcp.a2a.card import CARD_PATHS, Card
+from workbench_mcp.a2a.notifier import Notifier, repeat
 from workbench_mcp.a2a.protocol import (
     DOES_NOT_COUNT,
     NOT_PLAIN,
+    NOT_SEEN,
     OLDER_VERSION,
     OVERTAKEN,
     ContextBuilder,
     Update,
-    agent_card,
+    accepted_types,
     approval_named,
     asking,
     caller_of,
     check_message,
     depth_of,
+    has_left,
     may_approve,
     state_name,
     task_updates,
@@ -51,11 +52,14 @@ from workbench_mcp.a2a.protocol import (
     whole_task,
 )
 from workbench_mcp.a2a.push import AddressFilter, PushSender
+from workbench_mcp.a2a.queue import Queue
+from workbench_mcp.a2a.replicas import Replicas
 from workbench_mcp.a2a.runner import Agent, Runner
-from workbench_mcp.a2a.scheduler import Backlog, Queue, Replicas, RunPool, Scheduler
+from workbench_mcp.a2a.scheduler import Scheduler
 from workbench_mcp.a2a.tasks import (
     ACTIVE,
     UNFINISHED,
+    News,
     ReceivedMessage,
     StoredState,
     StoredStatus,
@@ -65,16 +69,15 @@ from workbench_mcp.a2a.tasks import (
     TaskLookup,
     TaskRefused,
     Tenant,
-    Webhook,
-    Webhooks,
 )
+from workbench_mcp.a2a.webhooks import Webhook, Webhooks
 from workbench_mcp.control.call_log import CallLog
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import TOOLSETS
-from workbench_mcp.settings import Settings
+from workbench_mcp.settings.sections import A2ASettings
 from workbench_mcp.web.addresses import url_of
 from workbench_mcp.web.authenticator import Authenticator
-from workbench_mcp.web.callers import BadToken, Caller
+from workbench_mcp.web.callers import Caller
 from workbench_mcp.web.gate import Gate, serve_until_stopped
 
 _HISTORY_LIMIT = 200
@@ -87,10 +90,6 @@ Stream = AsyncGenerator[a2a.Task | Update]
 PushConfig = a2a.TaskPushNotificationConfig
 
 _PAGE_SIZE = 50
-_SECONDS_BETWEEN_TOKEN_CHECKS = 5
-
-_CARD_PATHS = frozenset({"/.well-known/agent-card.json", "/.well-known/agent.json"})
-_SPARE_THREADS = 16  # Beyond one for each running task, so that reads need not wait on writes.
 
 
 @dataclass
@@ -112,7 +111,8 @@ class Intake:
             raise TaskNotFoundError
         return task
 
-    def take(self, message: Message, caller: Caller) -> Task:
+    def take(self, request: a2a.SendMessageRequest, caller: Caller) -> Task:
+        message = request.message
         check_message(message)
         submission = Submission(
             caller.id,
@@ -122,6 +122,7 @@ class Intake:
             sorted(caller.rights.scopes),
             message.context_id or str(uuid.uuid4()),
             depth_of(message),
+            None if message.task_id else accepted_types(request.configuration),
         )
         received = ReceivedMessage(submission, message.message_id, MessageToDict(message))
         if earlier := self.lookup.of_message(submission, received.key):
@@ -154,6 +155,8 @@ class Intake:
             why = DOES_NOT_COUNT
         elif verdict.allow and not named and was_overtaken(exchanges):
             why = OVERTAKEN
+        elif verdict.allow and not named and task.shown != approval_id:
+            why = NOT_SEEN
         else:
             return self.lifecycle.answer(task.id, approval_id, verdict, received)
         if len(exchanges) >= _HISTORY_LIMIT:
@@ -173,11 +176,12 @@ class Handler(RequestHandler):
 
     lookup: TaskLookup
     lifecycle: TaskLifecycle
+    attachments: Attachments
     webhooks: Webhooks
     intake: Intake
     address_filter: AddressFilter
-    poller: TaskPoller
     notifier: Notifier
+    on_news: Callable[[News], None]
     authenticator: Authenticator
     log: CallLog
 
@@ -187,16 +191,17 @@ class Handler(RequestHandler):
     ) -> a2a.Task:
         task = await self._take(params, context)
         while task.state in ACTIVE and not params.configuration.return_immediately:
-            await self._moves_on(task.id, task.last.number, context)
+            # Like any call, it is answered though its JWT has run out meanwhile.
+            await self._moves_on(task.id, task.last.number, context, may_expire=False)
             task = await self._own(task.id, context)
-        return await self._shown(task, params.configuration)
+        return await self._replied(task, params.configuration, context)
 
     @validate_request_params
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> Stream:
         task = await self._take(params, context)
-        yield await self._shown(task, params.configuration)
+        yield await self._replied(task, params.configuration, context)
         if task.state in ACTIVE:
             async for update in self._follow(task, context):
                 yield update
@@ -208,14 +213,14 @@ class Handler(RequestHandler):
         task = await self._own(params.id, context)
         if task.state not in UNFINISHED:
             raise errors.UnsupportedOperationError(f"Task {task.id} is {task.state}. Get it.")
-        yield await self._shown(task, None)
+        yield await self._replied(task, None, context)
         async for update in self._follow(task, context):
             yield update
 
     @validate_request_params
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
         paging.validate_history_length(params)
-        return await self._shown(await self._own(params.id, context), params)
+        return await self._replied(await self._own(params.id, context), params, context)
 
     @validate_request_params
     async def on_list_tasks(
@@ -224,7 +229,7 @@ class Handler(RequestHandler):
         paging.validate_history_length(params)
         size = params.page_size if params.HasField("page_size") else _PAGE_SIZE
         paging.validate_page_size(size)
-        found, total = await self._read(
+        found, total = await self._in_thread(
             self.lookup.page,
             self.intake.tenant(caller_of(context)),
             size + 1,
@@ -234,14 +239,19 @@ class Handler(RequestHandler):
             after=_position(params.page_token) if params.page_token else None,
         )
         page = found[:size]
-        exchanges = await self._read(self.lookup.exchanges, [task.id for task in page])
-        shown = (
-            whole_task(task, exchanges[task.id], with_answer=params.include_artifacts)
-            for task in page
-        )
+        exchanges = await self._in_thread(self.lookup.exchanges, [task.id for task in page])
+        shown: list[a2a.Task] = []
+        room = MEGABYTES * 2**20
+        for task in page:
+            attached = await self._attached(task) if params.include_artifacts else None
+            if (room := room - sum(each.size for each in attached or ())) < 0:
+                break  # One task's always fit.
+            await self._mark_shown(task, context)
+            whole = whole_task(task, exchanges[task.id], attached)
+            shown.append(paging.apply_history_length(whole, params))
         return a2a.ListTasksResponse(
-            tasks=[paging.apply_history_length(task, params) for task in shown],
-            next_page_token=_page_token(page[-1]) if found[size:] else "",
+            tasks=shown,
+            next_page_token=_page_token(page[len(shown) - 1]) if found[len(shown) :] else "",
             page_size=size,
             total_size=total,
         )
@@ -251,12 +261,12 @@ class Handler(RequestHandler):
         self, params: a2a.CancelTaskRequest, context: ServerCallContext
     ) -> a2a.Task:
         task = await self._own(params.id, context)
-        cancelled = await self._write(
+        cancelled = await self._in_thread(
             self.lifecycle.end, task.id, StoredStatus(StoredState.CANCELED)
         )
         if cancelled is None:
             raise errors.TaskNotCancelableError(f"Task {task.id} has already ended.")
-        return await self._shown(cancelled, None)
+        return await self._replied(cancelled, None, context)
 
     @validate_request_params
     async def on_create_task_push_notification_config(
@@ -289,7 +299,7 @@ class Handler(RequestHandler):
     ) -> None:
         for webhook in await self._own_webhooks(params.task_id, context):
             if webhook.id == params.id:
-                await self._write(self.webhooks.delete, webhook)
+                await self._in_thread(self.webhooks.delete, webhook)
 
     async def on_get_extended_agent_card(
         self, params: a2a.GetExtendedAgentCardRequest, context: ServerCallContext
@@ -301,7 +311,7 @@ class Handler(RequestHandler):
         paging.validate_history_length(configuration)
         if wants_push := configuration.HasField("task_push_notification_config"):
             await self.address_filter.check(configuration.task_push_notification_config)
-        task = await self._write(self.intake.take, params.message, caller_of(context))
+        task = await self._in_thread(self.intake.take, params, caller_of(context))
         if wants_push:
             await self._notify(task, configuration.task_push_notification_config, context)
         return task
@@ -316,46 +326,65 @@ class Handler(RequestHandler):
         config.id = config.id or (task.id if version == OLDER_VERSION else by_url)
         config.task_id = task.id
         webhook = Webhook(task.id, config.id, MessageToDict(config), version, task.last.number - 1)
-        await self._write(self.webhooks.put, webhook)
+        await self._in_thread(self.webhooks.put, webhook)
+        self.on_news(News(pushes={task.id}))
         return config
 
     async def _follow(self, task: Task, context: ServerCallContext) -> AsyncGenerator[Update]:
         """Until it ends, or next asks something."""
         seen = task.last.number
-        while await self._moves_on(task.id, seen, context):
-            for event in await self._read(self.lookup.events, task.id, seen):
+        while await self._moves_on(task.id, seen, context, may_expire=True):
+            for event in await self._in_thread(self.lookup.events, task.id, seen):
                 seen = event.number
-                for update in task_updates(task, event):
+                now = replace(task, last=event)
+                attached = await self._attached(now)
+                await self._mark_shown(now, context)
+                for update in task_updates(task, event, attached):
                     yield update
                 if event.status.state not in ACTIVE:
                     return
 
-    async def _moves_on(self, task_id: str, seen: int, context: ServerCallContext) -> bool:
+    async def _moves_on(
+        self, task_id: str, seen: int, context: ServerCallContext, *, may_expire: bool
+    ) -> bool:
         """Waits for a later event, while the caller's token holds. False if the task is gone."""
-        news = asyncio.create_task(self.poller.beyond(task_id, seen))
+        caller, token = caller_of(context), token_of(context)
+        caller = caller if may_expire else replace(caller, expires=None)
+        news = asyncio.create_task(self.notifier.beyond(task_id, seen))
+        end = asyncio.create_task(self.authenticator.until_ended(caller, token))
         try:
-            while True:
-                done, _ = await asyncio.wait([news], timeout=_SECONDS_BETWEEN_TOKEN_CHECKS)
-                with suppress(ToolFailure):  # A stream outlasts a restart of the database.
-                    await self.authenticator.check_again(caller_of(context), token_of(context))
-                if done:
-                    return news.result() is not None
-        except BadToken as error:
-            raise errors.InvalidRequestError(str(error)) from None
+            await asyncio.wait([news, end], return_when=asyncio.FIRST_COMPLETED)
+            if why := end.result() if end.done() else await self.authenticator.ended(caller, token):
+                raise errors.InvalidRequestError(why)
+            return news.result() is not None
         finally:
             news.cancel()
+            end.cancel()
 
     async def _own(self, task_id: str, context: ServerCallContext) -> Task:
-        return await self._read(self.intake.own_task, task_id, caller_of(context))
+        return await self._in_thread(self.intake.own_task, task_id, caller_of(context))
 
     async def _own_webhooks(self, task_id: str, context: ServerCallContext) -> list[Webhook]:
-        return await self._read(self.webhooks.of, (await self._own(task_id, context)).id)
+        return await self._in_thread(self.webhooks.of, (await self._own(task_id, context)).id)
 
-    async def _shown(self, task: Task, length: paging.HistoryLengthConfig | None) -> a2a.Task:
-        exchanges = await self._read(self.lookup.exchanges, [task.id])
-        return paging.apply_history_length(whole_task(task, exchanges[task.id]), length)
+    async def _replied(
+        self, task: Task, length: paging.HistoryLengthConfig | None, context: ServerCallContext
+    ) -> a2a.Task:
+        exchanges = await self._in_thread(self.lookup.exchanges, [task.id])
+        whole = whole_task(task, exchanges[task.id], await self._attached(task))
+        await self._mark_shown(task, context)
+        return paging.apply_history_length(whole, length)
 
-    async def _read(self, work: Callable[P, T], *values: P.args, **named: P.kwargs) -> T:
+    async def _attached(self, task: Task) -> list[Attachment]:
+        if task.state is not StoredState.COMPLETED:
+            return []
+        return await self._in_thread(self.attachments.of, task.id, task.last)
+
+    async def _mark_shown(self, task: Task, context: ServerCallContext) -> None:
+        if task.state is StoredState.INPUT_REQUIRED and not await has_left(context):
+            await self._in_thread(self.lifecycle.mark_shown, task, task.last)
+
+    async def _in_thread(self, work: Callable[P, T], *values: P.args, **named: P.kwargs) -> T:
         """The SDK would send any other error's text to the caller, and not to the operator."""
         try:
             return await asyncio.to_thread(work, *values, **named)
@@ -369,12 +398,6 @@ class Handler(RequestHandler):
         except Exception as error:
             self.log.crash(error)
             raise errors.InternalError("The agent failed unexpectedly.") from None
-
-    async def _write(self, work: Callable[P, T], *values: P.args, **named: P.kwargs) -> T:
-        try:
-            return await self._read(work, *values, **named)
-        finally:
-            self.notifier.notify()
 
 
 def _page_token(task: Task) -> str:
@@ -398,63 +421,79 @@ async def serve(
     """Puts the A2A server together, and runs it until it is told to stop."""
     settings, log = agent.settings, agent.server.log
     database = agent.server.workspace.database
-    threads = ThreadPoolExecutor(settings.a2a.max_running + _SPARE_THREADS)
-    asyncio.get_running_loop().set_default_executor(threads)
     # Unrelated servers on other machines also listen at 127.0.0.1:8766, or 0.0.0.0:8766.
     url = settings.a2a.public_url or f"{url_of(host, listener)} on {socket.gethostname()}"
     profile = _profile(agent)
 
-    lookup, lifecycle, webhooks = TaskLookup(database), TaskLifecycle(database), Webhooks(database)
-    notifier, address_filter = Notifier(log), AddressFilter(settings.a2a.webhook_hosts)
-    poller = TaskPoller(lookup, notifier)
-    intake = Intake(lookup, lifecycle, agent=profile, url=url, max_depth=settings.a2a.max_depth)
-    handler = Handler(
-        lookup, lifecycle, webhooks, intake, address_filter, poller, notifier, authenticator, log
+    replicas = Replicas(database, profile, settings.a2a.takeover_seconds)
+    queue: Queue = Queue(profile, settings.a2a, lambda: gate.is_draining)
+    scheduler = Scheduler(database, settings.a2a, url, replicas, queue)
+    lookup, webhooks, attachments = TaskLookup(database), Webhooks(database), Attachments(database)
+    notifier, address_filter = Notifier(lookup), AddressFilter(settings.a2a.webhook_hosts)
+
+    def on_news(news: News) -> None:
+        notifier.notify()
+        scheduler.hear(news)
+
+    lifecycle = TaskLifecycle(database, on_news)
+    queue.define(
+        Runner(
+            agent, lookup, lifecycle, attachments, authenticator, notifier, log, queue.is_stopped
+        ),
+        PushSender(lookup, lifecycle, attachments, webhooks, address_filter, log),
+        after_run=lambda conversation: scheduler.hear(News({conversation})),
+        tidy=partial(scheduler.tidy, lifecycle),
     )
-    runner = Runner(agent, lookup, lifecycle, authenticator, poller, notifier, log)
-    pool: RunPool = RunPool(runner.run, lambda: gate.is_draining)
+    handler = Handler(
+        lookup,
+        lifecycle,
+        attachments,
+        webhooks,
+        Intake(lookup, lifecycle, agent=profile, url=url, max_depth=settings.a2a.max_depth),
+        address_filter,
+        notifier,
+        on_news,
+        authenticator,
+        log,
+    )
     gate = Gate(
-        _app(handler, settings, authenticator),
+        _app(handler, Card(agent.server.workspace, authenticator)),
         settings,
         authenticator,
         host=host,
-        is_busy=pool.is_busy,
+        is_busy=queue.is_busy,
         warn=log.warn,
-        public_paths=_CARD_PATHS,
+        public_paths=CARD_PATHS,
     )
-    replicas = Replicas(database, profile, settings.a2a.takeover_seconds)
-    queue = Queue(profile, pool.work)
-    scheduler = Scheduler(settings.a2a, url, Backlog(database, profile), lifecycle, replicas, queue)
+    share = _share(settings.a2a, has_callers=await authenticator.is_required())
+    a_moment = partial(asyncio.sleep, replicas.seconds_between_looks)
 
     async with AsyncExitStack() as stack:
         stack.enter_context(replicas.joined())
-        stack.push_async_callback(asyncio.to_thread, queue.stop)
-        stack.push_async_callback(pool.close)
-        await asyncio.to_thread(queue.start, database, replicas.id, settings.a2a.max_running)
-        for chore in (
-            notifier.keep_up(poller.look),
-            notifier.keep_up(PushSender(profile, lookup, webhooks, address_filter, log).look),
-            notifier.keep_up(partial(asyncio.to_thread, scheduler.dispatch)),
-            notifier.every(
-                replicas.seconds_between_looks, partial(asyncio.to_thread, scheduler.rescue)
-            ),
+        stack.push_async_callback(queue.stop)
+        stack.callback(scheduler.close)
+        await queue.start(database, replicas.id, share)
+        for work, pause in (
+            (notifier.look, notifier.pause),
+            (partial(asyncio.to_thread, scheduler.sweep), a_moment),
+            (partial(asyncio.to_thread, scheduler.rescue), a_moment),
         ):
-            stack.callback(asyncio.create_task(chore).cancel)
+            stack.callback(asyncio.create_task(repeat(work, pause, log)).cancel)
         announce(url_of(host, listener))
         await serve_until_stopped(gate, listener)
 
 
-def _app(handler: Handler, settings: Settings, authenticator: Authenticator) -> Starlette:
-    async def card(request: Request) -> JSONResponse:
-        # The gate has checked the Host, and a caller's token goes only to the name that it used.
-        url = (settings.a2a.public_url or str(request.base_url)).rstrip("/")
-        needs_token = await authenticator.is_required()
-        return JSONResponse(agent_card_to_dict(agent_card(settings, url, needs_token=needs_token)))
+def _share(settings: A2ASettings, *, has_callers: bool) -> int:
+    """Running tasks cannot be put aside, so some places are kept for whoever comes next."""
+    kept = min(math.ceil(settings.max_running / 4), settings.max_running - 1) if has_callers else 0
+    return min(settings.max_running_per_caller or settings.max_running - kept, settings.max_running)
 
+
+def _app(handler: Handler, card: Card) -> Starlette:
     contexts = ContextBuilder()
     return Starlette(
         routes=[
-            *(Route(path, card) for path in _CARD_PATHS),
+            *(Route(path, card.serve) for path in CARD_PATHS),
             *create_jsonrpc_routes(handler, "/", contexts, enable_v0_3_compat=True),
             *create_rest_routes(handler, contexts, enable_v0_3_compat=True),
         ]

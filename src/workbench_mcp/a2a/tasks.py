@@ -2,17 +2,21 @@
 
 import hashlib
 import json
+import secrets
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any, Self
 
 import sqlalchemy as sa
 
+from workbench_mcp.a2a.wire import APPROVAL_ID_KEY
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.rights import APPROVE
 from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.text import encodable
 
@@ -26,6 +30,8 @@ tasks = sa.table(
     "tasks",
     *map(sa.column, ("id", "number", "owner", "context", "conversation", "agent", "url", "caller")),
     *map(sa.column, ("depth", "state", "updated", "last_event", "run", "starts", "approval_id")),
+    sa.column("shown"),
+    sa.column("accepts", _JSON),
     sa.column("question", _JSON),
     sa.column("queued", sa.Boolean),
     sa.column("scopes", _JSON),
@@ -38,8 +44,9 @@ events = sa.table(
     sa.column("message", _JSON),
 )
 webhooks = sa.table(
-    "task_webhooks",
-    *map(sa.column, ("task", "id", "protocol", "delivered", "failures", "not_before")),
+    "webhooks",
+    *map(sa.column, ("task", "id", "protocol", "delivered", "run")),
+    sa.column("queued", sa.Boolean),
     sa.column("config", _JSON),
 )
 
@@ -47,11 +54,18 @@ whole_tasks = sa.select(
     *(column for column in tasks.c if column.name not in events.c), events
 ).join_from(tasks, events, (events.c.task == tasks.c.id) & (events.c.number == tasks.c.last_event))
 
+# These run for every event, and take longer to build than to run.
+_this = tasks.c.id == sa.bindparam("key")
+_READ = whole_tasks.where(_this)
+_LOCK = sa.select(tasks.c.id).where(_this).with_for_update()
+_UPDATE = tasks.update().where(_this)
+_ADD_EVENT = events.insert()
+_WAKE_WEBHOOKS = webhooks.update().where(
+    webhooks.c.task == sa.bindparam("key"), webhooks.c.queued.is_(None)
+)
+
 UNFINISHED_LIMIT = 1_000
 """For each caller."""
-
-WEBHOOK_LIMIT = 10
-"""For each task."""
 
 
 # A task is a row, and a numbered list of events. The last event is its status.
@@ -119,6 +133,8 @@ class Submission(Tenant):
     scopes: list[str]
     context: str
     depth: int
+    accepts: list[str] | None = None
+    """The media types that it can take in an answer, if it has said."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +166,8 @@ class Task:
     question: StoredQuestion | None
     """The newest, whether or not it has had its `decision`."""
     decision: ApprovalAnswer | None
+    shown: str | None = None
+    """The approval id of the last question that has been delivered to its caller."""
 
     @property
     def state(self) -> StoredState:
@@ -169,6 +187,7 @@ class Task:
             row.starts,
             StoredQuestion(**row.question) if row.question else None,
             ApprovalAnswer(**row.decision) if row.decision else None,
+            row.shown,
         )
 
 
@@ -268,18 +287,36 @@ class ReceivedMessage:
         return hashlib.sha256(json.dumps([self.tenant.owner, self.id]).encode()).hexdigest()
 
 
-class TaskLifecycle:
-    """Every way in which a task moves on. Each is one transaction, and adds an event."""
+@dataclass
+class News:
+    """What a transaction has done."""
 
-    def __init__(self, database: StateDatabase, clock: Callable[[], float] = time.time) -> None:
+    conversations: set[str] = field(default_factory=set)
+    """Those in which a task may now be due to run."""
+    pushes: set[str] = field(default_factory=set)
+    """The tasks whose webhooks were idle, and now have something to send."""
+
+
+class TaskLifecycle:
+    """Every way in which a task moves on. Each is one transaction, and adds an event.
+
+    It locks the task's row, and for a new message that message and its context. Unrelated tasks
+    have no lock in common. `on_news` is called after the commit.
+    """
+
+    def __init__(
+        self, database: StateDatabase, on_news: Callable[[News], None] = lambda _: None
+    ) -> None:
         self._database = database
-        self._clock = clock
+        self._on_news = on_news
 
     def submit(
         self, submission: Submission, message: ReceivedMessage, status: StoredStatus
     ) -> Task:
         """A message that has been here before gets its task again."""
-        with self._database.writing() as connection:
+        context = f"context {submission.owner} {submission.context}"
+        with self._changing(context, f"message {message.key}") as change:
+            connection = change.connection
             if earlier := task_of_message(connection, submission, message.key):
                 return earlier
             owned = submission.its_tasks
@@ -287,24 +324,34 @@ class TaskLifecycle:
             if connection.execute(unfinished).scalar_one() >= UNFINISHED_LIMIT:
                 raise TaskRefused(f"A caller may have {UNFINISHED_LIMIT:,} unfinished tasks.")
             in_context = owned & (tasks.c.context == submission.context)
-            waiting = find_task(connection, in_context, tasks.c.state == StoredState.INPUT_REQUIRED)
-            if waiting and status.state is StoredState.SUBMITTED:
-                why = "Its caller went on to another task instead of answering."
-                self._add(connection, waiting, StoredStatus(StoredState.CANCELED, why))
-            # Never made from the context's id: changes are keyed by it, and outlast it.
-            conversation = connection.scalar(sa.select(tasks.c.conversation).where(in_context))
-            task_id = str(uuid.uuid4())
+            # Never made from the context's id: changes are keyed by it, and outlast it. The lock
+            # keeps the conversation from being deleted with its last old task.
+            sibling = sa.select(tasks.c.conversation).where(in_context).limit(1)
+            conversation = connection.scalar(sibling.with_for_update(read=True))
+            if conversation and status.state is StoredState.SUBMITTED:
+                change.withdraw_question(in_context)
+            task = Task(
+                str(uuid.uuid4()),
+                submission,
+                conversation or uuid.uuid4().hex,
+                TaskEvent(0, 0, status, None),
+                run=0,
+                starts=0,
+                question=None,
+                decision=None,
+            )
             row = {
                 **vars(submission),
-                "id": task_id,
-                "number": (connection.scalar(sa.select(sa.func.max(tasks.c.number))) or 0) + 1,
-                "conversation": conversation or uuid.uuid4().hex,
+                "id": task.id,
+                "number": self._next_number(connection),
+                "conversation": task.conversation,
                 "state": status.state,
                 "queued": False,
                 **dict.fromkeys(("updated", "last_event", "run", "starts"), 0),
             }
             connection.execute(tasks.insert(), row)
-            return self._write(connection, task_id, 1, status, message)
+            change.news.conversations.add(task.conversation)
+            return change.add(task, status, message)
 
     def answer(
         self,
@@ -314,177 +361,143 @@ class TaskLifecycle:
         message: ReceivedMessage | None = None,
     ) -> Task:
         """A verdict sends the task back to work. A status leaves its question open."""
-        with self._database.writing() as connection:
+        with self._changing(*([f"message {message.key}"] if message else [])) as change:
+            connection = change.connection
             if message and (earlier := task_of_message(connection, message.tenant, message.key)):
                 return earlier
-            task = find_task(connection, tasks.c.id == task_id)
+            task = lock_task(connection, task_id)
             if task is None or task.state is not StoredState.INPUT_REQUIRED:
                 now = task.state if task else "gone"
                 raise TaskRefused(f"Task {task_id} is {now}, and waits for no answer.")
             if task.question is None or task.question.approval_id != approval_id:
                 raise TaskRefused(f"Task {task_id} now asks another question.")
             if isinstance(outcome, StoredStatus):
-                return self._add(connection, task, outcome, message)
+                return change.add(task, outcome, message)
             status = StoredStatus(
                 StoredState.WORKING, "Approved." if outcome.allow else "Declined."
             )
-            anew = {"run": task.run + 1, "queued": False, "starts": 0}
-            return self._add(connection, task, status, message, decision=vars(outcome), **anew)
+            change.news.conversations.add(task.conversation)
+            anew = replace(task, run=task.run + 1, starts=0, decision=outcome)
+            return change.add(anew, status, message, queued=False)
 
     def claim(self, task_id: str, run: int) -> Task | None:
         """Takes the task from whoever had it. None if that run is over."""
-        with self._database.writing() as connection:
-            task = find_task(connection, tasks.c.id == task_id, tasks.c.run == run)
-            if task is None or task.state not in ACTIVE:
+        with self._changing() as change:
+            task = lock_task(change.connection, task_id)
+            if task is None or task.run != run or task.state not in ACTIVE:
                 return None
-            return self._add(
-                connection, task, StoredStatus(StoredState.WORKING), starts=task.starts + 1
-            )
+            task = replace(task, starts=task.starts + 1)
+            return change.add(task, StoredStatus(StoredState.WORKING), queued=True)
 
-    def advance(self, claimed: Task, status: StoredStatus) -> bool:
+    def advance(
+        self, claimed: Task, status: StoredStatus, question: StoredQuestion | None = None
+    ) -> bool:
         """False, and nothing is written, if the task was cancelled or taken over meanwhile."""
-        with self._database.writing() as connection:
-            if task := _still_held(connection, claimed):
-                self._add(connection, task, status)
-            return task is not None
-
-    def ask(self, claimed: Task, question: StoredQuestion, status: StoredStatus) -> bool:
-        with self._database.writing() as connection:
-            if task := _still_held(connection, claimed):
-                asked = {"approval_id": question.approval_id, "question": vars(question)}
-                self._add(connection, task, status, None, decision=None, **asked)
-            return task is not None
+        with self._changing() as change:
+            task = lock_task(change.connection, claimed.id)
+            if not (task and is_still_held(task, claimed)):
+                return False
+            if question:
+                task = replace(task, question=question, decision=None)
+            change.add(task, status)
+            return True
 
     def is_held(self, claimed: Task) -> bool:
         with self._database.reading() as connection:
-            return _still_held(connection, claimed) is not None
+            return is_still_held(_read(connection, claimed.id), claimed)
 
     def end(
-        self, task_id: str, status: StoredStatus, *, if_last_event: int | None = None
+        self, task_id: str, status: StoredStatus, only_if: Callable[[Task], bool] = lambda _: True
     ) -> Task | None:
-        """From outside its run. None if it had ended, or has moved on from that event."""
-        with self._database.writing() as connection:
-            task = find_task(connection, tasks.c.id == task_id, tasks.c.state.in_(UNFINISHED))
-            if task is None or if_last_event not in {None, task.last.number}:
+        """From outside its run. None if it had ended already."""
+        with self._changing() as change:
+            task = lock_task(change.connection, task_id)
+            if task is None or task.state not in UNFINISHED or not only_if(task):
                 return None
-            return self._add(connection, task, status)
+            change.news.conversations.add(task.conversation)
+            return change.add(task, status)
 
-    def _add(
+    def mark_shown(self, task: Task, event: TaskEvent) -> None:
+        """The event has been delivered to the task's caller. It matters if it is a question."""
+        asked = event.status.metadata.get(APPROVAL_ID_KEY)
+        if asked and asked != task.shown and APPROVE in task.submission.scopes:
+            marking = _UPDATE.where(tasks.c.approval_id == asked)
+            with self._database.writing() as connection:
+                connection.execute(marking, {"key": task.id, "shown": asked})
+
+    @contextmanager
+    def _changing(self, *locks: str) -> Iterator["_Change"]:
+        with self._database.writing(*locks) as connection:
+            change = _Change(connection, News())
+            yield change
+        self._on_news(change.news)
+
+    def _next_number(self, connection: sa.Connection) -> int:
+        """It orders the tasks of a context, whose lock is held."""
+        after_last = sa.func.coalesce(sa.func.max(tasks.c.number), 0) + 1
+        number = sa.func.nextval("task_numbers") if self._database.is_shared else after_last
+        return int(connection.execute(sa.select(number)).scalar_one())
+
+
+@dataclass
+class _Change:
+    connection: sa.Connection
+    news: News
+
+    def add(
         self,
-        connection: sa.Connection,
         task: Task,
         status: StoredStatus,
         message: ReceivedMessage | None = None,
-        **changes: Any,
+        **columns: object,
     ) -> Task:
-        idle = (webhooks.c.task == task.id) & webhooks.c.not_before.is_(None)
-        connection.execute(webhooks.update().where(idle).values(not_before=0))
-        return self._write(connection, task.id, task.last.number + 1, status, message, **changes)
-
-    def _write(
-        self,
-        connection: sa.Connection,
-        task_id: str,
-        number: int,
-        status: StoredStatus,
-        message: ReceivedMessage | None,
-        **changes: Any,
-    ) -> Task:
-        now = int(self._clock() * 1e6)
-        event = {
-            **vars(status),
-            "text": encodable(status.text),
-            "task": task_id,
-            "number": number,
-            "time": now,
-            "message_key": message and message.key,
-            "message": message and message.content,
+        """Stores the task as it is given, with one more event. Its row must be locked."""
+        status = replace(status, text=encodable(status.text))
+        now, content = time.time_ns() // 1000, message.content if message else None
+        event = TaskEvent(task.last.number + 1, now, status, content)
+        row = {"task": task.id, "number": event.number, "time": now, "message": content}
+        row |= {**vars(status), "message_key": message and message.key}
+        self.connection.execute(_ADD_EVENT, row)
+        columns |= {
+            "state": status.state,
+            "updated": now,
+            "last_event": event.number,
+            "run": task.run,
+            "starts": task.starts,
+            "approval_id": task.question and task.question.approval_id,
+            "question": task.question and vars(task.question),
+            "decision": task.decision and vars(task.decision),
         }
-        connection.execute(events.insert(), event)
-        changes |= {"state": status.state, "updated": now, "last_event": number}
-        this = tasks.c.id == task_id
-        connection.execute(tasks.update().where(this).values(changes))
-        return Task.of(connection.execute(whole_tasks.where(this)).one())
+        self.connection.execute(_UPDATE, {"key": task.id, **columns})
+        if self.connection.execute(_WAKE_WEBHOOKS, {"key": task.id, **due_webhook()}).rowcount:
+            self.news.pushes.add(task.id)
+        return replace(task, last=event)
+
+    def withdraw_question(self, in_context: sa.ColumnElement[bool]) -> None:
+        asking = sa.select(tasks.c.id).where(tasks.c.state == StoredState.INPUT_REQUIRED)
+        for task_id in self.connection.scalars(asking.where(in_context)).all():
+            task = lock_task(self.connection, task_id)
+            if task and task.state is StoredState.INPUT_REQUIRED:
+                why = "Its caller went on to another task instead of answering."
+                self.add(task, StoredStatus(StoredState.CANCELED, why))
 
 
-def _still_held(connection: sa.Connection, claimed: Task) -> Task | None:
-    same = (tasks.c.run == claimed.run) & (tasks.c.starts == claimed.starts)
-    return find_task(
-        connection, tasks.c.id == claimed.id, same, tasks.c.state == StoredState.WORKING
-    )
+def due_webhook() -> dict[str, Any]:
+    """The columns of a webhook that is to be queued, under a name that it has never had."""
+    return {"queued": False, "run": secrets.token_hex(8)}
 
 
-# Where a task's events are to be sent, and how far each address has got.
+def lock_task(connection: sa.Connection, task_id: str) -> Task | None:
+    """In two steps: a join that had to wait for the row would not see the event that it names."""
+    connection.execute(_LOCK, {"key": task_id})
+    return _read(connection, task_id)
 
 
-@dataclass(frozen=True)
-class Webhook:
-    task: str
-    id: str
-    config: dict[str, Any]
-    protocol: str
-    delivered: int
-    """The number of the last event that has been dealt with."""
-    failures: int = 0
+def is_still_held(now: Task | None, claimed: Task) -> bool:
+    held = (StoredState.WORKING, claimed.run, claimed.starts)
+    return now is not None and (now.state, now.run, now.starts) == held
 
 
-_select = sa.select(*(webhooks.c[each.name] for each in fields(Webhook)))
-
-
-class Webhooks:
-    """`not_before` is when one is next to be tried, and is empty while there is nothing to send."""
-
-    def __init__(self, database: StateDatabase) -> None:
-        self._database = database
-
-    def put(self, webhook: Webhook) -> None:
-        with self._database.writing() as connection:
-            others = [*connection.execute(_select.where(webhooks.c.task == webhook.task))]
-            if any((row.id, row.config) == (webhook.id, webhook.config) for row in others):
-                return
-            if sum(row.id != webhook.id for row in others) >= WEBHOOK_LIMIT:
-                raise TaskRefused(f"A task may have {WEBHOOK_LIMIT} push notification configs.")
-            connection.execute(webhooks.delete().where(_this(webhook)))
-            connection.execute(webhooks.insert(), {**vars(webhook), "not_before": 0})
-
-    def of(self, task_id: str) -> list[Webhook]:
-        query = _select.where(webhooks.c.task == task_id).order_by(webhooks.c.id)
-        with self._database.reading() as connection:
-            return [Webhook(*row) for row in connection.execute(query)]
-
-    def delete(self, webhook: Webhook) -> None:
-        with self._database.writing() as connection:
-            connection.execute(webhooks.delete().where(_this(webhook)))
-
-    def take_due(self, agent: str, limit: int, seconds: float) -> list[Webhook]:
-        """No other replica is given these for that long. Callers take turns."""
-        ours = _select.join(tasks, tasks.c.id == webhooks.c.task).where(tasks.c.agent == agent)
-        turn = sa.func.row_number().over(partition_by=tasks.c.owner, order_by=webhooks.c.not_before)
-        due = ours.where(webhooks.c.not_before <= time.time())
-        due = due.order_by(turn, webhooks.c.not_before).limit(limit)
-        with self._database.reading() as connection:
-            if not connection.execute(due).first():
-                return []
-        with self._database.writing() as connection:
-            taken = [Webhook(*row) for row in connection.execute(due)]
-            for webhook in taken:
-                later = {"not_before": time.time() + seconds}
-                connection.execute(webhooks.update().where(_this(webhook)).values(later))
-        return taken
-
-    def give_back(self, webhook: Webhook, wait_seconds: float = 0) -> None:
-        last = sa.select(tasks.c.last_event).where(tasks.c.id == webhook.task)
-        with self._database.writing() as connection:
-            is_behind = webhook.delivered < (connection.scalar(last) or 0)
-            connection.execute(
-                webhooks.update().where(_this(webhook)),
-                {
-                    "delivered": webhook.delivered,
-                    "failures": webhook.failures,
-                    "not_before": time.time() + wait_seconds if is_behind else None,
-                },
-            )
-
-
-def _this(webhook: Webhook) -> sa.ColumnElement[bool]:
-    return (webhooks.c.task == webhook.task) & (webhooks.c.id == webhook.id)
+def _read(connection: sa.Connection, task_id: str) -> Task | None:
+    row = connection.execute(_READ, {"key": task_id}).first()
+    return Task.of(row) if row else None

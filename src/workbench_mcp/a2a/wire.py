@@ -12,5 +12,11 @@ APPROVAL_ID_KEY = "workbench/approval_id"
 MAY_APPROVE_KEY = "workbench/may_approve"
 """On an input-required status message: whether this caller's yes counts. A no always does."""
 
+ATTACHMENT_KEY = "workbench/attachment"
+"""On an artifact: it is rows or a file, which go with the answer and are no part of its text."""
+
+FILE_NAME_KEY = "workbench/file_name"
+"""Not sent. On a file in the result of `delegate`, for the task that passes it on."""
+
 YES, NO = "yes", "no"
 """The text of an answer. A no may go on with a colon and a reason."""

@@ -18,6 +18,7 @@ from workbench_mcp.agent.events import (
     Question,
     Terms,
     ToolRequest,
+    declined,
     failed,
 )
 from workbench_mcp.agent.state import Context, Ruling, State, waiting_requests
@@ -236,7 +237,7 @@ def _decided(ruling: Ruling, decision: Decision) -> Ruling:
         return {**ruling, "needs_yes": False}
     reason = f" They said: {decision.reason}" if decision.reason else ""
     return _instead(
-        failed(
+        declined(
             f"The user declined this call, so it did not run.{reason}",
             hint="Do not try it again, or reach the same end another way, unless they ask.",
         )

@@ -18,6 +18,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START
+from mcp_types import CallToolResult
 
 from workbench_mcp.agent.approval import due_requests, open_question
 from workbench_mcp.agent.connection import Connection
@@ -30,6 +31,7 @@ from workbench_mcp.agent.events import (
     OutsideTools,
     Question,
     Recap,
+    ToolRequest,
     Watcher,
 )
 from workbench_mcp.agent.graph import Loop
@@ -248,8 +250,9 @@ class Conversation(SavedConversation):
     """A turn that fails or is cancelled loses nothing, and the next one can follow at once.
 
     All that it knows is in its checkpoint, so any process can carry it on. `before_call` is awaited
-    before each tool call, and stops the turn by raising. `instructions` join the system prompt,
-    and so do the `standing` ones, which by default are those of the config folder.
+    before each tool call, and stops the turn by raising. `after_call` is awaited before a result is
+    checkpointed. `instructions` join the system prompt, and so do the `standing` ones, which by
+    default are those of the config folder.
     """
 
     def __init__(
@@ -263,6 +266,7 @@ class Conversation(SavedConversation):
         outside: Sequence[OutsideTools] = (),
         accept_changes: bool = False,
         before_call: Callable[[], Awaitable[None]] | None = None,
+        after_call: Callable[[ToolRequest, CallToolResult], Awaitable[None]] | None = None,
         instructions: str = "",
         standing: StandingInstructions | None = None,
         clock: Callable[[tzinfo], datetime] = datetime.now,
@@ -288,6 +292,7 @@ class Conversation(SavedConversation):
             settings.agent.summarise_at_tokens,
             accept_changes,
             before_call,
+            after_call,
             watch=lambda _: None,
             rules=settings.rules,
             repos=[*settings.github.repos, settings.github.default_repo or ""],

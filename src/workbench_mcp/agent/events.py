@@ -20,6 +20,7 @@ from mcp_types import (
 from workbench_mcp.text import compact_json, hide_secrets, one_line, shorten
 
 _QUOTE_LIMIT = 300
+_DECLINED_KEY = "workbench/declined"
 
 
 class AgentFailure(Exception):
@@ -38,6 +39,14 @@ def failed(error: str, hint: str) -> CallToolResult:
     """A failure of the agent's own making, in the shape that the server's have."""
     text = compact_json({"ok": False, "error": error, "hint": hint})
     return CallToolResult(content=[TextContent(text=text)], is_error=True)
+
+
+def declined(error: str, hint: str) -> CallToolResult:
+    return failed(error, hint).model_copy(update={"meta": {_DECLINED_KEY: True}})
+
+
+def was_declined(result: CallToolResult) -> bool:
+    return bool((result.meta or {}).get(_DECLINED_KEY))
 
 
 def result_text(result: CallToolResult) -> str:
@@ -156,6 +165,8 @@ class CallStarted:
     """Several reads may be under way at once, and finish in any order."""
 
     request: ToolRequest
+    is_declined: bool = False
+    """It does not run, and its result only says so."""
 
 
 @dataclass(frozen=True)

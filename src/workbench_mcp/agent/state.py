@@ -128,6 +128,7 @@ class Context:
     summarise_at_tokens: int | None
     accept_changes: bool
     before_call: Callable[[], Awaitable[None]] | None
+    after_call: Callable[[ToolRequest, CallToolResult], Awaitable[None]] | None
     watch: Watcher
     rules: Sequence[Rule] = ()
     repos: Sequence[str] = ()

@@ -56,7 +56,8 @@ async def call(request: events.ToolRequest, state: State, run: Context) -> State
     run.maybe_begun.discard(key)
     if run.before_call:
         await run.before_call()
-    run.watch(events.CallStarted(request))
+    instead = CallToolResult.model_validate(ruling["result"]) if "result" in ruling else None
+    run.watch(events.CallStarted(request, bool(instead and events.was_declined(instead))))
     attempt = Attempt(
         key,
         marked=bool(state.get("untrusted")),
@@ -65,13 +66,15 @@ async def call(request: events.ToolRequest, state: State, run: Context) -> State
         repeated=repeated,
         approved=None if "follow_up" in ruling else ruling.get("question"),
     )
-    result = await _send(request, ruling, attempt, run)
+    result = instead or await _send(request, ruling, attempt, run)
     if isinstance(result, FollowUp):
         run.watch(events.CallPaused(request))
         asks = Ruling(
             outside=True, needs_yes=True, question=result.question, follow_up=result.state
         )
         return {"rulings": {request.id: asks}}
+    if run.after_call:
+        await run.after_call(request, result)
     run.watch(events.CallFinished(request, result))
     update: State = {"messages": [result_message(request, result)]}
     if (result.meta or {}).get(UNTRUSTED_KEY):
@@ -87,8 +90,6 @@ async def call(request: events.ToolRequest, state: State, run: Context) -> State
 async def _send(
     request: events.ToolRequest, ruling: Ruling, attempt: Attempt, run: Context
 ) -> CallToolResult | FollowUp:
-    if "result" in ruling:
-        return CallToolResult.model_validate(ruling["result"])
     if ruling.get("outside"):
         owner = run.owner(request.name)  # It may have gone while the question waited.
         return await owner.call(request, attempt) if owner else approval.unknown_tool(request, run)

@@ -101,7 +101,7 @@ class Conversations:
     def save(self, key: str, update: CheckpointUpdate) -> None:
         """Of two processes that go on from one checkpoint, only the first gets past this."""
         row = {"version": update.version, "checkpoint": update.checkpoint, "updated": self._clock()}
-        with self._database.writing(part=f"conversation {key}") as connection:
+        with self._database.writing(f"conversation {key}") as connection:
             replacing = {"key": key, "replaces": update.replaces, **row}
             if not connection.execute(_REPLACE, replacing).rowcount:
                 if update.replaces or connection.execute(_LOAD, {"key": key}).first():
@@ -192,7 +192,7 @@ class Pins:
 
     def begin(self, server: str, tools: Definitions) -> Definitions:
         """Pins a server's first tools. If another process was quicker, returns what it pinned."""
-        with self._database.writing() as connection:
+        with self._database.writing(f"pins {server}") as connection:
             if (earlier := _stored(connection, server)) is not None:
                 return earlier
             connection.execute(_pins.insert().values(server=server, tools=tools))
@@ -200,7 +200,7 @@ class Pins:
 
     def accept(self, server: str, tools: Definitions) -> None:
         """The pins of other tools stay, so one that goes and comes back is still known."""
-        with self._database.writing() as connection:
+        with self._database.writing(f"pins {server}") as connection:
             merged = {**(_stored(connection, server) or {}), **tools}
             connection.execute(_pins.update().where(_pins.c.server == server).values(tools=merged))
 

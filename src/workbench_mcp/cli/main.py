@@ -71,6 +71,7 @@ def _build_app(named: str = "") -> typer.Typer:
         serve.serve,
         setup.install,
         setup.bundle,
+        setup.relay,
         setup.doctor,
         tools.tools,
         tools.call,

@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 
-from workbench_mcp.a2a.delegation import TASK_LIMIT, Assignment, Delegator
+from workbench_mcp.a2a.delegation import FILES_LIMIT, TASK_LIMIT, Assignment, Delegator
 from workbench_mcp.a2a.peers import CardCache, configured_peers
 from workbench_mcp.agent.events import Asked, Attempt, FollowUp, Question, ToolRequest
 from workbench_mcp.cli.keyboard import Keyboard
@@ -32,6 +32,11 @@ def send_task(settings: Settings, text: str, name: str | None, skill: str | None
             outcome = asyncio.run(delegator.run(Assignment(text, skill), attempt))
             if not isinstance(outcome, FollowUp):
                 print_result(outcome.answer)
+                for file in outcome.files[:FILES_LIMIT]:
+                    try:
+                        screen.note(f"File saved: {file.save()}")
+                    except OSError as error:
+                        screen.warn(f"{file.safe_name} could not be saved: {error.strerror}")
                 return 0
             if not keyboard.is_terminal:
                 screen.show(draft_panel(outcome.question))

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench_mcp.cli.options import Folders, ServerOptions, with_options
+from workbench_mcp.cli.options import Config, Folders, ServerOptions, with_options
 from workbench_mcp.cli.terminal import console, inert, print_note, print_result
 from workbench_mcp.errors import SettingsError
-from workbench_mcp.hosts.catalog import Host, HostName, find_host, known_hosts
+from workbench_mcp.hosts.catalog import TOKEN_VARIABLE, Host, HostName, find_host, known_hosts
 from workbench_mcp.text import counted
 
 if TYPE_CHECKING:
@@ -47,11 +47,20 @@ def install(
         Path | None,
         typer.Option("--file", metavar="FILE", help="Another file, such as a project's."),
     ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="Use a team's server, with WORKBENCH_TOKEN."),
+    ] = None,
+    oauth: Annotated[
+        bool, typer.Option("--oauth", help="With --url: sign in through the host, with no token.")
+    ] = False,
 ) -> None:
     """Add Workbench to claude-desktop, claude-code, cursor, vscode, codex or gemini."""
     options = options.with_folders(folders)
+    if oauth and url is None:
+        raise SettingsError("--oauth is for a team's server. Name that with --url.")
     if not remove:
-        _add(find_host(host, file), options, write=write, replace=replace)
+        _add(find_host(host, file), options, url, oauth=oauth, write=write, replace=replace)
     elif options.root or options.db:
         raise SettingsError(
             "--remove takes out the whole entry. To drop one folder or database, install again "
@@ -61,17 +70,47 @@ def install(
         _remove(find_host(host, file))
 
 
-def _add(host: Host, options: ServerOptions, *, write: bool, replace: bool) -> None:
+def relay(
+    url: Annotated[str, typer.Argument(metavar="URL", help="A team's server.")],
+    config: Config = None,
+) -> None:
+    """Join stdio to a team's server, for a host that can only start programs."""
+    import anyio
+
+    from workbench_mcp.hosts.config_file import team_url
+    from workbench_mcp.hosts.relay import relay
+
+    settings = ServerOptions(config=config).settings()
+    token = settings.token.get_secret_value() if settings.token else ""
+    place = f"{settings.folders.config / '.env'}, as {TOKEN_VARIABLE}"
+    anyio.run(relay, team_url(url), token, place)
+
+
+def _add(
+    host: Host, options: ServerOptions, url: str | None, *, oauth: bool, write: bool, replace: bool
+) -> None:
     from workbench_mcp.hosts.access import Access
-    from workbench_mcp.hosts.config_file import FOLDER_VARIABLES, ConfigFile, build_entry, printed
+    from workbench_mcp.hosts.config_file import (
+        FOLDER_VARIABLES,
+        ConfigFile,
+        HostEntry,
+        build_entry,
+        build_team_entry,
+        printed,
+    )
+
+    def build(earlier: Access | None) -> HostEntry:
+        if url is None:
+            return build_entry(host, options, earlier)
+        return build_team_entry(host, options, url, signs_in=oauth)
 
     if not write:
-        entry = build_entry(host, options)
+        entry = build(None)
         print_result(printed(host, entry.fields))
-        _tell(f"Add --write to merge this into {host.file}.", entry.warnings)
+        _tell(f"Add --write to merge this into {host.file}. {entry.first_step}", entry.warnings)
         return
     config = ConfigFile(host)
-    entry = build_entry(host, options, None if replace else Access.of(config.entry))
+    entry = build(None if replace else Access.of(config.entry))
     verb = "Updated" if config.entry else "Added"
     config.put(entry.fields, own_variables=FOLDER_VARIABLES)
     if config.is_changed:
@@ -88,7 +127,7 @@ def _add(host: Host, options: ServerOptions, *, write: bool, replace: bool) -> N
         )
     if config.is_switched_off:
         warnings.append(f"The entry is switched off, and was left so. Enable it in {host.file}.")
-    _tell(host.next_step if config.is_changed else "", warnings)
+    _tell(f"{entry.first_step} {host.next_step}" if config.is_changed else "", warnings)
 
 
 def _remove(host: Host) -> None:
@@ -110,7 +149,7 @@ def _tell(next_step: str, warnings: list[str]) -> None:
     for warning in warnings:
         print_note(warning, "yellow", label="Warning")
     if next_step:
-        print_note(next_step)
+        print_note(next_step.strip())
 
 
 def bundle(

@@ -18,6 +18,7 @@ from workbench_mcp.text import encodable
 
 HOURS_VALID = 24
 WAITING_LIMIT = 100
+"""For each caller."""
 
 _WAITING, _USED, _REJECTED = "waiting", "used", "rejected"
 _GRANTED = "granted"
@@ -90,15 +91,18 @@ class Approvals:
     def open(self, call: Call, proposal: Post) -> Approval:
         """The same draft twice is one approval."""
         digest = _digest(proposal)
-        with self._database.writing() as connection:
-            connection.execute(_approvals.delete().where(~self._valid()))
-            waiting = self._select.where(_column.status == _WAITING)
+        expired = sa.select(_column.id).where(~self._valid()).with_for_update(skip_locked=True)
+        with self._database.writing(f"drafts {call.caller}", f"draft {digest}") as connection:
+            connection.execute(_approvals.delete().where(_column.id.in_(expired.correlate(None))))
+            waiting = self._select.where(self._valid(), _column.status == _WAITING)
             if row := connection.execute(waiting.where(_column.digest == digest)).first():
                 return _approval(row)
-            count = sa.select(sa.func.count()).select_from(waiting.subquery())
+            own = waiting.where(_column.caller == call.caller)
+            count = sa.select(sa.func.count()).select_from(own.subquery())
             if connection.execute(count).scalar_one() >= WAITING_LIMIT:
                 raise ToolFailure(
-                    f"{proposal.nothing_happened}, and {WAITING_LIMIT} drafts are already waiting.",
+                    f"{proposal.nothing_happened}, and {WAITING_LIMIT} drafts of yours are "
+                    "already waiting.",
                     hint="Ask the user to go through `workbench approvals` first.",
                 )
             approval = Approval(

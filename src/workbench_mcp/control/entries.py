@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain, compress, islice
+from itertools import accumulate, chain, islice
 
 import sqlalchemy as sa
 
@@ -19,6 +19,7 @@ from workbench_mcp.state.database import StateDatabase
 _PART_BYTES = 2**20
 _PARTS_AT_ONCE = 16  # Between two transactions, other changes get their turn.
 _ROWS_AT_ONCE = 200
+_LOCKS_LIMIT = 50
 _UNFINISHED = ""
 
 
@@ -56,6 +57,8 @@ class Entry:
     status: str = Status.PENDING
     digest: str | None = _UNFINISHED
     """Of the kept bytes, once they are all stored. Early entries have None."""
+    owner: str | None = None
+    """The caller's id, since two callers can have one name. Early entries have None."""
 
     @property
     def is_whole(self) -> bool:
@@ -75,6 +78,7 @@ changes = sa.table(
     "changes",
     *map(sa.column, ("position", "id", "time", "caller", "tool", "domain", "target", "size")),
     *map(sa.column, ("family", "depth", "undoes", "status", "digest", "kept_bytes", "diff")),
+    sa.column("owner"),
     sa.column("details", sa.JSON),
     sa.column("undone", sa.Boolean),
 )
@@ -113,6 +117,11 @@ _confirm = (
     changes.update()
     .where(_column.id == sa.bindparam("change"), _column.status.in_(NOT_MADE))
     .values(status=Status.UNDOABLE)
+)
+_move_to_end = sa.text("UPDATE changes SET position = DEFAULT WHERE id = :change")
+_set_tag = sa.text(
+    "INSERT INTO tags (tag, change_id) VALUES (:tag, :change_id) "
+    "ON CONFLICT (tag) DO UPDATE SET change_id = excluded.change_id"
 )
 
 
@@ -192,7 +201,8 @@ class Entries:
         if len(first) < _PARTS_AT_ONCE:
             entry = replace(entry, digest=digest.hexdigest())
         room = plan.room + len(steps) + len(plan.diff.encode())
-        with self.database.writing() as connection:
+        locks = [f"target {each}" for each in coarse(targets, _LOCKS_LIMIT)]
+        with self.database.writing(*locks, within={*with_those_above(locks)}) as connection:
             admit(connection, room)
             row = {**vars(entry), "diff": plan.diff, "kept_bytes": room}
             connection.execute(changes.insert(), row)
@@ -201,6 +211,11 @@ class Entries:
             if first:
                 connection.execute(_kept.insert(), first)
             replies.tie(connection, keys, change_id=entry.id, **reply)
+        if self.database.is_shared:
+            # A later position may have been committed first. A horizon that was taken then has
+            # not seen this entry, and would take it for one that had long been made.
+            with self.database.writing() as connection:
+                connection.execute(_move_to_end, {"change": entry.id})
         if entry.is_whole:
             return entry
         for batch in batches:
@@ -220,10 +235,11 @@ class Entries:
                 return
             if entry.undoes:
                 _supersede(connection, entry)
-            if rows := [{"tag": _tag(tag), "change_id": entry.id} for tag in tags]:
-                connection.execute(_tags.delete().where(_tags.c.tag == sa.bindparam("tag")), rows)
-            if rows := list(compress(rows, tags.values())):
-                connection.execute(_tags.insert(), rows)
+            rows = {tag: {"tag": _tag(tag), "change_id": entry.id} for tag in sorted(tags)}
+            if gone := [row for tag, row in rows.items() if not tags[tag]]:
+                connection.execute(_tags.delete().where(_tags.c.tag == sa.bindparam("tag")), gone)
+            if given := [row for tag, row in rows.items() if tags[tag]]:
+                connection.execute(_set_tag, given)
 
     def abandon(self, entry: Entry) -> None:
         self.update(entry.id, _is_pending, status=Status.ABANDONED)
@@ -242,14 +258,29 @@ def targets_since(connection: sa.Connection, horizon: Horizon) -> dict[str, list
     return {row.id: json.loads(row.targets) for row in connection.execute(_since, given)}
 
 
+def coarse(targets: Iterable[str], limit: int) -> list[str]:
+    """Many targets are stood for by the folders that hold them."""
+    found = set(targets)
+    while len(found) > limit:
+        depth = max(target.count("/") for target in found)
+        found = {each.rpartition("/")[0] if each.count("/") == depth else each for each in found}
+    return sorted(found)
+
+
+def with_those_above(targets: Iterable[str]) -> Iterator[str]:
+    for target in targets:
+        yield from accumulate(target.split("/"), "{}/{}".format)
+
+
 def room_taken(connection: sa.Connection, least: int, most: int) -> int:
     """By the changes that each take from `least` to `most` bytes."""
     return int(connection.scalar(_taken, {"least": least, "most": most}) or 0)
 
 
 def is_in_force(connection: sa.Connection, entry: Entry) -> bool:
+    """And stays so until the transaction ends."""
     query = sa.select(_column.id).where(_column.id == entry.id, _column.status == Status.UNDOABLE)
-    return connection.scalar(query.where(~_column.undone)) is not None
+    return connection.scalar(query.where(~_column.undone).with_for_update()) is not None
 
 
 def _supersede(connection: sa.Connection, newest: Entry) -> None:

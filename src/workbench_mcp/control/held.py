@@ -31,6 +31,7 @@ def hold(call: Call, plan: Plan, why: str, arguments: Mapping[str, Any]) -> Post
         "tool": call.tool,
         "arguments": given,
         "caller": call.caller,
+        "owner": call.owner,
         "scopes": sorted(call.rights.scopes),
         "reach": reach_of(call.workspace.settings),
         "fingerprint": fingerprint(plan),
@@ -99,7 +100,8 @@ def with_reach(settings: Settings, reach: Mapping[str, Any]) -> Settings:
 def call_of(change: Post) -> Call:
     """It is still its caller's change, made with its caller's rights."""
     payload = change.payload
-    return Call(payload["tool"], payload["caller"], Rights(frozenset(payload["scopes"])))
+    rights = Rights(frozenset(payload["scopes"]))
+    return Call(payload["tool"], payload["caller"], rights, payload["owner"])
 
 
 def planner_of(change: Post, tool: Callable[..., Any]) -> Callable[[Call], Plan]:

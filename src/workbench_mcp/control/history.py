@@ -289,6 +289,13 @@ def _require_undoable(call: Call, entry: Entry) -> None:
             f"Undoing change {entry.id} needs the scope {entry.domain}:write.",
             hint="Only the server's operator can grant it.",
         )
+    is_own = entry.owner == call.owner if entry.owner else entry.caller == call.caller
+    if not (is_own or call.rights.may_approve):
+        raise ToolFailure(
+            f"Change {entry.id} was made by {entry.caller}. A caller undoes only its own changes, "
+            "unless it may approve.",
+            hint=f"They can undo it, or the server's operator, with: workbench undo {entry.id}",
+        )
     if entry.undone:
         raise ToolFailure(
             f"Change {entry.id} has already been undone.",

@@ -9,7 +9,6 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import accumulate
 
 import sqlalchemy as sa
 
@@ -21,9 +20,11 @@ from workbench_mcp.control.entries import (
     Horizon,
     Record,
     Status,
+    coarse,
     is_in_force,
     room_taken,
     targets_since,
+    with_those_above,
 )
 from workbench_mcp.control.plans import NotMade, Plan, Restorer
 from workbench_mcp.control.replies import Replies
@@ -61,7 +62,7 @@ class Journal:
         The `stuck` changes cannot be recovered for now, and are not waited for.
         """
         assert plan.apply
-        entry, targets = _entry(call, plan, Status.PENDING), _coarse(plan.targets)
+        entry, targets = _entry(call, plan, Status.PENDING), coarse(plan.targets, _TARGETS_LIMIT)
         reply = {**plan.reply, "change_id": entry.id}
 
         def admit(connection: sa.Connection, room: int) -> None:
@@ -231,7 +232,9 @@ def no_room(target: str, room: int, limit: int, taken: int = 0) -> NotMade:
 def _entry(call: Call, plan: Plan, status: Status) -> Entry:
     key = secrets.token_hex(5)
     facts = (plan.domain, plan.target, plan.size, plan.details)
-    entry = Entry(key, time.time(), call.caller, call.tool, *facts, family=key, status=status)
+    entry = Entry(
+        key, time.time(), call.caller, call.tool, *facts, key, status=status, owner=call.owner
+    )
     if not (undone := plan.undoes):
         return entry
     return replace(entry, family=undone.family, depth=undone.depth + 1, undoes=undone.id)
@@ -241,20 +244,7 @@ def _lock_of(change_id: str) -> str:
     return f"{markers.UNSETTLED}-{change_id}"
 
 
-def _coarse(targets: Iterable[str]) -> list[str]:
-    """Many targets are stood for by the folders that hold them."""
-    found = set(targets)
-    while len(found) > _TARGETS_LIMIT:
-        depth = max(target.count("/") for target in found)
-        found = {each.rpartition("/")[0] if each.count("/") == depth else each for each in found}
-    return sorted(found)
-
-
 def _overlap(one: Sequence[str], other: Sequence[str]) -> bool:
-    def with_those_above(targets: Sequence[str]) -> Iterator[str]:
-        for target in targets:
-            yield from accumulate(target.split("/"), "{}/{}".format)
-
     return not (
         set(one).isdisjoint(with_those_above(other))
         and set(other).isdisjoint(with_those_above(one))

@@ -1,6 +1,6 @@
 """The one place from which anything is published, so that every post is in the journal."""
 
-import zlib
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Protocol, TypeVar
@@ -16,8 +16,6 @@ from workbench_mcp.settings.sections import Rule
 from workbench_mcp.state.database import StateDatabase
 
 T = TypeVar("T")
-
-_LOCKS = 16  # Not one a draft, as each is a file.
 
 
 class MaybePosted(ToolFailure):
@@ -143,8 +141,8 @@ class Outbox:
 
     def _turn(self, call: Call, proposal: Post) -> AbstractContextManager[object]:
         """So that a repeat waits for a post that is on its way, even from a terminal."""
-        number = zlib.crc32(ascii(proposal.text).encode()) % _LOCKS
-        return self._database.lock(f"post-{number}", call.check)
+        digest = hashlib.sha256(ascii(proposal.text).encode()).hexdigest()[:16]
+        return self._database.lock(f"post-{digest}", call.check, forget=True)
 
     def _first_reply(self, call: Call) -> Mapping[str, Any] | None:
         kept = self._replies.find(call.idempotency_key) if call.idempotency_key else None

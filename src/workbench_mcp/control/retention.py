@@ -57,11 +57,14 @@ class Retention:
         count, entries = len(entries), [entry for entry in entries if entry.family not in busy]
         failures, gone = [], []
         for batch in _batches(entries):
-            closing = changes.update().where(_column.id.in_([entry.id for entry in batch]))
+            wanted = _column.id.in_([entry.id for entry in batch])
+            # Locked first, so that the update sees any undo that has just been admitted.
+            rows = sa.select(_column.id).where(wanted).order_by(_column.id)
             with self._database.writing() as connection:
+                locked = [*connection.scalars(rows.with_for_update(skip_locked=not thorough))]
+                closing = changes.update().where(_column.id.in_(locked))
                 closing = closing.where(_column.status == Status.UNDOABLE, ~is_busy)
                 connection.execute(closing.values(status=Status.FINAL))
-            wanted = _column.id.in_([entry.id for entry in batch])
             for entry in self._entries.where(wanted, _column.status != Status.UNDOABLE):
                 try:
                     if restorer := self._journal.restorers.get(entry.domain):
@@ -71,8 +74,9 @@ class Retention:
                     failures.append(failure)
         for batch in _batches(gone):
             with self._database.writing() as connection:
-                wanted = _column.id.in_([entry.id for entry in batch])
-                connection.execute(changes.delete().where(wanted))
+                rows = sa.select(_column.id).where(_column.id.in_([entry.id for entry in batch]))
+                rows = rows.with_for_update(skip_locked=not thorough).correlate(None)
+                connection.execute(changes.delete().where(_column.id.in_(rows)))
                 approvals.erase_closed(connection)
         if gone:
             self._database.scrub(("changes", "plans", "kept", "replies"), thorough=thorough)

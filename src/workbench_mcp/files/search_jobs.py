@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from typing import Any
 
@@ -18,7 +18,7 @@ from workbench_mcp.files.scan import Batch, scan_batch
 from workbench_mcp.files.texts import Source, refusal_after
 from workbench_mcp.files.walk import UNREADABLE, Walker
 from workbench_mcp.text import byte_size, counted, fill_page, shorten
-from workbench_mcp.workers import Crashed, OutOfMemory, TimedOut, WorkerPool
+from workbench_mcp.workers import Crashed, KeptWaiting, OutOfMemory, TimedOut, Worker, WorkerPool
 
 CORES = min(4, os.cpu_count() or 1)
 
@@ -48,7 +48,7 @@ class SearchJobs:
         self._work = Call(walker.call.tool, walker.call.caller)
         self._scanning, self._parsing = ThreadPoolExecutor(CORES), ThreadPoolExecutor(CORES)
         self._documents: dict[Unparsed, Future[Scanned | None]] = {}
-        self._is_late = False
+        self._is_late = self._has_begun = False
         self._scans: list[str] = []
         self._files_with_scans = 0
 
@@ -89,9 +89,21 @@ class SearchJobs:
         except TimedOut:
             self._is_late = True
 
+    @contextmanager
+    def _worker(self) -> Iterator[Worker]:
+        """A search that has begun is cut short at its deadline, and keeps what it has found."""
+        try:
+            with self._workers.lease(self._work, self._walker.deadline) as worker:
+                self._has_begun = True
+                yield worker
+        except KeptWaiting:
+            if self._has_begun:
+                raise TimedOut from None
+            raise
+
     def _scan(self, batch: Batch) -> Scanned:
         deadline = self._walker.deadline
-        with self._workers.lease(self._work, deadline) as worker:
+        with self._worker() as worker:
             job = (self._source, self.query, batch, self._limit, deadline - time.monotonic())
             scanned = worker.run(self._work, deadline + _GRACE_SECONDS, scan_batch, *job)
         with suppress(RuntimeError):  # The search is over, and takes no more jobs.
@@ -108,7 +120,7 @@ class SearchJobs:
             return None
         own_deadline = float("inf")
         try:
-            with self._workers.lease(self._work, deadline) as worker:
+            with self._worker() as worker:
                 own_deadline = time.monotonic() + seconds
                 until = min(own_deadline, deadline + _GRACE_SECONDS_TO_PARSE)
                 job = (self._source, self.query, document.path, self._limit)

@@ -11,10 +11,24 @@ HostName = Literal["claude-desktop", "claude-code", "cursor", "vscode", "codex",
 Liberty = Literal["comment", "trailing comma", "byte order mark"]
 
 ENTRY = "workbench"
+TOKEN_VARIABLE = "WORKBENCH_TOKEN"
 
 _BRACED = r"\$\{[^}]+\}"
 _STDIO = {"type": "stdio"}
+_HTTP = {"type": "http"}
+_BARE = {"headers": {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}}
+_PREFIXED = {"headers": {"Authorization": f"Bearer ${{env:{TOKEN_VARIABLE}}}"}}
 _PORTABLE_FILES = (".mcp.json", "mcp-config.json")
+
+
+@dataclass(frozen=True)
+class Remote:
+    """How a host's file names a server by its URL."""
+
+    token: Mapping[str, Any]
+    """The fields that have it send the token in `TOKEN_VARIABLE`."""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    url_key: str = "url"
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,8 @@ class Host:
     rejects: tuple[Liberty, ...] = ()
     placeholder: str | None = None
     """A pattern for the text in an entry that the host replaces with something else."""
+    remote: Remote | None = None
+    """None if it can only start programs."""
 
     @property
     def install_command(self) -> list[str]:
@@ -57,8 +73,16 @@ def known_hosts() -> dict[str, Host]:
             defaults=_STDIO,
             rejects=("comment", "trailing comma"),
             placeholder=_BRACED,
+            remote=Remote(_BARE, _HTTP),
         ),
-        host("cursor", "Cursor", "Restart Cursor.", defaults=_STDIO, placeholder=_BRACED),
+        host(
+            "cursor",
+            "Cursor",
+            "Restart Cursor.",
+            defaults=_STDIO,
+            placeholder=_BRACED,
+            remote=Remote(_PREFIXED),
+        ),
         host(
             "vscode",
             "VS Code",
@@ -66,6 +90,7 @@ def known_hosts() -> dict[str, Host]:
             table="servers",
             defaults=_STDIO,
             placeholder=_BRACED,
+            remote=Remote(_PREFIXED, _HTTP),
         ),
         host(
             "codex",
@@ -75,6 +100,7 @@ def known_hosts() -> dict[str, Host]:
             is_toml=True,
             # Its own ten seconds are too few for a first start on a busy machine.
             defaults={"startup_timeout_sec": 60},
+            remote=Remote({"bearer_token_env_var": TOKEN_VARIABLE}),
         ),
         host(
             "gemini",
@@ -82,6 +108,7 @@ def known_hosts() -> dict[str, Host]:
             "Start Gemini CLI again, in a folder that it trusts. /mcp lists its servers.",
             rejects=("trailing comma",),
             placeholder=rf"{_BRACED}|\$\w+",
+            remote=Remote(_BARE, url_key="httpUrl"),  # Its `url` is for the older transport.
         ),
     ]
     return {each.name: each for each in hosts}
@@ -93,5 +120,6 @@ def find_host(name: str, file: Path | None) -> Host:
         return host
     # VS Code also reads these files, which it shares with other programs, in their format.
     is_portable = name == "vscode" and file.name in _PORTABLE_FILES
-    table = "mcpServers" if is_portable else host.table
-    return replace(host, file=file.expanduser().absolute(), table=table)
+    if is_portable:
+        host = replace(host, table="mcpServers", remote=Remote(_BARE, _HTTP))
+    return replace(host, file=file.expanduser().absolute())

@@ -13,12 +13,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import httpx2
+
 from workbench_mcp import system
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.files.paths import configured_roots
 from workbench_mcp.flags import ServerFlags
 from workbench_mcp.hosts.access import Access
-from workbench_mcp.hosts.catalog import ENTRY, Host
+from workbench_mcp.hosts.catalog import ENTRY, TOKEN_VARIABLE, Host
 from workbench_mcp.hosts.formats import (
     Document,
     JsonDocument,
@@ -27,6 +29,7 @@ from workbench_mcp.hosts.formats import (
     TomlDocument,
     value_at,
 )
+from workbench_mcp.http import is_loopback, parse_url
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.model import VARIABLES
 from workbench_mcp.text import holds_secret
@@ -48,6 +51,8 @@ _BOM = "\ufeff"
 class HostEntry:
     fields: dict[str, Any]
     warnings: list[str]
+    first_step: str = ""
+    """What the user must do before it works."""
 
 
 def build_entry(host: Host, flags: ServerFlags, earlier: Access | None = None) -> HostEntry:
@@ -83,6 +88,50 @@ def build_entry(host: Host, flags: ServerFlags, earlier: Access | None = None) -
     warnings += filter(None, [unseen_secrets(settings, environment)])
     fields = {**host.defaults, "command": command, "args": arguments}
     return HostEntry(fields | ({"env": environment} if environment else {}), warnings)
+
+
+def team_url(text: str) -> httpx2.URL:
+    url = parse_url(text)
+    if not url.host:
+        raise SettingsError("The URL must be like https://workbench.example.com/mcp.")
+    if url.userinfo or url.query or url.fragment:
+        raise SettingsError(
+            "The URL may have no login, query or fragment: a host's file is no place for a "
+            f"secret. The token goes in {TOKEN_VARIABLE}."
+        )
+    if url.path.rstrip("/").endswith("/sse"):
+        raise SettingsError("That is the address for older clients. Use the one that ends in /mcp.")
+    return url.copy_with(path="/mcp") if url.path == "/" else url
+
+
+def build_team_entry(host: Host, flags: ServerFlags, text: str, *, signs_in: bool) -> HostEntry:
+    """For a server that runs elsewhere. It names the token's variable, and never the token."""
+    if flags.root or flags.db or flags.toolsets is not None or flags.read_only:
+        raise SettingsError(
+            "With --url, the server and your token decide what the tools reach. Leave out "
+            "folders, --db, --toolsets and --read-only."
+        )
+    url, warnings = team_url(text), []
+    if url.scheme == "http" and not is_loopback(url.host):
+        warnings.append("That URL is not https, so the token and all data travel unencrypted.")
+    if host.remote:
+        fields = {**host.remote.fields, host.remote.url_key: str(url)}
+        warnings += _placeholder_warning(host, [str(url)])
+        if signs_in:
+            return HostEntry(fields, warnings)
+        step = f"Set {TOKEN_VARIABLE} to your token wherever {host.title} is started."
+        return HostEntry(fields | {**host.remote.token}, warnings, step)
+    if signs_in:
+        raise SettingsError(
+            f"{host.title} signs in only to servers that are added in its settings, as connectors."
+        )
+    settings = flags.settings()
+    command, *arguments = system.python_command("workbench_mcp")
+    arguments += ["relay", str(url), *([f"--config={settings.config_file}"] * bool(flags.config))]
+    folders = {k: v for k, v in _environment(settings).items() if k in FOLDER_VARIABLES}
+    fields = {"command": command, "args": arguments} | ({"env": folders} if folders else {})
+    step = f"Put {TOKEN_VARIABLE}=YOUR_TOKEN in {settings.folders.config / '.env'}."
+    return HostEntry(fields, [*warnings, *_throwaway_warning()], step)
 
 
 def unseen_secrets(settings: Settings, environment: Mapping[str, Any]) -> str | None:
@@ -285,9 +334,8 @@ class ConfigFile:
 
     def put(self, entry: Mapping[str, Any], *, own_variables: Collection[str]) -> None:
         """Keeps what the user has added to an earlier entry. `own_variables` are not theirs."""
-        if not value_at(self.entry, ("command",)):
-            self.remove()  # One that points at a URL has nothing to keep.
-            self._set(self._keys, entry)
+        if not ("command" in entry and value_at(self.entry, ("command",))):
+            self._replace(entry)
             return
         for key, value in entry.items():
             if key == "env":
@@ -307,6 +355,23 @@ class ConfigFile:
             raise self._beyond_us()
         data = (self._bom + self._document.text).encode()
         return replace_config(self._host.file, self._stored, data)
+
+    def _replace(self, entry: Mapping[str, Any]) -> None:
+        """What was added for one server, such as a header, is not sent to another."""
+        remote = self._host.remote
+        url = remote and entry.get(remote.url_key)
+        if not (remote and url and value_at(self.entry, (remote.url_key,)) == url):
+            self.remove()
+            self._set(self._keys, entry)
+            return
+        for key, value in remote.token.items():
+            for path in [(key, name) for name in value] if isinstance(value, dict) else [(key,)]:
+                if wanted := value_at(entry, path):
+                    self._set((*self._keys, *path), wanted)
+                else:
+                    self._unset((*self._keys, *path))
+        for key, value in remote.fields.items():
+            self._set((*self._keys, key), value)
 
     def _set(self, keys: Keys, value: Any) -> None:
         if value_at(self._document.data, keys) != value:

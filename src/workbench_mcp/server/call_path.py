@@ -116,7 +116,8 @@ class WorkbenchServer(MCPServer[Any]):
     def streamable_http_app(self, **options: Any) -> Starlette:
         from workbench_mcp.server.http import gated
 
-        return gated(self, super().streamable_http_app, **options)
+        # The SDK's limit is for all callers together, so that one could use it up.
+        return gated(self, super().streamable_http_app, **{"max_sessions": None} | options)
 
     def sse_app(self, **options: Any) -> Starlette:
         from workbench_mcp.server.http import gated

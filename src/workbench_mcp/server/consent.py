@@ -58,7 +58,7 @@ class Consent:
             return approval
         answer: object = None
         schema = _form(proposal)
-        if not current_caller().rights.may_approve:
+        if not current_caller().may_say_yes:
             pass  # Its yes would not count, so it is not asked.
         elif sdk.request_state is not None:
             answer = (sdk.input_responses or {}).get(_ANSWER_KEY)

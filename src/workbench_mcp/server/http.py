@@ -4,7 +4,6 @@ import asyncio
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import anyio
@@ -20,6 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.server.call_path import WorkbenchServer
 from workbench_mcp.server.requests import Request, failure_result, failure_text, using_threads
+from workbench_mcp.server.sessions import EndingWithToken, SessionLimit
 from workbench_mcp.settings import Settings
 from workbench_mcp.web.addresses import check_exposure, listen, url_of
 from workbench_mcp.web.authenticator import Authenticator
@@ -100,7 +100,7 @@ def gated(server: WorkbenchServer, build: Callable[..., Starlette], **options: A
     return app
 
 
-def _gate(server: WorkbenchServer, host: str) -> partial[Gate]:
+def _gate(server: WorkbenchServer, host: str) -> Callable[[ASGIApp], Gate]:
     settings = server.workspace.settings
     authenticator = Authenticator(settings, server.workspace.database)
     check_exposure(host, authenticator)
@@ -109,14 +109,18 @@ def _gate(server: WorkbenchServer, host: str) -> partial[Gate]:
         admission = Admission(settings.http.max_calls)
         # Just inside the SDK's tracing, since later middleware works too, as by listing files.
         server.middleware[1:1] = [_refusing_ways_round, admission]
-    return partial(
-        Gate,
-        settings=settings,
-        authenticator=authenticator,
-        host=host,
-        is_busy=admission.is_busy,
-        warn=server.log.warn,
-    )
+
+    def gate(app: ASGIApp) -> Gate:
+        return Gate(
+            EndingWithToken(SessionLimit(app, settings.http.max_open_requests), authenticator),
+            settings,
+            authenticator,
+            host=host,
+            is_busy=admission.is_busy,
+            warn=server.log.warn,
+        )
+
+    return gate
 
 
 async def _refusing_ways_round(ctx: Request, call_next: CallNext) -> HandlerResult:
@@ -141,7 +145,9 @@ def _app(server: WorkbenchServer, settings: Settings) -> Starlette:
     }
     # A session lives in one process, and the next request may go to another replica.
     is_stateless = bool(settings.state_url) and not settings.http.sticky_sessions
-    app = MCPServer.streamable_http_app(server, stateless_http=is_stateless, **options)
+    app = MCPServer.streamable_http_app(
+        server, stateless_http=is_stateless, max_sessions=None, **options
+    )
     older = MCPServer.sse_app(server, **options).routes
     for route in older:
         if isinstance(route, Route):

@@ -82,7 +82,7 @@ def request_of(context: Context[Any, Any]) -> Request | None:
 def call_for(name: str, request: Request | None) -> Call:
     caller = current_caller()
     if request is None:
-        return Call(name, caller.name or "program", caller.rights)
+        return Call(name, caller.name or "program", caller.rights, caller.id)
     loop = asyncio.get_running_loop()
     session = request.session
 
@@ -95,6 +95,7 @@ def call_for(name: str, request: Request | None) -> Call:
         name,
         (caller.name or (client.client_info.name if client else "unknown"))[:_CALLER_LIMIT],
         caller.rights,
+        caller.id,
         preview=bool(meta.get(PREVIEW_KEY)),
         on_progress=report,
     )

@@ -251,6 +251,8 @@ class A2ASettings(Section):
     """How often one task may be handed on."""
     max_running: Count = 16
     """Tasks at once, on each replica."""
+    max_running_per_caller: Count | None = None
+    """Of those, one caller's. By default three quarters, or all on a server without tokens."""
     max_run_seconds: Seconds = 3600
     """Work between two questions, after which a task fails."""
     keep_days: Annotated[float, Field(gt=0, strict=True, le=36_500)] = 7
@@ -272,6 +274,11 @@ class HttpSettings(Section):
     """Say so if the load balancer keeps each client on one replica."""
 
     @property
+    def max_open_requests(self) -> int:
+        """Besides its calls, a client holds streams open, and cancels."""
+        return 4 * self.max_calls
+
+    @property
     def max_request_bytes(self) -> int:
         return self.max_request_megabytes * 2**20
 
@@ -285,3 +292,5 @@ class AuthSettings(Section):
     """Its keys, if it has no discovery document."""
     resource: Url | None = None
     """This server's public URL, if the audience is not that."""
+    scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] = []
+    """What clients are told to ask for. By default, to read in each toolset that is on."""

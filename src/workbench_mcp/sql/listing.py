@@ -72,6 +72,10 @@ class Listing:
     notes: list[str] = field(default_factory=list)
 
 
+def is_data_file(name: str) -> bool:
+    return bool(_DATA_FILE.fullmatch(name)) and not name.startswith(_BOOKKEEPING)
+
+
 def claims_sqlite(name: str) -> bool:
     return name.lower().endswith(_SQLITE)
 

@@ -29,7 +29,7 @@ from workbench_mcp.sql.jobs import (
 )
 from workbench_mcp.sql.listing import Entry, Listing
 from workbench_mcp.sql.spool import existing_spool
-from workbench_mcp.workers import Crashed, OutOfMemory, TimedOut, Worker, WorkerPool
+from workbench_mcp.workers import Crashed, FairTurns, OutOfMemory, TimedOut, Worker, WorkerPool
 
 T = TypeVar("T")
 
@@ -113,7 +113,8 @@ class _Lane:
 
     pool: WorkerPool
     seconds_to_load: dict[str, float] = field(default_factory=dict)
-    is_busy: bool = False
+    caller: str | None = None
+    """Whose call it is busy with."""
     is_loading: bool = False
 
 
@@ -124,32 +125,35 @@ class Loader:
         self.jobs = jobs
         self.options = options
         self.shunned: dict[Entry, tuple[float, str]] = {}
-        self._lanes = [_Lane(WorkerPool(1, jobs.megabytes)) for _ in range(WORKERS)]
+        self._lanes = [_Lane(WorkerPool(1, jobs.megabytes)) for _ in range(2 * WORKERS)]
+        self._turns = FairTurns(WORKERS)  # Whoever has a turn can have a lane.
         self._changed = threading.Condition()
 
     @contextmanager
     def lane(self, call: Call, key: str) -> Iterator[_Lane]:
         """Waits for the worker that has the database, about as long as loading it would take."""
+        with self._turns.take(call, time.monotonic() + self.jobs.seconds):
+            yield from self._lane(call, key)
+
+    def _lane(self, call: Call, key: str) -> Iterator[_Lane]:
         with self._changed:
             since = time.monotonic()
             while True:
                 own = [lane for lane in self._lanes if key in lane.seconds_to_load]
                 if any(lane.is_loading for lane in own):
                     since = time.monotonic()
-                patience = max(
-                    (lane.seconds_to_load[key] + _SECONDS_TO_QUEUE for lane in own), default=0
-                )
+                patience = max((lane.seconds_to_load[key] for lane in own), default=0)
+                if any(lane.caller == call.caller for lane in own):
+                    patience += _SECONDS_TO_QUEUE
                 waited = time.monotonic() - since
                 choices = (
                     own + self._lanes if waited >= min(patience, self.jobs.seconds / 2) else own
                 )
-                if lane := next((lane for lane in choices if not lane.is_busy), None):
+                if lane := next((lane for lane in choices if lane.caller is None), None):
                     break
                 call.check()
-                if waited > self.jobs.seconds:
-                    raise TimedOut
                 self._changed.wait(_POLL_SECONDS)
-            lane.is_busy = lane.is_loading = True
+            lane.caller, lane.is_loading = call.caller, True
             lane.seconds_to_load[key] = lane.seconds_to_load.pop(key, 0)
             if len(lane.seconds_to_load) > remote.DATABASES_KEPT:
                 del lane.seconds_to_load[next(iter(lane.seconds_to_load))]
@@ -157,7 +161,7 @@ class Loader:
             yield lane
         finally:
             with self._changed:
-                lane.is_busy = lane.is_loading = False
+                lane.caller, lane.is_loading = None, False
                 self._changed.notify_all()
 
 

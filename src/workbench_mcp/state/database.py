@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Self
@@ -94,14 +94,16 @@ class StateDatabase:
             yield connection
 
     @contextmanager
-    def writing(self, part: str = "") -> Iterator[sa.Connection]:
-        """One transaction, and no other runs meanwhile, in any process.
+    def writing(self, *locks: str, within: Collection[str] = ()) -> Iterator[sa.Connection]:
+        """One transaction. On SQLite no other runs meanwhile, in any process.
 
-        One that keeps to a `part` is, on PostgreSQL, kept apart only from others of that part.
+        On PostgreSQL it waits only for those that write or lock the same rows, or name one of
+        the same `locks`. So name one for whatever is read, relied on, and has no row to lock.
+        `within` are locks that any number may hold at once, unless one has it among its `locks`.
         """
         self._migrate()
-        turn = nullcontext() if part and self.is_shared else self._write_queue.take(_patience())
-        with turn, self._store.writing(part) as connection:
+        turn = nullcontext() if self.is_shared else self._write_queue.take(_patience())
+        with turn, self._store.writing(locks, within) as connection:
             yield connection
 
     @contextmanager

@@ -301,6 +301,54 @@ def _add_conversation_options(connection: sa.Connection) -> None:
     connection.execute(sa.text("ALTER TABLE conversations ADD COLUMN options JSON"))
 
 
+# Callers share no lock, DBOS retries webhooks, and a task's answer can come with files.
+
+
+def _add_row_locks(connection: sa.Connection) -> None:
+    tables = sa.MetaData()
+    sa.Table("tasks", tables, sa.Column("id", sa.Text))
+    sa.Table(
+        "webhooks",
+        tables,
+        _of_task(),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("config", sa.JSON, nullable=False),
+        sa.Column("protocol", sa.Text, nullable=False),
+        sa.Column("delivered", sa.Integer, nullable=False),
+        sa.Column("run", sa.Text, nullable=False),
+        sa.Column("queued", sa.Boolean, index=True),
+    ).create(connection)
+    sa.Table(
+        "task_attachments",
+        tables,
+        _of_task(),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("position", sa.Integer, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("media_type", sa.Text, nullable=False),
+        sa.Column("description", sa.Text, nullable=False),
+        sa.Column("is_file", sa.Boolean, nullable=False),
+        sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    ).create(connection)
+    for statement in (
+        "INSERT INTO webhooks SELECT task, id, config, protocol, delivered, 'first',"
+        " CASE WHEN not_before IS NOT NULL THEN false END FROM task_webhooks",
+        "DROP TABLE task_webhooks",
+        "ALTER TABLE changes ADD COLUMN owner TEXT",
+        "ALTER TABLE tasks ADD COLUMN accepts JSON",
+        "ALTER TABLE tasks ADD COLUMN shown TEXT",
+        "UPDATE tasks SET shown = approval_id",
+        # What the queue holds was put there by context, and is now put there by caller.
+        "UPDATE tasks SET queued = false, run = run + 1 WHERE state IN ('submitted', 'working')",
+        "CREATE INDEX tasks_by_queued ON tasks (state, queued)",
+    ):
+        connection.exec_driver_sql(statement)
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("CREATE SEQUENCE task_numbers OWNED BY tasks.number")
+        connection.exec_driver_sql("SELECT setval('task_numbers', max(number)) FROM tasks")
+
+
 STEPS: Sequence[Migration] = (
     _add_journal,
     _add_calendar,
@@ -313,6 +361,7 @@ STEPS: Sequence[Migration] = (
     _add_plans,
     _add_own_events,
     _add_conversation_options,
+    _add_row_locks,
 )
 
 

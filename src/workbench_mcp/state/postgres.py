@@ -4,7 +4,7 @@ import hashlib
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ from psycopg.adapt import AdaptersMap, Dumper, Loader
 from psycopg.conninfo import make_conninfo
 
 from workbench_mcp.postgres_url import FORM, options_of, without_secrets
-from workbench_mcp.state.store import WAIT_SECONDS, HeldLock, StateUnusable
+from workbench_mcp.state.store import FROZEN_SECONDS, WAIT_SECONDS, HeldLock, StateUnusable
 
 _ESCAPE = re.compile("\x01([\x01\x02])")
 
@@ -32,11 +32,11 @@ _CLIENT_DEFAULTS = {
 _SESSION = f"""
 SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
 SET tcp_user_timeout = 25000; SET lock_timeout = '{WAIT_SECONDS}s';
-SET idle_in_transaction_session_timeout = '30s'
+SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'
 """
 
 _CONNECTIONS = 8
-_WRITER = "/writer"  # No lock file could have this name, so no caller's lock has it.
+_OF_A_TRANSACTION = "/"  # No lock file could have such a name, so no session's lock has it.
 
 
 # Lets PostgreSQL keep NUL in text, as SQLite does. NUL is stored as U+0001 U+0001, and U+0001 as
@@ -114,7 +114,7 @@ def _options(url: str) -> dict[str, str]:
     return options_of(url, StateUnusable("WORKBENCH_STATE_URL is not a valid URL.", FORM))
 
 
-# Transactions one at a time, and advisory locks.
+# Transactions, and advisory locks.
 
 
 class _Held(threading.local):
@@ -148,14 +148,19 @@ class PostgresStore:
                 yield self._held.connections[-1]
 
     @contextmanager
-    def writing(self, part: str = "") -> Iterator[sa.Connection]:
-        key = self._key(_WRITER + part)
+    def writing(
+        self, locks: Collection[str] = (), within: Collection[str] = ()
+    ) -> Iterator[sa.Connection]:
+        kinds = dict.fromkeys(within, "_shared") | dict.fromkeys(locks, "")
+        # In one order, so that no two transactions can each hold what the other waits for.
+        taking = "".join(
+            f"; SELECT pg_advisory_xact_lock{kind}({self._key(_OF_A_TRANSACTION + name)})"
+            for name, kind in sorted(kinds.items())
+        )
         with self.reading() as connection:
             try:
                 # At this level each statement sees all that the writer before has committed.
-                connection.exec_driver_sql(
-                    f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({key})"
-                )
+                connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL READ COMMITTED{taking}")
                 yield connection
                 connection.commit()
             except BaseException:

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,9 @@ from workbench_mcp import system
 from workbench_mcp.errors import ToolFailure
 
 WAIT_SECONDS = 50  # Hosts give up on a call after about a minute.
+
+FROZEN_SECONDS = 10
+"""PostgreSQL ends a transaction that stands still for this long, which frees its rows."""
 
 RESTORE = (
     "Stop every host and server, and restore it from a backup. Or move workbench.sqlite and any "
@@ -42,8 +45,10 @@ class Store(Protocol):
 
     def reading(self) -> AbstractContextManager[sa.Connection]: ...
 
-    def writing(self, part: str = "") -> AbstractContextManager[sa.Connection]:
-        """One transaction, while no other process writes to that part."""
+    def writing(
+        self, locks: Collection[str] = (), within: Collection[str] = ()
+    ) -> AbstractContextManager[sa.Connection]:
+        """One transaction, with at least those locks. The second kind is shared."""
 
     def lock(
         self, name: str, keep_waiting: Callable[[], None], held: HeldLock
@@ -107,7 +112,9 @@ class SqliteStore:
             raise self._unusable(str(error.orig)) from None
 
     @contextmanager
-    def writing(self, part: str = "") -> Iterator[sa.Connection]:
+    def writing(
+        self, locks: Collection[str] = (), within: Collection[str] = ()
+    ) -> Iterator[sa.Connection]:
         with self.reading() as connection, connection.begin():
             # Left to itself, the driver would run CREATE TABLE outside any transaction.
             connection.exec_driver_sql("BEGIN IMMEDIATE")

@@ -49,7 +49,8 @@ class OwnNames:
 
     def __init__(self, host: str, settings: Settings) -> None:
         self._is_exposed = not is_loopback(host)
-        urls = [settings.a2a.public_url, settings.auth.audience if settings.auth else None]
+        urls = [settings.a2a.public_url]
+        urls += [settings.auth.audience, settings.auth.resource] if settings.auth else []
         names = [host, *settings.http.allowed_hosts, *(_host_of(url) for url in urls if url)]
         names += [socket.gethostname()] if self._is_exposed else []
         self._names = {name.lower() for name in names if name}

@@ -26,6 +26,8 @@ _ALGORITHMS.append("EdDSA")
 _CLOCK_SKEW_SECONDS = 5
 _TIMEOUT_SECONDS = 5
 _SECONDS_BETWEEN_FETCHES = 5
+_SECONDS_BETWEEN_CHECKS = 1
+_EXPIRED = "The token has expired."
 
 _SHARED = Caller("shared", "WORKBENCH_TOKEN", Rights.to(approve=False))
 _STORED = "token:"
@@ -58,7 +60,7 @@ class Issuer:
                 leeway=_CLOCK_SKEW_SECONDS,
             )
         except jwt.ExpiredSignatureError:
-            raise BadToken("The token has expired.") from None
+            raise BadToken(_EXPIRED) from None
         except jwt.InvalidAudienceError:
             raise BadToken("The token is for another audience.") from None
         except jwt.InvalidIssuerError:
@@ -69,7 +71,8 @@ class Issuer:
             raise BadToken("The token is not valid.") from None
         subject, email = claims["sub"], claims.get("email")
         name = f"{subject} ({email})" if email and email != subject else subject
-        return Caller(f"jwt:{subject}", name, _rights(claims))
+        expires = int(claims["exp"]) + _CLOCK_SKEW_SECONDS
+        return Caller(f"jwt:{subject}", name, _rights(claims), expires=expires)
 
     def _key(self, key_id: str | None) -> Any:
         client = self._keys()
@@ -186,10 +189,25 @@ class Authenticator:
                 self._tokens.matching, presented, limiter=anyio.CapacityLimiter(1)
             )
 
-    async def check_again(self, caller: Caller, token: str) -> None:
-        """For a request that stays open. Raises as `caller` does, but lets a JWT run out."""
-        if caller.id.startswith(_STORED):
-            await self.caller(token)
+    async def ended(self, caller: Caller, token: str) -> str | None:
+        """For a request that stays open: why its token no longer holds, if it does not."""
+        if caller.expires is not None and time.time() > caller.expires:
+            return _EXPIRED
+        try:
+            if caller.id.startswith(_STORED):
+                await self.caller(token)
+        except BadToken as error:
+            return str(error)
+        except ToolFailure:
+            pass  # A stream outlasts a restart of the database.
+        return None
+
+    async def until_ended(self, caller: Caller, token: str) -> str:
+        while True:
+            # All open requests ask at the same moment, and so share a query.
+            await asyncio.sleep(-time.monotonic() % _SECONDS_BETWEEN_CHECKS)
+            if why := await self.ended(caller, token):
+                return why
 
     async def is_revoked(self, caller: Caller) -> bool:
         """For work that outlasts its request. A successor must have at least the same rights."""

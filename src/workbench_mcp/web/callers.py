@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from workbench_mcp.calls import LOCAL_OWNER
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import EVERY_RIGHT, Rights
 
@@ -18,9 +19,17 @@ class Caller:
     rights: Rights
     approver: str | None = None
     """Who gave the yes that this caller passes on, if not its own user."""
+    passes_on_yes: bool = False
+    """It is our own agent, which says yes only to the text that an approver has said yes to."""
+    expires: float | None = None
+    """When its token runs out, in seconds since 1970."""
+
+    @property
+    def may_say_yes(self) -> bool:
+        return self.passes_on_yes or self.rights.may_approve
 
 
-LOCAL_USER = Caller("local", None, EVERY_RIGHT)
+LOCAL_USER = Caller(LOCAL_OWNER, None, EVERY_RIGHT)
 
 # The SDK runs each request in the context of whoever sent it, on every transport.
 _current: ContextVar[Caller] = ContextVar("caller", default=LOCAL_USER)

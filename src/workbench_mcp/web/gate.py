@@ -17,7 +17,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.rights import APPROVE, EVERY_RIGHT, TOOLSETS
+from workbench_mcp.rights import TOOLSETS
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.sections import AuthSettings
 from workbench_mcp.web.addresses import OwnNames
@@ -26,7 +26,6 @@ from workbench_mcp.web.callers import LOCAL_USER, BadToken, Caller, acting_for
 
 _WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
-_REQUESTS_A_CALL = 4  # Besides its calls, a client holds streams open, and cancels.
 _RETRY_SOON = {"Retry-After": "1"}
 _FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 _MAKE_ONE = "Its owner makes one with `workbench token create NAME`."
@@ -39,14 +38,20 @@ _QUIET_TICKS = 3  # Of 0.1 s. A request just admitted, or a reply just made, is 
 # Protected resource metadata (RFC 9728), from which a client learns where to sign in.
 
 
-def metadata_document(auth: AuthSettings) -> dict[str, Any]:
+def metadata_document(auth: AuthSettings, scopes: list[str]) -> dict[str, Any]:
     return {
         "resource": _resource(auth),
         "authorization_servers": [auth.issuer],
-        "scopes_supported": [*sorted(EVERY_RIGHT.scopes - {APPROVE}), APPROVE],
+        "scopes_supported": scopes,
         "bearer_methods_supported": ["header"],
         "resource_name": "Workbench",
     }
+
+
+def scopes_to_ask_for(settings: Settings) -> list[str]:
+    """A client asks for all that it is told of, so by default it is told only of reading."""
+    chosen = settings.auth.scopes if settings.auth else None
+    return list(chosen or (f"{name}:read" for name in dict.fromkeys(settings.toolsets or TOOLSETS)))
 
 
 def metadata_paths(auth: AuthSettings) -> set[str]:
@@ -65,6 +70,11 @@ def _own_path(auth: AuthSettings) -> str:
 
 def _resource(auth: AuthSettings) -> str:
     return auth.resource or auth.audience
+
+
+def bearer_token(headers: Headers) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def has_passed(scope: Scope) -> bool:
@@ -92,6 +102,7 @@ class Gate:
         self._settings = settings
         self._authenticator = authenticator
         self._names = OwnNames(host, settings)
+        self._scopes = scopes_to_ask_for(settings)
         self._warn = warn
         self._public_paths = public_paths
         self._open_requests: Counter[str] = Counter()
@@ -120,20 +131,19 @@ class Gate:
         if not all(map(self._names.has_origin, headers.getlist("origin"))):
             return _refusal(403, "Pages of that Origin may not call this server.")
         if self._settings.auth and path in metadata_paths(self._settings.auth):
-            return JSONResponse(metadata_document(self._settings.auth))
+            return JSONResponse(metadata_document(self._settings.auth, self._scopes))
         return None
 
     async def _identify(self, scope: Scope, headers: Headers) -> Caller | Response:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
         try:
             if not await self._authenticator.is_required():
                 if await self._is_own_user(scope, headers):
                     return LOCAL_USER
                 why = "Only the user who started this server may call it without a bearer token."
                 return self._challenge(401, f"{why} {_MAKE_ONE}", None)
-            if scheme.lower() != "bearer" or not token.strip():
+            if not (token := bearer_token(headers)):
                 return self._challenge(401, f"This server needs a bearer token. {_MAKE_ONE}", None)
-            caller = await self._authenticator.caller(token.strip())
+            caller = await self._authenticator.caller(token)
         except BadToken as error:
             return self._challenge(401, str(error), "invalid_token")
         except ToolFailure as failure:
@@ -154,7 +164,7 @@ class Gate:
 
     async def _serve(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
         limits = self._settings.http
-        if self._open_requests[caller.id] >= (most := limits.max_calls * _REQUESTS_A_CALL):
+        if self._open_requests[caller.id] >= (most := limits.max_open_requests):
             answer = _refusal(429, f"A caller may have {most} requests open.", _RETRY_SOON)
             return await answer(scope, receive, send)
         # By this, the MCP SDK keeps a session to the caller who opened it.
@@ -174,7 +184,7 @@ class Gate:
         parts = ['realm="workbench"']
         parts += [f'error="{error}"', f'error_description="{why}"'] if error else []
         if self._settings.auth and (url := metadata_url(self._settings.auth)):
-            parts.append(f'resource_metadata="{url}"')
+            parts += [f'scope="{" ".join(self._scopes)}"', f'resource_metadata="{url}"']
         return _refusal(status, why, {"WWW-Authenticate": f"Bearer {', '.join(parts)}"})
 
 

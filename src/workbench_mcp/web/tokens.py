@@ -50,7 +50,7 @@ class Tokens:
             )
         secret = f"wb_{secrets.token_urlsafe(32)}"
         row = {"name": name, "scopes": " ".join(sorted(rights.scopes)), "created": time.time()}
-        with self._database.writing() as connection:
+        with self._database.writing(f"token {name}") as connection:
             if connection.execute(_IN_FORCE.where(_column.name == name)).first():
                 raise ToolFailure(
                     f"There is already a token called {name!r}.",
@@ -97,7 +97,7 @@ def _digest(secret: str) -> str:
 
 def shared_key(database: StateDatabase, purpose: str) -> bytes:
     """Random keys that all replicas share."""
-    with database.writing() as connection:
+    with database.writing(f"key {purpose}") as connection:
         value = connection.scalar(sa.select(_keys.c.value).where(_keys.c.purpose == purpose))
         if value is None:
             value = secrets.token_hex(32)

@@ -87,6 +87,10 @@ class Worker(AgentExecutor):
                 await task.add_artifact(parts)
             case "long":
                 await task.add_artifact([Part(text='"' * int(rest))])
+            case "file":
+                for place, piece in enumerate([b"\xff\x00", b"\x01"]):
+                    part = new_raw_part(piece, "application/zip", rest)
+                    await task.add_artifact([part], "f", append=place > 0)
             case _:
                 await task.add_artifact([Part(text=f"{self.name}: {rest}")])
         return await task.complete()

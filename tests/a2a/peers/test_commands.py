@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -29,6 +30,14 @@ def test_send_prints_the_answer_alone_and_whole(run, peers):
     done = run("a2a", "send", "analyst", "long 50000")
     assert (done.status, done.out) == (0, '"' * 50_000 + "\n")
     assert done.err == "analyst: Looking it up\n"
+
+
+def test_send_saves_a_peers_file_under_a_name_of_our_own(run, peers, tmp_path, monkeypatch):
+    peers("analyst")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    done = run("a2a", "send", "analyst", "file ../sub/Q1;all.zip")
+    [saved] = tmp_path.glob("workbench-*-Q1_all.zip")
+    assert (saved.read_bytes(), saved.name in done.err) == (b"\xff\x00\x01", True)
 
 
 def test_send_finds_a_peer_by_skill(run, peers):

@@ -1,6 +1,8 @@
 """`Delegation` against peers of every kind, with no model."""
 
 import asyncio
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -48,7 +50,7 @@ async def test_each_kind_of_peer_does_the_task_once(peers, agents, name):
         (
             "parts",
             '{"total":42}\n[A link to https://example.com/r.pdf]\na,b\n'
-            "[A file of 2 bytes, which is not UTF-8 text and was not kept: c.png image/png]",
+            "[A file of 2 bytes, which is not UTF-8 text: c.png image/png]",
         ),
     ],
 )
@@ -283,3 +285,15 @@ async def test_declining_to_sign_in_cancels_the_task(peers, agents):
     result = await answer(question, Decision(allow=False))
     assert "The task was cancelled" in said(result)["error"]
     assert len(agents.tasks) == 1
+
+
+async def test_an_image_reaches_the_model_and_a_file_is_saved(peers, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    peers("analyst", trusted=True)
+
+    image = (await delegate("parts")).content[1]
+    [file] = said(await delegate("file report.zip", attempt={"key": "another"}))["files"]
+
+    assert (image.mime_type, image.data) == ("image/png", "/wA=")
+    assert (file["name"], file["bytes"]) == ("report.zip", 3)
+    assert Path(file["saved_for_the_user_as"]).read_bytes() == b"\xff\x00\x01"
