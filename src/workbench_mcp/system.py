@@ -258,6 +258,11 @@ def change_time(status: os.stat_result) -> int:
     return 0 if sys.platform == "win32" else status.st_ctime_ns
 
 
+def is_invalid_name(error: OSError) -> bool:
+    """Windows refuses even to look for a name with one of `<>"|?*` in it."""
+    return getattr(error, "winerror", None) == 123  # ERROR_INVALID_NAME
+
+
 def is_open_elsewhere(error: OSError) -> bool:
     """Whether Windows refused because a program has the file open. It often says only "denied"."""
     if sys.platform == "win32":

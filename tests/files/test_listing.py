@@ -16,7 +16,7 @@ NOON = int(datetime(2026, 7, 1, 12, tzinfo=UTC).timestamp())
 
 
 def listed(client, **arguments):
-    return client.text("list_files", **{"path": ".", **arguments}).replace(os.sep, "/")
+    return client.text("list_files", **{"path": ".", **arguments})
 
 
 def paths(reply):

@@ -195,7 +195,7 @@ def test_each_wrong_path_has_its_own_message(client, root):
     make(root, {"docs/report.md": "x", "blob": bytes(range(256)) * 4})
     missing = client.failure("read_file", path="docs/reprot.md")
     assert "does not exist" in missing
-    assert f"Did you mean docs{os.sep}report.md?" in missing
+    assert "Did you mean docs/report.md?" in missing
     assert "not a file: it is a folder" in client.failure("read_file", path="docs")
     assert "not a folder: it is a file" in client.failure("list_files", path="blob")
     assert "not a folder" in client.failure("read_file", path="blob/x")

@@ -20,7 +20,7 @@ from tests.support.trees import body, make, posix_only, results
 
 def names(client, **arguments):
     reply = client.text("search_files", **{"max_results": 500, **arguments})
-    return sorted(line.replace(os.sep, "/") for line in results(reply))
+    return sorted(results(reply))
 
 
 def every_page(client, tool, **arguments):
@@ -178,7 +178,7 @@ def test_ignored_files_are_skipped_named_and_reachable(client, root):
     make(root, {".gitignore": "build/\n*.log\n", "src/.gitignore": "!keep.log\n"})
     make(root, dict.fromkeys(["build/x/out.js", "src/a.log", "src/keep.log", ".git/HEAD"], "hit"))
     found = client.text("search_files", content_query="hit")
-    assert results(found) == [f"src{os.sep}keep.log", "  1: hit"]
+    assert results(found) == ["src/keep.log", "  1: hit"]
     assert re.search(r"Skipped 3 ignored.*include_ignored=true.*build", found)
     assert (
         client.text("search_files", content_query="hit", include_ignored=True).count(": hit") == 4

@@ -9,7 +9,7 @@ from mcp_types import ElicitResult
 from tests.support.client import connect_to
 from tests.support.github import fake_github
 from tests.support.hosts import run_here
-from tests.support.trees import make, picture
+from tests.support.trees import make, picture, posix_only
 from workbench_mcp import Settings, create_server
 from workbench_mcp.calendar import changes as events
 from workbench_mcp.calls import PREVIEW_KEY, Call
@@ -42,6 +42,7 @@ def approve(approval_id):
     return terminal().decide(Call("approve", "test"), approval_id, "the user", allow=True)
 
 
+@posix_only
 def test_deny_holds_for_all_that_a_change_touches_however_it_is_named(connect, root):
     make(root, {"top/kept/a": "x", "free/b": "x", "other/kept/c": "x", "papers/d.pdf": "x"})
     (root / "link").symlink_to(root / "top/kept")

@@ -134,6 +134,8 @@ def explain(error: OSError, path: str) -> ToolFailure:
             hint="Only the user can grant access. Tell them, or work with another path.",
             user_hint="Check its permissions.",
         )
+    if system.is_invalid_name(error):
+        return ToolFailure(f"Windows allows no such name as {path}.", 'Leave out < > " | ? and *.')
     if error.errno in {errno.ENOENT, errno.ELOOP, errno.ENOTDIR, errno.EEXIST}:
         return ToolFailure(
             f"{path} was changed by another program while it was in use.",

@@ -81,6 +81,10 @@ class Folder:
             return os.stat(self._at(name), dir_fd=self.descriptor, follow_symlinks=False)
         except FileNotFoundError:
             return None
+        except OSError as error:
+            if system.is_invalid_name(error):
+                return None
+            raise
 
     def allows(self, name: str, access: int) -> bool:
         return os.access(self._at(name), access, dir_fd=self.descriptor)
