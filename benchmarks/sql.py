@@ -7,6 +7,7 @@ import sqlite3
 import statistics
 import subprocess
 import sys
+import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
@@ -95,10 +96,6 @@ def _large_csv(scratch: Path) -> Iterator[Figure]:
         with closing(duckdb.connect()) as connection:
             return connection.execute(direct, [str(file)]).fetchall()
 
-    def load_whole() -> None:
-        with closing(duckdb.connect()) as connection:
-            connection.execute("CREATE TABLE sales AS FROM read_csv(?)", [str(file)])
-
     def by_new_process() -> None:
         subprocess.run([sys.executable, "-c", program, direct, file], check=True)
 
@@ -106,30 +103,36 @@ def _large_csv(scratch: Path) -> Iterator[Figure]:
         sql = GROUP_BY.format("sales")
         return server.call("run_query", sql=sql, database=folder + file.name, compact=True)
 
+    def first_query(folder: str) -> tuple[float, float, float]:
+        """Its time and CPU time, and the time of the same query again."""
+        with workbench(scratch) as server:
+            server.call("list_tables", database="tiny.csv")
+            before = server.processor_seconds()
+            first = seconds(lambda: ask(server, folder))
+            work = server.processor_seconds() - before
+            again = seconds(lambda: answers.append(ask(server, folder)))
+        return first, work, again
+
     rounds = []
+    answers: list[str] = []
     for _ in range(_ROUNDS):
         with workbench(scratch) as server:
             cold = seconds(lambda: ask(server))
-        with workbench(scratch) as server:
-            server.call("list_tables", database="tiny.csv")
-            first, repeat = (seconds(lambda: ask(server)) for _ in range(2))
-            answer = json.loads(ask(server), parse_float=Decimal)["rows"]
-        with workbench(scratch) as server:
-            server.call("list_tables", database="tiny.csv")
-            under = seconds(lambda: ask(server, "titled/"))
-        references = map(seconds, (by_duckdb, load_whole, by_new_process))
-        rounds.append((cold, first, under, repeat, *references))
-    if answer != [[key, count, Decimal(f"{total:.2f}")] for key, count, total in by_duckdb()]:
+        before = time.process_time()
+        direct_costs = (seconds(by_duckdb), time.process_time() - before, seconds(by_new_process))
+        rounds.append((cold, *first_query(""), *first_query("titled/")[:2], *direct_costs))
+    expected = [[key, count, Decimal(f"{total:.2f}")] for key, count, total in by_duckdb()]
+    if any(json.loads(answer, parse_float=Decimal)["rows"] != expected for answer in answers):
         raise AssertionError("run_query and DuckDB disagree")
-    cold, first, under, repeat, own, whole, fresh = (
+    cold, first, first_cpu, repeat, under, under_cpu, own, own_cpu, fresh = (
         1000 * statistics.median(t) for t in zip(*rounds, strict=True)
     )
     label = f"First GROUP BY on a CSV of {ROWS:,} rows"
-    yield Figure(f"{label}, worker running", first, own, "read_csv, DuckDB loaded", "ms", 2.5)
-    yield Figure("The same, under a title row", under, own, "read_csv, with no title", "ms", 2.5)
-    yield Figure(f"{label}, worker running", first, whole, "DuckDB loading every column", "ms")
+    yield Figure(label, first, own, "read_csv", "ms", 2.5)
+    yield Figure(f"{label}, CPU time", first_cpu, own_cpu, "read_csv", "ms", 2.5)
+    yield Figure("Under a title row", under, own, "read_csv, with no title", "ms", 2.5)
+    yield Figure("Under a title row, CPU time", under_cpu, own_cpu, "the same", "ms", 2.5)
     yield Figure(f"{label}, worker to start", cold, fresh, "read_csv, new process", "ms", 3)
-    yield Figure(f"{label}, worker to start", cold, own, "read_csv, DuckDB loaded", "ms")
     yield Figure("The same GROUP BY again", repeat, first, "the first", "ms", 0.1)
     work = []
     for count in (1, 4):

@@ -81,7 +81,16 @@ def test_a_column_that_is_meant_as_text_sorts_as_text(ask):
 
 @pytest.mark.parametrize(
     "values",
-    ["Jan-26|Feb-26", "5 kg|12 kg", "AED 5.00|AED 12.00", "2026-1|2026-10", "2. Mai 2026", "<5|10"],
+    [
+        "Jan-26|Feb-26",
+        "5 kg|12 kg",
+        "AED 5.00|AED 12.00",
+        "2026-1|2026-10",
+        "2. Mai 2026",
+        "<5|10",
+        "9:00 a.m.|1:30 p.m.",
+        "void|void|void|90,50",
+    ],
 )
 def test_spellings_that_are_not_read_are_not_sorted_as_text(desk, values):
     file = desk.write("t.csv", "k;v\n" + "".join(f"x;{value}\n" for value in values.split("|")))
@@ -136,3 +145,21 @@ def test_a_large_file_that_was_loaded_for_one_query_serves_the_next(desk, sql, r
     file = desk.write("t.csv", f"k,n,code\n{rows}the last,1,00123\n")
     assert desk.rows("SELECT sum(n) FROM t", file) == [[10_001]]
     assert desk.rows(sql, file) == [row]
+
+
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [
+        (",,", 0),
+        ("k,n,code", 0),
+        ("\n* Provisional from here,,", 0),
+        ("x,,1", 1),
+        ("x,0,1,more", 1),
+    ],
+)
+def test_an_odd_row_of_a_large_file_is_seen_whichever_columns_are_loaded(desk, line, count):
+    half = f"{'some long key' * 40},1,123\n" * 1_100
+    file = desk.write("t.csv", f"k,n,code\n{half}{line}\n{half}")
+    reply = desk.query("SELECT count(*), sum(n) FROM t", file)
+    assert reply["rows"] == [[2_200 + count, 2_200]]
+    assert ("past the header" in str(reply)) == ("more" in line)

@@ -60,7 +60,12 @@ def test_files_are_stacked_by_column_name_and_settle_each_others_doubts(desk):
 
 @pytest.mark.parametrize(
     ("other", "cause"),
-    [("k,n\nx,soon\n", "different types"), ("k,n\nx,€2\n", "several currencies"), ("", "b.csv")],
+    [
+        ("k,n\nx,soon\n", "different types"),
+        ("k,n\nx,€2\n", "several currencies"),
+        ("", "b.csv"),
+        ("Read me\nfirst\n", "No other file"),
+    ],
 )
 def test_a_sum_over_files_that_do_not_fit_together_is_refused(desk, other, cause):
     desk.write("a.csv", "k,n\nx,$1\n")
@@ -136,3 +141,12 @@ def test_a_chart_takes_tables(desk):
     given = {"sql": sql, "kind": "bar", "x": "source_file", "y": "n"}
     result = desk.client.call("chart_query", **given, tables=desk.entries(t="*.csv"))
     assert '{"source_file":"a.csv","n":3}' in result.content[0].text
+
+
+@pytest.mark.slow
+def test_four_queries_at_once_load_a_file_once(desk):
+    file = desk.write("t.csv", "k,n\n" + "some key,1\n" * 30_000)
+    sql = "SELECT sum(n), current_setting('allowed_paths') FROM t"  # Each copy has its own path.
+    calls = [desk.client.start("run_query", sql=sql, database=str(file)) for _ in range(4)]
+    (reply,) = {call.result().content[0].text for call in calls}
+    assert "30000" in reply

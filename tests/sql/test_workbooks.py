@@ -5,7 +5,16 @@ from datetime import date
 
 import pytest
 
-from tests.sql.workbooks import ERROR, Formatted, Xml, formula, make_ods, make_workbook, make_xls
+from tests.sql.workbooks import (
+    ERROR,
+    Formatted,
+    Xml,
+    formula,
+    make_ods,
+    make_workbook,
+    make_xls,
+    make_xlsb,
+)
 
 
 def read(desk, *rows, **options):
@@ -30,9 +39,7 @@ def test_every_format_gives_the_same_tables(desk, suffix, make):
             ["Köln", "00123", "2026-01-02", 1.234, 2],
             ["東京", "04500", "2026-02-01", None, 2],
         ]
-    assert ("#DIV/0!" if "xlsx" in suffix or "xlsm" in suffix else "errors are NULL") in str(
-        desk.schema(file)["notes"]
-    )
+    assert ("errors are NULL" if suffix == "xls" else "#DIV/0!") in desk.schema(file)["notes"][0]
 
 
 def test_a_workbook_keeps_codes_dates_and_whole_numbers(desk):
@@ -206,3 +213,25 @@ def test_content_decides_the_format(desk, content):
 def test_a_locked_workbook_is_called_locked(desk):
     content = bytes.fromhex("d0cf11e0a1b11ae1") + "EncryptedPackage".encode("utf-16-le")
     assert "locked with a password" in desk.failure("FROM t", desk.write("t.xlsx", content))
+
+
+def test_opendocument_says_as_much_as_excel(desk):
+    def cell(value, shown, more=""):
+        return Xml(f'office:value="{value}" {more}><text:p>{shown}</text:p>')
+
+    spaced = Xml('><text:p>a<text:s text:c="2"/>b</text:p>')
+    rows = [
+        ["k", "zip", "n"],
+        [spaced, cell(2134, "02134"), cell(1, "1 €", 'office:currency="EUR"')],
+        ["c", cell(10115, "10115"), cell(2.125, "$2.13")],
+        ["Both", "", cell(3, "3", 'table:formula="of:=SUM([.C2:.C3])"')],
+    ]
+    file = make_ods(desk.folder / "t.ods", {"S": rows})
+    assert desk.rows("FROM t", file) == [["a  b", "02134", 1, "EUR"], ["c", "10115", 2.125, "$"]]
+
+
+def test_a_binary_workbook_is_read_with_its_cells_in_place(desk):
+    rows = [{}, {1: "k", 2: "n"}, {1: "a", 2: 1.5}, {1: "b", 2: 2}]
+    file = make_xlsb(desk.folder / "t.xlsb", rows)
+    assert desk.rows("SELECT sum(n) FROM t", file) == [[3.5]]
+    assert desk.join("FROM t", t={"source": file, "range": "C2:C3"})["rows"] == [[1.5]]

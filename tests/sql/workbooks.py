@@ -103,7 +103,7 @@ def make_ods(path, sheets):
         f'<table:table table:name="{name}">{"".join(map(_ods_row, rows))}</table:table>'
         for name, rows in sheets.items()
     )
-    spaces = " ".join(f'xmlns:{n}="{_OPEN_DOCUMENT}:{n}:1.0"' for n in ("office", "table"))
+    spaces = " ".join(f'xmlns:{n}="{_OPEN_DOCUMENT}:{n}:1.0"' for n in ("office", "table", "text"))
     with zipfile.ZipFile(path, "w") as book:
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         book.writestr("META-INF/manifest.xml", "<manifest/>")
@@ -117,11 +117,46 @@ def make_ods(path, sheets):
 
 def _ods_row(row):
     cells = ""
-    for value in ("" if value is ERROR else value for value in row):
+    for value in ("#DIV/0!" if value is ERROR else value for value in row):
+        if isinstance(value, Xml):
+            cells += f"<table:table-cell {value}</table:table-cell>"
+            continue
         kind = {str: "string", date: "date"}.get(type(value), "float")
         key = "value" if kind == "float" else f"{kind}-value"
         cells += f'<table:table-cell office:value-type="{kind}" office:{key}="{value}"/>'
     return f"<table:table-row>{cells}</table:table-row>"
+
+
+def make_xlsb(path, rows):
+    """One sheet, in BIFF12 records. A row is a dict by column."""
+
+    def record(kind, data=b""):
+        return (
+            bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7])
+            + bytes([len(data)])
+            + data
+        )
+
+    def wide(text):
+        return struct.pack("<I", len(text)) + text.encode("utf-16-le")
+
+    sheet = record(148, struct.pack("<4I", 0, 9, 0, 9)) + record(145)
+    for number, row in enumerate(rows):
+        sheet += record(0, struct.pack("<I13x", number))
+        for column, value in row.items():
+            kind, data = (
+                (6, wide(value)) if isinstance(value, str) else (5, struct.pack("<d", value))
+            )
+            sheet += record(kind, struct.pack("<I4x", column) + data)
+    listed = record(156, struct.pack("<II", 0, 1) + wide("s") + wide("S"))
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("_rels/.rels", _links([("b", "officeDocument", "xl/workbook.bin")]))
+        book.writestr(
+            "xl/_rels/workbook.bin.rels", _links([("s", "worksheet", "worksheets/s.bin")])
+        )
+        book.writestr("xl/workbook.bin", listed + record(144) + record(157) + record(132))
+        book.writestr("xl/worksheets/s.bin", sheet + record(146))
+    return path
 
 
 def make_xls(path, sheets):

@@ -253,7 +253,7 @@ def _explained(error: duckdb.Error) -> ToolFailure:
             hint="Set database to the file, or to the folder, and select from the table that is "
             "named after the file: sales.csv is sales.",
         )
-    if "read-only" in first:
+    if isinstance(error, duckdb.TransactionException):
         return not_a_read()
     if unknown := _UNKNOWN_TABLE.search(first):
         return UnknownName(first, "", "table", unknown[1])

@@ -1,5 +1,6 @@
 """What the server asks of a worker. Only the worker loads SQLite or DuckDB."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -77,7 +78,11 @@ def refresh_tables(
 def load_table_file(key: str, entry: Entry, is_named: bool) -> None:
     store = _stores()[key]
     if is_named or store.has_room_for([entry]):
-        store.load(entry)
+        gc.disable()  # A workbook's cells are millions of objects, with no cycle among them.
+        try:
+            store.load(entry)
+        finally:
+            gc.enable()
 
 
 def read_tables_catalog(key: str) -> tuple[Catalog, dict[str, Count]]:

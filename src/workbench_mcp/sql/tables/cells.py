@@ -97,13 +97,14 @@ _COULD_BE_A_DATE = re.compile(
 # What a reader would take for a value, even in a spelling that is not read here. RE2 reads these.
 _WORD = "[A-Za-zÀ-žА-я]"
 NEARLY = {
-    "date": r"[0-9]{1,4}[-/.] ?[0-9]{1,2}[-/] ?[0-9]{2,4}(?:[ T,].*)?|[0-9]{1,2}[-/][0-9]{4}"
+    "date": r"(?:[0-9]{4}|[0-9]{1,2})[-/.] ?[0-9]{1,2}[-/] ?[0-9]{2,4}(?:[ T,].*)?"
+    r"|[0-9]{1,2}[-/][0-9]{4}"
     rf"|[0-9]{{4}}[-/][01]?[0-9]|[0-9]{{1,2}}/[0-9]{{1,2}}|{_PATTERNS['%a']}[a-z]*,? .*[0-9]{{4}}.*"
     rf"|[0-9]{{1,2}}\. ?[0-9]{{1,2}}\. ?[0-9]{{4}}(?:[ ,].*)?|(?:[0-9]{{2}}\.){{2}}[0-9]{{2}}"
     rf"|[0-9]{{1,2}}(?:\.|st|nd|rd|th)?[-/ ]{_WORD}{{3,9}}\.?[-/ ][0-9]{{2,4}}"
     rf"|Q[1-4][-/ ][0-9]{{2,4}}|[0-9]{{1,2}}[- ]{_PATTERNS['%b']}"
     rf"|{MONTH}\.?[-/ '][0-9].*",
-    "time": rf"{_DURATION} ?{_WORD}{{0,4}}|{_AM_PM}|[0-9]+ ?h ?[0-9]+ ?m(?:in)?",
+    "time": rf"{_DURATION} ?(?:{_WORD}\.?){{0,4}}|{_AM_PM}|[0-9]+ ?h ?[0-9]+ ?(?:m|min)?",
     "number": rf"[<>~≈(+{_MINUS}]{{0,2}} ?(?:{_UNIT})? ?[({_MINUS}]?[.,]?[0-9]"
     rf"[0-9.,{_APOSTROPHES}{_SPACES}]*[)*+-]?"
     rf"(?:{_UNIT}|°?{_WORD}{{1,3}}[²³.]?| {_WORD}{{4,7}})?\)?"
@@ -189,6 +190,10 @@ def amounts(value: str) -> set[Decimal]:
     bare = (re.sub(f"[^0-9{mark}]", "", number.digits) for mark in _marks([number]))
     found = (Decimal(sign + digits.replace(",", ".") + number.exponent) for digits in bare)
     return {round(amount, 6) for amount in found if abs(amount) < 1e20}
+
+
+def unit_of(value: str) -> str:
+    return number.unit.strip("%") if (number := _split(value)) else ""
 
 
 def currency_of(cell: str) -> str:

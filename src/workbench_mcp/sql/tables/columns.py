@@ -58,6 +58,8 @@ class TextTable:
     marks: str | None = ""
     """If values leave it open: "." where a point is a decimal mark, and "," too where a comma
     is none. None if not even the other columns can tell."""
+    quick_rows: str = ""
+    """Tried before `rows`. It gives the same, or fails as a misfit does."""
 
     def see(self, sample: Sequence[Sequence[str | None]] | None = None) -> None:
         """Starts the judging anew, with these rows or the first."""
@@ -98,7 +100,7 @@ class TextTable:
 
     def create(self) -> Part:
         try:
-            return self._create(self._judge_all())
+            return replace(self, rows=self.quick_rows or self.rows)._create(self._judge_all())
         except duckdb.InvalidInputException:  # A misfit. Any other cause will come again.
             self.rows = self.loading.create_table(f"FROM {self.rows}")
         self.columns = [replace(column, is_omitted=False) for column in self.columns]
@@ -191,7 +193,7 @@ class TextTable:
         return verdict
 
     def _nearly(self, table: str, column: TextColumn, verdict: Verdict) -> Doubt | None:
-        """If at least half of a text column looks like numbers, dates or times."""
+        """If half of a text column, or of its distinct values, looks like numbers or times."""
         if verdict.forms is not None or verdict.is_final:
             return None
         values, cell = column.filled, quoted(column.name)
@@ -213,7 +215,9 @@ class TextTable:
                         WHERE NOT {is_near} LIMIT {SAMPLE_ROWS}))
                 FROM {table} WHERE NOT regexp_full_match({cell}, {literal(MISSING)})"""
             )
-            if share < 0.5 or (widths == 1 and all(map(_SORTS_AS_TEXT.fullmatch, values))):
+            if max(share, len(near) / len(values)) < 0.5 or (
+                widths == 1 and all(map(_SORTS_AS_TEXT.fullmatch, values))
+            ):
                 continue
             marks = self.loading.options.decimal or ".,"
             good = [

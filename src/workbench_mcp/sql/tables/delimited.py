@@ -6,13 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import duckdb
 
 from workbench_mcp.sql.engine import literal, quoted
-from workbench_mcp.sql.tables import currencies, layout, totals
+from workbench_mcp.sql.tables import currencies, layout
 from workbench_mcp.sql.tables.cells import is_number
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS
 from workbench_mcp.sql.tables.layout import Grid, Line
@@ -126,21 +127,14 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
         for line in islice(_lines(text, separator, {"strict": True}), SAMPLE_ROWS)
         if line[0] >= (first or 0)
     ]
-    if len(lines) < 2:
+    if not lines or not (records := lines[(header := layout.find_header(lines, first)).used :]):
         return None
-    header = layout.find_header(lines, first)
-    sample = [row for _, row in lines[header.used :]]
-    width = len(header.row or sample[0])
-    if any(len(row) != width for row in sample) or lines[-1][0] - lines[header.used][0] >= len(
-        sample
-    ):
+    sample, start = [row for _, row in records], records[0][0]
+    width, has_gaps = len(header.row or sample[0]), records[-1][0] - start >= len(sample)
+    if has_gaps or any(len(row) != width for row in sample):
         return None
     text.seek(0)
-    list(
-        islice(
-            csv.reader(text, delimiter=separator, skipinitialspace=True), lines[header.used][0] - 1
-        )
-    )
+    list(islice(csv.reader(text, delimiter=separator, skipinitialspace=True), start - 1))
     seen, has_breaks, tail = _spool_records(loading, head[: text.tell()])
     # DuckDB passes over an empty line, and would take the footnotes after it for rows.
     if "" in (last := tail.strip().splitlines()[1:]):
@@ -155,15 +149,9 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
     where = f"CASE WHEN {is_lone} THEN if({is_remark}, error('untidy'), c0 IS NOT NULL)"
     if is_repeat:
         where += f" WHEN {is_repeat} THEN NOT contains(coalesce(c0, ''), {literal(header.row[0])})"
-    table = layout.text_table(
-        loading,
-        header,
-        width,
-        marks,
-        separator,
-        "header = false, strict_mode = true",
-        f"{where} ELSE true END",
-    )
+    options = "header = false, strict_mode = true"
+    table_of = partial(layout.text_table, loading, header, width, marks, separator, options)
+    table = table_of(f"{where} ELSE true END")
     table.see(sample)
     for column in table.columns:
         ends = (
@@ -173,16 +161,16 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
             for end in ("prefix", "suffix")
         )
         column.untidy = " OR ".join(ends) or "false"
-    edges = [*sample, *(line.split(separator) for line in last)]
-    has_totals = (
-        bool(seen & {*_TOTALS})
-        or not edges[-1][0]
-        or any(re.fullmatch(totals.LABEL, cell.strip('" ')) for row in edges for cell in row)
-    )
+    bottom = [[cell.strip('" ') for cell in line.split(separator)] for line in last]
+    has_totals = bool(seen & {*_TOTALS}) or layout.may_be_totals([*sample, *bottom])
     if loading.query and not has_totals and not has_breaks:
-        for column in table.columns:
+        for index, column in enumerate(table.columns):
             is_wanted = is_used(column.name, loading.query) or currencies.is_named(column.name)
             column.is_omitted = not is_wanted and not column.is_unnamed
+            # One value shows that a row is a record, so the omitted columns need no parsing.
+            if is_wanted and index and header.row and all(row[index] for row in sample):
+                is_record = f"{column.cell} <> {literal(header.row[index])}"
+                table.quick_rows = table_of(f"if({is_record}, true, error('misfit'))").rows
     part, _ = layout.create_part(table, header, has_totals)
     return _checked(loading, part, separator) if has_breaks else part
 

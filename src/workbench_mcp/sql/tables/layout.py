@@ -34,7 +34,7 @@ _FOOTER = (
     r"|(?:report )?(?:generated|exported|printed) (?:by|on|at|from)\b)"
 )
 REMARK = (
-    rf"{_FOOTER}|^(?:[*†‡]+ ?\S+ \S|# |https?://|(?:\S+ ){{0,2}}\S+: \S|(?:\S+ ){{4,}}\S+[.!]$)"
+    rf"{_FOOTER}|^(?:[*†‡]+ ?\S+ \S|#+ |https?://|(?:\S+ ){{0,2}}\S+: \S|(?:\S+ ){{4,}}\S+[.!]$)"
 )
 """A cell that is no record if it stands alone, below a gap. RE2 reads it too."""
 
@@ -73,6 +73,10 @@ def extent(row: Row) -> int:
     while end and not row[end - 1]:
         end -= 1
     return end
+
+
+def may_be_totals(rows: Iterable[Row]) -> bool:
+    return any(not row[0] or any(map(_MAY_BE_TOTAL, row)) for row in rows)
 
 
 def kind_of(cell: str) -> str:
@@ -310,7 +314,6 @@ class _Records:
         self.long: list[Line] = []
         self.repeats: dict[int, list[int]] = {}
         self.codes: set[int] = set()
-        self.may_hold_totals = False
 
     def __iter__(self) -> Iterator[Row]:
         grid, ahead, title = self._grid, self._ahead, self._header.row[: extent(self._header.row)]
@@ -332,8 +335,6 @@ class _Records:
                 for index in grid.repeats.get(number, ()):
                     self.repeats.setdefault(index, []).append(count)
                 self.codes.update(grid.codes.get(number, ()))
-                if not self.may_hold_totals:
-                    self.may_hold_totals = not row[0] or any(map(_MAY_BE_TOTAL, row))
                 count, is_apart = count + 1, False
                 yield row if len(row) <= self.width else row[: self.width]
 
@@ -349,7 +350,7 @@ class _Records:
         )
         if _filled(row) > 1:
             return _is_caption(row) and _filled(row) == 2 < self.width
-        signs = is_misplaced + bool(re.match(REMARK, cell)) + is_apart
+        signs = is_misplaced + bool(re.match(REMARK, cell)) + (is_apart or len(row) == 1)
         return signs > 1 or bool(re.match(_FOOTER, cell)) or _title(row) in self._titles
 
     def _starts_table(self, line: Line) -> bool:
@@ -402,9 +403,10 @@ def _load_table(loading: Loading, grid: Grid, header: Header, records: _Records)
         max_line_size = {LINE_LIMIT}, buffer_size = {LINE_LIMIT}"""
     table = text_table(loading, header, records.width, grid.marks, ",", options)
     table.see(sample[: max(20_000 // len(table.columns), 10)])
+    may_hold_totals = len(sample) == SAMPLE_ROWS or may_be_totals(sample)
     for index in records.codes:
         table.columns[index].fixed = Verdict(is_final=True)
-    part, dropped = create_part(table, header, records.may_hold_totals, records.totals)
+    part, dropped = create_part(table, header, may_hold_totals, records.totals)
     for index, ids in records.repeats.items():
         kept = [id - bisect(dropped, id) for id in ids if id not in dropped]
         part.repeats[table.columns[index].name] = kept

@@ -35,6 +35,11 @@ class Unreadable(Exception):
         self.remedy = remedy
 
 
+class Locked(Unreadable):
+    def __init__(self) -> None:
+        super().__init__("it is locked with a password", "It takes a copy without one.")
+
+
 @dataclass(frozen=True)
 class Note:
     """Notes with one `text` are merged, across tables too, and their `details` are listed."""

@@ -56,7 +56,7 @@ def read(loading: Loading) -> list[Part]:
     is_json = re.match(r'\s*(\[\s*)?\{\s*"', start) or (
         re.search(r"\.(nd)?jsonl?(\.gz)?$", name) and re.search(r"(?m)^\s*[{[]", start)
     )
-    if re.match(r"(?i)\s*<(!doctype|!--|\?xml|html|head|meta|body|style|table|div)", start):
+    if re.match(r"(?is)\s*<(!doctype|\?xml|html|table|.*?<table)", start):
         options.allow_only(*_OF_GRIDS, "encoding")
         parts = workbooks.load_markup(loading)
     elif is_json:

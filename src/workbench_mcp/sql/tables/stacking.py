@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from workbench_mcp.sql.engine import distinct_names, literal, quoted
+from workbench_mcp.sql.engine import distinct_names, listed, literal, quoted
 from workbench_mcp.sql.listing import DataFile
 from workbench_mcp.sql.options import TableSpec
 from workbench_mcp.sql.tables import currencies
@@ -48,6 +48,10 @@ def stack(
             whole.repeats.setdefault(name, []).extend(count + id for id in ids)
         count += len(table)
     whole.doubts += map(_merged, doubts.values())
+    shared = {file for by_file in types.values() if len(by_file) > 1 for file in by_file}
+    if files[1:] and (odd := [file.name for file in files if file.name not in shared]):
+        cause = f"No other file has any column of {listed(odd)}"
+        whole.doubts.append(Doubt(cause, 'Narrow the glob, or set "header_row".'))
     for name, by_file in types.items():
         families = {
             _FAMILIES.get(kind, kind): file

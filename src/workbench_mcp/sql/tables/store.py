@@ -217,6 +217,8 @@ class TableStore:
         parts, wanted = self._read(file, spec), (spec.table or "").lower()
         if not wanted and len(parts) > 1 and spec.name.lower() in (p.suffix.lower() for p in parts):
             wanted = spec.name.lower()
+        if len(parts) == 1 and (spec.range or spec.header_row is not None):
+            wanted = ""  # These options make one table of what was numbered.
         exact = [
             p
             for p in parts

@@ -33,7 +33,7 @@ _LABELS = {
     "|(?:net|gross|operating) (?:income|profit|loss|result|margin)",
 }
 _EDGE = "[-*=_ :.]*"
-LABEL = f"(?i){_EDGE}(?:{'|'.join(_LABELS.values())}){_EDGE}"
+LABEL = f"{_EDGE}(?i:{'|'.join(_LABELS.values())}){_EDGE}"
 """RE2 reads it too."""
 _NUMERIC = ("BIGINT", "HUGEINT", "DECIMAL", "DOUBLE")
 _LABEL_COLUMNS = 20
@@ -159,6 +159,8 @@ def _candidates(table: TextTable, raw: str) -> tuple[list[_Row], list[Decimal]]:
     is_bare = f"coalesce({', '.join(words.values())}) IS NULL"
     tests = (f"count({cell}) >= 0.9 * greatest(count(*), 1)" for cell in words.values())
     (are_usual,) = fetch(f"SELECT {', '.join(tests)} FROM {records} WHERE NOT {is_bare}")
+    # Where it is common to have no label, that is no sign of a total.
+    is_bare += f" AND (SELECT count_if({is_bare}) < 10 + count(*) / 3 FROM {raw})"
     usual = [n for n, is_usual in zip(words, are_usual, strict=True) if is_usual]
     found = table.loading.create_table(
         f"SELECT rowid AS id, * FROM {raw} WHERE {_among(labels)} OR {is_bare}"

@@ -10,10 +10,10 @@ from typing import BinaryIO
 from xml.etree.ElementTree import ParseError
 
 from workbench_mcp.sql.options import Area
-from workbench_mcp.sql.tables import layout, xlsx
+from workbench_mcp.sql.tables import layout, ods, xlsx
 from workbench_mcp.sql.tables.cells import settled_mark
 from workbench_mcp.sql.tables.layout import Grid
-from workbench_mcp.sql.tables.loading import COLUMN_LIMIT, Loading, Note, Part, Unreadable
+from workbench_mcp.sql.tables.loading import COLUMN_LIMIT, Loading, Locked, Note, Part, Unreadable
 from workbench_mcp.sql.tables.xlsx import Number, Sheet
 
 _POINT_OR_THOUSANDS = re.compile(r"[^0-9.,]*[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9.,])")
@@ -25,14 +25,11 @@ def load_workbook(loading: Loading) -> list[Part]:
 
     with loading.open() as file:
         try:
-            sheets = xlsx.sheets(file) if xlsx.is_xlsx(file) else _other_sheets(file)
-            return _load_sheets(loading, sheets)
+            return _load_sheets(loading, _sheets(file))
         except (CalamineError, zipfile.BadZipFile, ParseError, LookupError, ValueError) as error:
             file.seek(0)
             if isinstance(error, PasswordError) or _ENCRYPTED in file.read():
-                raise Unreadable(
-                    "it is locked with a password", "It takes a copy without one."
-                ) from None
+                raise Locked from None
             raise Unreadable(f"it is not a sound workbook ({error})") from None
 
 
@@ -71,6 +68,7 @@ def _load_sheets(loading: Loading, sheets: Iterator[Sheet]) -> list[Part]:
 
 def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
     options, cells = loading.options, sheet.cells
+    xlsx.mark_totals(sheet)
     texts = {c for row in cells.values() for c in row.values() if not isinstance(c, Number)}
     # A real number's point is certain. In text, as in a text file, other text must settle it.
     is_open = options.decimal == "," or any(map(_POINT_OR_THOUSANDS.match, texts))
@@ -136,6 +134,8 @@ def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
             for part in others
             if not parts or min(loading.connection.table(part.table).shape) > 1
         ]
+    if hidden := [f"row {number}" for number in sheet.hidden]:
+        sheet.notes.append(Note("Hidden or filtered rows are read like the others", hidden))
     for part in parts:
         part.notes += sheet.notes
     return parts
@@ -178,8 +178,15 @@ def _bands(sheet: Sheet) -> list[Area]:
     ]
 
 
-def _other_sheets(file: BinaryIO) -> Iterator[Sheet]:
-    """XLS, XLSB and ODS, of which calamine gives the values alone."""
+def _sheets(file: BinaryIO) -> Iterator[Sheet]:
+    names = zipfile.ZipFile(file).namelist() if file.read(2) == b"PK" else []
+    if xlsx.BOOK in names or "mimetype" in names:
+        return (xlsx.sheets if xlsx.BOOK in names else ods.sheets)(zipfile.ZipFile(file))
+    return _binary_sheets(file)
+
+
+def _binary_sheets(file: BinaryIO) -> Iterator[Sheet]:
+    """XLS and XLSB, of which calamine gives the values alone."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum
 
     file.seek(0)
@@ -209,8 +216,6 @@ def _spelt(cell: str | float | date | time | timedelta) -> str:
         return xlsx.duration(cell.total_seconds())
     if isinstance(cell, date | time):
         return cell.isoformat()
-    if isinstance(cell, str) and (long := re.fullmatch(r"PT(\d+)H(\d\d)M(\d\d)S", cell)):
-        return ":".join(long.groups())  # ODS, from 24 hours on.
     return xlsx.number(cell) if isinstance(cell, float) else str(cell)
 
 

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import partial
-from typing import BinaryIO
-from xml.etree.ElementTree import Element, fromstring, iterparse
+from functools import lru_cache, partial
+from itertools import chain
+from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring
 
 from workbench_mcp.sql.options import Area, column_index
-from workbench_mcp.sql.tables.cells import ANY_CURRENCY, is_date, is_number
+from workbench_mcp.sql.tables.cells import ANY_CURRENCY, is_date, unit_of
 from workbench_mcp.sql.tables.loading import UNCALCULATED, Note
 
-_BOOK = "xl/workbook.xml"
+BOOK = "xl/workbook.xml"
 _BUILT_IN = {
     **dict.fromkeys((*range(14, 18), 22, *range(27, 32), *range(34, 37), *range(50, 59)), "y"),
     **dict.fromkeys((*range(18, 22), 32, 33, 45, 47), "h"),
@@ -53,16 +53,13 @@ class Sheet:
     """By name, with whether each has a header."""
     totals: set[tuple[int, int]] = field(default_factory=set)
     codes: dict[int, list[int]] = field(default_factory=dict)
+    formulas: dict[tuple[int, int], str] = field(default_factory=dict)
+    hidden: list[int] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
 
 
-def is_xlsx(file: BinaryIO) -> bool:
-    return zipfile.is_zipfile(file) and _BOOK in zipfile.ZipFile(file).namelist()
-
-
-def sheets(file: BinaryIO) -> Iterator[Sheet]:
-    archive = zipfile.ZipFile(file)
-    book, links = fromstring(archive.read(_BOOK)), _links(archive, _BOOK)
+def sheets(archive: zipfile.ZipFile) -> Iterator[Sheet]:
+    book, links = fromstring(archive.read(BOOK)), _links(archive, BOOK)
     is_mac = any(e.get("date1904") in {"1", "true"} for e in book.iterfind("{*}workbookPr"))
     # Programs that cannot calculate write 0 for a result, and ask the reader to do it.
     is_stale = any(e.get("fullCalcOnLoad") for e in book.iterfind("{*}calcPr"))
@@ -70,7 +67,9 @@ def sheets(file: BinaryIO) -> Iterator[Sheet]:
     strings: list[str] = []
     formats: list[Callable[[float], str]] = [number]
     if path := named.get("sharedstrings.xml"):
-        strings = [_text(item) for item in _streamed(archive, path, "si")]
+        strings = [
+            _text(item) for item in _streamed(archive, path, "*") if item.tag.endswith("}si")
+        ]
     if path := named.get("styles.xml"):
         styles = fromstring(archive.read(path))
         codes = _BUILT_IN | {
@@ -86,7 +85,11 @@ def sheets(file: BinaryIO) -> Iterator[Sheet]:
         if kind == "worksheet":
             sheet = Sheet(entry.attrib["name"].strip())
             _read_cells(
-                sheet, _streamed(archive, path, "row", "mergeCell"), strings, formats, is_stale
+                sheet,
+                _streamed(archive, path, "*/{*}sheetData", "*/{*}mergeCells"),
+                strings,
+                formats,
+                is_stale,
             )
             for kind, target in _links(archive, path).values():
                 if kind == "table":
@@ -107,12 +110,19 @@ def _links(archive: zipfile.ZipFile, path: str) -> dict[str, tuple[str, str]]:
     }
 
 
-def _streamed(archive: zipfile.ZipFile, path: str, *tags: str) -> Iterator[Element]:
-    endings = tuple(f"}}{tag}" for tag in tags)
-    for _, element in iterparse(archive.open(path)):
-        if element.tag.endswith(endings):
-            yield element
-            element.clear()
+def _streamed(archive: zipfile.ZipFile, path: str, *lists: str) -> Iterator[Element]:
+    """The children of the elements at `lists`. iterparse would cost a step for each descendant."""
+    builder = TreeBuilder()
+    top, parser = builder.start("", {}), XMLParser(target=builder)
+    with archive.open(path) as file:
+        for block in chain(iter(partial(file.read, 2**16), b""), [b""]):
+            parser.feed(block) if block else parser.close()
+            parents = [parent for at in lists for parent in top.iterfind(at)]
+            for parent in parents:
+                # Only the very last child can be unfinished.
+                count = max(0, len(parent) - (bool(block) and parent is parents[-1]))
+                yield from parent[:count]
+                del parent[:count]
 
 
 def _text(item: Element) -> str:
@@ -135,7 +145,11 @@ def _read_cells(
     formats: list[Callable[[float], str]],
     is_stale: bool,
 ) -> None:
-    line, zeros, sums, hidden = 0, [], [], []
+    @lru_cache(maxsize=2**16)
+    def spelt(style: str, value: str) -> str:
+        return formats[int(style) if int(style) < len(formats) else 0](float(value))
+
+    line, zeros = 0, []
     for row in rows:
         if ref := row.get("ref"):
             sheet.merged.append(Area.of(ref))
@@ -152,14 +166,11 @@ def _read_cells(
             if formula is not None:
                 is_stale = is_stale and value in {"0", None}
                 zeros += [(line, column)] if is_stale else []
-                # Most formulas stay within their own row, which is quick to see.
-                is_wide = ":" in formula or formula.count(str(line)) < formula.count("+") + 1
-                sums += [(line, column, formula)] if is_wide else []
+                sheet.formulas[line, column] = formula
             if not value:
                 value = UNCALCULATED if formula is not None and kind != "str" else ""
             elif kind == "n":
-                style = int(cell.get("s", 0))
-                value = formats[style if style < len(formats) else 0](float(value))
+                value = spelt(cell.get("s", "0"), value)
             elif kind in {"s", "b"}:
                 value = (strings if kind == "s" else ["FALSE", "TRUE"])[int(value)]
             if isinstance(value, Code):
@@ -168,13 +179,17 @@ def _read_cells(
                 cells[column] = value
         if cells:
             sheet.cells[line] = cells
-            hidden += [f"row {line}"] if row.get("hidden") in {"1", "true"} else []
+            sheet.hidden += [line] * (row.get("hidden") in {"1", "true"})
     for line, column in zeros if is_stale else ():
         sheet.cells.setdefault(line, {})[column] = UNCALCULATED
-    for line, column, formula in sums:
-        if line in sheet.cells and _is_total(sheet, line, column, formula):
+
+
+def mark_totals(sheet: Sheet) -> None:
+    for (line, column), formula in sheet.formulas.items():
+        # Most formulas stay within their own row, which is quick to see.
+        is_wide = ":" in formula or formula.count(str(line)) <= formula.count("+")
+        if is_wide and line in sheet.cells and _is_total(sheet, line, column, formula):
             sheet.totals.add((line, column))
-    sheet.notes += [Note("Hidden or filtered rows are read like the others", hidden)] * bool(hidden)
 
 
 def _is_total(sheet: Sheet, line: int, column: int, formula: str) -> bool:
@@ -235,15 +250,18 @@ def _speller(code: str, is_mac: bool) -> Callable[[float], str]:
         return partial(_code, digits)
     for sign, locale, text, plain in _CURRENCY.findall(code):
         unit = _LOCAL.get(sign + locale.upper()) or (sign or text or plain).strip()
-        if not is_number(f"1 {unit}") and (sign or re.fullmatch("[A-Z]{3}", unit)):
-            unit = ANY_CURRENCY + re.sub("[0-9 ()]", "", unit)
-        if not re.fullmatch("[-%0-9]*", unit) and is_number(f"1 {unit}"):
-            return partial(_amount, unit)
+        if sign or unit_of(f"1 {unit}") or re.fullmatch("[A-Z]{3}", unit):
+            return partial(amount, currency(unit))
     return number
 
 
-def _amount(unit: str, value: float) -> str:
-    return Number(f"{number(value)} {unit}")
+def currency(sign: str) -> str:
+    """As a cell's text has to spell it."""
+    return sign if not sign or unit_of(f"1 {sign}") else ANY_CURRENCY + re.sub("[0-9 ()]", "", sign)
+
+
+def amount(unit: str, value: float) -> str:
+    return Number(f"{number(value)} {unit}") if unit else number(value)
 
 
 def number(value: float) -> str:
