@@ -47,6 +47,8 @@ def test_a_total_deep_in_a_large_file_is_left_out(desk):
         (DATED + "2026-01-03,New Balance,15\n", [3, 30]),
         ("k,n\na,10\nTotal Gym,10\nb,5\n", [3, 25]),
         ("k,n\na,10\nb,5\nc,15\n", [3, 30]),
+        ("k,city,n\na,Rome,10\nb,Oslo,5\nTotal Quality,Bonn,15\nc,Linz,1\n", [4, 31]),
+        ("k,n\na,1\n* urgent thing\n# a comment\nb,2\n", [3, 3]),
         ("k,n\na,1\nb,2\n\nc,N/A\nd,4\n", [4, 7]),
         ("k,n\n#11 Fix login,2\n#12 Update docs,\nNote: ask Ann,\n", [3, 2]),
     ],

@@ -156,7 +156,7 @@ def _refusal(store: TableStore, doubts: list[tuple[str, Doubt]]) -> ToolFailure:
     hint = " ".join(remedies)
     return ToolFailure(
         f"Refused, as the answer could be wrong. {causes}",
-        f"{hint} Ask the user what you cannot tell from the rows.",
+        f"Ask the user what you cannot tell from the rows. {hint}",
         user_hint=hint,
     )
 

@@ -350,7 +350,8 @@ class _Records:
         )
         if _filled(row) > 1:
             return _is_caption(row) and _filled(row) == 2 < self.width
-        signs = is_misplaced + bool(re.match(REMARK, cell)) + (is_apart or len(row) == 1)
+        is_comment = len(row) == 1 and bool(re.match(r"#+ \D", cell))
+        signs = is_misplaced + bool(re.match(REMARK, cell)) + (is_apart or is_comment)
         return signs > 1 or bool(re.match(_FOOTER, cell)) or _title(row) in self._titles
 
     def _starts_table(self, line: Line) -> bool:

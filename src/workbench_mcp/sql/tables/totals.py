@@ -131,7 +131,9 @@ def _totals(rows: list[_Row], end: Sequence[Decimal]) -> tuple[list[_Row], list[
     # A subtotal seldom comes alone, so this may be a name with a sum by chance.
     is_lone = len(found) == 1 and found[0].kind == "name" and not found[0].is_sparse
     if is_lone and found[0].above[-1] < sums[-1] + end[-1]:
-        return [], unsure + found * (found[0].above[-1] > 1)
+        words = [cell for cell in found[0].cells if cell and not amounts(cell)]
+        is_record = found[0].above[-1] < 2 or any(word not in found[0].label for word in words)
+        return [], unsure if is_record else unsure + found
     return found, unsure
 
 
