@@ -10,7 +10,9 @@ from tests.agent.cafe_server import Accounts, cafe
 from tests.agent.calls import write
 from tests.agent.other_servers import Notes, configure
 from tests.support.wire import Call
+from workbench_mcp import Settings
 from workbench_mcp.cli.keyboard import Keyboard
+from workbench_mcp.doctor.checks import other_checks
 
 
 @pytest.fixture(autouse=True)
@@ -104,6 +106,8 @@ def test_an_unset_variable_stops_only_what_uses_it(model, run, ask, home, root):
         True,
     )
     assert run("changes").status == 0
+    checks = {check.subject: check for check in other_checks(Settings())}
+    assert (list(checks), checks["peer far"].run().status) == (["peer far", "server mail"], "fail")
     assert "peers.far.url uses ${FAR_URL}" in run("a2a", "card", "far").errors[0]
     for name, status in [("a.py", 1), ("b.py", 0)]:
         assert (

@@ -126,8 +126,8 @@ def run_ask(options: AgentOptions, settings: Settings, text: str, *, as_json: bo
 
 
 def _resume(session: Session, screen: Screen) -> events.Question | None:
-    if session.has_remembered_options:
-        screen.note(f"As before: {reach_of(session.options, session.settings)}")
+    if session.options.server_url() is None or session.has_remembered_options:
+        screen.note(reach_of(session.options, session.settings))
     for warning in recap_warnings(session.wait(session.conversation().recap())):
         screen.warn(warning)
     return session.wait(session.conversation().pending())

@@ -6,7 +6,6 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -396,7 +395,7 @@ def other_checks(settings: Settings) -> Iterator[Check]:
     file = settings.config_file
     for (table, name), why in settings.left_out.items():
         finding = Finding("fail", why, f"Set it, as in {settings.folders.config / '.env'}.")
-        yield Check(f"{table.removesuffix('s')} {name}", partial(copy, finding), "")
+        yield known(f"{table.removesuffix('s')} {name}", finding)
     for name in (name for name in settings.servers if ("servers", name) not in settings.left_out):
         fix = f"Check [servers.{name}] in {file}."
         yield Check(f"server {name}", partial(_server, settings, name), fix)
