@@ -12,7 +12,9 @@ _FLAGS = [
     "--disable-component-update",
     "--disable-gpu",
     "--disable-quic",
+    "--disable-site-isolation-trials",  # A process for each frame costs more than a test.
     "--disable-sync",
+    "--in-process-gpu",
     "--no-first-run",
     "--no-proxy-server",
     # Inspector asks for web fonts.

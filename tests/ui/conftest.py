@@ -52,7 +52,7 @@ def window(browser):
     from playwright.sync_api import expect
 
     expect.set_options(timeout=90_000)
-    size = {"width": 1000, "height": 640}
+    size = {"width": 900, "height": 560}
     window = browser.new_page(locale="en-GB", viewport=size, reduced_motion="reduce")
     window.set_default_timeout(90_000)
     return window
