@@ -28,7 +28,8 @@ install_python() {
 [ -f "$root/py/python.exe" ] || install_python >/dev/null
 uv pip install --quiet --python python3 --python-platform x86_64-pc-windows-msvc \
   --python-version 3.12 --target "$root/py/Lib/site-packages" \
-  --constraints .ci/constraints.txt --editable '.[all]' --group dev
+  --constraints .ci/constraints.txt '.[all]' --group dev
+uv build --quiet --python python3 --wheel --clear --out-dir "$root/dist"
 
 # In namespaces of its own: it has no network but loopback, and Wine's processes end with it.
 # shellcheck disable=SC2016
@@ -52,5 +53,9 @@ exec unshare --mount --net --pid --fork --kill-child bash -euc '
   inside wineboot >/dev/null 2>&1
   # Through pipes, since Windows Python cannot start on the handle of a Linux file.
   set -o pipefail
-  true | inside wine /py/python.exe -m pytest "$@" 2>&1 | cat
+  python() { true | inside wine /py/python.exe "$@" 2>&1 | cat; }
+  # Only an installer on Windows makes the programs that start the commands.
+  python -m pip install --quiet --no-index --no-deps --force-reinstall --no-warn-script-location \
+    "/dist/$(ls "$root/dist")"
+  python -m pytest "$@"
 ' - "$root" "$project" "$data" -p no:cacheprovider "$@"

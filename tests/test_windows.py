@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.hosts import run_here, scratch_user
+from tests.support.processes import workbench
 from tests.support.trees import make, results
 from workbench_mcp import Settings, system
 
@@ -73,7 +74,7 @@ def test_the_state_that_was_used_last_is_brought_along(former, connect, root, mo
     for age, folder in enumerate(former):
         monkeypatch.setenv("WORKBENCH_HOME", str(folder))
         make(root, {f"{age}.txt": "mine"})
-        run_here(monkeypatch, capsys, "call", "delete_file", f"--root={root}", f"path={age}.txt")
+        assert not workbench("call", "delete_file", f"--root={root}", f"path={age}.txt").returncode
         for file in folder.glob("state/workbench.sqlite*"):
             os.utime(file, (file.stat().st_mtime - 100 * age,) * 2)
     monkeypatch.delenv("WORKBENCH_HOME")
