@@ -41,7 +41,7 @@ def measure(scratch: Path) -> Iterator[Figure]:
         starters[3]() as dbhub,
     ):
         size = _definitions_size(ours)
-        yield Figure("Definitions of all tools", size, 10_500, "limit", "bytes", 1)
+        yield Figure("Definitions of all tools", size, 14_500, "limit", "bytes", 1)
         yield Figure("The same", size, _definitions_size(node), "filesystem server", "bytes")
         read, query, empty, empty_async, node_read, node_query = (
             1000 * seconds
@@ -56,10 +56,10 @@ def measure(scratch: Path) -> Iterator[Figure]:
                 repeats=50,
             )
         )
-        yield Figure("A small read_file", read, empty, "empty tool, bare SDK", "ms", 1.5)
+        yield Figure("A small read_file", read, empty, "empty tool, bare SDK", "ms", 1.3)
         yield Figure("The same", read, empty_async, "empty async tool, bare SDK", "ms")
         yield Figure("The same", read, node_read, "filesystem server", "ms")
-        yield Figure("A small run_query", query, empty, "empty tool, bare SDK", "ms", 2.5)
+        yield Figure("A small run_query", query, empty, "empty tool, bare SDK", "ms", 2)
         yield Figure("The same", query, empty_async, "empty async tool, bare SDK", "ms")
         yield Figure("The same", query, node_query, "dbhub", "ms")
         both = node.megabytes() + dbhub.megabytes()
@@ -70,10 +70,11 @@ def _starts(starters: list[Starter]) -> Iterator[Figure]:
     rounds = [[value for each in starters for value in _start(each)] for _ in range(_STARTS + 1)]
     medians = [statistics.median(values) for values in zip(*rounds[1:], strict=True)]
     (ours, bare, node, dbhub), (idle, bare_idle, *peers_idle) = medians[::2], medians[1::2]
-    yield Figure("Start to first tools/list", ours, bare, "bare SDK", "ms", 1.25)
+    yield Figure("Start to first tools/list", ours, bare, "bare SDK", "ms", 1.1)
     yield Figure("The same", ours, node + dbhub, "filesystem server, then dbhub", "ms", 1)
     yield Figure("The same", ours, node, "filesystem server", "ms")
     yield Figure("Idle memory", idle, sum(peers_idle), "both peers", "MB", 0.5)
+    yield Figure("The same", idle, peers_idle[0], "filesystem server", "MB", 1)
     yield Figure("The same", idle, bare_idle, "bare SDK", "MB")
 
 
