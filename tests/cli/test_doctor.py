@@ -162,7 +162,7 @@ def test_each_database_is_opened_and_left_as_it_was(doctor, root):
         database.execute("CREATE TABLE orders (id)")
     before = picture(root)
     files = (f"--db={root / name}" for name in ("shop.db", "sales.csv", "junk.db", "gone.db"))
-    report = doctor(*files, f"--db=odd=mysql://me:{SECRET}@db/shop")
+    report = doctor(*files, f"--db=odd=oracle://me:{SECRET}@db/shop")
     assert statuses(report, "database ") == {"shop": "ok", "sales": "ok"} | dict.fromkeys(
         ("junk", "gone", "odd"), "fail"
     )
