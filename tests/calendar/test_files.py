@@ -437,3 +437,16 @@ def test_rarer_ways_to_say_all_day_free_and_cancelled(as_source):
     client = as_source(ics("X-WR-TIMEZONE:America/Denver", padded, free, off, moved, abroad))
     assert brief(client) == ["03-02 Padded", "03-03T10:00 Free", "03-08 Abroad"]
     assert [each["busy"] for each in events(client)] == [True, False, True]
+
+
+def test_no_time_that_an_event_in_an_unknown_zone_could_take_is_called_free(as_source):
+    zone = 'TZID="Nowhere, East"'
+    client = as_source(
+        ics(vevent("A", f"DTSTART;{zone}:20270303T100000", f"DTEND;{zone}:20270303T110000"))
+    )
+    span = {"after": "2027-03-02T12:00Z", "before": "2027-03-04T12:00Z"}
+    slots = client.fields("find_free_slot", duration_minutes=30, any_time=True, **span)["slots"]
+    assert [(slot["start"][5:16], slot["free_until"][5:16]) for slot in slots] == [
+        ("03-02T13:00", "03-02T21:00"),  # In Berlin.
+        ("03-04T00:00", "03-04T13:00"),
+    ]

@@ -6,6 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -28,6 +29,7 @@ from workbench_mcp.calendar.sources import (
     pick_from,
     skip_note,
 )
+from workbench_mcp.calendar.times import with_unknown_zones_as_utc
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure, suggestion
 from workbench_mcp.files.paths import version_of
@@ -114,6 +116,9 @@ class IcsSource:
         return CalendarClient(self._settings.calendar.timeout_seconds)
 
 
+_EAST, _WEST = timedelta(hours=14), timedelta(hours=12)
+
+
 @dataclass
 class Reading:
     """What the calendars hold for one window, and what could not be learnt."""
@@ -144,6 +149,16 @@ class Reading:
 
     def busy(self, at_least: timedelta = timedelta.resolution) -> Iterator[Occurrence]:
         return self.occurrences(lambda x: x.length >= at_least and x.is_busy, may_skip=False)
+
+    def perhaps_busy(self, user: User) -> Iterator[tuple[datetime, datetime]]:
+        """By start, all the time that an event in an unknown zone could take, wherever that is."""
+        as_utc = []
+        for each in self.skipped:
+            with suppress(BrokenEvent):  # Its zone was not its only fault.
+                if each.item and (item := with_unknown_zones_as_utc(each.item)):
+                    as_utc.append(Series(item, user, each.calendar_name))
+        wider = Reading(self.call, self.authorship, self.low - _WEST, self.high + _EAST, as_utc)
+        return ((found.start - _EAST, found.end + _WEST) for found in wider.busy())
 
     def require_all(self, consequence: str, hint: str = "") -> None:
         if self.unreadable:

@@ -1,5 +1,6 @@
 """What is on and what is free: `list_events`, `find_free_slot`, and the check for conflicts."""
 
+import heapq
 import re
 import unicodedata
 from bisect import bisect_right
@@ -297,7 +298,8 @@ def find_free_slot(
         fields = describe_span((start, start + length), zone) | {"free_until": shown(end, zone)}
         return fields | ({"start_in": there} if there else {})
 
-    free, again = tee(free_gaps(calendars, map(_span, taken), window, length, zones))
+    spans = heapq.merge(map(_span, taken), reading.perhaps_busy(calendars.user), key=min)
+    free, again = tee(free_gaps(calendars, spans, window, length, zones))
     wanted = min(max_slots, SLOT_LIMIT)
     slots, is_cut = fill_page(starmap(slot, islice(free, wanted)), _SLOTS_ROOM)
     searched = window

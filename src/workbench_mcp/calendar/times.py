@@ -8,7 +8,14 @@ from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from workbench_mcp.calendar.ical import BrokenEvent, Component, Property, parameter_text, parse
+from workbench_mcp.calendar.ical import (
+    BrokenEvent,
+    Component,
+    Property,
+    parameter_text,
+    parse,
+    property_of,
+)
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.settings.model import zone_advice
 
@@ -55,6 +62,25 @@ def find_zone(tzid: str, calendar: Component) -> tzinfo:
     if zone := _by_other_spelling(tzid) or _by_display_name(tzid):
         return zone
     raise BrokenEvent(f"its time zone {tzid!r} is unknown, and the file does not define it")
+
+
+def with_unknown_zones_as_utc(calendar: Component) -> Component | None:
+    """None if all its zones are known."""
+    unknown = set()
+    for event in calendar.named("VEVENT"):
+        for line in event.lines:
+            if tzid := property_of(line).parameters.get("TZID"):
+                try:
+                    find_zone(tzid, calendar)
+                except BrokenEvent:
+                    unknown.add(tzid)
+    offsets = ["DTSTART:16010101T000000", "TZOFFSETFROM:+0000", "TZOFFSETTO:+0000"]
+    patched = calendar.copy()
+    for tzid in unknown:
+        zone = Component("VTIMEZONE", [], [Component("STANDARD", offsets)])
+        zone.set_text("TZID", tzid)
+        patched.children.insert(0, zone)
+    return patched if unknown else None
 
 
 def definition_of(tzid: str, calendar: Component) -> Component:
