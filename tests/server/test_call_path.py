@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from pathlib import Path
 
@@ -139,7 +140,7 @@ def test_the_log_rotates(client, home):
 
 
 def test_samples_are_made_on_first_use_labelled_and_absent_beside_real_roots(connect, home):
-    assert "sample" not in connect().text("list_directory").rpartition("/")[2]
+    assert "sample" not in connect().text("list_directory").rpartition(os.sep)[2]
     client = connect(files={"roots": []})
     assert not (home / "samples").exists()
     assert "(sample data" in client.text("list_directory")
