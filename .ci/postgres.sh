@@ -2,6 +2,8 @@
 # Source this to get a throwaway PostgreSQL on a free loopback port. It exports
 # WORKBENCH_TEST_POSTGRES_URL, a superuser's URL, and defines stop_postgres.
 
+. "$(dirname "${BASH_SOURCE:-.ci/postgres.sh}")/servers.sh"
+
 # PostgreSQL refuses to run as root.
 _as_postgres_owner() (
     cd "$_postgres_folder" || exit
@@ -14,23 +16,6 @@ _as_postgres_owner() (
 
 _postgres_programs() {
     find "$1/usr/lib/postgresql" -name pg_ctl 2>/dev/null | sort -V | tail -n 1 | sed 's|/pg_ctl$||'
-}
-
-# Debian's packages are unpacked, not installed. That needs no root, and leaves no service.
-_unpack_postgres() (
-    cd "$_postgres_folder" && mkdir -p apt/lists/partial apt/archives/partial || exit
-    set -- -qq -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt" \
-        -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)"
-    apt-get "$@" update || exit
-    apt-get "$@" install --yes --download-only --no-install-recommends postgresql || exit
-    for package in apt/archives/*.deb; do
-        dpkg-deb --extract "$package" unpacked || exit
-    done
-    rm -r apt
-)
-
-_random_number() {
-    od -An -N4 -tu4 /dev/urandom | tr -d ' '
 }
 
 stop_postgres() {
@@ -47,7 +32,7 @@ _start_postgres() {
     _postgres_bin=$(_postgres_programs "")
     _postgres_libraries=${LD_LIBRARY_PATH:-}
     if [ -z "$_postgres_bin" ]; then
-        _unpack_postgres || return
+        _unpack_packages "$_postgres_folder" postgresql || return
         _postgres_bin=$(_postgres_programs "$_postgres_folder/unpacked")
         _postgres_libraries=$(printf '%s:' "$_postgres_folder"/unpacked/usr/lib/*-linux-*)
         _postgres_libraries=${_postgres_libraries%:}

@@ -14,6 +14,7 @@ SUITES = (
     "listing",
     "changes",
     "sql",
+    "export",
     "calendar",
     "agent",
     "http",

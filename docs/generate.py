@@ -46,8 +46,9 @@ async def _tools() -> list[str]:
         with tempfile.TemporaryDirectory() as home:
             # GitHub's tools that post are listed only where they could work.
             github = {"token": "unused", "default_repo": "acme/app"}
+            on = [toolset, "files"]  # An export needs both.
             hidden = dict.fromkeys(VARIABLES, "")
-            settings = Settings(home=home, environ=hidden, toolsets=[toolset], github=github)
+            settings = Settings(home=home, environ=hidden, toolsets=on, github=github)
             async with Client(create_server(settings)) as client:
                 tools = (await client.list_tools()).tools
         lines += [f"## [{_PAGES[toolset]}]({toolset}.md)", ""]

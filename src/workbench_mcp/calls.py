@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -67,6 +68,8 @@ class Call:
     """Set by a domain once its reply is going to hold other people's text."""
     closed_ways: set[str] = field(default_factory=set)
     """Ways of making the change that the system has refused. The next plan takes another."""
+    resources: ExitStack = field(default_factory=ExitStack)
+    """What its plan reads from, such as a temporary file. Closed when the plan is done with."""
     on_progress: Callable[[int, str], None] | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     _workspace: "Workspace | None" = field(default=None, init=False)

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from workbench_mcp.calls import Call, Effect, Reply
 from workbench_mcp.control.plans import Plan
+from workbench_mcp.rights import ToolsetName
 from workbench_mcp.settings import Settings
 
 Positive = Annotated[int, Field(ge=1)]
@@ -34,6 +35,8 @@ class DeclaredTool:
     destructive: bool = False
     untrusted: bool = False
     """Its results hold other people's text, from the open world."""
+    changes: ToolsetName | None = None
+    """The toolset whose things it changes, if not its own. It then only reads in its own."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,11 @@ class Toolset:
     def change(self, function: PlanningFunction) -> PlanningFunction:
         """An undoable change that may overwrite or remove something."""
         self.tools.append(DeclaredTool(function, Effect.CHANGE, destructive=True))
+        return function
+
+    def change_to_files(self, function: PlanningFunction) -> PlanningFunction:
+        """An undoable change that saves what it has read here as a file."""
+        self.tools.append(DeclaredTool(function, Effect.CHANGE, destructive=True, changes="files"))
         return function
 
     def additive_change(self, function: PlanningFunction) -> PlanningFunction:

@@ -9,13 +9,18 @@ import traceback
 from typing import Any, BinaryIO
 
 from workbench_mcp import system
+from workbench_mcp.calls import Cancelled
 from workbench_mcp.errors import ToolFailure, not_installed
+from workbench_mcp.workers import interrupted
 
 
 def _read_jobs(stream: BinaryIO, jobs: "queue.SimpleQueue[Any]") -> None:
     try:
         while True:
-            jobs.put(pickle.load(stream))
+            if (job := pickle.load(stream)) is None:
+                interrupted.set()
+            else:
+                jobs.put(job)
     finally:
         # The pipe closes when the server dies, however it dies; never outlive it.
         os._exit(0)
@@ -32,7 +37,7 @@ def main() -> None:
         try:
             function, arguments = pickle.loads(job)
             outcome = pickle.dumps((function(*arguments), None))
-        except (ToolFailure, MemoryError) as error:
+        except (ToolFailure, MemoryError, Cancelled) as error:
             outcome = pickle.dumps((None, error))
         except ImportError as error:
             outcome = pickle.dumps((None, not_installed(error)))

@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
 
+interrupted = threading.Event()
+"""In a worker: set once `Worker.interrupt` has asked its job to stop."""
+
 
 class TimedOut(Exception):
     """The deadline passed."""
@@ -45,6 +48,7 @@ class Worker:
         )
         self._outcomes: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._unanswered = 0
+        self._is_running = False
         self.stop = weakref.finalize(self, _stop, self._process)
         # A thread, because Windows cannot wait on a pipe with a timeout.
         threading.Thread(
@@ -64,9 +68,19 @@ class Worker:
     def send(self, function: Callable[..., Any], *arguments: Any) -> None:
         assert self._process.stdin
         self._unanswered += 1
+        self._is_running = True
         with suppress(OSError):  # `receive` reports a dead process.
             pickle.dump(pickle.dumps((function, arguments)), self._process.stdin)
             self._process.stdin.flush()
+
+    def interrupt(self, seconds: float) -> None:
+        """Asks a running job to tidy up before the worker is killed, and waits for it to end."""
+        if self._is_running:
+            assert self._process.stdin
+            with suppress(OSError, queue.Empty):
+                pickle.dump(None, self._process.stdin)
+                self._process.stdin.flush()
+                self._outcomes.get(timeout=seconds)
 
     def receive(self, call: Call, deadline: float) -> Any:
         while True:
@@ -78,7 +92,9 @@ class Worker:
                 if time.monotonic() > deadline:
                     raise TimedOut from None
                 if self._resident_bytes() > self._byte_limit:
+                    self._is_running = False  # Nor is it to run on, and take more.
                     raise OutOfMemory from None
+        self._is_running = False
         if outcome is None:
             raise Crashed
         result, error = pickle.loads(outcome)

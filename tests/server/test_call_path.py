@@ -14,6 +14,7 @@ from tests.support.trees import make, picture
 from workbench_mcp import Settings, create_server
 
 CHANGING = {
+    "export_query",
     "change_files",
     "write_file",
     "edit_file",

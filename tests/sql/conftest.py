@@ -1,8 +1,10 @@
 import os
 import secrets
 from dataclasses import dataclass
+from urllib.parse import quote, unquote, urlsplit
 
 import psycopg
+import pymysql
 import pytest
 
 from tests.sql.support import Desk
@@ -65,3 +67,47 @@ def postgres():
         mine = "SELECT rolname FROM pg_roles WHERE starts_with(rolname, %s)"
         for (role,) in cluster.execute(mine, [name]).fetchall():
             cluster.execute(f"DROP ROLE {role}")
+
+
+@dataclass
+class MySql:
+    """A database of its own. Its logins' names start with its name."""
+
+    admin: pymysql.Connection
+    name: str
+    password: str = "pä@ss/" + secrets.token_hex(6)
+
+    @property
+    def is_mariadb(self):
+        return "MariaDB" in self.admin.get_server_info()
+
+    def run(self, script):
+        with self.admin.cursor() as cursor:
+            for statement in filter(str.strip, script.split(";\n")):
+                cursor.execute(statement)
+            return cursor.fetchall()
+
+    def url(self, grant="SELECT ON {}.*"):
+        """Of a new login with that right."""
+        user = f"{self.name}{secrets.token_hex(3)}"
+        self.run(f"CREATE USER {user} IDENTIFIED BY '{self.password}'")
+        self.run(f"GRANT {grant.format(self.name)} TO {user}")
+        login = f"{user}:{quote(self.password, safe='')}"
+        return f"mysql://{login}@{self.admin.host}:{self.admin.port}/{self.name}"
+
+
+@pytest.fixture(scope="module")
+def mysql():
+    if not (url := os.environ.get("WORKBENCH_TEST_MYSQL_URL")):
+        pytest.skip("WORKBENCH_TEST_MYSQL_URL does not name a MariaDB or MySQL administrator's URL")
+    parts, name = urlsplit(url), f"t{secrets.token_hex(6)}"
+    login = {"user": parts.username, "password": unquote(parts.password or "")}
+    with pymysql.connect(host=parts.hostname, port=parts.port, autocommit=True, **login) as admin:
+        server = MySql(admin, name)
+        server.run(f"CREATE DATABASE {name} CHARACTER SET utf8mb4;\nUSE {name}")
+        yield server
+        server.run(f"DROP DATABASE {name}")
+        for user, host in server.run(
+            f"SELECT user, host FROM mysql.user WHERE user LIKE '{name}%'"
+        ):
+            server.run(f"DROP USER {user}" if host else f"DROP ROLE {user}")

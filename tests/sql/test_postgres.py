@@ -307,3 +307,29 @@ def test_a_caller_cannot_name_a_url(shop, postgres):
     failure = shop.failure("list_tables", database=postgres.url())
     assert "cannot be a URL" in failure
     assert postgres.password not in failure
+
+
+def test_a_huge_value_is_held_to_the_memory_limit(connect, postgres):
+    client = connect(databases={"shop": postgres.url()}, sql={"memory_megabytes": 300})
+    assert "[cut: 5000000 characters" in rows(client, "SELECT repeat('x', 5000000)")[0][0]
+    assert len(client.failure("run_query", sql="SELECT repeat('x', 5000000)::int")) < 5_000
+    sql = "SELECT x, x, x, x, x, x, x, x FROM repeat(repeat('x', 5000), 5000) x"
+    assert "memory limit of 300 MB" in client.failure("run_query", sql=sql)
+    assert rows(client, "SELECT 1") == [[1]]
+
+
+def test_later_pages_of_the_schema_come_from_the_first_ones_reading(shop, postgres):
+    first = shop.fields("list_tables")["tables"]
+    postgres.as_owner("CREATE TABLE added()")
+    assert shop.fields("list_tables", offset=1)["tables"] == first[1:]
+    assert len(shop.fields("list_tables")["tables"]) == len(first) + 1
+    postgres.as_owner("DROP TABLE added")
+
+
+def test_a_url_from_prisma_works(connect, postgres, shop):
+    url = f"{postgres.url()}?pgbouncer=true&connection_limit=1&schema=sales&sslmode=prefer"
+    client = connect(databases={"shop": url, "other": f"{postgres.url()}?nonsense=1"})
+    assert rows(client, 'SELECT count(*) FROM "Order Lines"', database="shop") == [[0]]
+    failure = client.failure("list_tables", database="other")
+    assert "'nonsense'" in failure
+    assert "password" not in failure

@@ -189,6 +189,8 @@ class Control:
                         name = hashlib.sha256(ascii(plan.targets[:1]).encode()).hexdigest()[:16]
                         queue.enter_context(self._database.lock(name, call.check, forget=True))
                     stuck |= self._journal.wait_for(call, overtaken.change_ids)
+                finally:
+                    call.resources.close()
         raise ToolFailure(
             "Other changes to the same place kept coming first, so nothing was done.",
             hint="Try again shortly.",

@@ -244,7 +244,10 @@ def create_server(settings: Settings) -> WorkbenchServer:
     )
     for name, toolset in toolsets.items():
         for tool in toolset.offered(settings):
-            server.declare(tool, [name])
+            if not tool.changes:
+                server.declare(tool, [name])
+            elif tool.changes in wanted:
+                server.declare(tool, [tool.changes], also_reads=name)
     if journalled := [name for name in ("files", "calendar") if name in wanted]:
         for tool in control_tools.toolset.offered(settings):
             server.declare(tool, journalled)

@@ -63,10 +63,10 @@ class WorkbenchServer(MCPServer[Any]):
         self._app_tools: set[str] = set()
         super().__init__(**options)
 
-    def declare(self, tool: DeclaredTool, toolsets: Sequence[str]) -> None:
-        """A right to any one of `toolsets` lets a caller use the tool."""
+    def declare(self, tool: DeclaredTool, toolsets: Sequence[str], also_reads: str = "") -> None:
+        """A caller needs a right to any one of `toolsets`, and the right to read `also_reads`."""
         self._guards[tool.function.__name__] = Guard(
-            toolsets, writes=tool.effect is not Effect.READ
+            toolsets, writes=tool.effect is not Effect.READ, also_reads=also_reads
         )
 
         def planned(call: Call, /, **arguments: Any) -> Fields | Post:

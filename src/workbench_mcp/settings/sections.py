@@ -106,7 +106,7 @@ class SqlSettings(Section):
     memory_megabytes: Count = 2048
     """For each query's worker process."""
     allow_privileged_login: list[str] = []
-    """Databases whose PostgreSQL login may have more rights than reading needs."""
+    """Databases whose login may have more rights than reading needs."""
 
 
 class AgentSettings(Section):

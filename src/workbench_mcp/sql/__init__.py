@@ -1,1 +1,1 @@
-"""Read-only SQL on SQLite, PostgreSQL and files of tables."""
+"""Read-only SQL on SQLite, PostgreSQL, MySQL and files of tables, and results as files."""

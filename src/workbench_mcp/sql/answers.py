@@ -29,6 +29,7 @@ from workbench_mcp.sql.engine import (
     within_room,
 )
 from workbench_mcp.sql.running import Jobs
+from workbench_mcp.sql.servers import Server
 from workbench_mcp.text import compact_json, fill_page, json_size, shorten
 
 ROWS_ROOM = PAGE_LIMIT - NOTES_ROOM // 2
@@ -71,7 +72,7 @@ class _DatabaseShare:
 
 
 def list_tables(call: Call, databases: Databases, database: str | None, offset: int) -> Fields:
-    parts = _read(call, databases, database, None)
+    parts = _read(call, databases, database, None, offset)
     summaries = [part.summary for part in parts]
     if database and database in databases.names:
         summaries += ({"name": name} for name in databases.names if name != database)
@@ -81,7 +82,7 @@ def list_tables(call: Call, databases: Databases, database: str | None, offset: 
 def describe(
     call: Call, databases: Databases, database: str | None, table: str | None, offset: int
 ) -> Fields:
-    parts = _read(call, databases, database, table)
+    parts = _read(call, databases, database, table, offset)
     if table:
         parts = _holding(parts, table)
     if len(parts) == 1:
@@ -94,12 +95,16 @@ def describe(
 
 
 def _read(
-    call: Call, databases: Databases, database: str | None, about: str | None
+    call: Call, databases: Databases, database: str | None, about: str | None, offset: int
 ) -> list[_DatabaseShare]:
     def read(name: str | None) -> _DatabaseShare:
         found = databases.find(name).read_by(call)
+        if offset and isinstance(found.engine, Server):
+            catalog = found.engine.catalog_being_paged(call)
+        else:
+            catalog = found.engine.catalog(call, about)
         summary = {"name": found.name, "dialect": found.engine.dialect}
-        return _DatabaseShare(summary, found, found.engine.catalog(call, about))
+        return _DatabaseShare(summary, found, catalog)
 
     def attempt(name: str) -> _DatabaseShare:
         try:
@@ -230,7 +235,21 @@ class ChartRequest:
     title: str | None
 
 
+@dataclass(frozen=True)
+class Drawn:
+    image: bytes
+    names: list[str]
+    rows: list[list[Any]]
+    notes: list[str]
+
+
 def chart_query(call: Call, database: Database, jobs: Jobs, request: ChartRequest) -> Picture:
+    drawn = draw(call, database, jobs, request, is_svg=False)
+    figures = _figures(drawn.names, drawn.rows, drawn.notes)
+    return Picture(drawn.image, "image/png", figures | database.label)
+
+
+def draw(call: Call, database: Database, jobs: Jobs, request: ChartRequest, is_svg: bool) -> Drawn:
     result = database.query(call, Query(request.sql, POINT_LIMIT, compact=True, room=_ROOM))
     if result.truncated:
         raise ToolFailure(
@@ -253,11 +272,11 @@ def chart_query(call: Call, database: Database, jobs: Jobs, request: ChartReques
     title = request.title or f"{names[1]} by {names[0]}"
     subtitle = "Sample data" if database.is_sample else None
     chart = Chart(request.kind, scale, points, names, title, subtitle)
-    image = jobs.run(call, drawing.render, chart, at_least=drawing.SECONDS)
+    image = jobs.run(call, drawing.render, chart, is_svg, at_least=drawing.SECONDS)
     notes = list(result.notes)
     if len(drawn) < len(rows):
         notes.insert(0, f"Rows not drawn, for lack of a finite value: {len(rows) - len(drawn)}.")
-    return Picture(image, "image/png", _figures(names, drawn, notes) | database.label)
+    return Drawn(image, names, drawn, notes)
 
 
 def _place(name: str, result: Rows) -> int:
@@ -366,8 +385,11 @@ def health_check(customer: str) -> str:
 
 def names_starting(call: Call, databases: Databases, typed: str) -> Iterator[str]:
     """From `customers.name`, in each database that has it."""
-    start = f"lower(substr(name, 1, {len(typed)})) = lower({literal(typed)})"
-    query = Query(f"SELECT DISTINCT name FROM customers WHERE {start} ORDER BY name", _NAMES, True)
     for name in databases.names:
         with suppress(ToolFailure):
-            yield from (str(row[0]) for row in databases.find(name).query(call, query).rows)
+            database = databases.find(name)
+            escapes = database.engine.dialect in {"MySQL", "MariaDB"}
+            text = literal(typed.replace("\\", "\\\\") if escapes else typed)
+            start = f"lower(substr(name, 1, {len(typed)})) = lower({text})"
+            sql = f"SELECT DISTINCT name FROM customers WHERE {start} ORDER BY name"
+            yield from (str(row[0]) for row in database.query(call, Query(sql, _NAMES, True)).rows)

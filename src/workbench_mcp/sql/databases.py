@@ -1,7 +1,6 @@
 """From the arguments `database` and `tables` to an engine."""
 
 import os
-import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -31,6 +30,7 @@ from workbench_mcp.sql.jobs import TableOptions
 from workbench_mcp.sql.listing import DataFile, Entry, Listing
 from workbench_mcp.sql.options import TableSpec
 from workbench_mcp.sql.running import Jobs, Loader, Sqlite, Tables
+from workbench_mcp.sql.servers import Address, Server, dialect_of
 from workbench_mcp.sql.spool import existing_spool, new_spool_path
 from workbench_mcp.workers import TimedOut
 
@@ -90,9 +90,8 @@ class Databases:
         self.names = list(settings.databases) or [SAMPLE]
         # Each has its own workers, so that a killed SQLite query costs no loaded table.
         self.jobs = Jobs(settings.sql)
-        options = TableOptions(
-            tuple(settings.files.encodings), _zone_name(settings), self.jobs.megabytes
-        )
+        self.zone = _zone_name(settings)
+        options = TableOptions(tuple(settings.files.encodings), self.zone, self.jobs.megabytes)
         self._loader = Loader(Jobs(settings.sql), options)
         self._servers: dict[str, Engine] = {}
         self._own_sandboxes: dict[str, Sandbox] = {}
@@ -175,12 +174,16 @@ class Databases:
 
     def _configured(self, name: str) -> Engine:
         location = self._settings.databases[name]
-        if re.match(r"postgres(ql)?(\+\w+)?://", location, re.IGNORECASE):
-            return self._servers.get(name) or self._servers.setdefault(name, self._postgres(name))
+        if dialect_of(location):
+            limits = self._settings.sql
+            address = Address(name, location, self.zone, name in limits.allow_privileged_login)
+            return self._servers.get(name) or self._servers.setdefault(
+                name, Server(address, limits)
+            )
         if _is_address(location) and not os.path.exists(location):
             raise ToolFailure(  # Without the address, which may hold a password.
                 f"The database {name!r} is of a kind that is not supported.",
-                user_hint="Set it to a postgresql:// URL, or to a file's or folder's path.",
+                user_hint="Set it to a postgresql:// or mysql:// URL, or to a path.",
             )
         path = system.real_path(location)
         with explained(path):
@@ -192,15 +195,6 @@ class Databases:
                     user_hint="Correct the path, in --db or under [databases].",
                 ) from None
         return self._on_disk(name, path, status, lambda: self._own_sandbox(path))
-
-    def _postgres(self, name: str) -> Engine:
-        from workbench_mcp.sql.postgres import Postgres
-        from workbench_mcp.sql.postgres_session import Sessions
-
-        url, limits = self._settings.databases[name], self._settings.sql
-        any_login = name in limits.allow_privileged_login
-        sessions = Sessions(name, url, limits.timeout_seconds, self._loader.options.zone, any_login)
-        return Postgres(sessions, limits.timeout_seconds)
 
     def _own_sandbox(self, folder: str) -> "Sandbox":
         """A configured folder is its own root: the deny list holds, and no link leads out."""
@@ -272,16 +266,13 @@ def _file_with(found: Listing, spec: TableSpec) -> DataFile:
 
 
 def _copied(call: Call, server: Engine, spec: TableSpec, path: str) -> tuple[DataFile, list[str]]:
-    from workbench_mcp.sql.postgres import Postgres
-
-    assert isinstance(server, Postgres)
+    assert isinstance(server, Server)
     spec.allow_only()
     catalog, wanted = server.catalog(call), spec.table or spec.name
     if not (found := tables_called(wanted, catalog.tables)) or found[1:]:
         cause = "several tables" if found else "no table"
         raise ToolFailure(f"{spec.source} has {cause} {wanted!r}.", table_hint(wanted, catalog))
-    with explained(path), open(path, "xb") as file:
-        copied = server.copy(call, found[0], file)
+    copied = server.copy(call, found[0], path)
     source = SourceFile.of(path, os.stat(path))
     return DataFile(source, found[0].name, spec.name, tuple(copied.types.items())), copied.notes
 
@@ -291,7 +282,7 @@ def _is_address(text: str) -> bool:
 
 
 def _zone_name(settings: Settings) -> str:
-    """As both engines know it. A zone without a name goes by its offset, in whole hours."""
+    """As the engines know it. A zone without a name goes by its offset, in whole hours."""
     zone = settings.zone
     if (name := getattr(zone, "key", None)) and name != "local":
         return str(name)

@@ -1,4 +1,4 @@
-"""Turns checked figures into a PNG. It runs in a worker, and reaches no network."""
+"""Turns checked figures into a PNG or SVG. It runs in a worker, and reaches no network."""
 
 import re
 from dataclasses import dataclass
@@ -49,9 +49,11 @@ def instant(value: Any) -> float | None:
     return moment.replace(tzinfo=UTC).timestamp() * 1000
 
 
-def render(chart: Chart) -> bytes:
+def render(chart: Chart, is_svg: bool) -> bytes:
     import vl_convert
 
+    if is_svg:
+        return vl_convert.vegalite_to_svg(_specification(chart), allowed_base_urls=[]).encode()
     return vl_convert.vegalite_to_png(_specification(chart), scale=1.5, allowed_base_urls=[])
 
 

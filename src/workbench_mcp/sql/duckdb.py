@@ -3,6 +3,7 @@
 A statement whose answer would depend on something that a file leaves open is refused.
 """
 
+import os
 import re
 import threading
 from collections.abc import Iterator
@@ -28,8 +29,12 @@ from workbench_mcp.sql.engine import (
     quoted,
     too_large,
     too_slow,
+    unwritable,
 )
+from workbench_mcp.sql.export.dump import Export
+from workbench_mcp.sql.export.writers import write_query
 from workbench_mcp.sql.lineage import Lineage, Use
+from workbench_mcp.sql.spool import SPOOL_FILE
 from workbench_mcp.sql.tables.loading import Doubt, Note, Part
 from workbench_mcp.sql.tables.store import TableStore, worded
 
@@ -84,9 +89,15 @@ def _execute(store: TableStore, connection: DuckDBPyConnection, query: Query) ->
     if views := [view for item in used.items() for view in _merged_cells_once(*item, lineage)]:
         connection.execute(f"ROLLBACK; {'; '.join(views)}; BEGIN TRANSACTION READ ONLY")
         relation = connection.sql(sql)
+    if isinstance(query, Export):
+        dump = write_query(
+            connection, relation, query, os.path.join(store.spool_folder, SPOOL_FILE)
+        )
+        dump.notes += notes
+        return dump
     names, kinds = relation.columns, relation.types
     casts = ", ".join(f"#{n}::{_fetchable(kind)}" for n, kind in enumerate(kinds, 1))
-    fetched = (relation if query.limit is None else relation.limit(query.limit)).project(casts)
+    fetched = relation.limit(query.limit or 0).project(casts)
     ids = [kind.id for kind in kinds]
     cursor = (list(map(_restored, row, ids)) for row in fetched.iter_rows())
     plain_decimals = any(not part.is_typed for part in named.values())
@@ -253,6 +264,8 @@ def _explained(error: duckdb.Error) -> ToolFailure:
             hint="Set database to the file, or to the folder, and select from the table that is "
             "named after the file: sales.csv is sales.",
         )
+    if isinstance(error, duckdb.IOException):
+        return unwritable(first)
     if isinstance(error, duckdb.TransactionException):
         return not_a_read()
     if unknown := _UNKNOWN_TABLE.search(first):

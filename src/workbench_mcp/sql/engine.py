@@ -18,6 +18,8 @@ from workbench_mcp.text import compact_json, json_size, shorten
 EXACT_COUNT_LIMIT = 100_000
 """A table with more rows than this is estimated, unless the engine knows its size anyway."""
 
+CONNECT_SECONDS = 5
+
 _NAMES_SHOWN = 40
 _TABLES_SHOWN = 4
 
@@ -50,6 +52,11 @@ class Query:
     @property
     def limit(self) -> int | None:
         return min(self.max_rows, self.room) + 1
+
+    @property
+    def patience(self) -> int:
+        """How many times the usual deadline it may take."""
+        return 1
 
     def take(
         self, names: Sequence[str], rows: Iterable[Sequence[Any]], spell: Callable[[Any], Any]
@@ -92,6 +99,8 @@ class Table:
 class Catalog:
     tables: list[Table]
     notes: list[str] = field(default_factory=list)
+    dialect: str = ""
+    """If the server has turned out to be another than its URL said."""
 
 
 @dataclass(frozen=True)
@@ -225,6 +234,13 @@ def not_a_read() -> ToolFailure:
     )
 
 
+def not_a_query(word: str, starts: str) -> ToolFailure:
+    return ToolFailure(
+        f"Refused: databases are read-only here, and {word[:40].upper()} does not start a query.",
+        hint=f"Nothing changed. Start with {starts}.",
+    )
+
+
 def not_one_statement(count: int) -> ToolFailure:
     if count == 0:
         return ToolFailure("There is no statement in sql.", hint="Send one SELECT.")
@@ -249,6 +265,17 @@ def too_large(megabytes: int) -> ToolFailure:
         hint="Select fewer or smaller values, or aggregate. "
         "The user can raise memory_megabytes under [sql].",
         user_hint="Raise memory_megabytes under [sql].",
+    )
+
+
+def unwritable(reason: str) -> ToolFailure:
+    return ToolFailure(reason, user_hint="Check that the temporary folder's disk has room.")
+
+
+def too_many_digits(column: str, table: str) -> ToolFailure:
+    return ToolFailure(
+        f"{column} in {table} has more than the 38 digits that a join can hold exactly.",
+        hint="Query that database by itself, or join a view that rounds it.",
     )
 
 
@@ -391,16 +418,13 @@ def collect(
 
 def _fitted(row: list[Any], room: int, squeeze: bool) -> tuple[list[Any], int]:
     """The row with long cells cut, and its size. `squeeze` cuts deeper until it fits."""
-    size = json_size(row)
     limit = CELL_LIMIT
-    fitted = row
-    while size > limit or (squeeze and size > room):
+    while True:  # Cut first: to measure a huge value would take several copies of it.
         fitted = [_cut(cell, limit) for cell in row]
         size = json_size(fitted)
         if not squeeze or size <= room or limit <= _SMALLEST_CELL:
-            break
+            return fitted, size
         limit //= 2
-    return fitted, size
 
 
 def _cut(cell: Any, limit: int) -> Any:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
+from workbench_mcp.files.paths import explained
 from workbench_mcp.sql.engine import Catalog, Count, Query, Rows, SourceFile
 from workbench_mcp.sql.listing import Entry, Listing
 
 if TYPE_CHECKING:
+    from workbench_mcp.sql.export.dump import Dump, Format
     from workbench_mcp.sql.tables.store import TableStore
 
 DATABASES_KEPT = 8
@@ -21,7 +23,8 @@ DATABASES_KEPT = 8
 def query_sqlite(source: SourceFile, seconds: float, query: Query) -> Rows:
     from workbench_mcp.sql.sqlite import run_statement
 
-    return run_statement(source, seconds, query)
+    with explained("the temporary folder"):
+        return run_statement(source, seconds, query)
 
 
 def read_sqlite_catalog(source: SourceFile, seconds: float) -> Catalog:
@@ -93,3 +96,19 @@ def query_tables(key: str, seconds: float, query: Query) -> Rows:
     from workbench_mcp.sql.duckdb import run_statement
 
     return run_statement(_stores()[key], seconds, query)
+
+
+# Exports.
+
+
+def convert_dump(
+    dump: "Dump", source: str, format: "Format", path: str, title: str, zone: str
+) -> "Dump":
+    with explained(path):
+        if format == "xlsx":
+            from workbench_mcp.sql.export.workbook import write_workbook
+
+            return write_workbook(dump, source, path, title, zone)
+        from workbench_mcp.sql.export.writers import write_dump
+
+        return write_dump(dump, source, format, path, zone)

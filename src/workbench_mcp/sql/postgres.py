@@ -1,4 +1,4 @@
-"""PostgreSQL, through psycopg. The work is the database server's, so no worker is needed."""
+"""PostgreSQL, through psycopg. Runs in a worker."""
 
 import json
 import re
@@ -31,10 +31,14 @@ from workbench_mcp.sql.engine import (
     exact,
     foreign_key,
     listed,
+    not_a_query,
     not_a_read,
     not_one_statement,
     quoted,
+    too_many_digits,
 )
+from workbench_mcp.sql.export.dump import Export
+from workbench_mcp.sql.postgres_dump import write_dump
 from workbench_mcp.sql.postgres_session import (
     FIRST_USER_OID,
     Connection,
@@ -157,6 +161,7 @@ T = TypeVar("T")
 _FIRST_WORD = re.compile(r"(?:[\s;]|--[^\r\n]*+|/\*(?:(?!/\*).)*?\*/)*+(\w*)", re.DOTALL)
 _QUERIES = frozenset({"", "select", "with", "values", "table"})
 _REPORTS = frozenset({"explain", "show"})
+_STARTS = "SELECT, WITH, VALUES, TABLE, EXPLAIN or SHOW"
 _HAS_WRITTEN = "SELECT pg_catalog.txid_current_if_assigned() IS NOT NULL"
 _WRITES_IN_WITH = {
     (errors.FeatureNotSupported, place) for place in ("transformDeclareCursorStmt", "analyzeCTE")
@@ -361,28 +366,24 @@ def _count(connection: Connection, sql_name: str) -> Count:
 
 
 class Postgres:
-    dialect = "PostgreSQL"
-
-    def __init__(self, sessions: Sessions, seconds: float) -> None:
+    def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
-        self._seconds = seconds
 
-    def query(self, call: Call, query: Query) -> Rows:
-        return self._run(call, lambda connection: _read(connection, query))
+    def query(self, call: Call, seconds: float, query: Query) -> Rows:
+        return self._run(call, seconds, lambda connection: _read(connection, query))
 
-    def catalog(self, call: Call, about: str | None = None) -> Catalog:
-        return self._run(call, read_catalog)
+    def catalog(self, call: Call, seconds: float) -> Catalog:
+        return self._run(call, seconds, read_catalog)
 
-    def count(self, call: Call, tables: Sequence[Table]) -> dict[str, Count]:
-        return self._run(call, lambda connection: count_rows(connection, tables, self._seconds))
+    def count(self, call: Call, seconds: float, tables: Sequence[Table]) -> dict[str, Count]:
+        return self._run(call, seconds, lambda connection: count_rows(connection, tables, seconds))
 
-    def copy(self, call: Call, table: Table, file: BinaryIO) -> Copied:
-        """Writes the whole table as CSV, to be joined with others."""
-        return self._run(call, lambda connection: _copy(connection, table, file))
+    def copy(self, call: Call, seconds: float, table: Table, file: BinaryIO) -> Copied:
+        return self._run(call, seconds, lambda connection: _copy(connection, table, file))
 
-    def _run(self, call: Call, work: Callable[[Connection], T]) -> T:
+    def _run(self, call: Call, seconds: float, work: Callable[[Connection], T]) -> T:
         try:
-            return self._sessions.run(call, work)
+            return self._sessions.run(call, seconds, work)
         except psycopg.Error as error:
             raise _explained(error) from None
         except UnicodeDecodeError:
@@ -441,10 +442,7 @@ def _decimal_type(connection: Connection, table: Table, cell: str) -> str:
         coalesce(length(trunc(max(abs({cell})))::text), 1) FROM {table.sql_name}""".encode()
     )
     if scale + digits > 38:
-        raise ToolFailure(
-            f"{cell} in {table.name} has more than the 38 digits that a join can hold exactly.",
-            hint="Query that database by itself, or join a view that rounds it.",
-        )
+        raise too_many_digits(cell, table.name)
     return f"DECIMAL(38, {scale})"
 
 
@@ -456,16 +454,20 @@ def _execute(connection: Connection, word: str, sql: str, query: Query) -> Rows:
             first = list(islice(rows, 1))
             names = [column.name for column in cursor.description or ()]
             return query.take(names, chain(first, rows), exact)
+    if isinstance(query, Export):
+        if word not in _QUERIES:
+            raise not_a_query(word, _STARTS)
+        return write_dump(connection, sql, query)
     with connection.cursor("workbench", scrollable=False) as declared:
         try:
             declared.execute(sql.encode())
         except errors.SyntaxError:
             if word in _QUERIES:
                 raise
-            raise _not_a_query(word) from None
+            raise not_a_query(word, _STARTS) from None
         names = [column.name for column in declared.description or ()]
         # Row by row, so that huge values never pile up here.
-        fetch = f"FETCH {query.limit or 'ALL'} FROM workbench"
+        fetch = f"FETCH {query.limit} FROM workbench"
         with connection.cursor() as cursor, _streamed(cursor, fetch) as rows:
             return query.take(names, rows, exact)
 
@@ -477,13 +479,6 @@ def _streamed(cursor: psycopg.Cursor[TupleRow], sql: str) -> Iterator[Iterator[T
         yield rows
         # The server has made these already. Cancelling would lose the locks that show their source.
         deque(rows, maxlen=0)
-
-
-def _not_a_query(word: str) -> ToolFailure:
-    return ToolFailure(
-        f"Refused: databases are read-only here, and {word[:40].upper()} does not start a query.",
-        hint="Nothing changed. Start with SELECT, WITH, VALUES, TABLE, EXPLAIN or SHOW.",
-    )
 
 
 def _explained(error: psycopg.Error) -> ToolFailure:

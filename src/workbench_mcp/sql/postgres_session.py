@@ -2,15 +2,14 @@
 
 import json
 import math
-import queue
 import re
 import socket
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import psycopg
@@ -18,19 +17,29 @@ from psycopg import errors, pq
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import make_conninfo
+from psycopg.pq.abc import PGresult
 from psycopg.rows import TupleRow
 from psycopg.types.string import TextLoader
 
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.postgres_url import FORM, options_of, without_secrets
-from workbench_mcp.sql.engine import iso_timestamp, literal, quoted, too_slow
+from workbench_mcp.postgres_url import options_of, without_secrets
+from workbench_mcp.sql.engine import CONNECT_SECONDS, iso_timestamp, literal, quoted, too_slow
 
 _EXACT_IN_PYTHON = frozenset({"bool", "int2", "int4", "int8", "oid", "float4", "float8", "bytea"})
 
 Connection = psycopg.Connection[TupleRow]
 
-_CONNECT_SECONDS = 5
+# These tune Prisma's own pool. As for pgbouncer, no statement here is prepared past a transaction.
+_OF_PRISMA = (
+    "pgbouncer",
+    "connection_limit",
+    "pool_timeout",
+    "socket_timeout",
+    "statement_cache_size",
+    "max_connection_lifetime",
+    "max_idle_connection_lifetime",
+)
 # Each of these lets a SELECT reach past the data, even in a read-only transaction. Membership
 # counts whether or not it is inherited, because set_config('role', ...) works inside a SELECT.
 _POWERS = """
@@ -50,7 +59,6 @@ ORDER BY 1, 2 LIMIT 1
 
 T = TypeVar("T")
 
-_CONNECTIONS = 4
 _POLL_SECONDS = 0.05
 _CANCEL_SECONDS = 1.0
 
@@ -99,9 +107,9 @@ def register_exact_loaders(connection: psycopg.Connection[Any]) -> None:
 # Connects, keeps the password out of every message, and refuses a login that can do harm.
 
 
-def connect(name: str, url: str, seconds: float) -> Connection:
-    options = _options(name, url)
-    options.setdefault("connect_timeout", str(math.ceil(min(seconds, _CONNECT_SECONDS))))
+def connect(name: str, given: dict[str, str], seconds: float) -> Connection:
+    options = {key: value for key, value in given.items() if key not in {*_OF_PRISMA, "schema"}}
+    options.setdefault("connect_timeout", str(math.ceil(min(seconds, CONNECT_SECONDS))))
     options.setdefault("application_name", "workbench")
     options["client_encoding"] = "UTF8"
     try:
@@ -137,51 +145,51 @@ def refuse_if_privileged(name: str, connection: Connection) -> None:
 
 def _options(name: str, url: str) -> dict[str, str]:
     url = re.sub(r"^postgres(ql)?(\+\w+)?://", "postgresql://", url, flags=re.IGNORECASE)
-    return options_of(url, ToolFailure(f"The URL of the database {name!r} is not valid.", FORM))
+    invalid = partial(ToolFailure, f"The URL of the database {name!r} is not valid.")
+    return options_of(url, invalid, (*_OF_PRISMA, "schema"))
 
 
 # Lends a connection for one read-only transaction, which ends on time whatever happens.
 
 
 class Sessions:
-    def __init__(self, name: str, url: str, seconds: float, zone: str, any_login: bool) -> None:
+    """Of one worker, so one at a time."""
+
+    def __init__(self, name: str, url: str, zone: str, any_login: bool) -> None:
         self._name = name
-        self._url = url
-        self._seconds = seconds
+        self._options = _options(name, url)
         self._any_login = any_login
-        self._begin = f"""BEGIN READ ONLY;
-            SET LOCAL statement_timeout = {math.ceil(seconds * 1000)};
-            SET LOCAL TimeZone = {literal(zone)};
+        self._settings = f"""SET LOCAL TimeZone = {literal(zone)};
             SET LOCAL DateStyle = ISO;
             SET LOCAL extra_float_digits = 3;
+            SET LOCAL bytea_output = hex;
             SET LOCAL cursor_tuple_fraction = 1"""
-        self._slots = threading.Semaphore(_CONNECTIONS)
-        self._idle: queue.LifoQueue[Connection] = queue.LifoQueue()
-        weakref.finalize(self, _close_all, self._idle)
+        if schema := self._options.get("schema"):
+            self._settings += f"; SET LOCAL search_path = {quoted(schema)}"
+        self._idle: list[Connection] = []
 
-    def run(self, call: Call, work: Callable[[Connection], T]) -> T:
-        deadline = time.monotonic() + self._seconds
-        while not self._slots.acquire(timeout=_POLL_SECONDS):
-            call.check()
-            if time.monotonic() > deadline:
-                raise too_slow(self._seconds)
-        try:
-            with suppress(queue.Empty, _Stale):
-                return self._run_on(self._idle.get_nowait(), call, work, is_new=False)
-            connection = connect(self._name, self._url, self._seconds)
-            return self._run_on(connection, call, work, is_new=True)
-        finally:
-            self._slots.release()
+    def run(self, call: Call, seconds: float, work: Callable[[Connection], T]) -> T:
+        if self._idle:
+            with suppress(_Stale):
+                return self._run_on(self._idle.pop(), call, seconds, work, is_new=False)
+        connection = connect(self._name, self._options, seconds)
+        return self._run_on(connection, call, seconds, work, is_new=True)
 
     def _run_on(
-        self, connection: Connection, call: Call, work: Callable[[Connection], T], is_new: bool
+        self,
+        connection: Connection,
+        call: Call,
+        seconds: float,
+        work: Callable[[Connection], T],
+        is_new: bool,
     ) -> T:
-        deadline = time.monotonic() + self._seconds
+        deadline = time.monotonic() + seconds
+        timeout = f"SET LOCAL statement_timeout = {math.ceil(seconds * 1000)}"
         began = is_clean = False
         try:
             with _watched(connection, call, deadline):
                 try:
-                    connection.execute(self._begin)
+                    connection.execute(f"BEGIN READ ONLY; {timeout}; {self._settings}".encode())
                     if is_new and not self._any_login:
                         refuse_if_privileged(self._name, connection)
                     began = True
@@ -193,7 +201,7 @@ class Sessions:
             if not began and not is_new:
                 raise _Stale from None
             if time.monotonic() >= deadline:
-                raise too_slow(self._seconds) from None
+                raise too_slow(seconds) from None
             if isinstance(error, psycopg.OperationalError) and not is_clean:
                 raise ToolFailure(
                     f"The connection to {self._name!r} was lost during the query.",
@@ -204,7 +212,7 @@ class Sessions:
             # A cancel request that is still on its way would hit the next query.
             is_late = call.cancelled.is_set() or time.monotonic() >= deadline
             if began and is_clean and not is_late:
-                self._idle.put(connection)
+                self._idle.append(connection)
             else:
                 connection.close()
 
@@ -252,11 +260,6 @@ def _watched(connection: Connection, call: Call, deadline: float) -> Iterator[No
             watcher.join()
 
 
-def _close_all(idle: "queue.LifoQueue[Connection]") -> None:
-    while not idle.empty():
-        idle.get().close()
-
-
 # The relations that a transaction has used, through whatever views and functions. A query keeps its
 # locks until the transaction ends. The server's own catalog lookups do not.
 
@@ -295,7 +298,20 @@ def undone(connection: Connection) -> Iterator[None]:
 
 def parse(connection: Connection, sql: str) -> None:
     """Resolves names and expands views. Unlike planning, that calls no function of the query."""
-    result = connection.pgconn.prepare(b"", sql.encode())
+    _require_success(connection.pgconn.prepare(b"", sql.encode()))
+
+
+def columns_of(connection: Connection, sql: str) -> list[tuple[str, int, int]]:
+    """The name of each, the OID of its type, and the modifier of that."""
+    parse(connection, sql)
+    _require_success(result := connection.pgconn.describe_prepared(b""))
+    return [
+        ((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n))
+        for n in range(result.nfields)
+    ]
+
+
+def _require_success(result: PGresult) -> None:
     if result.status != pq.ExecStatus.COMMAND_OK:
         raise errors.error_from_result(result)
 

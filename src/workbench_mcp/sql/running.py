@@ -1,5 +1,6 @@
 """The server's side of the engines that run in workers: deadlines, and which worker loads what."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.files.paths import explained, size_text
 from workbench_mcp.settings.sections import SqlSettings
 from workbench_mcp.sql import jobs as remote
 from workbench_mcp.sql.engine import (
@@ -21,6 +23,7 @@ from workbench_mcp.sql.engine import (
     too_large,
     too_slow,
 )
+from workbench_mcp.sql.export.dump import Export
 from workbench_mcp.sql.jobs import (
     TableOptions,
     count_sqlite_rows,
@@ -28,7 +31,7 @@ from workbench_mcp.sql.jobs import (
     read_sqlite_catalog,
 )
 from workbench_mcp.sql.listing import Entry, Listing
-from workbench_mcp.sql.spool import existing_spool
+from workbench_mcp.sql.spool import SPOOL_FILE, existing_spool
 from workbench_mcp.workers import Crashed, FairTurns, OutOfMemory, TimedOut, Worker, WorkerPool
 
 T = TypeVar("T")
@@ -40,12 +43,38 @@ GRACE_SECONDS = 0.5
 LOAD_SECONDS = 45
 """Loading has a deadline of its own, just under the minute that many hosts wait."""
 
+_EXPORT_BYTES = 10 * 2**30
 _LARGE_BYTES = 20 * 2**20
 _SECONDS_BESIDE_NAMED = 1
 _SECONDS_FOR_ALL = 10
 _SECONDS_TO_SHUN = 300
 _SECONDS_TO_QUEUE = 1
 _POLL_SECONDS = 0.05
+
+
+class Watched(Call):
+    """A call whose work writes a file. It is checked by whether that still grows."""
+
+    def __init__(self, call: Call, path: str, seconds: float) -> None:
+        super().__init__(call.tool, call.caller, cancelled=call.cancelled)
+        self._call, self._path, self._seconds = call, path, seconds
+        self._size, self._grew_at = 0, time.monotonic()
+
+    def check(self) -> None:
+        self._call.progress(self._size // 2**20, "MB written")
+        try:
+            size = os.path.getsize(self._path)
+        except OSError:
+            size = 0
+        if size > _EXPORT_BYTES:
+            raise ToolFailure(
+                f"The export was stopped at the limit of {size_text(_EXPORT_BYTES)}.",
+                hint="Check that each join has a condition, or export it in parts.",
+            )
+        if size > self._size:
+            self._size, self._grew_at = size, time.monotonic()
+        elif time.monotonic() - self._grew_at > self._seconds + GRACE_SECONDS:
+            raise too_slow(self._seconds)
 
 
 class Jobs:
@@ -63,6 +92,12 @@ class Jobs:
         seconds = max(self.seconds + GRACE_SECONDS, at_least)
         with self.explained():
             return self.pool.run(call, seconds, function, *arguments)
+
+    def watching(self, call: Call, query: object, path: str = "") -> Call:
+        """An export may pass the deadline for as long as it keeps giving rows."""
+        if isinstance(query, Export):
+            return Watched(call, path or query.path, self.seconds)
+        return call
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -90,7 +125,14 @@ class Sqlite:
         self._jobs = jobs
 
     def query(self, call: Call, query: Query) -> Rows:
-        return self._jobs.run(call, query_sqlite, self.source, self._jobs.seconds, query)
+        jobs, seconds = self._jobs, self._jobs.seconds * query.patience
+        started_by = time.monotonic() + jobs.seconds + GRACE_SECONDS
+        with jobs.explained(), jobs.pool.lease(call, started_by) as worker:
+            deadline, job = (
+                time.monotonic() + seconds + GRACE_SECONDS,
+                (self.source, seconds, query),
+            )
+            return worker.run(jobs.watching(call, query), deadline, query_sqlite, *job)
 
     def catalog(self, call: Call, about: str | None = None) -> Catalog:
         return self._jobs.run(call, read_sqlite_catalog, self.source, self._jobs.seconds)
@@ -165,6 +207,17 @@ class Loader:
                 self._changed.notify_all()
 
 
+@contextmanager
+def _lent(worker: Worker, folder: str) -> Iterator[None]:
+    """The spool is made and removed here, so that a killed worker leaves no copy of the data."""
+    with existing_spool(folder):
+        try:
+            yield
+        finally:
+            if not worker.reusable:
+                worker.stop()
+
+
 class Tables:
     dialect = "DuckDB"
 
@@ -175,17 +228,36 @@ class Tables:
         self._counts: dict[str, Count] = {}
 
     def query(self, call: Call, query: Query) -> Rows:
-        return self._run(call, query.sql, query.sql, remote.query_tables, self._jobs.seconds, query)
+        seconds = self._jobs.seconds * query.patience
+
+        def work(worker: Worker, folder: str) -> Rows:
+            deadline = time.monotonic() + seconds + GRACE_SECONDS
+            job = remote.query_tables, self.listing.key, seconds, query
+            if not isinstance(query, Export):
+                return worker.run(call, deadline, *job)
+            # The spool is the one path that this DuckDB can write.
+            with _lent(worker, folder):
+                path = os.path.join(folder, SPOOL_FILE)
+                rows = worker.run(self._jobs.watching(call, query, path), deadline, *job)
+                with explained(path):
+                    os.replace(path, query.path)
+            return rows
+
+        return self._run(call, query.sql, query.sql, work)
 
     def catalog(self, call: Call, about: str | None = None) -> Catalog:
-        catalog, self._counts = self._run(call, about, None, remote.read_tables_catalog)
+        def work(worker: Worker, _: str) -> tuple[Catalog, dict[str, Count]]:
+            deadline = time.monotonic() + self._jobs.seconds + GRACE_SECONDS
+            return worker.run(call, deadline, remote.read_tables_catalog, self.listing.key)
+
+        catalog, self._counts = self._run(call, about, None, work)
         return catalog
 
     def count(self, call: Call, tables: Sequence[Table]) -> dict[str, Count]:
         return self._counts
 
     def _run(
-        self, call: Call, about: str | None, sql: str | None, job: Callable[..., T], *arguments: Any
+        self, call: Call, about: str | None, sql: str | None, work: Callable[[Worker, str], T]
     ) -> T:
         """`about` names the tables that are needed. Without `sql`, all their columns are."""
         jobs, key = self._jobs, self.listing.key
@@ -198,19 +270,19 @@ class Tables:
                     lane.pool.lease(call, loaded_by) as worker,
                 ):
                     start = time.monotonic()
-                    self._load(call, worker, about, sql, loaded_by)
+                    folder = self._load(call, worker, about, sql, loaded_by)
                     lane.seconds_to_load[key] = max(
                         lane.seconds_to_load[key], time.monotonic() - start
                     )
                     lane.is_loading = False
-                    deadline = time.monotonic() + jobs.seconds + GRACE_SECONDS
-                    return worker.run(call, deadline, job, key, *arguments)
+                    return work(worker, folder)
             except _WorkerLost:
                 loaded_by = max(loaded_by, time.monotonic() + _SECONDS_FOR_ALL)
 
     def _load(
         self, call: Call, worker: Worker, about: str | None, sql: str | None, deadline: float
-    ) -> None:
+    ) -> str:
+        """Returns the folder of the worker's spool."""
         listing = self._without_shunned()
         text = (about or "").lower()
         named = {f for f in listing.entries if f.stem.lower() in text or not listing.is_folder}
@@ -219,22 +291,18 @@ class Tables:
             call, deadline, remote.refresh_tables, listing, named, sql, options
         )
         if not missing:
-            return
+            return folder
         # Small files come along unasked, so that a bad one is reported. Large ones wait.
         wanted = [f for f in missing if f in named or not named or f.size < _LARGE_BYTES]
         wanted.sort(key=lambda file: (file not in named, file.size))
         enough = time.monotonic() + (_SECONDS_BESIDE_NAMED if named else _SECONDS_FOR_ALL)
-        # Made and removed here, so that a killed worker leaves no copy of the user's data.
-        with existing_spool(folder):
-            try:
-                for number, file in enumerate(wanted, 1):
-                    if file not in named and time.monotonic() > enough:
-                        break
-                    call.progress(number, f"of {len(wanted):,}: loading {file.name}")
-                    self._load_file(call, worker, file, file in named, deadline)
-            finally:
-                if not worker.reusable:
-                    worker.stop()
+        with _lent(worker, folder):
+            for number, file in enumerate(wanted, 1):
+                if file not in named and time.monotonic() > enough:
+                    break
+                call.progress(number, f"of {len(wanted):,}: loading {file.name}")
+                self._load_file(call, worker, file, file in named, deadline)
+        return folder
 
     def _load_file(
         self, call: Call, worker: Worker, file: Entry, is_named: bool, deadline: float

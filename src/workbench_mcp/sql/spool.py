@@ -15,6 +15,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from workbench_mcp import system
 from workbench_mcp.files.paths import explained
 
+SPOOL_FILE = "data"
+
 _NAME = re.compile(r"workbench-[0-9a-f]{16}")
 _MARK = "in-use"
 _UNMARKED_SECONDS = 3600

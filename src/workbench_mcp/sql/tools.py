@@ -1,10 +1,12 @@
 """The SQL tools, resource and prompt."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Literal
+from typing import ClassVar, Literal
 
 from workbench_mcp.calls import Call, Reply
+from workbench_mcp.control.plans import Plan
 from workbench_mcp.sql.options import TableSpec
 from workbench_mcp.text import compact_json
 from workbench_mcp.toolset import Offset, Positive, Toolset
@@ -76,6 +78,40 @@ def chart_query(
     request = answers.ChartRequest(sql, kind, x, y, series, title)
     with call.workspace.databases.chosen(call, database, tables) as chosen:
         return answers.chart_query(call, chosen, call.workspace.databases.jobs, request)
+
+
+@dataclass(frozen=True)
+class ChartSpec:
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    kind: Literal["bar", "line", "scatter"]
+    x: str
+    y: str
+    series: str | None = None
+    title: str | None = None
+
+
+@toolset.change_to_files
+def export_query(
+    call: Call,
+    sql: str,
+    path: str,
+    database: str | None = None,
+    tables: list[TableSpec] | None = None,
+    chart: ChartSpec | None = None,
+    overwrite: bool = False,
+) -> Plan:
+    """Save a query's whole result (.csv .tsv .xlsx .parquet .jsonl) or chart (.png .svg). Can be
+    undone."""
+    from workbench_mcp.sql.answers import ChartRequest
+    from workbench_mcp.sql.export import planning
+
+    planning.check_target(call, path, bool(chart), overwrite)
+    with call.workspace.databases.chosen(call, database, tables) as chosen:
+        if chart:
+            request = ChartRequest(sql, **vars(chart))
+            return planning.plan_chart(call, chosen, request, path, overwrite)
+        return planning.plan_rows(call, chosen, sql, path, overwrite)
 
 
 @toolset.resource("db://schema", "application/json")

@@ -15,7 +15,7 @@ from psycopg.abc import Buffer
 from psycopg.adapt import AdaptersMap, Dumper, Loader
 from psycopg.conninfo import make_conninfo
 
-from workbench_mcp.postgres_url import FORM, options_of, without_secrets
+from workbench_mcp.postgres_url import options_of, without_secrets
 from workbench_mcp.state.store import FROZEN_SECONDS, WAIT_SECONDS, HeldLock, StateUnusable
 
 _ESCAPE = re.compile("\x01([\x01\x02])")
@@ -111,7 +111,9 @@ class Login:
 
 
 def _options(url: str) -> dict[str, str]:
-    return options_of(url, StateUnusable("WORKBENCH_STATE_URL is not a valid URL.", FORM))
+    return options_of(
+        url, lambda hint: StateUnusable("WORKBENCH_STATE_URL is not a valid URL.", hint)
+    )
 
 
 # Transactions, and advisory locks.

@@ -59,15 +59,20 @@ class Guard:
     toolsets: Sequence[str]
     """A right to any one of them is enough."""
     writes: bool = False
+    also_reads: str = ""
+    """A further toolset, which it has to be allowed to read."""
 
     def admits(self) -> bool:
         rights = current_caller().rights
+        if self.also_reads and not rights.may_read(self.also_reads):
+            return False
         return any(map(rights.may_write if self.writes else rights.may_read, self.toolsets))
 
     def refusal(self, name: str) -> ToolFailure:
         scopes = " or ".join(
             f"{each}:{'write' if self.writes else 'read'}" for each in self.toolsets
         )
+        scopes += f" together with {self.also_reads}:read" if self.also_reads else ""
         return ToolFailure(
             f"{name} needs the scope {scopes}, which this token does not have.",
             hint="Only the server's operator can grant it.",

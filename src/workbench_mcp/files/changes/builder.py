@@ -91,6 +91,8 @@ class Builder:
         self.splices: dict[str, Splice] = {}
         self.may_grow: set[str] = set()
         """An append overwrites nothing, so it need not mind a log that has grown meanwhile."""
+        self.given_diff = ""
+        """For a single step, where comparing the bytes would tell a person nothing."""
         self._undoes = undoes
         self._folders: dict[str, str] = {}
         self._prunes: list[str] = []
@@ -494,7 +496,7 @@ class Builder:
             details |= {"source": main[0]["source"]} if "source" in main[0] else {}
             # The name of a job's tool does not say what it did.
             details |= {"summary": sentence} if "count" in reply else {}
-            diff = self._diff_of(main[0])
+            diff = self.given_diff or self._diff_of(main[0])
         else:
             edits = (step for step in main if step["step"] == "splice")
             target, details["summary"] = ", ".join(map(shown, tops)), sentence

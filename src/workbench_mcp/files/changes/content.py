@@ -130,7 +130,7 @@ def _refuse_binary_name(path: str) -> None:
             f"{shown(path)} names {kind} in a binary format ({suffix}), which writing plain text "
             "would ruin. Nothing was written.",
             hint=f"Write a text format, such as {instead}, and tell the user. Renaming a file "
-            "does not convert it.",
+            "does not convert it. export_query, if offered, saves a query as .xlsx or .parquet.",
         )
 
 

@@ -25,6 +25,8 @@ from workbench_mcp.files.changes.streams import Content
 from workbench_mcp.files.origins import note_read
 from workbench_mcp.files.paths import explained, folded, shown, size_text, version_of
 
+_COMPARED_BYTES = 2**20
+
 
 def plan_write(
     call: Call, path: str, text: str, create_directories: bool, append: bool, encoding: str | None
@@ -56,6 +58,56 @@ def plan_write(
             builder.wish(Wish(item, None, place.path))
         facts = _written("updated" if place.status else "created", text, encoded)
         return _plan(builder, place.path, item, facts, tells_version=True)
+
+
+def require_place_for_file(call: Call, path: str, overwrite: bool) -> None:
+    """Refuses early what `plan_bytes` would, before the bytes are made."""
+    _wish_file(builder_for(call), path, Content(), overwrite)
+
+
+def plan_bytes(
+    call: Call,
+    path: str,
+    content: Content,
+    overwrite: bool,
+    facts: Fields,
+    about: str,
+    *,
+    is_text: bool,
+) -> Plan:
+    """For a file that another toolset has made. `about` says what is in it, for a person."""
+    builder = builder_for(call)
+    path, item, old_size = _wish_file(builder, path, content, overwrite)
+    is_new = old_size is None
+    if not is_text or (not is_new and max(old_size or 0, content.size) > _COMPARED_BYTES):
+        verb = "create" if is_new else f"replace the {size_text(old_size or 0)} of"
+        builder.given_diff = f"{verb} {shown(path)} ({size_text(content.size)})\n"
+    facts = {"action": "created" if is_new else "updated", "bytes": content.size} | facts
+    with explained(path):
+        plan = _plan(builder, path, item, facts, tells_version=True)
+    return replace(plan, diff=f"{about}\n{plan.diff}")
+
+
+def _wish_file(
+    builder: Builder, typed: str, content: Content, overwrite: bool
+) -> tuple[str, Item, int | None]:
+    """Also gives the size of the file that it replaces."""
+    _refuse_folder_path(typed)
+    with explained(typed), builder.sandbox.locate(typed, write=True) as place:
+        if not place.status:
+            item = Item("file", content.size, content=content)
+            builder.wish(Wish(item, None, place.path))
+            return place.path, item, None
+        item = existing_file(builder, place.path)
+        if not overwrite:
+            raise ToolFailure(
+                f"{shown(place.path)} already exists.",
+                hint="Choose another name. If the user wants it replaced, set overwrite=true.",
+                user_hint="Choose another name, or set overwrite=true.",
+            )
+        old = builder.forecast.content(item)
+        builder.splice(place.path, item, Splice(old, content, is_local=False))
+        return place.path, item, old.size
 
 
 def plan_edit(call: Call, path: str, edits: list[Replacement], encoding: str | None) -> Plan:

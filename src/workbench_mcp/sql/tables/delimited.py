@@ -13,6 +13,7 @@ from typing import Any
 import duckdb
 
 from workbench_mcp.sql.engine import literal, quoted
+from workbench_mcp.sql.export.dump import FORMULA
 from workbench_mcp.sql.tables import currencies, layout
 from workbench_mcp.sql.tables.cells import is_number
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS
@@ -21,6 +22,7 @@ from workbench_mcp.sql.tables.loading import (
     LINE_LIMIT,
     Doubt,
     Loading,
+    Note,
     Part,
     Unreadable,
     excerpt,
@@ -68,6 +70,22 @@ def load_delimited(loading: Loading, head: str) -> list[Part]:
                 part.suffix, part.is_split = str(number), True
             return [_checked(loading, part, separator) for part in parts]
     raise Unreadable(problems[0])
+
+
+def remove_guards(loading: Loading, part: Part) -> None:
+    """A file that is written for Excel has a ' before text that would run as a formula."""
+    if not part.table:
+        return
+    described, guarded, changed = loading.connection.table(part.table), f"^'{FORMULA}", []
+    for name, kind in zip(described.columns, described.types, strict=True):
+        cell = quoted(name)
+        is_guarded = f"prefix({cell}, '''') AND regexp_matches({cell}, {literal(guarded)})"
+        update = f"UPDATE {part.table} SET {cell} = {cell}[2:] WHERE {is_guarded}"
+        if kind.id == "varchar" and loading.fetch(update) != [(0,)]:
+            changed.append(name)
+    if changed:
+        note = "A leading ' is taken for a guard against formulas, and left out, in"
+        part.notes.append(Note(note, changed, changed))
 
 
 def _separator(head: str) -> str:

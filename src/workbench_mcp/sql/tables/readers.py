@@ -1,5 +1,6 @@
 """Tells a file's format by its content, and reads those whose values already have types."""
 
+import codecs
 import json
 import os
 import re
@@ -65,6 +66,8 @@ def read(loading: Loading) -> list[Part]:
         parts = [_load_json(loading, is_lines or bool(re.match(r"\s*\{.*\}\s*\n\s*\{", start)))]
     else:
         parts = delimited.load_delimited(loading, start)
+        for part in parts if head.startswith(codecs.BOM_UTF8) else ():
+            delimited.remove_guards(loading, part)
     for part in (part for part in parts if part.table and loading.detected.is_assumed):
         table = loading.connection.table(part.table)
         texts = [

@@ -30,7 +30,7 @@ from workbench_mcp.sql.jobs import TableOptions
 from workbench_mcp.sql.lineage import names_its_columns
 from workbench_mcp.sql.listing import DataFile, Entry, Listing
 from workbench_mcp.sql.options import TableSpec
-from workbench_mcp.sql.spool import new_spool_path
+from workbench_mcp.sql.spool import SPOOL_FILE, new_spool_path
 from workbench_mcp.sql.tables import currencies, readers, stacking
 from workbench_mcp.sql.tables.loading import Loading, Note, Part, Unreadable, is_used
 from workbench_mcp.text import compact_json
@@ -52,7 +52,7 @@ class TableStore:
         self.is_sound = True
         self.megabytes = options.megabytes
         self.spool_folder = new_spool_path()
-        self._spool = os.path.join(self.spool_folder, "data")
+        self._spool = os.path.join(self.spool_folder, SPOOL_FILE)
         self.connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,

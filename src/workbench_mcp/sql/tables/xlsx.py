@@ -17,6 +17,7 @@ from workbench_mcp.sql.tables.cells import ANY_CURRENCY, is_date, unit_of
 from workbench_mcp.sql.tables.loading import UNCALCULATED, Note
 
 BOOK = "xl/workbook.xml"
+_USUAL_LENGTH = 19
 _BUILT_IN = {
     **dict.fromkeys((*range(14, 18), 22, *range(27, 32), *range(34, 37), *range(50, 59)), "y"),
     **dict.fromkeys((*range(18, 22), 32, 33, 45, 47), "h"),
@@ -41,6 +42,10 @@ class Number(str):
 
 class Code(str):
     """The text of a number whose format gives it a fixed count of digits."""
+
+
+class _Precise(float):
+    """Stored with more digits than a spreadsheet writes, as an export does for microseconds."""
 
 
 @dataclass
@@ -147,7 +152,8 @@ def _read_cells(
 ) -> None:
     @lru_cache(maxsize=2**16)
     def spelt(style: str, value: str) -> str:
-        return formats[int(style) if int(style) < len(formats) else 0](float(value))
+        stored = _Precise(value) if len(value) > _USUAL_LENGTH else float(value)
+        return formats[int(style) if int(style) < len(formats) else 0](stored)
 
     line, zeros = 0, []
     for row in rows:
@@ -286,11 +292,9 @@ def _moment(days: float, is_mac: bool, is_clock: bool) -> str:
     start = datetime.fromisoformat(
         "1904-01-01" if is_mac else "1899-12-31" if days < 60 else "1899-12-30"
     )
-    return (
-        (start + timedelta(milliseconds=round(days * 86_400_000)))
-        .isoformat()
-        .removesuffix("T00:00:00")
-    )
+    since = timedelta(milliseconds=round(days * 86_400_000))  # Past that, a sum of times is noise.
+    moment = start + (timedelta(days) if isinstance(days, _Precise) else since)
+    return moment.isoformat().removesuffix("T00:00:00")
 
 
 def _code(pattern: str, value: float) -> str:
