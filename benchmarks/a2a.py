@@ -36,7 +36,10 @@ _AT_ONCE = 32
 _SECONDS = 8 * SCALE
 _SECONDS_TO_REPORT = 11  # PostgreSQL's counters lag by up to ten seconds.
 _PROCESSES = min(os.cpu_count() or 1, 8)
-_WAITING = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s AND wait_event_type = 'Lock'"
+_ACTIVITY = (
+    "SELECT count(*) FILTER (WHERE wait_event_type = 'Lock'), count(*) "
+    "FROM pg_stat_activity WHERE datname = %s"
+)
 _TRANSACTIONS = "SELECT xact_commit + xact_rollback FROM pg_stat_database WHERE datname = %s"
 
 
@@ -49,10 +52,9 @@ def measure(scratch: Path) -> Iterator[Figure]:
             alone = _rate(url, partial(_for_a_while, send, 1))
             before = _transactions(url)
             cpu, tasks = _cpu_seconds(server.pid), _count(url, "tasks")
-            with _lock_waits(url) as waits:
+            with _sampled(url) as samples:
                 together = _rate(url, partial(_for_a_while, send, _AT_ONCE))
             cpu, tasks = _cpu_seconds(server.pid) - cpu, _count(url, "tasks") - tasks
-            connections = _count(url, "pg_stat_activity WHERE datname = current_database()") - 1
             busy = _transactions(url), time.monotonic()
             idle = (_transactions(url, 30) - busy[0]) / (time.monotonic() - busy[1])
         state = [_rate(url, partial(_state_alone, url, count)) for count in (1, _AT_ONCE)]
@@ -63,13 +65,16 @@ def measure(scratch: Path) -> Iterator[Figure]:
         label = f"Transitions of {_AT_ONCE} tasks at once, {name}"
         yield Figure(label, many, one, "one at a time", "a second")
         yield Figure(label, many, reference, f"pgbench, {_AT_ONCE} clients", "a second")
+    waits, connections = zip(*samples, strict=True)
     label = "Samples in which any connection waited for a lock"
     yield Figure(label, sum(map(bool, waits)), len(waits), "taken", "samples")
     yield Figure("A replica's CPU time for a task", 1000 * cpu / tasks, 1000, "one core", "ms")
     each = (busy[0] - before - idle * _SECONDS_TO_REPORT) / tasks
     yield Figure("A task's transactions, reads included", each, reference, "pgbench's second", "")
     yield Figure("An idle replica's transactions", idle, reference, "pgbench", "a second")
-    yield Figure("A busy replica's connections", connections, 100, "PostgreSQL's default", "")
+    yield Figure(
+        "The replica's most connections", max(connections), 100, "PostgreSQL's default", ""
+    )
 
 
 def _task(caller: Caller) -> None:
@@ -126,14 +131,14 @@ def _pgbench(url: str) -> float:
 
 
 @contextmanager
-def _lock_waits(url: str) -> Iterator[list[int]]:
-    """Asked from another database, so that it adds nothing to this one's counters."""
+def _sampled(url: str) -> Iterator[list[tuple[int, int]]]:
+    """Connections that wait for a lock, and all. It asks from another database."""
     samples, done, name = [], threading.Event(), urlsplit(url).path[1:]
 
     def sample() -> None:
         with psycopg.connect(os.environ["WORKBENCH_TEST_POSTGRES_URL"], autocommit=True) as watcher:
             while not done.wait(0.01):
-                samples.append(watcher.execute(_WAITING, [name]).fetchone()[0])
+                samples.append(watcher.execute(_ACTIVITY, [name]).fetchone())
 
     with ThreadPoolExecutor(1) as pool:
         sampling = pool.submit(sample)

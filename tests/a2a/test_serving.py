@@ -150,6 +150,20 @@ def test_rows_and_charts_go_with_the_answer_if_the_caller_takes_them(agent):
     assert listed["tasks"] == [done]
 
 
+def test_an_exported_file_goes_with_the_answer_unless_it_is_too_large(agent):
+    caller, large = agent.approver, "SELECT repeat('x', 1000) AS x FROM range(11000)"
+    small = call("export_query", sql="SELECT 'é' AS a, 2 AS b", path="out/small.csv")
+    task = caller.send(plan(small, call("export_query", sql=large, path="large.csv"), say("Saved")))
+
+    done = caller.reply(caller.reply(task, "yes"), "yes")
+
+    assert [*parts(done)] == ["answer", "small.csv"]
+    sent = parts(done)["small.csv"]
+    assert (sent["filename"], sent["mediaType"]) == ("small.csv", "text/csv")
+    assert b64decode(sent["raw"]) == (agent.site.root / "out" / "small.csv").read_bytes()
+    assert answer(done).endswith("10 MB: large.csv]")
+
+
 @pytest.mark.parametrize(
     ("modes", "names"),
     [

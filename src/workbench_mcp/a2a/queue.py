@@ -37,7 +37,7 @@ _TIDY = "tidy"
 _SECONDS_BETWEEN_POLLS = {"tasks": 1, "pushes": 5}
 
 _TRIES_OF_THE_STATE = 60
-"""A second apart. After that the run is found to be lost, and is queued again."""
+"""A second apart. After that the run is queued again."""
 _PUSH_ATTEMPTS = 9
 """With waits that double from a second, so over about four minutes."""
 _PUSHES_A_CALLER = 32
@@ -67,6 +67,8 @@ class Queue:
     def __post_init__(self) -> None:
         self._running: set[asyncio.Task[object]] = set()
         self._is_stopped = False
+        self.has_dropped_a_job = False
+        """A workflow has ended in an error, which may have left its work undone."""
 
     def define(
         self,
@@ -109,9 +111,10 @@ class Queue:
                 while await send(task_id, webhook_id, run):
                     pass
             except dbos_errors.DBOSMaxStepRetriesExceeded as error:
-                # If it was the state that failed, the delivery is found to be lost, and goes on.
-                if isinstance(last := error.errors[-1], NotDelivered):
-                    await sender.give_up(Delivery(task_id, webhook_id, run), str(last))
+                # If it was the state that failed, the delivery is queued again.
+                if not isinstance(last := error.errors[-1], NotDelivered):
+                    raise
+                await sender.give_up(Delivery(task_id, webhook_id, run), str(last))
 
         @DBOS.step(name="tidy_up")
         def tidy_up() -> None:
@@ -226,6 +229,8 @@ class Queue:
                 "system_database_url": url.render_as_string(hide_password=False),
                 "dbos_system_schema": schema,
                 "sys_db_pool_size": _CONNECTIONS,
+                # It tries again by itself, and a check before each use would double its polling.
+                "db_engine_kwargs": {"pool_pre_ping": False},
                 "sys_db_idle_transaction_timeout_sec": FROZEN_SECONDS,
                 # On PostgreSQL, every transaction that notifies takes one lock as it commits.
                 "use_listen_notify": False,
@@ -258,7 +263,8 @@ class Queue:
     def _when_over(self, queue: str, then: Callable[[], None]) -> None:
         """A workflow has its place in the queue until after it has returned."""
 
-        def over(_: object) -> None:
+        def over(workflow: asyncio.Task[object]) -> None:
+            self.has_dropped_a_job |= not workflow.cancelled() and bool(workflow.exception())
             if not self._is_stopped:
                 DBOS.wake_queue(self._name(queue))
                 then()

@@ -154,6 +154,13 @@ class Scheduler:
 
     def rescue(self) -> None:
         """When a replica has come or gone, and now and then for one that did both unseen."""
+        if self._queue.has_dropped_a_job:
+            self._queue.has_dropped_a_job = False
+            try:
+                self._requeue_lost()
+            except Exception:
+                self._queue.has_dropped_a_job = True
+                raise
         alive = self._replicas.alive()
         if alive == self._alive and time.monotonic() < self._next_survey:
             return
