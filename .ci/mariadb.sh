@@ -6,7 +6,10 @@
 
 stop_mariadb() {
     [ -d "${_mariadb_folder:-}" ] || return 0
-    [ ! -f "$_mariadb_folder/pid" ] || kill -KILL "$(cat "$_mariadb_folder/pid")"
+    if [ -f "$_mariadb_folder/pid" ] && kill -KILL "$(cat "$_mariadb_folder/pid")"; then
+        # Or that mark could be made while the folder is being removed.
+        timeout 10 sh -c 'until [ -f "$0" ]; do sleep 0.1; done' "$_mariadb_folder/ended" || :
+    fi
     rm -rf "$_mariadb_folder"
     unset WORKBENCH_TEST_MYSQL_URL
 }
