@@ -55,8 +55,9 @@ def measure(scratch: Path) -> Iterator[Figure]:
             with _sampled(url) as samples:
                 together = _rate(url, partial(_for_a_while, send, _AT_ONCE))
             cpu, tasks = _cpu_seconds(server.pid) - cpu, _count(url, "tasks") - tasks
-            busy = _transactions(url), time.monotonic()
-            idle = (_transactions(url, 30) - busy[0]) / (time.monotonic() - busy[1])
+            after = _transactions(url)
+            quiet = _transactions(url, 25)  # DBOS polls more in its first minute.
+            idle = (_transactions(url, 40) - quiet) / 40
         state = [_rate(url, partial(_state_alone, url, count)) for count in (1, _AT_ONCE)]
         subprocess.run(["pgbench", "-iq", "-s8", url], check=True, capture_output=True)
         reference = _pgbench(url)
@@ -69,7 +70,7 @@ def measure(scratch: Path) -> Iterator[Figure]:
     label = "Samples in which any connection waited for a lock"
     yield Figure(label, sum(map(bool, waits)), len(waits), "taken", "samples")
     yield Figure("A replica's CPU time for a task", 1000 * cpu / tasks, 1000, "one core", "ms")
-    each = (busy[0] - before - idle * _SECONDS_TO_REPORT) / tasks
+    each = (after - before - idle * _SECONDS_TO_REPORT) / tasks
     yield Figure("A task's transactions, reads included", each, reference, "pgbench's second", "")
     yield Figure("An idle replica's transactions", idle, reference, "pgbench", "a second")
     yield Figure(
