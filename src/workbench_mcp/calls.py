@@ -30,6 +30,7 @@ PREVIEW_KEY = "workbench/preview"
 IF_VERSION_KEY = "workbench/if_version"
 IDEMPOTENCY_KEY = "workbench/idempotency_key"
 QUESTION_KEY = "workbench/question"
+STEPS_KEY = "workbench/steps"
 UNTRUSTED_KEY = "workbench/untrusted"
 
 APPROVE_FIELD = "approve"

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from workbench_mcp.control.approvals import Approval
     from workbench_mcp.control.controller import Control
     from workbench_mcp.control.outbox import Publisher
+    from workbench_mcp.files.origins import Origins
     from workbench_mcp.files.sandbox import Sandbox
     from workbench_mcp.sql.databases import Databases
     from workbench_mcp.state.database import StateDatabase
@@ -64,6 +65,12 @@ class Workspace:
 
         return Sandbox.create(self.roots, self.settings)
 
+    @_made_once
+    def origins(self) -> "Origins":
+        from workbench_mcp.files.origins import Origins
+
+        return Origins(self.settings, lambda: self.database)
+
     def _clear_caches(self) -> None:
         from workbench_mcp.documents.cache import clear_all
 
@@ -100,7 +107,7 @@ class Workspace:
         settings = self.settings
         sandbox = None if self._at_terminal else lambda: self.sandbox
         restorers: dict[str, Restorer] = {
-            "files": files.FileRestorer(settings, sandbox),
+            "files": files.FileRestorer(settings, self.origins, sandbox),
             "calendar": events.CalendarRestorer(lambda: self.calendars),
         }
         journal = Journal(self.database, settings.journal, restorers)

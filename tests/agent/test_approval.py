@@ -163,6 +163,18 @@ def test_a_standing_yes_can_be_withdrawn_for_good(model, chat, folder, flags):
     assert [each.name for each in folder.iterdir()] == ["a"]
 
 
+def test_every_file_that_a_pattern_matches_can_be_seen_before_the_yes(model, chat, run, folder):
+    names = [f"note-{number:02}.txt" for number in range(30)]
+    for name in names:
+        (folder / name).write_text(name)
+    step = {"action": "move", "path": str(folder), "pattern": "*.txt", "to": f"{folder}/a/{{name}}"}
+    model.will(Call("change_files", {"steps": [step]}))
+    overview, everything = chat("Tidy", "s").err.split("Allow? ")
+    listed = run("approve", run("approvals").out.split()[0], input="n\n").err
+    assert not all(name in overview for name in names)
+    assert all(name in everything and name in listed for name in names)
+
+
 @both_graphs
 def test_a_change_that_would_fail_is_not_asked_about(model, chat, folder):
     model.will(edit(folder / "absent.txt", "a", "b"), outcomes)

@@ -60,6 +60,27 @@ def test_an_unattended_question_is_listed_and_a_yes_there_finishes_the_job(model
     assert run("approvals").out == "Nothing is waiting.\n"
 
 
+@pytest.mark.parametrize(("count", "times"), [(50, 1), (5_000, 2)])
+def test_a_waiting_question_shows_all_of_a_text_as_lines(model, ask, run, folder, count, times):
+    text = "".join(f'The "line" {number}.\n' for number in range(count))
+    model.will(Call("write_file", {"path": str(folder / "a"), "content": text}))
+    ask("File it")
+    shown = run("approve", run("approvals").out.split()[0], input="n\n").err
+    assert (shown.count('The "line" 0.'), shown.count(f'"line" {count - 1}.')) == (times, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("has_rule", "questions"), [(False, 2), (True, 1)])
+def test_a_yes_to_an_export_holds_though_its_rows_differ_each_time(
+    model, run, home, root, has_rule, questions
+):
+    if has_rule:
+        (home / "config.toml").write_text("[[rules]]\npath = '*.csv'\naction = 'ask'\n")
+    model.will(Call("export_query", {"sql": "SELECT random() AS r", "path": "a.csv"}), "Saved.")
+    done = run("chat", "--root", root, input="Go\n" + "y\n" * questions)
+    assert (done.out, done.questions, (root / "a.csv").exists()) == ("Saved.\n", questions, True)
+
+
 def test_a_no_there_holds_and_a_question_that_is_dropped_is_unlisted(model, ask, run, folder):
     model.will(write(folder / "a"), lambda seen: seen.result["error"], write(folder / "b"), "Hm.")
     ask("File it")

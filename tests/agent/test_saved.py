@@ -153,6 +153,23 @@ def test_undo_leaves_a_file_that_was_edited_since(model, chat, folder):
     assert [(each.name, each.read_text()) for each in folder.iterdir()] == [("b", "mine")]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_forgotten", [True, False])
+def test_undo_passes_over_a_turn_that_is_forgotten_but_not_one_that_it_cannot_look_up(
+    model, run, home, root, is_forgotten
+):
+    model.will(write("a"), "1", write("b"), lambda seen: seen.result["change_id"])
+    flags = ["--root", root, "--toolsets=files", "--accept-changes"]
+    newest = run("chat", *flags, input="a\nb\n").out.split()[-1]
+    if is_forgotten:
+        run("forget", newest, "--yes")
+    else:
+        (home / "config.toml").write_text("[[rules]]\ntool = 'list_changes'\naction = 'deny'\n")
+    errors = run("chat", "--continue", input="/undo\n").errors
+    assert {each.name for each in root.iterdir()} == ({"b"} if is_forgotten else {"a", "b"})
+    assert ["Nothing was undone. A rule" in each for each in errors] == [True] * (not is_forgotten)
+
+
 def test_old_conversations_expire_with_their_messages(either_state, model, ask):
     model.will("One.")
     key = ask("Hi", "--json").report["conversation_id"]

@@ -67,6 +67,32 @@ def test_tidying_downloads_reads_nobodys_text(client, root):
     assert not is_marked(client, "move_file", source="Downloads/a.txt", destination="a.txt")
 
 
+def test_a_file_stays_other_peoples_wherever_it_is_moved_or_copied(client, connect, root):
+    files = ["Downloads/a", "Downloads/kit/deep/b", "Downloads/c", "m.eml", "own", "mine/own"]
+    make(root, dict.fromkeys(files, "Subject: word\n\nword\n"))
+
+    def marked(client=client):
+        paths = (each.relative_to(root).as_posix() for each in root.rglob("*") if each.is_file())
+        return {path for path in paths if is_marked(client, "read_file", path=path)}
+
+    def move(*pairs):
+        steps = [{"action": "move", "path": path, "to": to} for path, to in pairs]
+        return client.fields("change_files", steps=steps)["change_id"]
+
+    client.fields("copy_file", source="Downloads/a", destination="copy")
+    move(("Downloads/a", "mine/a"), ("Downloads/kit", "kit"), ("m.eml", "m.txt"))
+    change = move(("mine", "old"), ("Downloads", "In"), ("copy", "own"), ("own", "copy"))
+    assert marked(connect()) == {"own", "old/a", "kit/deep/b", "m.txt", "In/c"}
+
+    client.fields("undo_change", change_id=change)
+    change = client.fields("delete_file", path="kit", recursive=True)["change_id"]
+    client.fields("undo_change", change_id=change)
+    client.fields("delete_file", path="m.txt")
+    client.fields("write_file", path="m.txt", content="My own.")
+    assert marked() == {"copy", "mine/a", "kit/deep/b", "Downloads/c"}
+    assert is_marked(client, "search_files", base_path="kit", content_query="word")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the mark as Linux keeps it")
 def test_a_browsers_mark_goes_with_the_file(client, root):
     make(root, {"a": "word", "b": "word", "b:Zone.Identifier": "[ZoneTransfer]"})

@@ -15,9 +15,12 @@ from tests.sql.support import make_sqlite, wait_until
 from tests.support.client import connect_in_memory
 from tests.support.documents import libreoffice
 from tests.support.processes import workbench
-from workbench_mcp.calls import PREVIEW_KEY
+from workbench_mcp import Settings
+from workbench_mcp.calls import PREVIEW_KEY, UNTRUSTED_KEY, Call
+from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import Rights
 from workbench_mcp.web.callers import Caller, acting_for
+from workbench_mcp.workspace import Workspace
 
 FORMATS = ["csv", "tsv", "xlsx", "parquet", "jsonl"]
 TYPICAL = """SELECT * FROM (VALUES
@@ -356,6 +359,30 @@ def test_a_rule_can_make_it_wait_for_a_yes(connect, root):
     done = workbench("approve", json.loads(waiting.content[0].text)["approval_id"], "--yes")
     assert done.returncode == 0, done.stderr
     assert cells(root / "out.xlsx") == [["a"], [1]]
+
+
+def test_that_yes_is_to_the_query_unless_a_rule_now_denies_it(connect, root, monkeypatch):
+    (spools := root / "spools").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(spools))
+    (source := root / "Downloads/t.csv").parent.mkdir()
+    source.write_text("a\n1\n")
+    client = connect(rules=[{"path": "out.csv", "action": "ask"}])
+    asked = {"sql": "SELECT a, 2 AS b FROM t", "path": "out.csv", "database": str(source)}
+    key = json.loads(client.call("export_query", **asked).content[0].text)["approval_id"]
+    source.write_text("a\n1\n7\n")
+
+    def approve(*rules):
+        control = Workspace(Settings(rules=list(rules)), at_terminal=True).control
+        assert asked["sql"] in control.question(key).text
+        control.decide(Call("approve", "test"), key, "the user", allow=True)
+
+    with pytest.raises(ToolFailure, match="A rule denies"):
+        approve({"path": "out.csv", "action": "deny"})
+    assert not (root / "out.csv").exists()
+    approve()
+    assert (root / "out.csv").read_text("utf-8-sig").split() == ["a,b", "1,2", "7,2"]
+    assert [*spools.rglob("dump"), *spools.rglob("file")] == []
+    assert UNTRUSTED_KEY in client.call("read_file", path="out.csv").meta
 
 
 # From PostgreSQL.

@@ -23,7 +23,7 @@ from workbench_mcp.agent.events import (
 )
 from workbench_mcp.agent.state import Context, Ruling, State, waiting_requests
 from workbench_mcp.agent.words import goes_to_github, strange_words
-from workbench_mcp.calls import ASKS_KEY, EFFECT_KEY, PREVIEW_KEY, QUESTION_KEY, Effect
+from workbench_mcp.calls import ASKS_KEY, EFFECT_KEY, PREVIEW_KEY, QUESTION_KEY, STEPS_KEY, Effect
 from workbench_mcp.control.rules import judge_tool
 from workbench_mcp.errors import ToolFailure, no_such_tool
 
@@ -136,6 +136,7 @@ class _Review:
         return Ruling(
             needs_yes=True,
             diff=fields["diff"],
+            steps=(result.meta or {}).get(STEPS_KEY, ""),
             version=fields["version"],
             cautions=cautions,
             follows_change=bool(self._ahead),
@@ -176,12 +177,16 @@ class _Review:
                 return ruling  # Someone else changed it: the server refuses, and the model rereads.
             # Not by the version alone. The first of many moves makes their folder, and so changes
             # it. And all absent files have one, though a resumed conversation has another root.
-            holds = fields["diff"] == ruling["diff"]
+            holds = ruling["diff"] in {fields["diff"], fields.get("outline")}
+            holds &= (result.meta or {}).get(STEPS_KEY, "") == ruling.get("steps", "")
         if holds:
             return {**ruling, "version": fields["version"]} if is_change else ruling
         self._run.watch(ApprovalLapsed(request))
         self._has_lapsed = True
-        return await self._rule_on(request)
+        anew = await self._rule_on(request)
+        return (
+            {**anew, "diff": fields["outline"]} if "diff" in anew and "outline" in fields else anew
+        )
 
     def _cautions_so_far(self) -> list[str]:
         asked = (ruling for ruling in self.rulings.values() if ruling.get("needs_yes"))
@@ -265,6 +270,7 @@ def _asked(request: ToolRequest, ruling: Ruling) -> Asked:
         ruling.get("question"),
         ruling.get("cautions", ()),
         ruling.get("builds_on_earlier", False),
+        ruling.get("steps", ""),
     )
 
 

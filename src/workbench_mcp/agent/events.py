@@ -17,9 +17,11 @@ from mcp_types import (
     Tool,
 )
 
-from workbench_mcp.text import compact_json, hide_secrets, one_line, shorten
+from workbench_mcp.diff import DIFF_LIMIT
+from workbench_mcp.text import byte_size, compact_json, hide_secrets, one_line, shorten
 
 _QUOTE_LIMIT = 300
+_SHORT_VALUE = 200
 _DECLINED_KEY = "workbench/declined"
 
 
@@ -236,6 +238,8 @@ class Asked:
     """Why no standing yes covers this change."""
     builds_on_earlier: bool = False
     """An undoable change that has no diff until an earlier one has been made."""
+    steps: str = ""
+    """All those of a job, a line each, where `diff` has only some."""
 
     @property
     def is_change(self) -> bool:
@@ -243,8 +247,22 @@ class Asked:
 
     @property
     def text(self) -> str:
-        call = f"{self.request.name} {compact_json(self.request.arguments)}"
-        return "\n\n".join(filter(None, [self.message or call, self.diff]))
+        """A long argument follows the diff as lines of text, unless the diff has all of it."""
+        arguments, diff = self.request.arguments, self.diff or ""
+        long = {
+            key: value
+            for key, value in arguments.items()
+            if diff and isinstance(value, str) and len(value) > _SHORT_VALUE
+        }
+        short = {key: value for key, value in arguments.items() if key not in long}
+        may_be_cut = byte_size(diff) > DIFF_LIMIT // 2
+        parts = [self.message or f"{self.request.name} {compact_json(short)}", diff]
+        parts += (
+            f"All of its {key}:\n{value}"
+            for key, value in long.items()
+            if may_be_cut or any(line not in diff for line in value.splitlines())
+        )
+        return "\n\n".join(filter(None, [*parts, self.steps and f"All of it:\n{self.steps}"]))
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,8 @@ class Ruling(TypedDict, total=False):
     cautions: list[str]
     """Those that the user is shown. A yes does not cover any other."""
     diff: str
+    steps: str
+    """All those of a job, of which `diff` has only some."""
     question: str
     """What the user is asked about a publish or an outside call. A yes answers this text only."""
     version: str

@@ -45,7 +45,7 @@ def put_question(question: Question, show: Show, read: Read) -> Decision:
         show(question_view(replace(question, calls=[each], warning=None)))
         prompt = f"Allow? ({number + 1} of {len(calls)}) [y]es, [n]o and why, [d]ecline the rest: "
         while _word(line := read(prompt)) in _SHOW:
-            show(_arguments(each.request))
+            show(Group(*_everything([each])))
         if _word(line) in _DECLINE_REST:
             declined |= {rest.request.id: "" for rest in calls[number:]}
             break
@@ -109,6 +109,7 @@ def _in_full(asked: Asked) -> RenderableType:
 def _everything(calls: Sequence[Asked]) -> Iterator[RenderableType]:
     if len(calls) == 1:
         yield _arguments(calls[0].request)
+        yield from _steps(calls[0])
         return
     for each in calls:
         if each.diff is None:
@@ -116,6 +117,13 @@ def _everything(calls: Sequence[Asked]) -> Iterator[RenderableType]:
         else:  # A diff may be cut, and the arguments are not.
             yield call_line(each.request, "?", whole=True)
             yield Padding(coloured_diff(each.diff), (0, 0, 0, 2), expand=False)
+            yield from _steps(each)
+
+
+def _steps(asked: Asked) -> Iterator[Text]:
+    """A job's arguments may be patterns, which do not say what they match."""
+    if asked.steps:
+        yield Text.assemble(("All of it:\n", "bold"), inert(asked.steps))
 
 
 def _arguments(request: ToolRequest) -> Text:

@@ -1,10 +1,11 @@
 """The chat's `/undo`: the last turn that changed something, and then the one before."""
 
+import json
 from collections.abc import Sequence
 
 from mcp_types import CallToolResult
 
-from workbench_mcp.agent.events import Asked, Question, ToolRequest
+from workbench_mcp.agent.events import AgentFailure, Asked, Question, ToolRequest, result_text
 from workbench_mcp.calls import PREVIEW_KEY, QUESTION_KEY
 from workbench_mcp.cli.keyboard import Keyboard
 from workbench_mcp.cli.screen import Screen, error_of
@@ -59,7 +60,10 @@ class Undoing:
         )
 
     def _is_in_force(self, change_id: str) -> bool:
-        fields = self._call("list_changes", change_id).structured_content
+        result = self._call("list_changes", change_id)
+        if result.is_error and not _is_not_found(result):  # Or an earlier turn would be undone.
+            raise AgentFailure(f"Nothing was undone. {error_of(result)}")
+        fields = result.structured_content
         return bool(fields and fields["changes"][0]["undoable"])
 
     def _question(self, change_id: str) -> str | None:
@@ -86,3 +90,10 @@ class Undoing:
                 tool, {"change_id": change_id}, meta, approved=approved
             )
             return self._session.wait(call)
+
+
+def _is_not_found(failure: CallToolResult) -> bool:
+    try:
+        return bool(json.loads(result_text(failure))["not_found"])
+    except (ValueError, KeyError, TypeError):
+        return False

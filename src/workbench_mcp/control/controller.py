@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from workbench_mcp.calls import Call, Fields
+from workbench_mcp.calls import STEPS_KEY, Call, Fields
 from workbench_mcp.control import held
 from workbench_mcp.control.approvals import Approval, Queue, Waiting
 from workbench_mcp.control.call_log import CallLog
@@ -23,6 +23,7 @@ from workbench_mcp.control.plans import Caution, Plan, Post, Stale
 from workbench_mcp.control.retention import Retention
 from workbench_mcp.control.rules import Verdict
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.text import encodable
 
 Planner = Callable[[Call], Plan]
 Judge = Callable[[str, Plan], Verdict]
@@ -75,6 +76,7 @@ class Control:
                 return Plan.publishing(held.hold(call, plan, why, arguments))
             if call.preview and not plan.dry_run:
                 terms.update(_terms(plan, verdict))
+                terms[STEPS_KEY] = encodable("\n".join(plan.in_full()))
             return plan
 
         outcome = self._run_once(call, ruled, domains)
@@ -205,6 +207,7 @@ class Control:
             call.untrusted |= plan.dry_run and plan.quotes_others()
             shown = {**_DRY_RUN, **plan.reply} if plan.dry_run else {"preview": True}
             shown |= {"seen_by_others": plan.seen_by_others} if plan.seen_by_others else {}
+            shown |= {"outline": plan.outline} if plan.outline else {}
             return shown | {"diff": plan.diff, "version": plan.version}
         call.check()
         if plan.parts:

@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ _SHORT_VALUE = 200
 
 
 def hold(call: Call, plan: Plan, why: str, arguments: Mapping[str, Any]) -> Post:
+    if plan.outline:
+        plan = replace(plan, diff=plan.outline, shown=None)
     given = to_jsonable_python({k: v for k, v in arguments.items() if v is not None})
     payload = {
         "tool": call.tool,
@@ -58,7 +61,7 @@ def question(tool: str, plan: Plan, why: str, arguments: Mapping[str, Any]) -> s
     parts += ["\n".join(["All of it:", *rest])] if rest else []
     long = (text for text in _texts(arguments) if len(text) > _SHORT_VALUE)
     is_cut = any(line not in plan.diff for text in long for line in text.splitlines())
-    if arguments and (rest or is_cut):
+    if arguments and (rest or is_cut or plan.outline):
         parts.append(f"As it was asked for:\n{json.dumps(arguments, ensure_ascii=False, indent=2)}")
     body = "\n\n".join(parts)
     end = f"\n(End of {size}. Scroll to read them all.)" if (size := size_if_long(body)) else ""
@@ -68,7 +71,8 @@ def question(tool: str, plan: Plan, why: str, arguments: Mapping[str, Any]) -> s
 def fingerprint(plan: Plan) -> str:
     # Not the targets themselves: a new event gets another key each time that it is planned.
     places = sorted({target.rpartition("/")[0] for target in plan.targets})
-    facts = (plan.domain, plan.target, plan.version, plan.diff, plan.seen_by_others, places)
+    diff = plan.outline or plan.diff
+    facts = (plan.domain, plan.target, plan.version, diff, plan.seen_by_others, places)
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 

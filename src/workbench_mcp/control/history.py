@@ -91,6 +91,7 @@ class History:
                 f"{self._journal.limits.max_age_days:g} days old.",
                 hint="list_changes shows the ids.",
                 user_hint="`workbench changes` shows the ids.",
+                not_found=True,
             )
         return entry
 

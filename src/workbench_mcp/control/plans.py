@@ -82,6 +82,9 @@ class Plan:
     """Each file and folder that it changes, resolved, and all that they hold. Rules judge these."""
     in_full: Callable[[], Iterable[str]] = tuple
     """Every step in words, where `diff` has only some."""
+    outline: str = ""
+    """Stands for `diff` where that may differ each time, as a query's rows do. A yes that had to
+    hold for the very rows might never be usable."""
     cautions: Callable[[], Iterable[Caution]] = tuple
     quotes_others: Callable[[], bool] = bool
     """Whether `diff` holds other people's text."""

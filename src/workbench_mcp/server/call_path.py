@@ -24,6 +24,7 @@ from workbench_mcp.calls import (
     ASKS_KEY,
     EFFECT_KEY,
     PREVIEW_KEY,
+    STEPS_KEY,
     UNTRUSTED_KEY,
     Call,
     Effect,
@@ -86,7 +87,9 @@ class WorkbenchServer(MCPServer[Any]):
                         return reply
             except ToolFailure as failure:
                 return _marked(failure_result(failure), call.untrusted)
-            return _marked(success_result(reply), tool.untrusted or call.untrusted)
+            # Beyond the cap on replies, as a question is.
+            steps = reply.pop(STEPS_KEY, "") if call.preview and isinstance(reply, dict) else ""
+            return _marked(success_result(reply), tool.untrusted or call.untrusted, steps)
 
         present_as(tool.function, handler)
         reads = tool.effect is Effect.READ
@@ -239,8 +242,11 @@ class WorkbenchServer(MCPServer[Any]):
         return {**(tool.meta or {}), ASKS_KEY: True}
 
 
-def _marked(result: CallToolResult, untrusted: bool) -> CallToolResult:
-    return result.model_copy(update={"meta": {UNTRUSTED_KEY: True}}) if untrusted else result
+def _marked(result: CallToolResult, untrusted: bool, steps: str = "") -> CallToolResult:
+    meta = {
+        key: value for key, value in {UNTRUSTED_KEY: untrusted, STEPS_KEY: steps}.items() if value
+    }
+    return result.model_copy(update={"meta": meta}) if meta else result
 
 
 def _refuse_false_preview(tool: Tool, context: Context[Any, Any] | None) -> None:

@@ -349,6 +349,12 @@ def _add_row_locks(connection: sa.Connection) -> None:
         connection.exec_driver_sql("SELECT setval('task_numbers', max(number)) FROM tasks")
 
 
+def _add_foreign_files(connection: sa.Connection) -> None:
+    """Where Workbench has moved, copied or exported other people's text to."""
+    column = sa.Column("path_hash", sa.Text, primary_key=True)
+    sa.Table("foreign_files", sa.MetaData(), column).create(connection)
+
+
 STEPS: Sequence[Migration] = (
     _add_journal,
     _add_calendar,
@@ -362,6 +368,7 @@ STEPS: Sequence[Migration] = (
     _add_own_events,
     _add_conversation_options,
     _add_row_locks,
+    _add_foreign_files,
 )
 
 

@@ -38,7 +38,7 @@ from workbench_mcp.files.changes.streams import Content
 from workbench_mcp.files.changes.survey import Survey, survey
 from workbench_mcp.files.changes.trash import Trash
 from workbench_mcp.files.changes.tree import pack
-from workbench_mcp.files.origins import is_foreign
+from workbench_mcp.files.origins import Carried, Origins
 from workbench_mcp.files.paths import explain, explained, folded, shown, size_text
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.settings import Settings
@@ -78,6 +78,7 @@ class Builder:
         call: Call,
         sandbox: Sandbox,
         settings: Settings,
+        origins: Origins,
         forecast: Forecast | None = None,
         undoes: Record | None = None,
     ) -> None:
@@ -93,6 +94,7 @@ class Builder:
         """An append overwrites nothing, so it need not mind a log that has grown meanwhile."""
         self.given_diff = ""
         """For a single step, where comparing the bytes would tell a person nothing."""
+        self._origins = origins
         self._undoes = undoes
         self._folders: dict[str, str] = {}
         self._prunes: list[str] = []
@@ -513,7 +515,8 @@ class Builder:
 
         def apply(record: Record) -> Fields:
             run = Execution(self.forecast.disk, record, self.trash.path, works)
-            left = ", ".join(map(shown, run.apply(self.call)))
+            with self._origins.following([*self._carried()], *self._written()):
+                left = ", ".join(map(shown, run.apply(self.call)))
             with suppress(ToolFailure):  # The change stands, and `forget` would say why.
                 clear_paths(self.settings.folders.state, touched)
             note = f"The system would not release some of it. That part is now in {left}."
@@ -537,7 +540,7 @@ class Builder:
             apply=apply,
             paths=partial(self._paths, steps),
             cautions=partial(self._cautions, steps),
-            quotes_others=lambda: any(map(is_foreign, quoted)),
+            quotes_others=lambda: any(map(self._origins.is_foreign, quoted)),
             in_full=partial(summary.every_line, steps, self.sandbox.short),
             shown=partial(self._shown, steps, main),
             size=sum(step.get("size", 0) for step in steps),
@@ -560,6 +563,28 @@ class Builder:
                     for parts, _ in self.forecast.walk(wish.item):
                         self.call.check()
                         yield os.path.join(path, *parts)
+
+    def _carried(self) -> Iterator[Carried]:
+        """From the disk, as a folder can be moved though parts of it cannot be read."""
+        for path, wish in self.arriving.items():
+            if not (top := wish.source or wish.copy_of):
+                continue
+            leaves = bool(wish.source)
+            if wish.item.kind != "folder":
+                yield Carried(top, path, leaves)
+                continue
+            for folder, _, names in os.walk(top):
+                self.call.check()
+                for source in (os.path.join(folder, name) for name in names):
+                    if not leaves or self._nearest(self.leaving, source) is wish:
+                        yield Carried(source, path + source.removeprefix(top), leaves)
+
+    def _written(self) -> tuple[list[str], list[str]]:
+        """The files that it makes from other people's text, as an export may; and its own."""
+        if self._undoes:
+            return [], []
+        new = [path for path, wish in self.arriving.items() if not (wish.source or wish.copy_of)]
+        return ([*new, *self.splices], []) if self.call.untrusted else ([], new)
 
     def _cautions(self, steps: list[Step]) -> Iterator[Caution]:
         spell = self.sandbox.short

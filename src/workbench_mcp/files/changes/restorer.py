@@ -22,7 +22,7 @@ from workbench_mcp.files.changes.trash import Trash
 from workbench_mcp.files.changes.tree import unpack
 from workbench_mcp.files.changes.writer import is_respelling
 from workbench_mcp.files.deny import DenyRules, as_judged
-from workbench_mcp.files.origins import note_read
+from workbench_mcp.files.origins import Origins
 from workbench_mcp.files.paths import Root, explained, is_within
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.settings import Settings
@@ -31,7 +31,10 @@ from workbench_mcp.settings import Settings
 class FileRestorer:
     """A server reaches only its own roots. The user at a terminal reaches each entry's."""
 
-    def __init__(self, settings: Settings, server_sandbox: Callable[[], Sandbox] | None) -> None:
+    def __init__(
+        self, settings: Settings, origins: Origins, server_sandbox: Callable[[], Sandbox] | None
+    ) -> None:
+        self._origins = origins
         self._settings = settings
         self._server_sandbox = server_sandbox
         self._trash = Trash(settings)
@@ -43,7 +46,7 @@ class FileRestorer:
         for record in records:
             sandbox = self._sandbox(record.entry)
             forecast.disk.add_tops(root.path for root in sandbox.roots)
-            builder = Builder(call, sandbox, self._settings, forecast, record)
+            builder = Builder(call, sandbox, self._settings, self._origins, forecast, record)
             with explained(record.entry.target):
                 # Moves first, as their digests are of what an edit left.
                 for index, step in sorted(enumerate(record.steps), key=_is_splice):
@@ -85,9 +88,12 @@ class FileRestorer:
                 self._may_show(record.entry, step[key]) for key in step.keys() & {"path", "source"}
             )
         ]
-        for step in record.steps:
-            if step["step"] in {"splice", "create", "remove"}:
-                note_read(call, step.get("source") or step["path"])
+        call.untrusted = call.untrusted or any(
+            self._origins.is_foreign(step[key])
+            for step in record.steps
+            if step["step"] in {"splice", "create", "remove"}
+            for key in step.keys() & {"path", "source", "ends_at"}
+        )
         is_whole = len(steps) == len(record.steps)
         return steps, record.diff if is_whole else "[Some of its files are out of reach here.]"
 

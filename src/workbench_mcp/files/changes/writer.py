@@ -72,20 +72,24 @@ def plan_bytes(
     overwrite: bool,
     facts: Fields,
     about: str,
+    source: str,
     *,
     is_text: bool,
 ) -> Plan:
-    """For a file that another toolset has made. `about` says what is in it, for a person."""
+    """For a file that another toolset has made. For a person, `about` says what is in it now, and
+    `source` what it is made from."""
     builder = builder_for(call)
     path, item, old_size = _wish_file(builder, path, content, overwrite)
     is_new = old_size is None
+    verb = "create" if is_new else f"replace the {size_text(old_size or 0)} of"
     if not is_text or (not is_new and max(old_size or 0, content.size) > _COMPARED_BYTES):
-        verb = "create" if is_new else f"replace the {size_text(old_size or 0)} of"
         builder.given_diff = f"{verb} {shown(path)} ({size_text(content.size)})\n"
     facts = {"action": "created" if is_new else "updated", "bytes": content.size} | facts
     with explained(path):
         plan = _plan(builder, path, item, facts, tells_version=True)
-    return replace(plan, diff=f"{about}\n{plan.diff}")
+    return replace(
+        plan, diff=f"{about}\n{plan.diff}", outline=f"{verb} {shown(path)} with {source}\n"
+    )
 
 
 def _wish_file(
@@ -171,7 +175,8 @@ def plan_delete(call: Call, path: str, recursive: bool) -> Plan:
 
 
 def builder_for(call: Call) -> Builder:
-    return Builder(call, call.workspace.sandbox, call.workspace.settings)
+    workspace = call.workspace
+    return Builder(call, workspace.sandbox, workspace.settings, workspace.origins)
 
 
 def existing(builder: Builder, typed: str, *, to_read: bool = False) -> tuple[str, Item]:

@@ -61,7 +61,10 @@ def plan_chart(
     drawn = answers.draw(call, database, call.workspace.databases.jobs, request, is_svg)
     facts = _facts(database, len(drawn.rows), drawn.names, drawn.notes)
     about = f"A {request.kind} chart of {counted(len(drawn.rows), 'row')}: {listed(drawn.names)}"
-    return plan_bytes(call, path, Content.of(drawn.image), overwrite, facts, about, is_text=False)
+    source = f"a {request.kind} chart of {_source(database, request.sql)}"
+    return plan_bytes(
+        call, path, Content.of(drawn.image), overwrite, facts, about, source, is_text=False
+    )
 
 
 def plan_rows(call: Call, database: Database, sql: str, path: str, overwrite: bool) -> Plan:
@@ -86,7 +89,13 @@ def plan_rows(call: Call, database: Database, sql: str, path: str, overwrite: bo
     facts = _facts(database, dump.count, dump.columns, dump.notes)
     about = f"{counted(dump.count, 'row')} of: {facts['columns']}"
     is_text = format not in {"xlsx", "parquet"}
-    return plan_bytes(call, path, content, overwrite, facts, about, is_text=is_text)
+    return plan_bytes(
+        call, path, content, overwrite, facts, about, _source(database, sql), is_text=is_text
+    )
+
+
+def _source(database: Database, sql: str) -> str:
+    return f"the rows that this query finds in {database.name} when it is written:\n{sql}"
 
 
 def _facts(database: Database, rows: int, columns: list[str], notes: list[str]) -> Fields:
