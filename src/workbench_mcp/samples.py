@@ -132,15 +132,15 @@ def ensure_sample_database(path: str) -> None:
         return
     import sqlite3
 
+    import filelock
+
     file.parent.mkdir(parents=True, exist_ok=True)
-    # Built aside and renamed, so that a second server never sees half of it.
-    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
-        built = Path(scratch, file.name)
-        with closing(sqlite3.connect(built)) as connection:
-            connection.executescript(f"BEGIN; {_SCRIPT} COMMIT;")
-        try:
-            # Unlike a rename, a link leaves alone the file that a quicker server is reading.
-            os.link(built, file)
-        except OSError:
-            if not file.exists():
-                os.replace(built, file)  # This file system has no links.
+    with filelock.FileLock(f"{file}.lock"):
+        if file.exists():
+            return
+        # Built aside and renamed, so that a second server never sees half of it.
+        with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+            built = Path(scratch, file.name)
+            with closing(sqlite3.connect(built)) as connection:
+                connection.executescript(f"BEGIN; {_SCRIPT} COMMIT;")
+            os.rename(built, file)

@@ -12,6 +12,7 @@ import pytest
 
 from tests.sql.support import make_sqlite
 from tests.sql.workbooks import make_workbook
+from tests.support.trees import forbidden_on_windows, posix_only
 
 
 def make_parquet(path, select):
@@ -39,7 +40,9 @@ def test_a_folder_joins_files_of_every_kind(desk):
     assert listed["databases"][0]["dialect"] == "DuckDB"
 
 
-@pytest.mark.parametrize("stem", ["sales 2026", "订单", "it's [a]*", "order", 'x"; DROP', "a=1"])
+@pytest.mark.parametrize(
+    "stem", ["sales 2026", "订单", "order", "a=1", *forbidden_on_windows("it's [a]*", 'x"; DROP')]
+)
 def test_a_table_is_named_after_its_file(desk, stem):
     file = desk.write(f"{stem}.csv", ' a "b" ,A,a\n1,2,3\n')
     (table,) = desk.schema(file)["tables"]
@@ -173,6 +176,7 @@ def test_a_mistake_gets_the_hint_that_mends_it(desk):
     assert "day and month" in desk.failure("SELECT date_trunc('month', day) FROM sales")
 
 
+@posix_only
 def test_the_roots_and_the_deny_list_hold_for_a_path_and_for_each_file(connect, root, tmp_path):
     outside = tmp_path / "root-sibling"
     outside.mkdir()

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from tests.sql.support import make_sqlite
+from tests.support.trees import forbidden_on_windows
 
 SHOP = """
 CREATE TABLE item(id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, price REAL);
@@ -130,7 +131,9 @@ def test_a_broken_view_leaves_the_rest_described(desk):
     assert "v: It cannot be read" in reply["notes"][0]
 
 
-@pytest.mark.parametrize("name", ["a#b.db", "a?mode=rwc", "100% 数据.sqlite3", ":memory:"])
+@pytest.mark.parametrize(
+    "name", ["a#b.db", "100% 数据.sqlite3", *forbidden_on_windows("a?mode=rwc", ":memory:")]
+)
 def test_any_file_name_opens_that_file(desk, name):
     make_sqlite(desk.folder / name, "CREATE TABLE t AS SELECT 5")
     assert desk.rows("SELECT * FROM t", name) == [[5]]

@@ -1,5 +1,6 @@
 """The argument `tables`: several sources in one query, and options for each."""
 
+import os
 from contextlib import closing
 
 import duckdb
@@ -88,8 +89,9 @@ def test_a_glob_keeps_to_the_roots_and_the_deny_list(connect, root, tmp_path):
     assert client.fields("run_query", **ask("[c].csv", "FROM t"))["rows"] == [[1]]
     assert "No file matches" in client.failure("run_query", **ask("*.secret.csv"))
     assert "outside the allowed roots" in client.failure("run_query", **ask(f"{tmp_path}/*.csv"))
-    (root / "link.csv").symlink_to(tmp_path / "out.csv")
-    assert "outside the allowed roots" in client.failure("run_query", **ask("*.csv"))
+    if os.name == "posix":
+        (root / "link.csv").symlink_to(tmp_path / "out.csv")
+        assert "outside the allowed roots" in client.failure("run_query", **ask("*.csv"))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,12 @@ from tests.support.processes import WORKBENCH
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX links and modes")
 
 
+def forbidden_on_windows(*names):
+    """Parameters for a test, which are left out there."""
+    mark = pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such name")
+    return [pytest.param(name, marks=mark) for name in names]
+
+
 def make(root, files):
     for name, content in files.items():
         path = root / name
