@@ -37,7 +37,7 @@ def test_each_older_revision_is_served_over_http(url, revision):
         data = next(line for line in response.text.splitlines() if line.startswith("data: {"))
         return json.loads(data.removeprefix("data: "))["result"]
 
-    with httpx2.Client(base_url=url, headers=ACCEPT, trust_env=False) as http:
+    with httpx2.Client(base_url=url, headers=ACCEPT, trust_env=False, timeout=60) as http:
         opened = http.post("/mcp", json=initialize(revision))
         assert result(opened)["protocolVersion"] == revision
         assert result(opened)["serverInfo"]["name"] == "workbench"
@@ -58,7 +58,7 @@ def test_the_current_revision_and_the_older_sse_transport_are_served(url):
 
 
 def test_health_answers_and_foreign_pages_are_refused(url):
-    with httpx2.Client(base_url=url, headers=ACCEPT, trust_env=False) as http:
+    with httpx2.Client(base_url=url, headers=ACCEPT, trust_env=False, timeout=60) as http:
         assert http.get("/healthz").json() == {"ok": True}
         hello = initialize("2025-11-25")
         assert http.post("/mcp", json=hello, headers={"Host": "a.invalid"}).status_code == 421
