@@ -321,3 +321,11 @@ def test_the_limits_are_stated(client, root, monkeypatch):
     assert "100 folders deep" in client.failure(
         "write_file", path=deep, content="", create_directories=True
     )
+
+
+def test_a_redo_is_worded_as_the_change_that_it_makes_again(client, root):
+    (root / "a").write_text("one")
+    reply = client.fields("move_file", source="a", destination="b")
+    for words in ("Moved back /", "Moved /", "Moved back /"):
+        reply = client.fields("undo_change", change_id=reply["change_id"])
+        assert reply["summary"].replace(str(root), "/").startswith(words)

@@ -492,7 +492,8 @@ class Builder:
             "mounts": self._mounts,
         }
         details |= {"has_decks": True} if self.guards.has_decks else {}
-        sentence = summary.sentence(steps, is_undo=bool(self._undoes))
+        is_undo = bool(self._undoes and not self._undoes.entry.depth % 2)  # Or else a redo.
+        sentence = summary.sentence(steps, is_undo=is_undo)
         if len(main) == 1:
             target = shown(main[0]["path"])
             details |= {"source": main[0]["source"]} if "source" in main[0] else {}
