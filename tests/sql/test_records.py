@@ -82,6 +82,10 @@ def test_a_footer_is_no_record(desk, footer):
         (DATED + "2026-01-31,Closing balance,115\n", {"keep_totals": True}, 3),
         ("Ann,Sales\nBob,Sales\nCy,IT\n", {"header_row": 0}, 3),
         ("Ann,Sales,Leeds\nBob,HR,York\nCy,IT,Hull\n", {"header_row": 0}, 3),
+        ("apple\npear\nplum\n", {"header_row": 0}, 3),
+        ("Carole,Mexico City\nBob,York\n", {"header_row": 0}, 2),
+        ("eBay,buy a lamp\nShell,fill the car\n", {"header_row": 0}, 2),
+        ("東京\n大阪\n", {"header_row": 0}, 2),
         ("inv-01,paid\ninv-02,open\n", {"header_row": 0}, 2),
         ("Ann,N/A\nBob,3\n", {"header_row": 0}, 2),
         ("Rent,2000\nFood,350\n", {"header_row": 0}, 2),
@@ -106,3 +110,22 @@ def test_two_tables_in_a_text_file_are_not_taken_for_one_of_them(desk):
     file = desk.write("t.csv", "k,n\na,1\nb,2\n\ncity,size\nx,4\n")
     assert "t_1, t_2 are told apart by gaps" in desk.failure(SUM, file)
     assert desk.rows("SELECT sum(n) FROM t_1", file) == [[3]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Project Name\nApollo\nGemini\n",
+        "pet,home\nRex,Leeds\nTom,York\n",
+        "k,n\na,1\nb,2\nNote: those who moved during the year are counted in both places and so,\n"
+        "the sum is a little too high.,\n",
+    ],
+)
+def test_a_plain_header_or_footnote_is_no_record_and_no_doubt(desk, content):
+    assert desk.read(content, sql="SELECT count(*) FROM t")["rows"] == [[2]]
+
+
+def test_versions_are_not_sorted_as_text(desk):
+    file = desk.write("t.csv", "version\n9.10\n10.4\n")
+    assert "as_text" in desk.failure("SELECT max(version) FROM t", file)
+    assert desk.rows("FROM t WHERE version = '9.10'", file) == [["9.10"]]

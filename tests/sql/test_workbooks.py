@@ -8,6 +8,7 @@ import pytest
 from tests.sql.workbooks import (
     ERROR,
     Formatted,
+    Summed,
     Xml,
     formula,
     make_ods,
@@ -39,7 +40,7 @@ def test_every_format_gives_the_same_tables(desk, suffix, make):
             ["Köln", "00123", "2026-01-02", 1.234, 2],
             ["東京", "04500", "2026-02-01", None, 2],
         ]
-    assert ("errors are NULL" if suffix == "xls" else "#DIV/0!") in desk.schema(file)["notes"][0]
+    assert "#DIV/0!" in desk.schema(file)["notes"][0]
 
 
 def test_a_workbook_keeps_codes_dates_and_whole_numbers(desk):
@@ -235,3 +236,37 @@ def test_a_binary_workbook_is_read_with_its_cells_in_place(desk):
     file = make_xlsb(desk.folder / "t.xlsb", rows)
     assert desk.rows("SELECT sum(n) FROM t", file) == [[3.5]]
     assert desk.join("FROM t", t={"source": file, "range": "C2:C3"})["rows"] == [[1.5]]
+
+
+@pytest.mark.parametrize("suffix", ["xls", "xlsb"])
+def test_a_binary_workbook_has_its_number_formats_and_formulas(desk, suffix):
+    rows = [
+        ["k", "zip", "fee", "n"],
+        ["a", Formatted(1067, "00000"), Formatted(1.5, "0.00 [$€-407]"), 1],
+        ["b", Formatted(10115, "00000"), Formatted(2, '"£"0'), 2],
+        ["North", "", "", Summed(3, 1, 2)],
+    ]
+    file = desk.folder / f"t.{suffix}"
+    if suffix == "xls":
+        make_xls(file, {"S": rows})
+    else:
+        make_xlsb(file, [dict(enumerate(row)) for row in rows])
+    assert desk.rows("FROM t", file) == [["a", "01067", 1.5, 1, "€"], ["b", "10115", 2, 2, "£"]]
+    assert "several currencies" in desk.failure("SELECT sum(fee) FROM t", file)
+
+
+def test_a_locked_xls_is_called_locked(desk):
+    file = make_xls(desk.folder / "t.xls", {"S": [["n"], [1]]}, is_locked=True)
+    assert "locked with a password" in desk.failure("FROM t", file)
+
+
+def test_a_frozen_row_is_a_header(desk):
+    rows = [["weather"], ["fog"], ["sun"]]
+    view = '<sheetViews><sheetView><pane ySplit="1" state="frozen"/></sheetView></sheetViews>'
+    assert read(desk, *rows, view=view) == (rows[1:], "")
+    assert "header_row" in read(desk, *rows)[1]
+
+
+def test_a_footnote_does_not_lengthen_a_named_table(desk):
+    rows = [["k", "m", "n"], ["a", 1, 2], ["Checked"]]
+    assert read(desk, *rows, tables=['name="T" ref="A1:C2"'])[0] == [["a", 1, 2]]

@@ -10,6 +10,7 @@ _OFFICE = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 _PACKAGE = "http://schemas.openxmlformats.org/package/2006/relationships"
 _SHEETS = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 _OPEN_DOCUMENT = "urn:oasis:names:tc:opendocument:xmlns"
+_SUM = bytes([0x19, 0x10, 0, 0])
 ERROR = object()
 
 
@@ -22,11 +23,19 @@ class Formatted(NamedTuple):
     code: str
 
 
+class Summed(NamedTuple):
+    """In XLS and XLSB: SUM over these rows of its own column, counted from 0."""
+
+    value: float
+    first: int
+    last: int
+
+
 def formula(text, result):
     return Xml(f"><f>{escape(text)}</f><v>{result}</v>")
 
 
-def make_workbook(path, sheets, merged=(), hidden=(), settings="", tables=()):
+def make_workbook(path, sheets, merged=(), hidden=(), settings="", tables=(), view=""):
     """`sheets` maps names to rows. `merged` lists ranges such as "A2:A3", `hidden` rows.
 
     `tables` has the attributes of each named table of the first sheet.
@@ -59,7 +68,7 @@ def make_workbook(path, sheets, merged=(), hidden=(), settings="", tables=()):
             rows = "".join(
                 _row(number, row, hidden, codes) for number, row in enumerate(sheets[name], 1)
             )
-            body = f"<sheetData>{rows}</sheetData><mergeCells>{merges}</mergeCells>"
+            body = f"{view}<sheetData>{rows}</sheetData><mergeCells>{merges}</mergeCells>"
             book.writestr(
                 f"xl/worksheets/sheet{n}.xml", f'<worksheet xmlns="{_SHEETS}">{body}</worksheet>'
             )
@@ -140,42 +149,61 @@ def make_xlsb(path, rows):
     def wide(text):
         return struct.pack("<I", len(text)) + text.encode("utf-16-le")
 
+    codes = [cell.code for row in rows for cell in row.values() if isinstance(cell, Formatted)]
     sheet = record(148, struct.pack("<4I", 0, 9, 0, 9)) + record(145)
     for number, row in enumerate(rows):
         sheet += record(0, struct.pack("<I13x", number))
-        for column, value in row.items():
-            kind, data = (
-                (6, wide(value)) if isinstance(value, str) else (5, struct.pack("<d", value))
-            )
-            sheet += record(kind, struct.pack("<I4x", column) + data)
+        for column, cell in row.items():
+            style = codes.index(cell.code) + 1 if isinstance(cell, Formatted) else 0
+            value = cell.value if style else cell
+            if isinstance(value, Summed):
+                tokens = struct.pack("<B2I2H", 0x25, *value[1:], column, column) + _SUM
+                kind, data = 9, struct.pack("<d2xI", value.value, len(tokens)) + tokens + bytes(4)
+            else:
+                is_text = isinstance(value, str)
+                kind, data = (6, wide(value)) if is_text else (5, struct.pack("<d", value))
+            sheet += record(kind, struct.pack("<II", column, style) + data)
+    ids = range(164, 164 + len(codes))
+    styles = record(615, struct.pack("<I", len(codes)))
+    styles += b"".join(record(44, struct.pack("<H", n) + wide(codes[n - 164])) for n in ids)
+    styles += record(617, struct.pack("<I", len(codes) + 1))
+    styles += b"".join(record(47, struct.pack("<2xH12x", n)) for n in (0, *ids))
     listed = record(156, struct.pack("<II", 0, 1) + wide("s") + wide("S"))
     with zipfile.ZipFile(path, "w") as book:
         book.writestr("_rels/.rels", _links([("b", "officeDocument", "xl/workbook.bin")]))
-        book.writestr(
-            "xl/_rels/workbook.bin.rels", _links([("s", "worksheet", "worksheets/s.bin")])
-        )
+        links = [("s", "worksheet", "worksheets/s.bin"), ("f", "styles", "styles.bin")]
+        book.writestr("xl/_rels/workbook.bin.rels", _links(links))
+        book.writestr("xl/styles.bin", styles)
         book.writestr("xl/workbook.bin", listed + record(144) + record(157) + record(132))
         book.writestr("xl/worksheets/s.bin", sheet + record(146))
     return path
 
 
-def make_xls(path, sheets):
+def make_xls(path, sheets, is_locked=False):
     """BIFF8 records, as the one stream of a compound file."""
+    cells = [cell for rows in sheets.values() for row in rows for cell in row]
+    codes = [cell.code for cell in cells if isinstance(cell, Formatted)]
     bodies = [
         _xls_part(
-            0x10, *(_xls_cell(r, c, v) for r, row in enumerate(rows) for c, v in enumerate(row))
+            0x10,
+            *(_xls_cell(r, c, v, codes) for r, row in enumerate(rows) for c, v in enumerate(row)),
         )
         for rows in sheets.values()
     ]
 
     def head(start):
-        styles = [_record(0xE0, struct.pack("<HH16x", 0, spelling)) for spelling in (0, 14)]
+        styles = [
+            _record(0x41E, struct.pack("<HHB", n, len(code), 1) + code.encode("utf-16-le"))
+            for n, code in enumerate(codes, 164)
+        ]
+        ids = (0, 14, *range(164, 164 + len(codes)))
+        styles += [_record(0xE0, struct.pack("<HH16x", 0, n)) for n in ids]
         listed = []
         for name, body in zip(sheets, bodies, strict=True):
             about = struct.pack("<I2xBB", start, len(name), 1) + name.encode("utf-16-le")
             listed.append(_record(0x85, about))
             start += len(body)
-        return _xls_part(0x05, *styles, *listed)
+        return _xls_part(0x05, *[_record(0x2F, b"\1\0\1\0\1\0")] * is_locked, *styles, *listed)
 
     stream = b"".join([head(len(head(0))), *bodies])
     assert len(stream) <= 4096
@@ -204,8 +232,14 @@ def _xls_part(kind, *records):
     return b"".join([start, *records, _record(0x0A, b"")])
 
 
-def _xls_cell(row, column, value):
-    place = struct.pack("<3H", row, column, isinstance(value, date))
+def _xls_cell(row, column, value, codes):
+    style = isinstance(value, date)
+    if isinstance(value, Formatted):
+        value, style = value.value, codes.index(value.code) + 2
+    place = struct.pack("<3H", row, column, style)
+    if isinstance(value, Summed):
+        tokens = struct.pack("<B4H", 0x25, *value[1:], column, column) + _SUM
+        return _record(0x06, place + struct.pack("<d6xH", value.value, len(tokens)) + tokens)
     if value is ERROR:
         return _record(0x205, place + bytes([7, 1]))
     if isinstance(value, str):

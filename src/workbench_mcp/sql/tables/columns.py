@@ -169,6 +169,9 @@ class TextTable:
             verdict = Verdict("BOOLEAN", {"(?i)true|false": f"lower({CELL}) = 'true'"})
         elif _CODE_NAME.search(column.name) and any(map(_DOTTED.fullmatch, values)):
             verdict = Verdict(is_final=True)  # Version 3.10 is not 3.1.
+            padded = [re.sub("[0-9]+", lambda m: m[0].zfill(20), v) for v in sorted(values)]
+            if padded != sorted(padded) and all(value[0].isdigit() for value in values):
+                verdict.doubt = Doubt("is text, in which 9.1 sorts after 10.1", is_plain=True)
         elif not options.decimal and self._may_be_lists(values, shown):
             cause = f"has {excerpt(values[0])}, which may be a list or have a decimal comma"
             doubt = Doubt(cause, 'Set "decimal" to ",", or name it in "as_text".')
@@ -233,7 +236,7 @@ class TextTable:
             if good and column.is_quoted:
                 doubt = Doubt(
                     f"holds {kind}s as strings",
-                    'Set "decimal" to read numbers, or "nulls" for what is no value.',
+                    'Set "decimal" to read them, or "nulls" for what is no value.',
                 )
             elif good and strays and not set(strays) & set(near):
                 doubt = _strays(strays, kind)

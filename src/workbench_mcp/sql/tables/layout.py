@@ -38,16 +38,20 @@ REMARK = (
 )
 """A cell that is no record if it stands alone, below a gap. RE2 reads it too."""
 
+_FOOTNOTE = re.compile("(?i)(?:notes?|sources?|quelle|hinweis): .{60}")
 _NO_VALUES = {"word", "blank"}
 _ROWS_ABOVE = 60
 _CELLS_JUDGED = 60
 _ADDRESS = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+|https?://\S+|[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}")
 _YEAR = re.compile("(19|20)[0-9][0-9]")
 _RECENT_YEAR = re.compile("20[1-3][0-9]")
-_PROPER_NAME = re.compile(r"[A-ZÀ-Þ][\w.'&-]*(?: [A-ZÀ-Þ][\w.'&-]*){0,2}")
+# Whole names only, or Carole would be a role and Mexico City a heading.
 _HEADING = re.compile(
-    "(?i)name|title|type|categor|status|code|city|country|region|depart|team|role|group|item"
-    r"|product|customer|company|owner|person|employee|\b(?:id|key|value|nom|nombre|stadt|ort)\b"
+    r"(?i)(?:.*[ _.-]|first|last|sur|user|file|nick|vor|nach)?(?:name|id|type|status|code|category"
+    r"|description|title|label|key|value|text|comment|note|address|e-?mail|date|number)s?"
+    r"|(?:city|country|state|region|department|dept|team|role|group|item|product|customer|company"
+    r"|owner|person|employee|user|author|word|term|question|answer|task|source|target|language"
+    r"|colou?r|tag|location|first|last|nom|nombre|stadt|ort|land|(?:col|column|field) ?[0-9]*)s?"
 )
 _PLACEHOLDER = re.compile(r"(?i)tb[acd]|unknown|pending|open|x+|\?+")
 _UNITS = re.compile(r"[(\[][^0-9]{1,12}[)\]]|EUR|USD|GBP|CHF|[$€£%]|")
@@ -177,7 +181,7 @@ def find_header(head: Sequence[Line], number: int | None, is_sheet: bool = False
             return Header([], start, above=rows[:start], doubt=Doubt(cause, remedy))
         return Header([], start, above=rows[:start], doubt=doubt if is_header is None else None)
     header = Header(row, start + 1, row, rows[:start])
-    if _are_proper_names(rows[start:]):
+    if _is_like_records(row, below[skipped:]):
         header.doubt = replace(doubt, names=row)
     if is_close and _groups(rows[start - 1], row):
         header.names, header.above = _joined(rows[start - 1], row), rows[: start - 1]
@@ -249,11 +253,21 @@ def _is_header(row: Row, below: Sequence[Row]) -> bool | None:
     return None if is_unlike else False
 
 
-def _are_proper_names(rows: Sequence[Row]) -> bool:
-    """As in a list of people, whose first row looks just like the others."""
-    cells = [cell for row in rows[:10] for cell in row if cell]
-    is_alike = len(rows) > 2 and all(map(_PROPER_NAME.fullmatch, cells))
-    return is_alike and not _HEADING.search(" ".join(rows[0]))
+def _is_like_records(row: Row, below: Sequence[Row]) -> bool:
+    """As in a list of words, where no cell is a usual heading or is spelt unlike its column."""
+
+    def style(cell: str) -> tuple[bool, ...]:
+        has_digit = any(map(str.isdigit, cell))
+        return cell[0].islower(), cell.isupper(), has_digit, "_" in cell, cell.count(" ") > 3
+
+    if not below or any(map(_HEADING.fullmatch, row)) or not set(_kinds(below)) <= _NO_VALUES:
+        return False
+    if all(re.fullmatch("(?:# )?[a-z]", cell) for cell in row):  # As x and y.
+        return False
+    columns = zip(row[:_CELLS_JUDGED], zip_longest(*below), strict=False)
+    # One odd spelling, such as eBay or IBM, is no proof.
+    alike = [style(c) in set(map(style, filter(None, own))) for c, own in columns if c and any(own)]
+    return alike.count(False) < 2 and (any(alike) or len(below) < 20)
 
 
 def _groups(above: Row, header: Row) -> bool:
@@ -290,6 +304,7 @@ class Grid:
     header_row: int | None = None
     is_one_table: bool = False
     is_sheet: bool = False
+    frozen: int = 0
     totals: Set[int] = frozenset()
     codes: dict[int, set[int]] = field(default_factory=dict)
     """By row number, the cells whose format makes them codes."""
@@ -317,7 +332,7 @@ class _Records:
 
     def __iter__(self) -> Iterator[Row]:
         grid, ahead, title = self._grid, self._ahead, self._header.row[: extent(self._header.row)]
-        last, count, is_apart = ahead[0][0] if ahead else 0, 0, False
+        last, count, is_apart, remark = ahead[0][0] if ahead else 0, 0, False, -1
         while line := ahead.popleft() if ahead else next(self._rest, None):
             number, row = line
             is_apart, last = (is_apart or number > last + 1) and not grid.is_one_table, number
@@ -326,7 +341,10 @@ class _Records:
                 return
             if number in grid.totals:
                 self.totals.append(next((c for c in row if kind_of(c) == "word"), f"row {number}"))
-            elif (is_apart or not any(row[1:])) and self._is_remark(row, is_apart):
+            elif (is_apart or not any(row[1:])) and self._is_remark(
+                row, is_apart or number == remark + 1
+            ):
+                remark = number if _FOOTNOTE.match(row[0]) or number == remark + 1 else -1
                 self.remarks.append(" ".join(filter(None, row)))
             elif len(title) < 2 or row[0] != title[0] or row[: extent(row)] != title:
                 if len(row) > len(title) and (end := extent(row)) > len(title):
@@ -351,7 +369,9 @@ class _Records:
         if _filled(row) > 1:
             return _is_caption(row) and _filled(row) == 2 < self.width
         is_comment = len(row) == 1 and bool(re.match(r"#+ \D", cell))
-        signs = is_misplaced + bool(re.match(REMARK, cell)) + (is_apart or is_comment)
+        is_footnote = "number" in self._kinds and bool(_FOOTNOTE.match(cell))
+        is_set_off = is_apart or is_comment or is_footnote
+        signs = is_misplaced + bool(re.match(REMARK, cell)) + is_set_off
         return signs > 1 or bool(re.match(_FOOTER, cell)) or _title(row) in self._titles
 
     def _starts_table(self, line: Line) -> bool:
@@ -385,6 +405,8 @@ def load_grid(loading: Loading, grid: Grid) -> list[Part]:
     parts: list[Part] = []
     while ahead and not (parts and grid.header_row is not None):
         header = find_header(list(ahead), grid.header_row, grid.is_sheet)
+        if header.row and ahead[header.used - 1][0] == grid.frozen:
+            header.doubt = None  # Nobody keeps a record in view.
         for _ in range(header.used):
             ahead.popleft()
         parts.append(_load_table(loading, grid, header, _Records(grid, header, ahead, rest)))

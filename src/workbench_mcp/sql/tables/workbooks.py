@@ -1,34 +1,38 @@
 """Reads the sheets of a workbook or a web page. Their cells take the same way as a text file's."""
 
 import re
+import struct
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, time, timedelta
 from html.parser import HTMLParser
 from itertools import groupby
 from typing import BinaryIO
 from xml.etree.ElementTree import ParseError
 
 from workbench_mcp.sql.options import Area
-from workbench_mcp.sql.tables import layout, ods, xlsx
+from workbench_mcp.sql.tables import biff, layout, ods, xlsx
 from workbench_mcp.sql.tables.cells import settled_mark
 from workbench_mcp.sql.tables.layout import Grid
 from workbench_mcp.sql.tables.loading import COLUMN_LIMIT, Loading, Locked, Note, Part, Unreadable
 from workbench_mcp.sql.tables.xlsx import Number, Sheet
 
 _POINT_OR_THOUSANDS = re.compile(r"[^0-9.,]*[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9.,])")
-_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
+# A stream's name, or in an XLS the record FilePass, right after the first.
+_ENCRYPTED = re.compile(
+    "EncryptedPackage".encode("utf-16-le") + rb"|(?s:\x09\x08\x10\0\0\x06.{14}(\x86\0\0\0)?/\0)"
+)
 
 
 def load_workbook(loading: Loading) -> list[Part]:
     from python_calamine import CalamineError, PasswordError
 
+    faults = (CalamineError, zipfile.BadZipFile, ParseError, struct.error, LookupError, ValueError)
     with loading.open() as file:
         try:
             return _load_sheets(loading, _sheets(file))
-        except (CalamineError, zipfile.BadZipFile, ParseError, LookupError, ValueError) as error:
+        except faults as error:
             file.seek(0)
-            if isinstance(error, PasswordError) or _ENCRYPTED in file.read():
+            if isinstance(error, PasswordError) or _ENCRYPTED.search(file.read()):
                 raise Locked from None
             raise Unreadable(f"it is not a sound workbook ({error})") from None
 
@@ -102,6 +106,7 @@ def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
             header_row,
             is_one_table,
             is_sheet=True,
+            frozen=sheet.frozen,
         )
         grid.totals = {
             n
@@ -182,41 +187,7 @@ def _sheets(file: BinaryIO) -> Iterator[Sheet]:
     names = zipfile.ZipFile(file).namelist() if file.read(2) == b"PK" else []
     if xlsx.BOOK in names or "mimetype" in names:
         return (xlsx.sheets if xlsx.BOOK in names else ods.sheets)(zipfile.ZipFile(file))
-    return _binary_sheets(file)
-
-
-def _binary_sheets(file: BinaryIO) -> Iterator[Sheet]:
-    """XLS and XLSB, of which calamine gives the values alone."""
-    from python_calamine import CalamineWorkbook, SheetTypeEnum
-
-    file.seek(0)
-    note = Note(
-        "Formulas and number formats are not seen in this format, and errors are NULL.",
-        only_in_schema=True,
-    )
-    with CalamineWorkbook.from_filelike(file) as book:
-        for about in (s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet):
-            source, sheet = (
-                book.get_sheet_by_name(about.name),
-                Sheet(about.name.strip(), notes=[note]),
-            )
-            for number, row in enumerate(source.iter_rows() if source.start else (), 1):
-                if cells := {
-                    c: _spelt(v) for c, v in enumerate(row, (source.start or (0, 0))[1]) if v != ""
-                }:
-                    sheet.cells[number] = cells
-            sheet.merged = [
-                Area(t + 1, left, b + 1, r) for (t, left), (b, r) in source.merged_cell_ranges or ()
-            ]
-            yield sheet
-
-
-def _spelt(cell: str | float | date | time | timedelta) -> str:
-    if isinstance(cell, timedelta):
-        return xlsx.duration(cell.total_seconds())
-    if isinstance(cell, date | time):
-        return cell.isoformat()
-    return xlsx.number(cell) if isinstance(cell, float) else str(cell)
+    return biff.sheets(file, is_zip=bool(names))
 
 
 class _Page(HTMLParser):

@@ -4,7 +4,7 @@ results, number formats, named tables, and cells far from the rest."""
 import posixpath
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -16,6 +16,7 @@ from workbench_mcp.sql.options import Area, column_index
 from workbench_mcp.sql.tables.cells import ANY_CURRENCY, is_date, unit_of
 from workbench_mcp.sql.tables.loading import UNCALCULATED, Note
 
+_Speller = Callable[[float], str]
 BOOK = "xl/workbook.xml"
 _USUAL_LENGTH = 19
 _BUILT_IN = {
@@ -60,49 +61,51 @@ class Sheet:
     codes: dict[int, list[int]] = field(default_factory=dict)
     formulas: dict[tuple[int, int], str] = field(default_factory=dict)
     hidden: list[int] = field(default_factory=list)
+    frozen: int = 0
+    """How many rows stay in view."""
     notes: list[Note] = field(default_factory=list)
 
 
 def sheets(archive: zipfile.ZipFile) -> Iterator[Sheet]:
-    book, links = fromstring(archive.read(BOOK)), _links(archive, BOOK)
+    book, parts = fromstring(archive.read(BOOK)), links(archive, BOOK)
     is_mac = any(e.get("date1904") in {"1", "true"} for e in book.iterfind("{*}workbookPr"))
     # Programs that cannot calculate write 0 for a result, and ask the reader to do it.
     is_stale = any(e.get("fullCalcOnLoad") for e in book.iterfind("{*}calcPr"))
     named = {posixpath.basename(name).lower(): name for name in archive.namelist()}
     strings: list[str] = []
-    formats: list[Callable[[float], str]] = [number]
+    formats: list[_Speller] = [number]
     if path := named.get("sharedstrings.xml"):
         strings = [
             _text(item) for item in _streamed(archive, path, "*") if item.tag.endswith("}si")
         ]
     if path := named.get("styles.xml"):
         styles = fromstring(archive.read(path))
-        codes = _BUILT_IN | {
+        codes = {
             int(e.attrib["numFmtId"]): e.get("formatCode", "")
             for e in styles.iterfind("{*}numFmts/*")
         }
         ids = (int(e.get("numFmtId", 0)) for e in styles.iterfind("{*}cellXfs/*"))
-        formats = [_speller(codes.get(id, ""), is_mac) for id in ids] or formats
+        formats = spellers(codes, ids, is_mac) or formats
     for entry in book.iterfind("{*}sheets/*"):
-        kind, path = links.get(
+        kind, path = parts.get(
             next((v for k, v in entry.items() if k.endswith("}id")), ""), ("", "")
         )
         if kind == "worksheet":
             sheet = Sheet(entry.attrib["name"].strip())
             _read_cells(
                 sheet,
-                _streamed(archive, path, "*/{*}sheetData", "*/{*}mergeCells"),
+                _streamed(archive, path, "*/{*}sheetViews", "*/{*}sheetData", "*/{*}mergeCells"),
                 strings,
                 formats,
                 is_stale,
             )
-            for kind, target in _links(archive, path).values():
+            for kind, target in links(archive, path).values():
                 if kind == "table":
                     _add_table(sheet, fromstring(archive.read(target)))
             yield sheet
 
 
-def _links(archive: zipfile.ZipFile, path: str) -> dict[str, tuple[str, str]]:
+def links(archive: zipfile.ZipFile, path: str) -> dict[str, tuple[str, str]]:
     """The kind and path of each part that a part refers to, by its id."""
     folder, name = posixpath.split(path)
     listed = f"{folder}/_rels/{name}.rels"
@@ -147,7 +150,7 @@ def _read_cells(
     sheet: Sheet,
     rows: Iterator[Element],
     strings: list[str],
-    formats: list[Callable[[float], str]],
+    formats: list[_Speller],
     is_stale: bool,
 ) -> None:
     @lru_cache(maxsize=2**16)
@@ -157,6 +160,10 @@ def _read_cells(
 
     line, zeros = 0, []
     for row in rows:
+        if row.tag.endswith("}sheetView"):
+            for pane in row.iterfind("{*}pane[@state='frozen']"):
+                sheet.frozen = int(float(pane.get("ySplit", 0)))
+            continue
         if ref := row.get("ref"):
             sheet.merged.append(Area.of(ref))
             continue
@@ -224,10 +231,10 @@ def _add_table(sheet: Sheet, table: Element) -> None:
     if table.get("totalsRowCount", "0") != "0":
         sheet.totals |= {(area.bottom, column) for column in range(area.left, area.right + 1)}
     else:  # Programs other than Excel add rows below a table without making it longer.
-        while any(
-            area.left <= column <= area.right for column in sheet.cells.get(area.bottom + 1, ())
-        ):
-            area = area._replace(bottom=area.bottom + 1)
+        end, columns, is_record = area.bottom, range(area.left, area.right + 1), False
+        while count := len(sheet.cells.get(end + 1, {}).keys() & columns):
+            end, is_record = end + 1, is_record or count * 2 >= len(columns)
+        area = area._replace(bottom=end) if is_record else area
     for name, (other, has_header) in sheet.tables.items():  # But not into the next one.
         if other.left <= area.right and area.left <= other.right:
             if other.top < area.top <= other.bottom:
@@ -240,7 +247,12 @@ def _add_table(sheet: Sheet, table: Element) -> None:
     )
 
 
-def _speller(code: str, is_mac: bool) -> Callable[[float], str]:
+def spellers(codes: dict[int, str], ids: Iterable[int], is_mac: bool) -> list[_Speller]:
+    return [_speller(codes.get(id, _BUILT_IN.get(id, "")), is_mac) for id in ids]
+
+
+@lru_cache(maxsize=2**10)
+def _speller(code: str, is_mac: bool) -> _Speller:
     """Spells a number with what its format means: a date, a code's zeros, or a currency."""
     code = code.partition(";")[0]
     bare = _LITERALS.sub("", code).lower()
