@@ -28,7 +28,7 @@ install_python() {
 [ -f "$root/py/python.exe" ] || install_python >/dev/null
 uv pip install --quiet --python python3 --python-platform x86_64-pc-windows-msvc \
   --python-version 3.12 --target "$root/py/Lib/site-packages" \
-  --constraints .ci/constraints.txt '.[all]' --group dev
+  --constraints .ci/constraints.txt '.[all]' --group dev pip
 uv build --quiet --python python3 --wheel --clear --out-dir "$root/dist"
 
 # In namespaces of its own: it has no network but loopback, and Wine's processes end with it.
