@@ -235,7 +235,8 @@ def test_files_are_read_only_until_they_differ(client, root):
     for name, at in {"start": 0, "early": 100_000, "earlier": 90_000, "end": size - 1}.items():
         sparse(root / name, size, at, b"x")
     os.link(root / "start", root / "link")
-    listed(client)  # Imports are read too.
+    (root / "empty").mkdir()
+    listed(client, path="empty", duplicates=True)  # Imports are read too.
     before = psutil.Process().io_counters().read_chars
     assert "No duplicates" in listed(client, duplicates=True)
     assert psutil.Process().io_counters().read_chars - before < 500_000

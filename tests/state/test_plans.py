@@ -37,6 +37,7 @@ def test_no_changing_or_publishing_tool_touches_anything_itself(client, root, ho
         "copy_file": {"source": "d", "destination": "e"},
         "delete_file": {"path": "a"},
         "change_files": {"steps": [FileStep(action="delete", path="d")]},
+        "export_query": {"sql": "SELECT 1 AS n", "path": "n/rows.csv"},
         "undo_change": {"change_id": change},
         "create_event": EVENT | {"start": "2040-01-03T10:00"},
         "update_event": {"event_id": event, "title": "B"},
@@ -60,7 +61,8 @@ def test_no_changing_or_publishing_tool_touches_anything_itself(client, root, ho
         for toolset in (*TOOLSETS.values(), control_tools.toolset):
             for tool in (tool for tool in toolset.tools if tool.effect is not Effect.READ):
                 name = tool.function.__name__
-                plan = tool.function(Call(name, "test").within(workspace), **arguments.pop(name))
+                with (call := Call(name, "test").within(workspace)).resources:
+                    plan = tool.function(call, **arguments.pop(name))
                 assert isinstance(plan, Plan)
                 assert plan.post if tool.effect is Effect.PUBLISH else plan.steps
                 assert (everything(), github.writes) == (before, []), name
