@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 PATH_LIMIT = 4_096
 _NAMES_TO_SUGGEST_FROM = 5_000
+_BUFFER_BYTES = 8_192  # Since Python 3.14 a look at a file's start would read 128 KB.
 
 
 # An open folder, and operations on the names directly in it. No link is ever followed.
@@ -101,7 +102,7 @@ class Folder:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)
             raise OSError(errno.EINVAL, "It is not a regular file")
-        with open(descriptor, "r+b" if write else "rb") as file:
+        with open(descriptor, "r+b" if write else "rb", _BUFFER_BYTES) as file:
             yield file
 
     def create_file(self, name: str, mode: int) -> BinaryIO:
