@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 import uuid
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from tests.support.processes import listening, until, workbench
 from workbench_mcp.settings.model import VARIABLES
 
 ACTIVE = {"submitted", "working"}
+_NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Or each request would make its own.
 
 
 class Site:
@@ -91,10 +93,10 @@ class Caller:
 
     def settled(self, task):
         """Once it has ended, or asks something."""
-        return until(lambda: state(now := self.get(task)) not in ACTIVE and now)
+        return until(lambda: state(now := self.get(task)) not in ACTIVE and now, pause=0.2)
 
     def _client(self):
-        return httpx2.Client(headers=self.headers, timeout=120, trust_env=False, verify=False)
+        return httpx2.Client(headers=self.headers, timeout=120, trust_env=False, verify=_NO_TLS)
 
 
 def message(text, **fields):

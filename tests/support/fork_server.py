@@ -28,8 +28,12 @@ PACKAGE = "workbench_mcp"
 LOADED_ON_FIRST_USE = ["langchain_openai", "httpcore2", "icalendar", "sqlalchemy.dialects.sqlite"]
 READ_AT_START = (b"PYTHON", b"LANG=", b"LC_", b"TZ=", b"LD_", b"OTEL_")
 """A program that differs in one of these variables cannot be a fork."""
-HARMLESS = re.compile(rb"PYTHON(UNBUFFERED|DONTWRITEBYTECODE)=.*|(LANG|LC_CTYPE)=.*\.UTF-8")
-"""Except in these, which the MCP SDK does not pass on. With no locale, Python takes UTF-8."""
+HARMLESS = re.compile(
+    rb"(PYTHON(UNBUFFERED|DONTWRITEBYTECODE)|OTEL_EXPORTER_OTLP_ENDPOINT)=.*"
+    rb"|(LANG|LC_CTYPE)=.*\.UTF-8"
+)
+"""Except in these. The MCP SDK does not pass Python's on, and with no locale Python takes UTF-8.
+The collector's address is read only when a server starts."""
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LARGEST_REQUEST = 200_000

@@ -59,12 +59,12 @@ def listening(*arguments, **options):
         drain.join()
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=90, pause=0.05):
     """Waits for a true value, and returns it."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "It did not happen."
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
