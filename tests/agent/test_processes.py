@@ -128,7 +128,8 @@ def test_ctrl_c_cancels_a_call_or_a_stream_and_keeps_the_history(
         chat.send_signal(signal.SIGINT)
         read_until(chat.stderr, "Cancelled.")
         out, err = chat.communicate("third\n", timeout=60)
-    assert (chat.returncode, out, err) == (0, "Still here.\n", "> third\nTokens: 100 in, 7 out\n")
+    assert (chat.returncode, out) == (0, "Still here.\n")
+    assert err == "> third\nTokens: 100 in, 7 out · Context: 0% of 1,050,000\n"
     assert list(folder.iterdir()) == []
     finished, cancelled, never_started = model.seen[-1].texts("tool")
     assert '"n":42' in finished
