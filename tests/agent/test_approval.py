@@ -39,7 +39,7 @@ def test_a_change_too_long_for_its_diff_can_be_shown_whole(model, chat, folder):
 
 
 def test_a_dry_run_needs_no_yes(model, ask, folder):
-    (folder / "a").write_text("old\n")
+    (folder / "a").write_bytes(b"old\n")
     arguments = {**edit(folder / "a", "old", "new").arguments, "dry_run": True}
     model.will(Call("edit_file", arguments), lambda seen: seen.result["diff"])
     assert ask("Try it").out.endswith("-old\n+new\n")

@@ -134,7 +134,7 @@ def search(query, **more):
     ],
 )
 def test_the_users_data_does_not_reach_github_in_a_read(model, ask, server, folder, issue, call):
-    (folder / "a").write_text("hunter2 4921 🐍")
+    (folder / "a").write_text("hunter2 4921 🐍", encoding="utf-8")
     model.will(read(folder / "a"), call)
     done = ask("Is the crash in acme/app known?", "--accept-changes")
     assert (done.status, server.github.seen) == (3, [])
