@@ -199,6 +199,19 @@ def test_a_caller_undoes_only_its_own_changes_unless_it_may_approve(client, root
     assert not [*root.iterdir()]
 
 
+@pytest.mark.parametrize("approve", [False, True])
+def test_and_later_leaves_the_changes_of_a_namesake(client, root, approve):
+    one, other = (Caller(key, "same name", Rights.to(approve=approve)) for key in ("a", "b"))
+    made = []
+    for caller, name in (one, "first"), (other, "theirs"), (one, "last"):
+        with acting_for(caller):
+            made.append(client.fields("write_file", path=name, content="x")["change_id"])
+
+    with acting_for(one):
+        client.fields("undo_change", change_id=made[0], and_later=True)
+    assert [path.name for path in root.iterdir()] == ["theirs"]
+
+
 def test_abandoned_sessions_cost_only_their_own_caller(home):
     greedy, other = (bearer(new_token(name, "--read-only")) for name in ("greedy", "other"))
     server = create_server(Settings(toolsets=["calendar"], http={"max_calls": 1}))

@@ -225,7 +225,7 @@ class History:
         later = takewhile(lambda entry: entry.id != first.id, self.newest_first(call))
         # A family keeps the place of its newest entry, and is judged by its oldest.
         oldest: dict[str, Entry] = {}
-        for entry in [*(each for each in later if each.caller == first.caller), first]:
+        for entry in [*(each for each in later if _by_one_caller(each, first)), first]:
             oldest[entry.family] = entry
         run = [
             entry
@@ -282,6 +282,12 @@ def damaged(entry: Entry, where: str = "") -> ToolFailure:
 
 def _caseless(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
+
+
+def _by_one_caller(one: Entry, other: Entry) -> bool:
+    """The name counts too, since all of the local user's hosts have one id."""
+    are_namesakes = one.owner and other.owner and one.owner != other.owner
+    return one.caller == other.caller and not are_namesakes
 
 
 def _require_undoable(call: Call, entry: Entry) -> None:
