@@ -31,9 +31,11 @@ WRITES = {"fsync", "mkdir", "replace", "rmdir", "truncate", "unlink", "writeline
 def is_write(frame, event, function):
     if event != "c_call":
         return event == "call" and frame.f_code.co_name in CALLS_THAT_WRITE
-    owner = getattr(function, "__self__", None)
-    is_append = function.__name__ == "write" and isinstance(owner, io.FileIO)
-    return is_append or (function.__name__ in WRITES and not isinstance(owner, str | bytes))
+    # By its owner too, as strings and dates also have a `replace`.
+    owner, name = getattr(function, "__self__", None), function.__name__
+    is_append = name == "write" and isinstance(owner, io.FileIO)
+    is_on_disk = owner is os.fsync.__self__ or isinstance(owner, io.IOBase)
+    return is_append or (name in WRITES and is_on_disk)
 
 
 def in_child(work):
