@@ -13,6 +13,7 @@ from tests.support.certificates import unused_authority
 from tests.support.client import connect_in_memory
 from tests.support.fork_server import forking
 from tests.support.processes import isolate
+from tests.support.schemas import sharing_schemas
 from workbench_mcp.state.database import StateDatabase
 
 DOMAINS = {"agent", "calendar", "documents", "files", "github"}
@@ -51,6 +52,12 @@ def no_public_authorities(tmp_path_factory):
 def fork_server():
     with forking() as server:
         yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_schemas():
+    with sharing_schemas():
+        yield
 
 
 @pytest.fixture(autouse=True)
