@@ -48,7 +48,7 @@ def site(either_state, root, monkeypatch):
         (site.home / "state").mkdir()
         with closing(sqlite3.connect(site.home / "state" / "workbench.sqlite")) as file, file:
             file.executescript(dump)
-            as_here = "UPDATE changes SET details = replace(details, '/', ?) WHERE domain = 'files'"
+            as_here = "UPDATE changes SET plan = replace(plan, '/', ?) WHERE domain = 'files'"
             file.execute(as_here, [json.dumps(os.sep).strip('"')])
             [(age,)] = file.execute("SELECT ? - max(updated) FROM conversations", [time.time()])
             # Or it would all have expired.

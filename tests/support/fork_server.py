@@ -147,6 +147,7 @@ def _preload():
             with suppress(ImportError):  # The tests that need it will say so.
                 importlib.import_module(name)
     gc.freeze()
+    gc.set_threshold(20_000)
     gc.enable()
 
 
