@@ -1,5 +1,6 @@
 """Runs functions in reusable processes, and kills those that pass a time or memory limit."""
 
+import importlib
 import pickle
 import queue
 import subprocess
@@ -7,7 +8,7 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any, TypeVar
@@ -19,6 +20,7 @@ from workbench_mcp.errors import ToolFailure
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
+_SECONDS_TO_START = 30
 
 interrupted = threading.Event()
 """In a worker: set once `Worker.interrupt` has asked its job to stop."""
@@ -49,6 +51,7 @@ class Worker:
         self._outcomes: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._unanswered = 0
         self._is_running = False
+        self._imported: set[str] = set()
         self.stop = weakref.finalize(self, _stop, self._process)
         # A thread, because Windows cannot wait on a pipe with a timeout.
         threading.Thread(
@@ -58,6 +61,21 @@ class Worker:
     @property
     def reusable(self) -> bool:
         return self._unanswered == 0 and self._process.poll() is None
+
+    def prepare(self, call: Call, modules: Collection[str]) -> None:
+        """Waits for it to start and import these, which is slow under a virus scanner.
+
+        A job's deadline must not cover that: each new worker would be killed before it was ready.
+        """
+        if missing := sorted({__name__, *modules} - self._imported):
+            try:
+                self.run(call, time.monotonic() + _SECONDS_TO_START, _import, missing)
+            except TimedOut:
+                raise ToolFailure(
+                    f"This did not run, as its worker took over {_SECONDS_TO_START} s to start.",
+                    hint="Nothing is wrong with the call. Try again when the machine is less busy.",
+                ) from None
+            self._imported.update(missing)
 
     def run(self, call: Call, deadline: float, function: Callable[..., T], *arguments: Any) -> T:
         """Call a module-level function there. `deadline` is on the `time.monotonic` clock."""
@@ -144,6 +162,7 @@ class FairTurns:
     def __init__(self, size: int) -> None:
         self._size = size
         self._guard = threading.Lock()
+        self._running = 0
         self._held: Counter[str] = Counter()
         self._line: list[_Waiter] = []
 
@@ -155,14 +174,17 @@ class FairTurns:
             self._admit()
         try:
             while not waiter.is_admitted.wait(_POLL_SECONDS):
-                call.progress(self._held.total(), "other calls are running; waiting for a turn")
+                call.progress(self._running, "other calls are running; waiting for a turn")
                 if time.monotonic() > deadline:
                     raise KeptWaiting(time.monotonic() - began)
             yield
         finally:
             with self._guard:
                 if waiter.is_admitted.is_set():
-                    self._held = self._held - Counter([waiter.caller])
+                    self._running -= 1
+                    self._held[waiter.caller] -= 1
+                    if not self._held[waiter.caller]:
+                        del self._held[waiter.caller]
                 else:
                     self._line.remove(waiter)
                 self._admit()
@@ -170,10 +192,11 @@ class FairTurns:
     def _admit(self) -> None:
         while self._line:
             first = min(self._line, key=lambda waiter: self._held[waiter.caller])
-            if self._held.total() >= self._size * (1 if self._held[first.caller] else 2):
+            if self._running >= self._size * (1 if self._held[first.caller] else 2):
                 return
             self._line.remove(first)
-            self._held = self._held + Counter([first.caller])  # Anew, as waiters read it unguarded.
+            self._running += 1
+            self._held[first.caller] += 1
             first.is_admitted.set()
 
 
@@ -187,11 +210,15 @@ class WorkerPool:
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
 
     @contextmanager
-    def lease(self, call: Call, deadline: float) -> Iterator[Worker]:
-        """A worker to oneself, or `KeptWaiting`. It is killed if it is handed back while busy."""
+    def lease(self, call: Call, deadline: float, *modules: str) -> Iterator[Worker]:
+        """A worker to oneself that has imported `modules`, or `KeptWaiting`.
+
+        It is killed if it is handed back while busy.
+        """
         with self._turns.take(call, deadline):
             worker = self._take()
             try:
+                worker.prepare(call, modules)
                 yield worker
             finally:
                 if worker.reusable:
@@ -201,7 +228,7 @@ class WorkerPool:
 
     def run(self, call: Call, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
         """It may wait for that long, and then has as long to run."""
-        with self.lease(call, time.monotonic() + seconds) as worker:
+        with self.lease(call, time.monotonic() + seconds, function.__module__) as worker:
             return worker.run(call, time.monotonic() + seconds, function, *arguments)
 
     def _take(self) -> Worker:
@@ -210,6 +237,11 @@ class WorkerPool:
                 worker.stop()
             return worker
         return Worker(self._megabytes)
+
+
+def _import(modules: list[str]) -> None:
+    for module in modules:
+        importlib.import_module(module)
 
 
 def _read_outcomes(stream: IO[bytes], outcomes: "queue.SimpleQueue[bytes | None]") -> None:

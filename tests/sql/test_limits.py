@@ -59,6 +59,16 @@ def test_other_calls_are_answered_meanwhile_and_cancelling_ends_the_worker(conne
     wait_until(lambda: not worker.is_running())
 
 
+def test_a_worker_that_is_slow_to_start_does_not_use_up_the_deadline(
+    connect, root, tmp_path, monkeypatch
+):
+    (tmp_path / "sitecustomize.py").write_text("import time; time.sleep(1.2)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    make_sqlite(root / "t.db", "CREATE TABLE t AS SELECT 5 AS a")
+    client = connect(sql={"timeout_seconds": 0.5})
+    assert client.fields("run_query", sql="SELECT a FROM t", database="t.db")["rows"] == [{"a": 5}]
+
+
 def test_a_locked_database_says_who_is_in_the_way(connect, root):
     file = make_sqlite(root / "t.db", "CREATE TABLE t(a)")
     client = connect(sql={"timeout_seconds": 1})

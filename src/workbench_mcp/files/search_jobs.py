@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from itertools import groupby
@@ -90,10 +90,10 @@ class SearchJobs:
             self._is_late = True
 
     @contextmanager
-    def _worker(self) -> Iterator[Worker]:
+    def _worker(self, job: Callable[..., object]) -> Iterator[Worker]:
         """A search that has begun is cut short at its deadline, and keeps what it has found."""
         try:
-            with self._workers.lease(self._work, self._walker.deadline) as worker:
+            with self._workers.lease(self._work, self._walker.deadline, job.__module__) as worker:
                 self._has_begun = True
                 yield worker
         except KeptWaiting:
@@ -103,7 +103,7 @@ class SearchJobs:
 
     def _scan(self, batch: Batch) -> Scanned:
         deadline = self._walker.deadline
-        with self._worker() as worker:
+        with self._worker(scan_batch) as worker:
             job = (self._source, self.query, batch, self._limit, deadline - time.monotonic())
             scanned = worker.run(self._work, deadline + _GRACE_SECONDS, scan_batch, *job)
         with suppress(RuntimeError):  # The search is over, and takes no more jobs.
@@ -120,7 +120,7 @@ class SearchJobs:
             return None
         own_deadline = float("inf")
         try:
-            with self._worker() as worker:
+            with self._worker(parse_and_scan) as worker:
                 own_deadline = time.monotonic() + seconds
                 until = min(own_deadline, deadline + _GRACE_SECONDS_TO_PARSE)
                 job = (self._source, self.query, document.path, self._limit)

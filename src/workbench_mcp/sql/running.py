@@ -125,21 +125,23 @@ class Sqlite:
         self._jobs = jobs
 
     def query(self, call: Call, query: Query) -> Rows:
-        jobs, seconds = self._jobs, self._jobs.seconds * query.patience
-        started_by = time.monotonic() + jobs.seconds + GRACE_SECONDS
-        with jobs.explained(), jobs.pool.lease(call, started_by) as worker:
-            deadline, job = (
-                time.monotonic() + seconds + GRACE_SECONDS,
-                (self.source, seconds, query),
-            )
-            return worker.run(jobs.watching(call, query), deadline, query_sqlite, *job)
+        return self._run(call, query_sqlite, query, patience=query.patience)
 
     def catalog(self, call: Call, about: str | None = None) -> Catalog:
-        return self._jobs.run(call, read_sqlite_catalog, self.source, self._jobs.seconds)
+        return self._run(call, read_sqlite_catalog)
 
     def count(self, call: Call, tables: Sequence[Table]) -> dict[str, Count]:
         names = [table.name for table in tables if table.kind != "view"]
-        return self._jobs.run(call, count_sqlite_rows, self.source, self._jobs.seconds, names)
+        return self._run(call, count_sqlite_rows, names)
+
+    def _run(self, call: Call, job: Callable[..., T], *arguments: Any, patience: int = 1) -> T:
+        jobs, seconds = self._jobs, self._jobs.seconds * patience
+        started_by = time.monotonic() + jobs.seconds + GRACE_SECONDS
+        modules = remote.__name__, "workbench_mcp.sql.sqlite"
+        with jobs.explained(), jobs.pool.lease(call, started_by, *modules) as worker:
+            deadline = time.monotonic() + seconds + GRACE_SECONDS
+            watched = jobs.watching(call, next(iter(arguments), None))
+            return worker.run(watched, deadline, job, self.source, seconds, *arguments)
 
 
 # A data file, or a folder of them, as the server sees it.

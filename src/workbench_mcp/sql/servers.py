@@ -92,7 +92,8 @@ class Server:
 
     def _run(self, call: Call, method: str, argument: Any = None, patience: int = 1) -> Any:
         jobs, seconds = self._jobs, self._jobs.seconds * patience
-        with jobs.explained(), jobs.pool.lease(call, time.monotonic() + jobs.seconds) as worker:
+        started_by = time.monotonic() + jobs.seconds
+        with jobs.explained(), jobs.pool.lease(call, started_by, __name__) as worker:
             deadline = time.monotonic() + CONNECT_SECONDS + seconds + _SECONDS_TO_STOP
             try:
                 job = _work, self._address, method, seconds, argument
