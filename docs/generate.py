@@ -19,10 +19,25 @@ from workbench_mcp import Settings, create_server
 from workbench_mcp.calls import EFFECT_KEY
 from workbench_mcp.rights import TOOLSETS
 from workbench_mcp.settings.model import VARIABLES
+from workbench_mcp.text import one_line
 
 MARK = "<!-- The rest is written by docs/generate.py. -->\n"
 
 _PAGES = {"files": "Files", "sql": "SQL", "calendar": "Calendar", "github": "GitHub"}
+_EXPLAINED_IN = {
+    "files": "files",
+    "rules": "rules",
+    "journal": "undo",
+    "sql": "sql",
+    "agent": "agent",
+    "calendar": "calendar",
+    "github": "github",
+    "servers": "other-servers",
+    "peers": "delegation",
+    "a2a": "a2a",
+    "http": "teams",
+    "auth": "teams",
+}
 _VARIABLE_OF = {key: name for name, key in VARIABLES.items()}
 
 
@@ -87,7 +102,9 @@ def _type(schema: dict[str, Any]) -> str:
 def _table(model: type[BaseModel], key: tuple[str, ...], repeats: bool = False) -> Iterator[str]:
     texts, inner = _field_docstrings(model), []
     heading = ("[[{}]]" if repeats else "[{}]").format(".".join(key))
-    yield from (f"### {heading}" if key else "### At the top", "")
+    yield from (f"### {heading}" if key else "### Outside any table", "")
+    if key:
+        yield from ("See [{0}.md]({0}.md).".format(_EXPLAINED_IN[key[0]]), "")
     yield "| Key | Default | Variable | Means |\n|---|---|---|---|"
     for name, field in model.model_fields.items():
         kinds = [field.annotation, *get_args(field.annotation)]
@@ -123,7 +140,7 @@ def _field_docstrings(model: type[BaseModel]) -> dict[str, str]:
     """Pydantic can read these too, but would do it at every start."""
     [definition] = ast.parse(inspect.getsource(model)).body
     return {
-        field.target.id: text.value.value
+        field.target.id: one_line(text.value.value)
         for field, text in pairwise(definition.body)
         if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
     }

@@ -338,20 +338,21 @@ class Settings(sections.Section):
     """
 
     timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
-    """An IANA name. By default this machine's zone."""
+    """Your time zone, as an IANA name such as `Europe/Berlin`. By default it is this machine's."""
     toolsets: list[ToolsetName] | None = Field(default=None, min_length=1)
-    """By default all."""
+    """The toolsets to offer. By default all are offered."""
     read_only: bool = False
-    """Offer no tool that writes."""
+    """Offer no tool that changes or publishes anything."""
     token: SecretStr | None = None
-    """One bearer token with every right but approving. `chat --url` sends it."""
+    """A bearer token for HTTP. A server accepts it for everything but approving, and `chat --url`
+    and `relay` send it."""
     state_url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
-    """Keep the state on PostgreSQL, as replicas must. By default it is in SQLite."""
+    """A PostgreSQL URL at which to keep the state, as replicas must. By default it is in SQLite."""
     files: sections.FileSettings = Field(default_factory=sections.FileSettings)
     rules: list[sections.Rule] = Field(default_factory=list)
     journal: sections.JournalSettings = Field(default_factory=sections.JournalSettings)
     databases: dict[str, str] = Field(default={}, repr=False)
-    """`NAME = PATH_OR_URL`. With none, a sample database is offered."""
+    """A table of `NAME = PATH_OR_URL`. With no database, a sample one is offered."""
     sql: sections.SqlSettings = Field(default_factory=sections.SqlSettings)
     agent: sections.AgentSettings = Field(default_factory=sections.AgentSettings)
     calendar: sections.CalendarSettings = Field(default_factory=sections.CalendarSettings)

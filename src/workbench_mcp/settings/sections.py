@@ -55,32 +55,32 @@ class Section(BaseModel):
 
 class FileSettings(Section):
     roots: list[Path] = []
-    """Folders that the file tools may read and change. With none, a sample folder is offered."""
+    """The folders that the tools may read and change. With no root, a sample folder is offered."""
     read_only_roots: list[Path] = []
-    """Folders that they may only read."""
+    """The folders that the tools may only read."""
     deny: list[str] = []
-    """Patterns added to the built-in deny list."""
+    """More names to keep from the tools, as patterns. They are added to the built-in deny list."""
     allow: list[str] = []
-    """Exceptions to the deny list."""
+    """Patterns for names that the tools may use although the deny list has them."""
     encodings: list[Annotated[str, AfterValidator(_known_encoding)]] = Field(
         default=[*_UNICODE, system.latin_code_page(), "cp1251", "cp932", "gb18030", "mac-roman"],
         min_length=1,
     )
-    """What detection chooses among. Each added code page makes short texts easier to mistake.
-    In a Central European locale, `cp1250` takes the place of `cp1252`."""
+    """The encodings among which a file's is detected. Each one that you add makes it easier to
+    misread a short text. In a Central European locale, `cp1250` takes the place of `cp1252`."""
     timeout_seconds: Seconds = 30
-    """For a listing, a search or a document."""
+    """The time allowed for a listing, a search or a document."""
 
 
 class Rule(Section):
     path: Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$", max_length=500)] | None = (
         None
     )
-    """What a change touches, once links and `..` are resolved: a folder, a file or a glob."""
+    """The folder, file or glob that the rule covers, once links and `..` are resolved."""
     tool: Annotated[str, Field(min_length=1)] | None = None
-    """A tool, by name or glob. With `path`, both must match."""
+    """The tool that the rule covers, by name or glob. If `path` is given too, both must match."""
     action: Action
-    """The strictest of the rules that match wins."""
+    """What happens to a call that matches. If several rules match, the strictest wins."""
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
@@ -91,9 +91,9 @@ class Rule(Section):
 
 class JournalSettings(Section):
     max_age_days: Annotated[float, Field(gt=0, strict=True)] = 30
-    """How long a change can be undone. Then all that was kept of it is erased."""
+    """How long a change can be undone. After that, all that was kept of it is erased."""
     max_megabytes: Annotated[float, Field(gt=0, strict=True)] = 1024
-    """For copies of what was overwritten. A change that would go past it is refused."""
+    """The room for copies of what was overwritten. A change that would not fit is refused."""
 
     @property
     def max_age_seconds(self) -> float:
@@ -102,51 +102,52 @@ class JournalSettings(Section):
 
 class SqlSettings(Section):
     timeout_seconds: Seconds = 10
-    """For a query."""
+    """The time allowed for a query."""
     memory_megabytes: Count = 2048
-    """For each query's worker process."""
+    """The memory allowed for the worker that runs a query."""
     allow_privileged_login: list[str] = []
-    """Databases whose login may have more rights than reading needs."""
+    """The databases, by name, whose login may have more rights than reading needs."""
 
 
 class AgentSettings(Section):
     max_steps: Count = 25
-    """Model replies allowed for a question."""
+    """How many replies the model may give while it works on one question."""
     prebuilt: bool = False
-    """Run on LangChain's `create_agent`."""
+    """Use LangChain's `create_agent` in place of Workbench's own graph."""
     summarise_at_tokens: Count | None = None
-    """By default 70% of the model's window, and at most 150,000."""
+    """The size at which a conversation is summarised. By default it is 70% of the model's window,
+    and at most 150,000."""
     window_tokens: Count | None = None
-    """The model's window. By default what its provider says, or else 32,768."""
+    """How many tokens the model can take. By default it is what the provider says, or 32,768."""
     provider: Provider | None = None
-    """By default the first that is set up."""
+    """Who runs the model. By default it is the first that is set up."""
     model: str | None = None
-    """The provider's name for it."""
+    """The model, by the provider's name for it."""
     anthropic_api_key: SecretStr | None = None
-    """Anthropic's key."""
+    """Your key for Anthropic."""
     anthropic_base_url: Url | None = None
-    """In place of Anthropic's own address."""
+    """An address to use in place of Anthropic's own."""
     openai_api_key: SecretStr | None = None
-    """OpenAI's key, or a compatible server's."""
+    """Your key for OpenAI, or for a compatible server."""
     openai_base_url: Url | None = None
-    """A compatible server, which is spoken to in Chat Completions."""
+    """The address of a server that is compatible with OpenAI's Chat Completions."""
     gemini_api_key: SecretStr | None = None
-    """Google's key."""
+    """Your key for Google's Gemini."""
     gemini_base_url: Url | None = None
-    """In place of Google's own address."""
+    """An address to use in place of Google's own."""
     ollama_host: str | None = None
-    """By default this machine's Ollama."""
+    """Where Ollama runs. By default it is this machine."""
 
 
 class CalendarSource(Section):
     ics: SecretStr | None = None
-    """The path or URL of a calendar to read."""
+    """The path or URL of an ICS calendar, which is only read."""
     caldav: Url | None = None
-    """Or the URL of a CalDAV server, to read and write."""
+    """The URL of a CalDAV server, which is read and written. Give either this or `ics`."""
     username: str | None = None
-    """For CalDAV."""
+    """Your name on the CalDAV server."""
     password: SecretStr | None = None
-    """For CalDAV."""
+    """Your password on the CalDAV server."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -159,18 +160,18 @@ class CalendarSettings(Section):
     working_hours: Annotated[
         str, Field(pattern=r"^\d\d:[0-5]\d-\d\d:[0-5]\d$"), AfterValidator(_working_hours)
     ] = "09:00-17:00"
-    """When free slots may be."""
+    """The hours in which free slots are offered."""
     working_days: list[Weekday] = ["mon", "tue", "wed", "thu", "fri"]
-    """The days on which they may be."""
+    """The days on which free slots are offered."""
     email: str | None = None
-    """Your address: the organiser of your meetings, and the attendee whose no frees the time."""
+    """Your address. It organises your meetings, and a meeting that it declined leaves you free."""
     default: str = "local"
-    """Where new events go."""
+    """The calendar that new events go to."""
     sources: dict[str, CalendarSource] = {}
     timeout_seconds: Seconds = 15
-    """For a feed or a CalDAV server."""
+    """The time allowed for a request to an ICS address or a CalDAV server."""
     cache_seconds: Annotated[float, Field(ge=0, strict=True)] = 300
-    """How long a fetched feed is reused."""
+    """How long an ICS address's calendar is used before it is fetched again."""
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -185,36 +186,37 @@ class CalendarSettings(Section):
 
 class GitHubSettings(Section):
     repos: list[str] = []
-    """If set, the only ones read. Posts go only to these or the default."""
+    """If set, only these repositories are read. Posts go only to these, or to `default_repo`."""
     writes: Literal["ask", "allow", "off"] = "ask"
-    """`allow` leaves the asking to the host, and `off` unlists the tools that post."""
+    """`ask` needs your yes to each post, `allow` leaves the asking to your host, and `off` takes
+    away the tools that post."""
     token: SecretStr | None = None
-    """With neither a token nor a repository, the tools read samples."""
+    """Your token. With neither a token nor a repository, the tools read samples."""
     default_repo: str | None = None
-    """As OWNER/NAME."""
+    """The repository that is meant when a call names none, as `owner/name`."""
     api_url: Annotated[str, Field(pattern=r"^https?://[^\s@?#]+$")] = "https://api.github.com"
-    """For GitHub Enterprise, `https://HOST/api/v3`."""
+    """The address of the API. For GitHub Enterprise it is `https://HOST/api/v3`."""
     timeout_seconds: Seconds = 15
-    """For a request."""
+    """The time allowed for a request."""
 
 
 class OtherServer(Section):
     command: str | None = None
-    """A program that speaks MCP on stdio."""
+    """The program to start. It must speak MCP on stdio."""
     args: list[str] = []
-    """Its arguments."""
+    """The program's arguments."""
     env: dict[str, SecretStr] = {}
-    """Its variables."""
+    """The program's environment variables."""
     url: Url | None = None
-    """Or the address of a running server."""
+    """The address of a server that is already running. Give either this or `command`."""
     token: SecretStr | None = None
-    """A bearer token for that address."""
+    """A bearer token to send to that address."""
     scopes: list[str] | None = None
-    """What `workbench login` asks for. By default, what the server suggests."""
+    """The scopes that `workbench login` asks for. By default they are the server's suggestion."""
     trusted: bool = False
-    """Believe its annotations."""
+    """Believe the server when it says that a tool only reads, or reaches nothing outside."""
     timeout_seconds: Seconds = 300
-    """For a call."""
+    """The time allowed for a call."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -229,49 +231,51 @@ class OtherServer(Section):
 
 class PeerSettings(Section):
     url: Url
-    """Its card is at `/.well-known/agent-card.json` under this, unless this ends in `.json`."""
+    """The peer's address, which has its card at `/.well-known/agent-card.json`. If it ends in
+    `.json`, it is the address of the card."""
     token: SecretStr | None = None
-    """A bearer token, sent to that origin only."""
+    """A bearer token. It is sent only to the scheme, host and port of `url`."""
     trusted: bool = False
-    """Delegate without asking, until untrusted text is read."""
+    """Send it tasks without asking you, until the agent has read untrusted text."""
     timeout_seconds: Seconds = 600
-    """For a task. It starts again after each of your answers."""
+    """The time allowed for a task. It starts again after each of your answers."""
 
 
 class A2ASettings(Section):
     name: str = "Workbench"
-    """On the card."""
+    """The name on this agent's card."""
     description: str | None = None
-    """On the card."""
+    """The description on this agent's card."""
     public_url: Url | None = None
-    """The address that callers use, if a proxy stands in between."""
+    """The address that callers use, if they come through a proxy."""
     takeover_seconds: Seconds = 30
-    """Within this, a silent replica's tasks go to another."""
+    """If a replica stops responding, another takes over its tasks within this time."""
     max_depth: Count = 3
-    """How often one task may be handed on."""
+    """How many times a task may be handed from one agent to the next."""
     max_running: Count = 16
-    """Tasks at once, on each replica."""
+    """How many tasks may run at once on each replica."""
     max_running_per_caller: Count | None = None
-    """Of those, one caller's. By default three quarters, or all on a server without tokens."""
+    """How many of those may be one caller's. By default it is three quarters, or all of them on a
+    server without tokens."""
     max_run_seconds: Seconds = 3600
-    """Work between two questions, after which a task fails."""
+    """A task fails if it works for this long without finishing or asking a question."""
     keep_days: Annotated[float, Field(gt=0, strict=True, le=36_500)] = 7
-    """How long ended tasks are kept."""
+    """How long a task is kept after it has ended."""
     webhook_hosts: list[Annotated[str, AfterValidator(_host_name)]] = []
-    """Hosts that may get push notifications, though their addresses are not public."""
+    """The hosts that may get push notifications although their addresses are not public."""
 
 
 class HttpSettings(Section):
     allowed_hosts: list[Annotated[str, AfterValidator(_host_name)]] = []
-    """Further names under which the server is reached, without a port."""
+    """More names under which the server may be reached, such as a proxy's. Give no port."""
     max_calls: Count = 100
-    """Calls in flight for each caller, on each replica."""
+    """How many calls each caller may have running on each replica. One more fails at once."""
     max_request_megabytes: Count = 32
-    """The size of a request."""
+    """The largest request that is accepted."""
     drain_seconds: Seconds = 25
-    """How long running work gets after SIGTERM."""
+    """How long running calls get to finish when the server is told to stop."""
     sticky_sessions: bool = False
-    """Say so if the load balancer keeps each client on one replica."""
+    """Set this if your load balancer keeps each client on one replica."""
 
     @property
     def max_open_requests(self) -> int:
@@ -285,12 +289,13 @@ class HttpSettings(Section):
 
 class AuthSettings(Section):
     issuer: Annotated[Url, AfterValidator(_not_in_the_clear)]
-    """The identity provider, exactly as its tokens name it."""
+    """The identity provider's URL, exactly as `iss` has it in its tokens."""
     audience: Annotated[str, Field(min_length=1)]
-    """What its tokens must be meant for."""
+    """The value that `aud` must have in those tokens."""
     jwks_url: Annotated[Url, AfterValidator(_not_in_the_clear)] | None = None
-    """Its keys, if it has no discovery document."""
+    """The address of the provider's keys, if it has no discovery document."""
     resource: Url | None = None
-    """This server's public URL, if the audience is not that."""
+    """This server's public URL, if that is not the `audience`."""
     scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] = []
-    """What clients are told to ask for. By default, to read in each toolset that is on."""
+    """The scopes that clients are told to ask for. By default they are the read scopes of the
+    toolsets that are on."""
