@@ -2,6 +2,7 @@
 
 import json
 import os
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -27,6 +28,12 @@ def test_it_holds_the_whole_package_and_overwrites_only_a_bundle(monkeypatch, ca
         bundle.extractall(root / "a")
     source = {name for name in picture(PROJECT / "src") if "__pycache__" not in name}
     assert picture(root / "a/src").keys() == source
+
+    start = json.loads((root / "a/manifest.json").read_text())["server"]["mcp_config"]
+    project = tomllib.loads((root / "a/pyproject.toml").read_text())["project"]
+    assert {"--extra", "x64", *start["args"]} < {*start["platform_overrides"]["win32"]["args"]}
+    left_out_on_arm = [each for each in project["dependencies"] if "!= 'ARM64'" in each]
+    assert len(project["optional-dependencies"]["x64"]) == len(left_out_on_arm) == 3
 
 
 @pytest.mark.slow

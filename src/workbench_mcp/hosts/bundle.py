@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 _DISTRIBUTION = "workbench-mcp"
 _ONLY_FOR_THE_AGENT = ("a2a-sdk", "dbos", "lang", "prompt-toolkit", "protobuf")
-_FOR_CHARTS = re.compile(r"""(;| and) extra == ['"]charts['"]$""")
+# Several libraries have no build for Windows on ARM, which emulates an x64 Python.
+_ON_WINDOWS = ("--python", "cpython-3.12-windows-x86_64-none", "--extra", "x64")
+_EXTRA = re.compile(r"""(?:;| and) extra == ['"](\w+)['"]$""")
 _PROGRAM = "from workbench_mcp.cli.serve import serve_bundle\n\nserve_bundle()\n"
 
 # Title, description, and whether the host keeps it as a secret.
@@ -105,6 +107,7 @@ def _manifest() -> dict[str, Any]:
         "multiple": True,
         "default": [],
     }
+    run = ["--directory", "${__dirname}", "server.py", _filled("folders")]
     return {
         "manifest_version": "0.4",
         "name": "workbench",
@@ -120,8 +123,9 @@ def _manifest() -> dict[str, Any]:
             "entry_point": "server.py",
             "mcp_config": {
                 "command": "uv",
-                "args": ["run", "--directory", "${__dirname}", "server.py", _filled("folders")],
+                "args": ["run", *run],
                 "env": {_variable(name): _filled(name) for name in _FIELDS},
+                "platform_overrides": {"win32": {"args": ["run", *_ON_WINDOWS, *run]}},
             },
         },
         "tools_generated": True,
@@ -145,18 +149,19 @@ def _project() -> str:
         "name": _DISTRIBUTION,
         "version": about["Version"],
         "requires-python": about["Requires-Python"],
-        "dependencies": list(_requirements()),
+        "dependencies": [*_requirements(""), *_requirements("charts")],
+        "optional-dependencies": {"x64": list(_requirements("x64"))},
     }
     build = {"requires": ["hatchling>=1.27,<2"], "build-backend": "hatchling.build"}
     tools = {"uv": {"compile-bytecode": True}}
     return tomlkit.dumps({"project": project, "build-system": build, "tool": tools})
 
 
-def _requirements() -> Iterator[str]:
-    """The server's, with charts."""
+def _requirements(extra: str) -> Iterator[str]:
+    """The server's, of one extra or of none."""
     for declared in metadata.requires(_DISTRIBUTION) or ():
-        requirement = _FOR_CHARTS.sub("", declared)
-        if "extra ==" not in requirement and not requirement.startswith(_ONLY_FOR_THE_AGENT):
+        requirement, *of = _EXTRA.split(declared)
+        if "".join(of) == extra and not requirement.startswith(_ONLY_FOR_THE_AGENT):
             yield requirement
 
 
