@@ -94,7 +94,9 @@ def test_a_teams_entry_takes_the_place_of_ones_own_and_holds_no_secret(
     monkeypatch.setenv("WORKBENCH_TOKEN", "wb_secret")
     install(host, root, "--write")
 
-    assert "WORKBENCH_TOKEN" in install(host, "--url=https://team.example.com", "--write").err
+    switched = install(host, "--url=https://team.example.com", "--write")
+    assert "WORKBENCH_TOKEN" in switched.err
+    assert f"in place of your own, which had:\n  Folders: {root}" in switched.out
     assert entry() == fields | token
     assert "Nothing was changed" in install(host, f"--url={TEAM}", "--write").out
     install(host, f"--url={TEAM}", "--oauth", "--write")

@@ -110,7 +110,8 @@ def _add(
         _tell(f"Add --write to merge this into {host.file}. {entry.first_step}", entry.warnings)
         return
     config = ConfigFile(host)
-    entry = build(None if replace else Access.of(config.entry))
+    earlier = Access.of(config.entry)
+    entry = build(None if replace else earlier)
     verb = "Updated" if config.entry else "Added"
     config.put(entry.fields, own_variables=FOLDER_VARIABLES)
     if config.is_changed:
@@ -125,6 +126,9 @@ def _add(
             "again with --replace."
             for folder in access.missing_folders()
         )
+    elif url and earlier:
+        lost = f"{host.title} now uses the team's server, in place of your own, which had:"
+        print_result("\n  ".join([lost, *earlier.lines()]))
     if config.is_switched_off:
         warnings.append(f"The entry is switched off, and was left so. Enable it in {host.file}.")
     _tell(f"{entry.first_step} {host.next_step}" if config.is_changed else "", warnings)
