@@ -25,7 +25,7 @@ def packages(node_modules):
 def run(home):
     """Runs another project's client, with no proxy and none of the developer's files."""
 
-    def finish(*command):
+    def finish(*command, status=0):
         environment = {
             "PATH": os.environ["PATH"],
             "HOME": str(home),
@@ -44,7 +44,7 @@ def run(home):
             timeout=120,
             check=False,
         )
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
         return done
 
     return finish

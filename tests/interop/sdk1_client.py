@@ -1,4 +1,4 @@
-"""Makes the given calls with the 1.x Python SDK, and prints what came back."""
+"""Makes the given calls with the 1.x Python SDK, and prints a line for each server."""
 
 import json
 import os
@@ -18,16 +18,16 @@ def transport(server):
     return sse_client(server) if server.endswith("/sse") else streamable_http_client(server)
 
 
-async def main(job):
+async def main(server, calls):
     me = Implementation(name="sdk1", version="1")
     async with (
-        transport(job["server"]) as (read, write, *_),
+        transport(server) as (read, write, *_),
         ClientSession(read, write, client_info=me) as client,
     ):
         await client.initialize()
         seen = {
             "tools": (await client.list_tools()).tools,
-            "results": [await client.call_tool(*call) for call in job["calls"]],
+            "results": [await client.call_tool(*call) for call in calls],
             "contents": (await client.read_resource("db://schema")).contents,
             "prompts": (await client.list_prompts()).prompts,
         }
@@ -35,4 +35,6 @@ async def main(job):
 
 
 if __name__ == "__main__":
-    anyio.run(main, json.loads(sys.argv[1]))
+    job = json.loads(sys.argv[1])
+    for each in job["servers"]:
+        anyio.run(main, each, job["calls"])

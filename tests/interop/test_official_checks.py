@@ -21,12 +21,14 @@ GENERIC_SCENARIOS = [
 ]
 
 
-@pytest.mark.parametrize("scenario", GENERIC_SCENARIOS)
-def test_conformance(packages, run, url, tmp_path, scenario):
+def test_conformance(packages, run, url, tmp_path):
+    """The whole suite in one run, since starting it costs more than all its scenarios."""
     suite, results = packages / "conformance/dist/index.js", tmp_path / "results"
-    run("node", suite, "server", "--url", url, "--scenario", scenario, "--output-dir", results)
-    (checks,) = results.glob("*/checks.json")
-    assert {check["status"] for check in json.loads(checks.read_text())} - {"INFO"} == {"SUCCESS"}
+    run("node", suite, "server", "--url", url, "--output-dir", results, status=1)
+    for scenario in GENERIC_SCENARIOS:
+        (file,) = results.glob(f"server-{scenario}-2*/checks.json")
+        statuses = {check["status"] for check in json.loads(file.read_text())}
+        assert statuses - {"INFO"} == {"SUCCESS"}, scenario
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])

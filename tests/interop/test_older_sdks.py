@@ -23,19 +23,20 @@ CALLS = [
 ]
 
 
-@pytest.fixture(params=["stdio", "http", "sse"])
-def job(request):
-    if request.param == "stdio":
-        return {"server": [*WORKBENCH, "serve"], "calls": CALLS}
-    url = request.getfixturevalue("url")
-    return {
-        "server": url if request.param == "http" else url.replace("/mcp", "/sse"),
-        "calls": CALLS,
-    }
+@pytest.fixture
+def job(url):
+    """One client process tries stdio, HTTP and SSE in turn."""
+    return {"servers": [[*WORKBENCH, "serve"], url, url.replace("/mcp", "/sse")], "calls": CALLS}
 
 
-def check(output):
-    seen = json.loads(output)
+def check(done):
+    over_stdio, over_http, over_sse = map(json.loads, done.stdout.splitlines())
+    check_one(over_stdio)
+    check_one(over_http)
+    check_one(over_sse)
+
+
+def check_one(seen):
     assert {"read_file", "run_query", "list_events"} <= {tool["name"] for tool in seen["tools"]}
     assert "tickets" in seen["contents"][0]["text"]
     assert "plan_my_week" in {prompt["name"] for prompt in seen["prompts"]}
@@ -52,12 +53,10 @@ def check(output):
 
 
 def test_the_typescript_client(packages, run, job):
-    check(
-        run("node", HERE / "sdk1_client.mjs", json.dumps(job | {"packages": str(packages)})).stdout
-    )
+    check(run("node", HERE / "sdk1_client.mjs", json.dumps(job | {"packages": str(packages)})))
 
 
 def test_the_python_client(run, job):
     if not (python := os.environ.get("WORKBENCH_TEST_MCP1_PYTHON")):
         pytest.skip("WORKBENCH_TEST_MCP1_PYTHON is not set; see .ci/mcp1.sh")
-    check(run(python, "-P", HERE / "sdk1_client.py", json.dumps(job)).stdout)
+    check(run(python, "-P", HERE / "sdk1_client.py", json.dumps(job)))

@@ -4,6 +4,8 @@ import itertools
 import json
 import os
 import signal
+import threading
+import time
 from functools import partial
 
 import httpx2
@@ -61,18 +63,31 @@ def test_a_caller_past_a_limit_is_refused_and_others_are_served(home):
 @posix_only
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["auto", "legacy", "sse"])
-def test_sigterm_lets_a_running_call_answer_and_takes_no_more(home, way):
-    (home / "config.toml").write_text("[sql]\ntimeout_seconds = 3")
-    with serving() as server:
-        target = sse_client(f"{server.url}/sse") if way == "sse" else f"{server.url}/mcp"
-        with connect_to(target, mode="auto" if way == "auto" else "legacy") as client:
-            running = client.start("run_query", sql=ENDLESS)
-            wait_for_query(server)
-            server.send_signal(signal.SIGTERM)
-            until(lambda: httpx2.get(f"{server.url}/healthz", trust_env=False).status_code == 503)
-            assert "3 s" in running.result(60).content[0].text
-        assert server.wait(60) == 0
-    assert [line for line in server.log if "tool=run_query" not in line] == []
+def test_sigterm_lets_a_running_call_answer_and_takes_no_more(monkeypatch, way):
+    asked, may_answer = threading.Event(), threading.Event()
+
+    def slow_github(request):
+        asked.set()
+        may_answer.wait(60)
+        return 200, []
+
+    with loopback(slow_github) as github:
+        monkeypatch.setenv("GITHUB_API_URL", github)
+        with serving("--toolsets=github") as server:
+            target = sse_client(f"{server.url}/sse") if way == "sse" else f"{server.url}/mcp"
+            health = partial(httpx2.get, f"{server.url}/healthz", trust_env=False)
+            with connect_to(target, mode="auto" if way == "auto" else "legacy") as client:
+                client.request("list_tools")  # Or the SDK would ask for them after the reply.
+                running = client.start("list_issues", repo="acme/app")
+                assert asked.wait(60)
+                server.send_signal(signal.SIGTERM)
+                until(lambda: health().status_code == 503)
+                time.sleep(0.6)  # An idle server would have begun to close by now.
+                assert health().status_code == 503
+                may_answer.set()
+                assert running.result(60).structured_content["issues"] == []
+            assert server.wait(60) == 0
+    assert [line for line in server.log if "tool=list_issues" not in line] == []
 
 
 class RoundRobin(httpx2.AsyncHTTPTransport):

@@ -68,8 +68,10 @@ def test_health_answers_and_foreign_pages_are_refused(url):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("revision", [HANDSHAKE_REVISIONS[0], HANDSHAKE_REVISIONS[-1]])
-@pytest.mark.cold_start
+@pytest.mark.parametrize(
+    "revision",
+    [HANDSHAKE_REVISIONS[0], pytest.param(HANDSHAKE_REVISIONS[-1], marks=pytest.mark.cold_start)],
+)
 def test_stdout_is_protocol_only_and_closing_stdin_ends_the_server_mid_call(home, root, revision):
     (home / "config.toml").write_text("[sql]\ntimeout_seconds = 3600")
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
@@ -100,7 +102,6 @@ def test_stdout_is_protocol_only_and_closing_stdin_ends_the_server_mid_call(home
 
 @pytest.mark.slow
 @posix_only
-@pytest.mark.cold_start
 def test_ctrl_c_ends_a_stdio_server_quietly():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*WORKBENCH, "serve"], text=True, **pipes) as server:
