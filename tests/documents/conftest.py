@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.client import connect_in_memory
 from tests.support.trees import body
+from tests.support.workers import shared_workers  # noqa: F401
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 A program of its own, because it forks for every point and pytest has threads running.
 """
 
-import gc
 import io
 import json
 import os
@@ -13,29 +12,41 @@ import sys
 import threading
 import traceback
 from functools import partial
+from itertools import count
 from pathlib import Path
 
-import anyio
-from mcp import Client
-
-from tests.state.support import execute, state
+from tests.support.client import connect_to
 from tests.support.trees import make, picture
 from workbench_mcp import Settings, create_server
 from workbench_mcp.calls import IDEMPOTENCY_KEY
+from workbench_mcp.workspace import Workspace
 
 UNFORESEEABLE = {"version", "change_id", "undid", "event"}  # Or different in each run.
 CALLS_THAT_WRITE = {"do_commit", "rename_without_replacing"}
-WRITES = {"fsync", "mkdir", "replace", "rmdir", "truncate", "unlink", "writelines"}
+WRITES = {"fsync", "mkdir", "replace", "rmdir", "truncate", "unlink", "write", "writelines"}
 
 
-def is_write(frame, event, function):
-    if event != "c_call":
-        return event == "call" and frame.f_code.co_name in CALLS_THAT_WRITE
-    # By its owner too, as strings and dates also have a `replace`.
-    owner, name = getattr(function, "__self__", None), function.__name__
-    is_append = name == "write" and isinstance(owner, io.FileIO)
-    is_on_disk = owner is os.fsync.__self__ or isinstance(owner, io.IOBase)
-    return is_append or (name in WRITES and is_on_disk)
+def is_write(function):
+    """By its owner too, as strings and dates also have a `replace`."""
+    owner = getattr(function, "__self__", None)
+    if function.__name__ == "write":
+        return isinstance(owner, io.FileIO)
+    return owner is os.fsync.__self__ or isinstance(owner, io.IOBase)
+
+
+def kill_at(point):
+    """A profile function. It runs for every call, so it looks at the name first."""
+    writes = count()
+
+    def watch(frame, event, function):
+        if event == "c_call":
+            is_due = function.__name__ in WRITES and is_write(function)
+        else:
+            is_due = event == "call" and frame.f_code.co_name in CALLS_THAT_WRITE
+        if is_due and next(writes) == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return watch
 
 
 def in_child(work):
@@ -52,12 +63,8 @@ def in_child(work):
     return status != 0
 
 
-def call(server, tool, arguments, key=None):
-    async def request():
-        async with Client(server) as client:
-            return await client.call_tool(tool, arguments, meta={IDEMPOTENCY_KEY: key})
-
-    result = anyio.run(request)
+def call(client, tool, arguments, key=None):
+    result = client.request("call_tool", tool, arguments, meta={IDEMPOTENCY_KEY: key})
     assert not result.is_error, result.content[0].text
     return result.structured_content
 
@@ -68,80 +75,72 @@ def foreseeable(reply):
 
 def main(home, roots, tool, arguments):
     """`undo_change` is given the arguments of the delete or job that it is to take back."""
+    toolsets = ["calendar" if tool.endswith("event") else "files"]
+    settings = Settings(files={"roots": roots}, toolsets=toolsets)
+    server = create_server(settings)  # Each fork of it is killed, and it knows nothing of them.
+    database = server.workspace.database
 
-    def start():
-        toolsets = ["calendar" if tool.endswith("event") else "files"]
-        return create_server(Settings(files={"roots": roots}, toolsets=toolsets))
+    def restart():
+        """What a new server does about the journal, without the cost of declaring its tools."""
+        workspace = Workspace(settings)
+        workspace.database = database
+        workspace.start()
 
-    def reset():
+    def execute(sql):
+        with database.writing() as connection:
+            result = connection.exec_driver_sql(sql)
+            return result.scalars().all() if result.returns_rows else None
+
+    def prepare(client):
+        if tool != "undo_change":
+            return arguments
+        earlier = "change_files" if "steps" in arguments else "delete_file"
+        return {"change_id": call(client, earlier, arguments, "before")["change_id"]}
+
+    def reset(client):
+        """Gives the call's arguments."""
         for root in roots:
             shutil.rmtree(root)
             root.mkdir()
         make(roots[0], {"a": "old\n" * 9_000, "hard": "old\n" * 9_000, "d/x": "x", "d/e/y": "y"})
         (home / "second-name").unlink(missing_ok=True)
         os.link(roots[0] / "hard", home / "second-name")
-        with state() as database, database.writing() as connection:
-            for table in ("changes", "calendar_items"):
-                connection.exec_driver_sql(f"DELETE FROM {table}")
+        for table in ("changes", "calendar_items"):
+            execute(f"DELETE FROM {table}")
+        return prepare(client)
 
-    def prepare(server):
-        if tool != "undo_change":
-            return arguments
-        earlier = "change_files" if "steps" in arguments else "delete_file"
-        return {"change_id": call(server, earlier, arguments, "before")["change_id"]}
+    def pictures():
+        return [*map(picture, roots), execute("SELECT count(*) FROM calendar_items")]
 
-    def pictures(server):
-        with server.workspace.database.reading() as connection:
-            events = connection.exec_driver_sql("SELECT count(*) FROM calendar_items").scalar()
-        return [*map(picture, roots), events]
-
-    def listed(server):
+    def listed(client):
         return [
-            each for each in call(server, "list_changes", {})["changes"] if each["tool"] == tool
+            each for each in call(client, "list_changes", {})["changes"] if each["tool"] == tool
         ]
 
     def change(killed_at):
-        server, writes = start(), iter(range(1000))
-        given = prepare(server)
+        with connect_to(server) as client:
+            threading.setprofile(kill_at(killed_at))
+            call(client, tool, given, "key")
 
-        def watch(frame, event, function):
-            if is_write(frame, event, function) and next(writes) == killed_at:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        threading.setprofile(watch)
-        call(server, tool, given, "key")
-
-    def check_restart():
-        with state() as database:
-            for (change_id,) in execute("SELECT id FROM changes WHERE status = 'pending'"):
-                with database.lock(f"unsettled-{change_id}"):
-                    pass  # PostgreSQL takes a moment to see that a holder has died.
-        server = start()
-        found, changes = pictures(server), listed(server)
+    def check_restart(client):
+        found, changes = pictures(), listed(client)
         assert len(changes) <= 1
         assert found == (new if changes else old)
-        repeat = call(server, tool, prepare(server), "key")
+        repeat = call(client, tool, given, "key")
         assert foreseeable(repeat) == foreseeable(first)
         assert repeat.keys() | {"version"} == first.keys() | {"version"}
-        assert [each["id"] for each in listed(server)] == [repeat["change_id"]]
-        assert pictures(server) == new
-        call(server, "undo_change", {"change_id": repeat["change_id"]})
-        assert pictures(server) == old
+        assert [each["id"] for each in listed(client)] == [repeat["change_id"]]
+        assert pictures() == new
+        call(client, "undo_change", {"change_id": repeat["change_id"]})
+        assert pictures() == old
 
-    reset()
-    server = start()  # In this process, so that no fork has to import anything.
-    given = prepare(server)
-    old = pictures(server)
-    first = call(server, tool, given, "key")
-    new = pictures(server)
-    listed(server)
-    call(server, "undo_change", {"change_id": first["change_id"]})
-    server.workspace.database.close()
-    gc.collect()
-    gc.disable()
+    with connect_to(server) as client:
+        given, old = reset(client), pictures()
+        first, new = call(client, tool, given, "key"), pictures()
+        given = reset(client)
     torn = 0
     for point in range(1000):
-        reset()
+        database.close()  # A fork must inherit no connection.
         if not in_child(partial(change, point)):
             print(json.dumps({"points": point, "torn": torn}))
             return
@@ -150,7 +149,13 @@ def main(home, roots, tool, arguments):
             for found, before, after in zip(map(picture, roots), old, new, strict=False)
             for name in before | after
         )
-        in_child(check_restart)
+        for change_id in execute("SELECT id FROM changes WHERE status = 'pending'"):
+            with database.lock(f"unsettled-{change_id}"):
+                pass  # PostgreSQL takes a moment to see that a holder has died.
+        restart()
+        with connect_to(server) as client:
+            check_restart(client)
+            given = reset(client)
 
 
 if __name__ == "__main__":
