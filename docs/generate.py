@@ -66,7 +66,7 @@ async def _tools() -> list[str]:
             settings = Settings(home=home, environ=hidden, toolsets=on, github=github)
             async with Client(create_server(settings)) as client:
                 tools = (await client.list_tools()).tools
-        lines += [f"## [{_PAGES[toolset]}]({toolset}.md)", ""]
+        lines += [f"## {_PAGES[toolset]}", "", f"See [{toolset}.md]({toolset}.md).", ""]
         for tool in tools:
             lines += [] if tool.name in seen else _tool(tool)
             seen.add(tool.name)
