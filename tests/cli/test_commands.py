@@ -14,18 +14,19 @@ from tests.support.trees import make, picture
 
 
 @pytest.mark.slow
-@pytest.mark.cold_start
 def test_the_demo_shows_real_results_and_leaves_the_users_things_alone(home, root, monkeypatch):
     make(home, {"config.toml": "not even TOML"})
     monkeypatch.setenv("MCP_ALLOWED_DIRS", str(root))
+    monkeypatch.setenv("COLUMNS", "80")
     run = workbench("demo")
     assert (run.returncode, run.stderr) == (0, "")
     lines = [" ".join(line.split()) for line in run.stdout.splitlines()]
-    assert "Lumen Retail 3 urgent, high, normal" in lines
-    assert lines.index("+timeout_seconds = 90") < lines.index("timeout_seconds = 30")
-    assert any(line.startswith("North 17850.5") for line in lines)
-    assert "clashes with 'Call Lumen Retail'" in " ".join(lines)
-    assert '"mode":"fixture"' in run.stdout
+    assert "Housing 12 -13800.00" in lines  # Twelve rents of 1,150.
+    assert "Created 2026.xlsx, from 168 rows." in lines
+    edit = lines.index("+(2) Either side may end this with a notice period of 30 days.")
+    assert lines.index("Took back the edit to contracts/cleaning.docx.") > edit
+    assert lines[lines.index("10:00-11:00 Dentist (work)") + 1].startswith("11:00-14:00 Write")
+    assert ("{" in run.stdout, max(map(len, run.stdout.splitlines())) <= 80) == (False, True)
     assert (picture(home).keys(), picture(root)) == ({"config.toml"}, {})
 
 

@@ -1,13 +1,42 @@
 """Workbench on a pseudo-terminal."""
 
+import io
 import os
 import select
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 
 import pytest
 
 from tests.support.processes import WORKBENCH
+from workbench_mcp.cli.main import main
+
+
+class _Screen(io.StringIO):
+    """A terminal without colours, at which someone answers yes."""
+
+    def isatty(self):
+        return True
+
+    def readline(self):
+        self.write("y\n")
+        return "y\n"
+
+
+def typed(*words, columns=80):
+    """Runs the command's real entry point in this process. Gives its status and the screen."""
+    screen = _Screen()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TERM", "dumb")
+        patch.setenv("COLUMNS", str(columns))
+        patch.setenv("LINES", "25")
+        patch.setattr(sys, "argv", ["workbench", *map(str, words)])
+        for stream in ("stdin", "stdout", "stderr"):
+            patch.setattr(sys, stream, screen)
+        with pytest.raises(SystemExit) as stop:
+            main()
+    return stop.value.code, screen.getvalue()
 
 
 def on_terminal(*arguments, columns=80):

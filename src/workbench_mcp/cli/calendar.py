@@ -27,23 +27,26 @@ _MISSING_SHOWN = 20
 # Shows a list of events day by day.
 
 
-def show_agenda(reply: Mapping[str, Any]) -> None:
-    out = console()
-    out.print(f"From {reply['start'][:10]}, times in {reply['timezone']}", style="dim")
+def agenda_lines(reply: Mapping[str, Any]) -> Iterator["Text"]:
+    from rich.text import Text
+
+    yield Text(f"From {reply['start'][:10]}, times in {reply['timezone']}", "dim")
     for (weekday, day), events in groupby(
         reply["events"], lambda each: (each["weekday"], each["start"][:10])
     ):
-        out.print(f"\n{weekday} {day}", style="bold")
+        yield Text(f"\n{weekday} {day}", "bold")
         for event in events:
-            out.print(_line(event, several=len(reply["calendars"]) > 1), soft_wrap=True)
+            yield event_line(event, several=len(reply["calendars"]) > 1)
     if not reply["events"]:
-        out.print("No events were found." if reply["skipped"] else "No events.")
-    notes = [*reply["skipped"], *(["There are more; ask for fewer days."] * reply["truncated"])]
-    for note in notes:
-        out.print(inert(note), style="yellow", soft_wrap=True)
+        yield Text("No events were found." if reply["skipped"] else "No events.")
+    for note in [
+        *reply["skipped"],
+        *(["There are more; ask for fewer days."] * reply["truncated"]),
+    ]:
+        yield Text(inert(note), "yellow")
 
 
-def _line(event: Mapping[str, Any], *, several: bool) -> "Text":
+def event_line(event: Mapping[str, Any], *, several: bool) -> "Text":
     from rich.text import Text
 
     start, end = event["start"], event["end"]
@@ -207,4 +210,6 @@ def agenda(
             offset=reply["next_offset"],
         )
         events += reply["events"]
-    show_agenda(reply | {"events": events})
+    out = console()
+    for line in agenda_lines(reply | {"events": events}):
+        out.print(line, soft_wrap=True)

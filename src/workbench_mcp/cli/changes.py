@@ -227,7 +227,11 @@ def approve(
             # A later one may rest on this, as closing an issue does on the comment that says why.
             rest = f" Still waiting: {' '.join(each.id for each in queue)}" if queue else ""
             raise failure.reworded(f"Stopped at {waiting.id}. {failure}{rest}") from None
-        print_result(compact_json({"ok": True, **reply}))
+        if waiting.is_post and sys.stdout.isatty():
+            url = (reply.get("comment") or reply.get("issue") or {}).get("url") or ""
+            print_result(f"Posted {waiting.id}: {url}\n{reply.get('note', '')}")
+        else:
+            print_result(compact_json({"ok": True, **reply}))
 
 
 @with_options

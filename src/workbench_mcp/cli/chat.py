@@ -28,12 +28,13 @@ from workbench_mcp.cli.keyboard import COMMAND, CommandTyped, Keyboard, NobodyTo
 from workbench_mcp.cli.library import Library, split_words
 from workbench_mcp.cli.options import AgentOptions
 from workbench_mcp.cli.remembered import reach_of
-from workbench_mcp.cli.results import show_result, tool_table
+from workbench_mcp.cli.results import tool_table
 from workbench_mcp.cli.screen import CUT_SHORT, Screen, error_of, recap_warnings
 from workbench_mcp.cli.session import SHORT_ID, Session, open_session
 from workbench_mcp.cli.terminal import inert, print_error
 from workbench_mcp.cli.tools import parse_pairs
 from workbench_mcp.cli.undoing import Undoing
+from workbench_mcp.cli.views import show_result
 from workbench_mcp.errors import SettingsError, ToolFailure, correction
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.sections import Provider
@@ -276,7 +277,7 @@ class SlashCommands:
         else:
             with self._screen.busy("Running"):
                 result = self._session.wait(self._session.server.call(name, arguments))
-        show_result(result)
+        show_result(name, result)
 
     def _graph(self, _: str) -> None:
         from workbench_mcp.agent.graph import Loop

@@ -1,9 +1,8 @@
-"""Shows tools and their results to a person."""
+"""The parts from which tools and their results are shown: tables, text and saved images."""
 
 import base64
 import mimetypes
 import re
-import sys
 import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,11 +13,12 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench_mcp.calls import EFFECT_KEY
-from workbench_mcp.cli.terminal import console, inert, print_result
-from workbench_mcp.text import compact_json, counted
+from workbench_mcp.cli.terminal import console, inert
+from workbench_mcp.text import compact_json
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
 _NARROWEST_COLUMN = 12
+_PADDED_PLACES = 4
 
 
 def rows_table(result: CallToolResult, max_rows: int | None = None) -> Table | None:
@@ -33,16 +33,16 @@ def rows_table(result: CallToolResult, max_rows: int | None = None) -> Table | N
     if not all(isinstance(row, list) and len(row) == len(names) for row in rows):
         return None  # Another server's tool may mean something else by these fields.
     shown = rows[:max_rows]
-    table = _grid([inert(str(name)) for name in names], shown)
+    table = grid([inert(str(name)) for name in names], shown)
     if len(shown) < len(rows):
         table.caption, table.caption_justify = f"{len(rows) - len(shown)} more", "left"
     return table
 
 
-def _grid(names: list[str], rows: list[list[Any]]) -> Table:
+def grid(names: list[str], rows: list[list[Any]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="bold")
-    cells = [list(map(_cell, row)) for row in rows]
-    columns = [[row[index] for row in cells] for index in range(len(names))]
+    columns = [_column([row[index] for row in rows]) for index in range(len(names))]
+    cells = [list(row) for row in zip(*columns, strict=True)]
     numeric = [
         all(cell.style or _NUMBER.fullmatch(cell.plain) for cell in column) for column in columns
     ]
@@ -79,35 +79,26 @@ def _records(names: list[str], rows: list[list[Text]]) -> Table:
     return table
 
 
+def _column(values: list[Any]) -> list[Text]:
+    """Amounts get the same number of decimals, so that their points line up."""
+    cells = list(map(_cell, values))
+    numbers = [c for c, v in zip(cells, values, strict=True) if type(v) in {int, float}]
+    places = [len(cell.plain.partition(".")[2]) for cell in numbers]
+    if 0 < (most := max(places, default=0)) <= _PADDED_PLACES:
+        for cell, own in zip(numbers, places, strict=True):
+            if "e" not in cell.plain:
+                cell.append(("" if own else ".") + "0" * (most - own))
+    return cells
+
+
 def _cell(value: Any) -> Text:
     if value is None:
         return Text("NULL", "dim")
     return Text(inert(value if isinstance(value, str) else compact_json(value)))
 
 
-def rows_remarks(fields: Mapping[str, Any]) -> list[str]:
-    more = ", and more that were left out" if fields.get("truncated") else ""
-    notes = fields.get("notes")
-    remarks = [counted(len(fields["rows"]), "row") + more]
-    remarks += map(str, notes) if isinstance(notes, list) else []
-    return remarks + [str(fields[key]) for key in ("note", "sample") if key in fields]
-
-
 def text_of(result: CallToolResult) -> str:
     return "\n".join(block.text for block in result.content if isinstance(block, TextContent))
-
-
-def show_result(result: CallToolResult) -> None:
-    """A tool's whole result, on stdout: rows as a table on a terminal, else the exact text."""
-    if sys.stdout.isatty() and (table := rows_table(result)):
-        console().print(table)
-        for remark in rows_remarks(result.structured_content or {}):
-            console().print(Text(inert(remark), "dim"))
-    else:
-        print_result(text_of(result))
-    for block in result.content:
-        if isinstance(block, ImageContent):
-            print_result(save_image(block))
 
 
 def save_image(image: ImageContent) -> str:

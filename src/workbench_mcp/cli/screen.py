@@ -158,7 +158,7 @@ def call_text(request: ToolRequest, *, whole: bool = False) -> Text:
     line = Text.assemble((_inline(request.name), "bold"))
     for key, value in request.arguments.items():
         shown = _inline(_spelt(value))
-        limit = _CONTENT_LIMIT if key in {"content", "edits"} else _VALUE_LIMIT
+        limit = _CONTENT_LIMIT if key in {"content", "edits", "steps"} else _VALUE_LIMIT
         line.append(f" {_inline(key)}=", "dim").append(shown if whole else shorten(shown, limit))
     return line
 
@@ -213,6 +213,8 @@ def _first_lines(text: str) -> Text:
 
 
 def _outline(fields: Mapping[str, Any]) -> str:
+    if fields.keys() >= {"summary", "folders", "change_id"}:  # A job, told in a sentence.
+        fields = {key: value for key, value in fields.items() if key not in {"count", "folders"}}
     parts = [
         f"{key}={shorten(_spelt(_named(value)), _FIELD_LIMIT)}"
         for key, value in fields.items()

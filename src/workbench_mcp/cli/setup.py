@@ -22,13 +22,36 @@ _STYLES = {"ok": "green", "off": "dim", "warn": "bold yellow", "fail": "bold red
 _MARGIN = " " * 6
 
 
-def demo() -> None:
-    """Take a tour on throwaway sample data. Needs no key or network."""
+def demo(
+    samples: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Only write the guides' sample files, to a new folder."),
+    ] = None,
+) -> None:
+    """See three whole jobs on throwaway sample files. Needs no key or network."""
+    if samples:
+        _write_samples(samples.expanduser())
+        return
     import anyio
 
     from workbench_mcp.cli.tour import run_tour
 
     anyio.run(run_tour)
+
+
+def _write_samples(folder: Path) -> None:
+    from workbench_mcp.samples.jobs import write_job_samples
+
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise SettingsError(
+                f"{folder} is not empty, so nothing was written. Name a new folder."
+            )
+        write_job_samples(folder)
+    except OSError as error:
+        raise SettingsError(f"Cannot write to {folder}: {error.strerror}.") from None
+    names = ", ".join(sorted((each.name for each in folder.iterdir()), key=str.lower))
+    print_result(f"Wrote sample files to {folder}: {names}")
 
 
 @with_options

@@ -79,13 +79,14 @@ def call(
     tool: Annotated[str, typer.Argument(metavar="TOOL", help="See `workbench tools`.")],
     pairs: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
     args: Annotated[str, typer.Option(metavar="JSON", help="All arguments at once.")] = "{}",
+    as_json: Annotated[bool, typer.Option("--json", help="The reply as a model gets it.")] = False,
 ) -> None:
     """Call one tool and print its result."""
     given = _json_object(args)
 
     import anyio
 
-    from workbench_mcp.cli.results import show_result
+    from workbench_mcp.cli.views import show_result
 
     async def run(client: "Client") -> "CallToolResult | SettingsError":
         async with client:
@@ -99,7 +100,7 @@ def call(
     result = anyio.run(run, _client(options))
     if isinstance(result, SettingsError):
         raise result
-    show_result(result)
+    show_result(tool, result, exact=as_json)
     raise typer.Exit(1 if result.is_error else 0)
 
 

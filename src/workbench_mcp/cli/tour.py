@@ -1,132 +1,130 @@
-"""The demo's tour: real calls to a real server process, and what came back."""
+"""The demo: three whole jobs, as real calls to a real server process, and what came back."""
 
+import json
 import os
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping
+from datetime import date, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from mcp_types import CallToolResult
-from rich.console import RenderableType
+from rich.console import Group
 from rich.padding import Padding
 from rich.text import Text
 
+from workbench_mcp import system
 from workbench_mcp.agent.connection import Command, Connection
-from workbench_mcp.agent.events import AgentFailure
+from workbench_mcp.agent.events import AgentFailure, ToolRequest
+from workbench_mcp.calls import Fields
+from workbench_mcp.cli.calendar import agenda_lines
 from workbench_mcp.cli.options import ServerOptions
-from workbench_mcp.cli.results import rows_table, text_of
-from workbench_mcp.cli.terminal import coloured_diff, console, inert
+from workbench_mcp.cli.screen import call_line, error_of
+from workbench_mcp.cli.terminal import console
+from workbench_mcp.cli.views import view
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.samples.jobs import write_job_samples
 from workbench_mcp.settings.model import VARIABLES
-from workbench_mcp.text import compact_json
 
-_MOST_OPEN_TICKETS = (
-    "SELECT c.name, count(*) AS open_tickets, group_concat(t.priority, ', ') AS priorities "
-    "FROM tickets t JOIN customers c ON c.id = t.customer_id WHERE t.status = 'open' "
-    "GROUP BY c.id ORDER BY open_tickets DESC, c.name LIMIT 3"
-)
+_CONFIG = """\
+files.roots = ["samples/jobs"]
+calendar.sources.work.ics = "samples/jobs/calendar.ics"
+"""
 _NEXT_STEPS = """\
-workbench tools                            list the tools
+workbench demo --samples practice          keep these files, for the guides
 workbench install claude-desktop ~/notes   add it to a host (--help names them)
 workbench chat --root ~/notes              talk to the agent (needs a model)"""
 
 
 class _Tour:
-    def __init__(self, server: Connection) -> None:
+    def __init__(self, server: Connection, folder: Path) -> None:
         self._server = server
         self._out = console()
-        self.surprises: list[str] = []
+        self._prefix = json.dumps(f"{folder}{os.sep}", ensure_ascii=False)[1:-1]
 
     def heading(self, text: str) -> None:
-        self._out.print(Text(f"\n{text}", "bold"))
+        self._out.print(Text.assemble("\n", (f" {text} ", "bold reverse")))
 
-    async def call(self, tool: str, *, refused: bool = False, **arguments: Any) -> dict[str, Any]:
-        words = (f"{name}={compact_json(value)}" for name, value in arguments.items())
-        self._out.print(Text.assemble((f"> {tool} ", "cyan"), (" ".join(words), "dim")))
+    def ask(self, text: str) -> None:
+        self._out.print(Text(f"\n> {text}", "bold"))
+
+    async def call(self, tool: str, **arguments: Any) -> Fields:
+        self._out.print(call_line(ToolRequest(tool, tool, _flat(arguments))))
         result = await self._server.call(tool, arguments)
-        self._out.print(Padding(_rendered(result), (0, 0, 0, 2), expand=False))
-        if result.is_error != refused:
-            self.surprises.append(tool)
-        return dict(result.structured_content or {})
+        if result.is_error:
+            raise ToolFailure(f"The demo stopped, as {tool} failed. {error_of(result)}")
+        # The temporary folder's name would fill half of a line.
+        short = result.model_dump_json(by_alias=True).replace(self._prefix, "")
+        result = CallToolResult.model_validate_json(short)
+        fields = dict(result.structured_content or {})
+        parts = agenda_lines(fields) if tool == "list_events" else view(tool, result)
+        self._out.print(Padding(Group(*parts), (0, 0, 0, 2), expand=False))
+        return fields
 
 
-async def _database(tour: _Tour) -> None:
-    tour.heading("Which customer has the most open tickets?")
-    await tour.call("list_tables")
-    await tour.call("run_query", sql=_MOST_OPEN_TICKETS)
-    tour.heading("The database cannot be written to")
-    await tour.call("run_query", refused=True, sql="DELETE FROM tickets")
+def _flat(arguments: Mapping[str, Any]) -> Fields:
+    """With the keys of a list's objects in place of the list."""
+    flat: Fields = {}
+    for key, value in arguments.items():
+        for part in value if isinstance(value, list) else [{key: value}]:
+            flat |= part
+    return flat
 
 
-async def _files(tour: _Tour) -> None:
-    tour.heading("Why do their exports fail?")
-    await tour.call("search_files", content_query="timeout")
-    tour.heading("Mend the config, then think better of it")
-    edits = [{"old_text": "timeout_seconds = 30", "new_text": "timeout_seconds = 90"}]
-    edited = await tour.call("edit_file", path="config/export.toml", edits=edits)
-    await tour.call("undo_change", change_id=edited.get("change_id"))
-    await tour.call("read_file", path="config/export.toml", start_line=3, end_line=5)
-    tour.heading("Nothing outside the roots can be reached")
-    await tour.call("read_file", refused=True, path="../../secrets.txt")
+async def _bank(tour: _Tour) -> None:
+    tour.heading("A year of bank exports, to a workbook")
+    tour.ask("Where did my money go in 2026? The twelve exports are in bank.")
+    tables = [{"name": "bank", "source": "bank/2026-*.csv"}]
+    sql = "SELECT Category, count(*) AS Payments, sum(Amount) AS Total FROM bank"
+    await tour.call("run_query", tables=tables, sql=f"{sql} GROUP BY 1 ORDER BY Total")
+    tour.ask("Put the whole year in one workbook.")
+    await tour.call("export_query", tables=tables, sql="FROM bank", path="2026.xlsx")
 
 
-async def _spreadsheet(tour: _Tour) -> None:
-    tour.heading("A CSV file is a table, with no set-up")
-    sql = "SELECT region, sum(revenue) AS revenue FROM sales GROUP BY region ORDER BY region"
-    await tour.call("run_query", database="data/sales.csv", sql=sql)
+async def _contracts(tour: _Tour) -> None:
+    tour.heading("A clause across contracts")
+    tour.ask("What notice do I have to give under each of my contracts?")
+    await tour.call("search_files", base_path="contracts", content_query="notice period")
+    tour.ask("Make it 30 days in the cleaning agreement.")
+    edits = [{"old_text": "60 days", "new_text": "30 days"}]
+    edited = await tour.call("edit_file", path="contracts/cleaning.docx", edits=edits)
+    tour.ask("No, take that back.")
+    await tour.call("undo_change", change_id=edited["change_id"])
 
 
-async def _calendar(tour: _Tour) -> None:
-    tour.heading("Book a call with them, in the first free slot")
-    found = await tour.call("find_free_slot", duration_minutes=30, max_slots=1)
-    start = found["slots"][0]["start"] if found.get("slots") else ""
-    await tour.call("create_event", title="Call Lumen Retail", start=start, duration_minutes=30)
-    tour.heading("It will not double-book")
-    await tour.call("create_event", refused=True, title="Team lunch", start=start)
-
-
-async def _github(tour: _Tour) -> None:
-    tour.heading("Is it a known issue? With no repository named, these are samples")
-    await tour.call("search_issues", query="times out")
-    tour.heading("A post needs a token, and then your yes")
-    await tour.call("comment_on_issue", refused=True, number=4, body="Raising the timeout helps.")
-
-
-_STEPS: tuple[Callable[[_Tour], Awaitable[None]], ...] = (
-    _database,
-    _files,
-    _spreadsheet,
-    _calendar,
-    _github,
-)
+async def _week(tour: _Tour, monday: date) -> None:
+    tour.heading("Next week")
+    tour.ask("Book three hours for the report, as early next week as you can.")
+    first, last = str(monday), str(monday + timedelta(4))
+    found = await tour.call("find_free_slot", duration_minutes=180, after=first, max_slots=1)
+    start, end = (found["slots"][0][key][:16] for key in ("start", "end"))
+    await tour.call("create_event", title="Write the report", start=start, end=end)
+    await tour.call("list_events", start=first, end=last)
 
 
 async def run_tour() -> None:
-    out = console()
+    out, today = console(), datetime.now().astimezone().date()
+    monday = today + timedelta(7 - today.weekday())
     with tempfile.TemporaryDirectory(prefix="workbench-") as home:
+        folder = Path(system.real_path(home), "samples", "jobs")
+        write_job_samples(folder, monday)
+        Path(home, "config.toml").write_text(_CONFIG, "utf-8")
         # Blank variables keep the user's own roots and settings out of it.
         environment = {**os.environ, **dict.fromkeys(VARIABLES, ""), "WORKBENCH_HOME": home}
         server = Connection(Command(ServerOptions().serve_command(), environment))
         try:
-            revision = (await server.connect()).protocol_version
+            await server.connect()
             out.print(
-                f"Started a server on throwaway sample data: MCP {revision}, "
-                f"{len(server.tools)} tools.\nEvery result below is its real reply."
+                f"Three jobs on throwaway sample files, by a real server of {len(server.tools)} "
+                "tools.\nThe calls that a model would choose are scripted. The replies are real."
             )
-            tour = _Tour(server)
-            for step in _STEPS:
-                await step(tour)
+            tour = _Tour(server, folder)
+            await _bank(tour)
+            await _contracts(tour)
+            await _week(tour, monday)
         except AgentFailure as failure:
             raise ToolFailure(str(failure)) from None
         finally:
             await server.close()
-    if tour.surprises:
-        raise ToolFailure(f"These calls did not go as they should: {', '.join(tour.surprises)}.")
-    tour.heading("Next")
-    out.print(_NEXT_STEPS)
-
-
-def _rendered(result: CallToolResult) -> RenderableType:
-    if diff := (result.structured_content or {}).get("diff"):
-        return coloured_diff(diff)
-    style = "yellow" if result.is_error else ""
-    return rows_table(result) or Text(inert(text_of(result)).rstrip("\n"), style)
+    tour.heading("Your turn")
+    out.print(f"\n{_NEXT_STEPS}")

@@ -8,7 +8,7 @@ from workbench_mcp.github.client import ApiPage
 
 REPO = "workbench-sample/export-job"
 
-_ISSUES: tuple[tuple[int, str, str, list[str], str], ...] = (
+ISSUES: tuple[tuple[int, str, str, list[str], str], ...] = (
     (
         4,
         "open",
@@ -37,7 +37,7 @@ class SampleApi:
     def get(self, call: Call, url: str) -> ApiPage:
         address = urlsplit(url)
         query = dict(parse_qsl(address.query))
-        issues = [_issue(*row) for row in _ISSUES]
+        issues = [_issue(*row) for row in ISSUES]
         if address.path == "/search/issues":
             found = [each for each in issues if _matches(each, query.get("q", "").lower().split())]
             return ApiPage({"total_count": len(found), "items": found})

@@ -44,6 +44,7 @@ SQL_LIMIT = 100_000
 _SAMPLE_LABEL = (
     "Made-up sample data, not the user's. For theirs, set database to a data file or folder."
 )
+_GLOB_HINT = "To read several files as one table, give the glob as a source in tables."
 
 
 @dataclass(frozen=True)
@@ -224,7 +225,8 @@ class Databases:
                 status = sandbox.require(place)
             except ToolFailure as failure:
                 meant = correction(path, self.names)
-                guess = f"Did you mean {meant!r}?" if meant else failure.hint
+                hint = _GLOB_HINT if "*" in path else failure.hint
+                guess = f"Did you mean {meant!r}?" if meant else hint
                 raise ToolFailure(
                     f"There is no database {path!r}, and {failure}", f"{guess} {self._choices()}"
                 ) from None

@@ -91,12 +91,14 @@ def diff(steps: Sequence[Step], spell: Callable[[str], str], edits: Iterable[str
     """Enough to see that a job is the one that was meant. Its entry has all the steps."""
 
     def lines() -> Iterator[str]:
+        told = steps
         if len(steps) > _STEPS_SHOWN:
             yield from by_folder(steps, spell)
             yield "For example:"
+            told = [step for step in steps if step["step"] not in INCIDENTAL] or steps
         # From all over the list, as its start shows only one kind.
-        stride = -(-len(steps) // _STEPS_SHOWN)
-        yield from (line(step, spell) for step in steps[::stride])
+        stride = -(-len(told) // _STEPS_SHOWN)
+        yield from (line(step, spell) for step in told[::stride])
         for edit in islice(edits, _EDITS_SHOWN):
             yield from islice(edit.splitlines(), 40)
 
