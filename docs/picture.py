@@ -17,36 +17,55 @@ from rich.text import Text
 from tests.support.processes import WORKBENCH, until
 from tests.support.scripted_model import scripted_model
 from tests.support.wire import Call
+from workbench_mcp.samples.jobs import write_job_samples
 from workbench_mcp.settings.model import VARIABLES
 
-WIDTH = 104
-QUERY = "SELECT region, sum(revenue) AS total FROM sales GROUP BY 1"
-EDIT = {"old_text": "= 30", "new_text": "= 90"}
+WIDTH = 110
+STEPS = [
+    {"action": "move", "path": "Downloads", "pattern": "*.pdf", "to": "Papers/{year}/{name}"},
+    {"action": "move", "path": "Downloads", "pattern": "*.jpg", "to": "Photos/{year}/{name}"},
+]
+QUERY = {
+    "tables": [{"name": "bank", "source": "bank/2026-*.csv"}],
+    "sql": "SELECT Category, -sum(Amount) AS Spent FROM bank WHERE Amount < 0 "
+    "GROUP BY 1 ORDER BY 2 DESC",
+}
 SCRIPT = [
-    Call("run_query", {"database": "data/sales.csv", "sql": QUERY}),
-    lambda seen: "; ".join("{region}: {total:,.2f}".format(**row) for row in seen.result["rows"]),
-    Call("edit_file", {"path": "config/export.toml", "edits": [EDIT]}),
-    "The timeout is now 90 seconds.",
+    Call("run_query", QUERY),
+    lambda seen: "{Category} took the most, at {Spent:,.2f}.".format(**seen.result["rows"][0]),
+    Call("change_files", {"steps": STEPS}),
+    lambda seen: seen.result["summary"],
 ]
 TYPED = [
-    ("/help", "Revenue by region in sales.csv?"),
-    ("South:", "Raise the export timeout to 90 s"),
+    ("/help", "Where did my money go in 2026? The twelve exports are in bank."),
+    ("took the most", "File the PDFs and photos in Downloads by year."),
     ("Allow?", "y"),
-    ("is now 90", "/undo"),
+    ("made 6 folders.\n", "/undo"),
 ]
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="") as home, scripted_model() as model:
         model.will(*SCRIPT)
+        write_job_samples(folder := Path(home, "practice"))
         variables = dict.fromkeys(VARIABLES, "") | model.environment("ollama")
 
         def tmux(*words: str) -> str:
             command = ["tmux", "-u", "-S", f"{home}/tmux", *words]
-            environment = os.environ | variables | {"WORKBENCH_HOME": home}
+            environment = os.environ | variables | {"WORKBENCH_HOME": f"{home}/own"}
             return subprocess.check_output(command, env=environment, encoding="utf-8")
 
-        tmux("new-session", "-d", "-x", str(WIDTH), "-y", "60", *WORKBENCH, "chat")
+        tmux(
+            "new-session",
+            "-d",
+            "-x",
+            str(WIDTH),
+            "-y",
+            "80",
+            *WORKBENCH,
+            "chat",
+            f"--root={folder}",
+        )
         try:
             for cue, line in TYPED:
                 until(lambda cue=cue: cue in tmux("capture-pane", "-p"))

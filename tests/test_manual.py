@@ -2,8 +2,6 @@
 
 import re
 import shlex
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -17,7 +15,7 @@ from workbench_mcp.cli.main import _build_app
 from workbench_mcp.settings.model import VARIABLES
 
 PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -44,7 +42,8 @@ def test_the_reference_is_what_the_code_generates():
 
 def test_the_readme_lists_every_page_and_the_example_every_variable():
     readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    names = [page.relative_to(PROJECT).as_posix() for page in PAGES[1:]]
+    assert [name for name in names if f"({name})" not in readme] == []
     example = (PROJECT / ".env.example").read_text("utf-8")
     assert {*re.findall(r"^(\w+)=", example, re.M)} == {*VARIABLES}
 
@@ -79,11 +78,8 @@ def test_every_command_shown_is_one_that_the_program_takes():
 
 @pytest.mark.slow
 def test_the_readmes_commands_run_in_order(tmp_path, monkeypatch):
-    for folder in ("notes", "Downloads"):
+    for folder in ("Documents", "Downloads"):
         (tmp_path / folder).mkdir()
-    (tmp_path / "Downloads" / "sales.csv").write_text("n\n1\n2\n")
-    with closing(sqlite3.connect(tmp_path / "shop.sqlite")) as shop:
-        shop.execute("CREATE TABLE items (name)")
     for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(name, str(tmp_path))
     for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
@@ -92,11 +88,12 @@ def test_the_readmes_commands_run_in_order(tmp_path, monkeypatch):
     with scripted_model() as model:
         monkeypatch.setenv("OLLAMA_HOST", model.url)
         for words in commands(PAGES[0]):
+            if words == ["demo"]:  # It has a test of its own.
+                continue
             done = workbench(*(word.replace("~", str(tmp_path)) for word in words), cwd=tmp_path)
             assert done.returncode == 0, done.stdout + done.stderr
             printed[" ".join(words[:2])] = done.stdout
 
-    assert ":2}" in printed["call run_query"]
     assert "todo.md" in printed["changes"]
-    assert not (tmp_path / "notes" / "todo.md").exists()
+    assert not (tmp_path / "Documents" / "todo.md").exists()
     assert "host claude-desktop: The entry" in printed["doctor"]
