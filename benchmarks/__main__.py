@@ -21,6 +21,7 @@ SUITES = (
     "a2a",
     "kills",
     "review",
+    "guides",
 )
 
 
@@ -34,6 +35,9 @@ def main() -> None:
     for suite in [options.only] if options.only else SUITES:
         with tempfile.TemporaryDirectory() as scratch:
             for figure in importlib.import_module(f"benchmarks.{suite}").measure(Path(scratch)):
+                if figure.reference is None:
+                    print(f"| {figure.name} | {figure.ours:,.5g} {figure.unit} | | | |", flush=True)
+                    continue
                 met = "" if figure.target is None or figure.ratio <= figure.target else ", missed"
                 target = "" if figure.target is None else f"{figure.target:g}{met}"
                 print(

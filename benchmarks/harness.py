@@ -34,7 +34,8 @@ class Figure:
 
     name: str
     ours: float
-    reference: float
+    reference: float | None
+    """None if no peer can do the job."""
     reference_name: str
     unit: str
     target: float | None = None
