@@ -16,7 +16,7 @@ from tests.support.processes import isolate
 from tests.support.schemas import sharing_schemas
 from workbench_mcp.state.database import StateDatabase
 
-DOMAINS = {"agent", "calendar", "documents", "files", "github"}
+DOMAINS = {"a2a", "agent", "calendar", "documents", "files", "github", "peers"}
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

@@ -4,12 +4,14 @@ Importing takes a server several seconds, and a fork a few hundredths. Tests go 
 `subprocess`, anyio or the MCP SDK, and get a real child: it has its own pid, environment, folder
 and streams, takes signals, and is waited for. The fork server forks twice, and Linux hands the
 orphan to the process that asked for it. Other systems start programs in the ordinary way.
+
+The Python of the 1.x MCP SDK has a fork server of its own, so this file imports no library.
 """
 
 import atexit
 import ctypes
 import gc
-import importlib
+import importlib.util
 import io
 import os
 import pickle
@@ -20,12 +22,14 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from unittest import mock
 
 PACKAGE = "workbench_mcp"
 LOADED_ON_FIRST_USE = ["langchain_openai", "httpcore2", "icalendar", "sqlalchemy.dialects.sqlite"]
+OLDER_SDK = ["mcp.server.fastmcp", "uvicorn", "anyio._backends._asyncio"]
 READ_AT_START = (b"PYTHON", b"LANG=", b"LC_", b"TZ=", b"LD_", b"OTEL_")
 """A program that differs in one of these variables cannot be a fork."""
 HARMLESS = re.compile(
@@ -37,13 +41,15 @@ The collector's address is read only when a server starts."""
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LARGEST_REQUEST = 200_000
+_FOR_GOOD = ExitStack()
 
 
 class ForkServer:
     def __init__(self):
         self.enabled = True
         self._variables = dict(os.environb) if os.supports_bytes_environ else {}
-        self._process = self._line = None
+        self._pythons = {sys.executable, os.environ.get("WORKBENCH_TEST_MCP1_PYTHON")}
+        self._processes, self._lines = {}, {}
         self._turn = threading.RLock()
 
     def start(self, arguments, folder, variables, streams, new_session):
@@ -51,33 +57,35 @@ class ForkServer:
         arguments = [os.fsdecode(each) for each in arguments]
         variables = _as_lines(os.environb) if variables is None else variables
         same = _read_at_start(variables) == _read_at_start(_as_lines(self._variables))
-        if not (self.enabled and same and _is_ours(arguments) and os.path.isdir(folder or ".")):
+        is_ours = arguments[0] in self._pythons and _is_ours(arguments[1:])
+        if not (self.enabled and same and is_ours and os.path.isdir(folder or ".")):
             return None
         request = pickle.dumps((arguments, os.path.abspath(folder or "."), variables, new_session))
         if len(request) > _LARGEST_REQUEST:
             return None
         with self._turn:
-            line = self._line or self._launch()
+            line = self._lines.get(arguments[0]) or self._launch(arguments[0])
             with _adopting_orphans():
                 socket.send_fds(line, [request], streams)
                 return int(line.recv(32))
 
     def stop(self):
-        if self._process:
-            self._line.close()
-            self._process.wait()
+        for python, process in self._processes.items():
+            self._lines[python].close()
+            process.wait()
 
-    def _launch(self):
-        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    def _launch(self, python):
+        line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", __file__, str(theirs.fileno())],
+            self._processes[python] = subprocess.Popen(
+                [python, "-P", __file__, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env=self._variables,
             )
-        assert self._line.recv(32), "The fork server did not start."
-        return self._line
+        self._lines[python] = line
+        assert line.recv(32), "The fork server did not start."
+        return line
 
 
 @contextmanager
@@ -108,15 +116,13 @@ def forking():
 
 def _is_ours(arguments):
     """Not the workers: their memory is measured, and a fork has every library in it."""
-    program, *rest = arguments
-    match rest[1:] if rest[:1] == ["-P"] else rest:
+    match arguments[1:] if arguments[:1] == ["-P"] else arguments:
         case ["-m", module, *_]:
-            known = module == PACKAGE or module.startswith("tests.")
+            return module == PACKAGE or module.startswith("tests.")
         case [script, *_]:
-            known = script.endswith(".py") and script != __file__
+            return script.endswith(".py") and script != __file__
         case _:
-            known = False
-    return known and program == sys.executable
+            return False
 
 
 def _as_lines(variables):
@@ -140,15 +146,31 @@ def _adopting_orphans():
 
 def _preload():
     gc.disable()
-    package = importlib.import_module(PACKAGE)
-    ours = [module.name for module in pkgutil.walk_packages(package.__path__, f"{PACKAGE}.")]
-    for name in ours + LOADED_ON_FIRST_USE:
-        if not name.endswith(".__main__"):
-            with suppress(ImportError):  # The tests that need it will say so.
-                importlib.import_module(name)
+    if importlib.util.find_spec(PACKAGE):
+        package = importlib.import_module(PACKAGE)
+        ours = [module.name for module in pkgutil.walk_packages(package.__path__, f"{PACKAGE}.")]
+        _import(name for name in ours + LOADED_ON_FIRST_USE if not name.endswith(".__main__"))
+        _build_schemas(package)
+    else:
+        _import(OLDER_SDK)
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
+
+
+def _import(names):
+    for name in names:
+        with suppress(ImportError):  # The tests that need it will say so.
+            importlib.import_module(name)
+
+
+def _build_schemas(package):
+    """Those of the settings and the tools, which are a third of what a forked server costs."""
+    schemas = runpy.run_path(os.path.join(os.path.dirname(__file__), "schemas.py"))
+    _FOR_GOOD.enter_context(schemas["sharing_schemas"]())
+    with tempfile.TemporaryDirectory() as home, mock.patch("threading.Thread.start"):
+        package.create_server(package.Settings(home=home, environ={}))
+    tempfile.tempdir = None  # A program may be given another.
 
 
 def _serve(line):

@@ -1,7 +1,7 @@
-"""Lets the servers in one test process share their tools' schemas.
+"""Lets the servers in one test process, or of one fork server, share their tools' schemas.
 
-Building them takes longer than most tests. The SDK still builds each one once, and other processes
-and tools that a test adds are left alone.
+Building them takes longer than most tests. The SDK still builds each one once, and tools that a
+test adds are left alone.
 """
 
 from contextlib import contextmanager
