@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from mcp_types import ElicitResult
@@ -13,8 +14,10 @@ from tests.support.processes import listening, until
 from tests.support.trees import make, picture
 from workbench_mcp import Settings, create_server
 from workbench_mcp.calls import IDEMPOTENCY_KEY, IF_VERSION_KEY, PREVIEW_KEY
+from workbench_mcp.control import replies
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import EVERY_RIGHT
+from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.web.callers import Caller, acting_for
 from workbench_mcp.workspace import Workspace
 
@@ -155,3 +158,14 @@ def test_a_post_whose_server_was_killed_while_sending_is_not_sent_again(
         assert sending.exception()
     assert "not sent again" in keyed(connect(), "create_issue", {"title": "A"})["error"]
     assert len(github.writes) == 1
+
+
+def test_two_transactions_may_take_one_key_at_once():
+    def tie(number):
+        with database.writing() as connection:
+            replies.tie(connection, ["k"], reply={"number": number})
+
+    with closing(StateDatabase.of(Settings())) as database, ThreadPoolExecutor(4) as threads:
+        list(threads.map(tie, range(20)))
+        with database.reading() as connection:
+            assert connection.exec_driver_sql("SELECT count(*) FROM replies").scalar() == 1

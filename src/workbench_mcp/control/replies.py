@@ -16,6 +16,13 @@ _replies = sa.table(
     sa.column("untrusted", sa.Boolean),
 )
 _column = _replies.c
+# One statement: on PostgreSQL, two that each deleted and then inserted would collide.
+_tie = sa.text(
+    "INSERT INTO replies (key, change_id, approval_id, reply, untrusted) "
+    "VALUES (:key, :change_id, :approval_id, :reply, :untrusted) ON CONFLICT (key) DO UPDATE SET "
+    "change_id = excluded.change_id, approval_id = excluded.approval_id, "
+    "reply = excluded.reply, untrusted = excluded.untrusted"
+).bindparams(sa.bindparam("reply", type_=sa.JSON(none_as_null=True)))
 
 
 @dataclass(frozen=True)
@@ -59,5 +66,4 @@ class Replies:
 
 def tie(connection: sa.Connection, keys: Sequence[str], **values: object) -> None:
     for key in keys:
-        connection.execute(_replies.delete().where(_column.key == key))
-        connection.execute(_replies.insert(), {"key": key, **values})
+        connection.execute(_tie, dict.fromkeys(_column.keys()) | {"key": key, **values})
