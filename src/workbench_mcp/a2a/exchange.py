@@ -34,7 +34,13 @@ from workbench_mcp.a2a.peers import (
     knows_repeats,
 )
 from workbench_mcp.a2a.received import ReceivedFile
-from workbench_mcp.a2a.wire import APPROVAL_ID_KEY, ATTACHMENT_KEY, EXTENSION_URI, MAY_APPROVE_KEY
+from workbench_mcp.a2a.wire import (
+    APPROVAL_ID_KEY,
+    ATTACHMENT_KEY,
+    EXTENSION_URI,
+    MAY_APPROVE_KEY,
+    with_integers,
+)
 from workbench_mcp.text import compact_json
 
 _ASKING = {TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED}
@@ -135,8 +141,11 @@ class TaskView:
         self.has_worked = True
         self._take_files(artifact.artifact_id, artifact, append=append)
         if ATTACHMENT_KEY in artifact.metadata:
-            rows = (_part_text(part) for part in artifact.parts if part.HasField("data"))
-            self._queries[artifact.artifact_id] = [*rows]
+            # Its large integers come as text, so a large number here always was a float.
+            rows = (MessageToDict(part.data) for part in artifact.parts if part.HasField("data"))
+            self._queries[artifact.artifact_id] = [
+                compact_json(with_integers(each, float)) for each in rows
+            ]
             return
         chunks = self._artifacts.setdefault(artifact.artifact_id, [])
         if not append:
@@ -180,7 +189,7 @@ class TaskView:
 
 def _part_text(part: Part) -> str:
     if part.HasField("data"):
-        return compact_json(_with_integers(MessageToDict(part.data)))
+        return compact_json(with_integers(MessageToDict(part.data), _as_rounded))
     if part.HasField("url"):
         return f"[A link to {part.url}]"
     if not part.HasField("raw"):
@@ -198,14 +207,8 @@ def _is_text(part: Part) -> bool:
     return part.media_type.startswith(("text/", "application/json"))
 
 
-def _with_integers(value: Any) -> Any:
-    """Protobuf makes every number a float. One that it may have rounded stays one."""
-    if isinstance(value, dict):
-        return {key: _with_integers(value[key]) for key in sorted(value)}
-    if isinstance(value, list):
-        return [_with_integers(each) for each in value]
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-    return int(value) if is_whole else value
+def _as_rounded(number: float) -> str:
+    return f"about {number:.15g} (A2A rounds large numbers)"
 
 
 class Exchange:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from typing import NoReturn
 
 from a2a import types as a2a
 from a2a.server.context import ServerCallContext
@@ -32,9 +33,11 @@ from workbench_mcp.a2a.wire import (
     APPROVAL_ID_KEY,
     ATTACHMENT_KEY,
     DEPTH_KEY,
+    EXACT_BELOW,
     MAY_APPROVE_KEY,
     NO,
     YES,
+    with_integers,
 )
 from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.rights import APPROVE
@@ -151,7 +154,7 @@ def verdict_of(message: a2a.Message, by: str) -> ApprovalAnswer | None:
 def _text(part: a2a.Part) -> str:
     match part.WhichOneof("content"):
         case "data":
-            return compact_json(_whole_numbers(MessageToDict(part.data)))
+            return compact_json(with_integers(MessageToDict(part.data), _refuse_rounded))
         case "url":
             raise ContentTypeNotSupportedError("This agent fetches no URL. Send the text itself.")
         case "raw":
@@ -170,19 +173,8 @@ def _file_text(part: a2a.Part) -> str:
         raise refusal from None
 
 
-def _whole_numbers(value: object) -> object:
-    """Protobuf makes every number a float, and an id of 7 must not reach the model as 7.0."""
-    match value:
-        case float() if value.is_integer() and abs(value) < 2**53:
-            return int(value)
-        case float() if value.is_integer():
-            raise InvalidParamsError("A number this large loses digits in A2A. Send it as text.")
-        case list():
-            return [*map(_whole_numbers, value)]
-        case dict():
-            return {key: _whole_numbers(item) for key, item in sorted(value.items())}
-        case _:
-            return value
+def _refuse_rounded(_: float) -> NoReturn:
+    raise InvalidParamsError("A number this large loses digits in A2A. Send it as text.")
 
 
 # How a task asks for an approval, and whose answer counts.
@@ -315,5 +307,4 @@ def _part(attachment: Attachment) -> a2a.Part:
 
 
 def _exact(digits: str) -> int | str:
-    """Protobuf makes every number a float, so one that it would round goes as text."""
-    return int(digits) if abs(int(digits)) <= 2**53 else digits
+    return int(digits) if abs(int(digits)) < EXACT_BELOW else digits

@@ -79,7 +79,7 @@ class Worker(AgentExecutor):
                     await task.add_artifact([Part(text=piece)], "a", append=place > 0)
             case "parts":
                 parts = [
-                    new_data_part({"total": 42}),
+                    new_data_part({"total": 42, "id": 9007199254740993}),
                     new_url_part("https://example.com/r.pdf"),
                     new_raw_part(b"a,b", "text/csv"),
                     new_raw_part(b"\xff\x00", "image/png", "c.png"),

@@ -49,7 +49,8 @@ async def test_each_kind_of_peer_does_the_task_once(peers, agents, name):
         ("bare a\U000e0041b", "ab"),
         (
             "parts",
-            '{"total":42}\n[A link to https://example.com/r.pdf]\na,b\n'
+            '{"id":"about 9.00719925474099e+15 (A2A rounds large numbers)","total":42}\n'
+            "[A link to https://example.com/r.pdf]\na,b\n"
             "[A file of 2 bytes, which is not UTF-8 text: c.png image/png]",
         ),
     ],
