@@ -181,9 +181,8 @@ class Delegator:
                 return await self._answer(follow_up.state, decision, attempt)
             state, approved = follow_up.state, follow_up.state["question"]
             if not decision.allow:
-                said = f" They said: {decision.reason}" if decision.reason else ""
                 raise Declined(
-                    f"The user declined to send the task to {state['peer']}.{said}",
+                    f"The user declined to send the task to {state['peer']}.{decision.quoted}",
                     "No agent has taken it. Do not try again unless they ask.",
                 )
         refusals: dict[str, str] = dict(state.get("refusals", {}))

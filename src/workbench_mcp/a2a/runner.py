@@ -243,12 +243,12 @@ class Runner:
 
     async def _record(self, task: Task, outcome: StoredQuestion | StoredStatus) -> None:
         if isinstance(outcome, StoredStatus):
-            if await self._advance(task, outcome):
-                self.log.task(task.id, task.submission.caller, outcome.state)
-            return
-        status = asking(outcome, task.submission)
-        if await asyncio.to_thread(self.lifecycle.advance, task, status, outcome):
-            self.log.task(task.id, task.submission.caller, f"waits approval={outcome.approval_id}")
+            status, question, logged = outcome, None, str(outcome.state)
+        else:
+            status, question = asking(outcome, task.submission), outcome
+            logged = f"waits approval={outcome.approval_id}"
+        if await asyncio.to_thread(self.lifecycle.advance, task, status, question):
+            self.log.task(task.id, task.submission.caller, logged)
 
     async def _outcome(self, task: Task, handover: asyncio.Event) -> StoredQuestion | StoredStatus:
         if task.starts > MOST_STARTS:
@@ -320,7 +320,5 @@ class Runner:
         return now is None or now.state is StoredState.CANCELED
 
     async def _report(self, task: Task, text: str) -> bool:
-        return await self._advance(task, StoredStatus(StoredState.WORKING, text))
-
-    async def _advance(self, task: Task, status: StoredStatus) -> bool:
+        status = StoredStatus(StoredState.WORKING, text)
         return await asyncio.to_thread(self.lifecycle.advance, task, status)

@@ -131,12 +131,11 @@ class Intake:
             return self._answer(
                 self.own_task(message.task_id, caller), message, received, submission
             )
+        status = StoredStatus(StoredState.SUBMITTED)
         if submission.depth > self.max_depth:
             why = f"Delegation may go {self.max_depth} agents deep. This may be a cycle."
-            return self.lifecycle.submit(
-                submission, received, StoredStatus(StoredState.REJECTED, why)
-            )
-        return self.lifecycle.submit(submission, received, StoredStatus(StoredState.SUBMITTED))
+            status = StoredStatus(StoredState.REJECTED, why)
+        return self.lifecycle.submit(submission, received, status)
 
     def _answer(
         self, task: Task, message: Message, received: ReceivedMessage, submission: Submission

@@ -21,15 +21,14 @@ from workbench_mcp.agent.events import (
     declined,
     failed,
 )
+from workbench_mcp.agent.github_reads import chosen_by_model, goes_to_github
 from workbench_mcp.agent.state import Context, Ruling, State, waiting_requests
-from workbench_mcp.agent.words import goes_to_github, strange_words
 from workbench_mcp.calls import ASKS_KEY, EFFECT_KEY, PREVIEW_KEY, QUESTION_KEY, STEPS_KEY, Effect
 from workbench_mcp.control.rules import judge_tool
 from workbench_mcp.errors import ToolFailure, no_such_tool
 
 _READS_AT_ONCE = 8
 _SOURCES_NAMED = 5
-_WORDS_NAMED = 20
 _NAMING = frozenset({"path", "source", "destination", "to", "event_id", "change_id"})
 
 
@@ -98,15 +97,13 @@ class _Review:
         return Ruling(reads_only=True) if is_allowed else self._rule_on_read(request, tool)
 
     def _rule_on_read(self, request: ToolRequest, tool: Tool) -> Ruling:
-        if not goes_to_github(tool) or not (
-            words := strange_words(request, self._state, self._run)
-        ):
+        chosen = goes_to_github(tool) and chosen_by_model(request, self._state, self._run)
+        if not chosen:
             return Ruling(reads_only=True)
-        named = " ".join(words[:_WORDS_NAMED]) + (" …" if words[_WORDS_NAMED:] else "")
         question = (
             f"Send this to GitHub, for {request.name}?\n{spelt_out(request.arguments)}\n"
-            "The model has read your data, and these words came from neither you nor GitHub: "
-            f"{spelt_out(named)}"
+            "The model has read your data, which could be in what it chose: "
+            f"{', '.join(map(spelt_out, chosen))}"
         )
         return Ruling(needs_yes=True, reads_only=True, question=question)
 
@@ -240,10 +237,9 @@ def _decided(ruling: Ruling, decision: Decision) -> Ruling:
         return {**ruling, "needs_yes": False, "answer": asdict(decision)}
     if decision.allow:
         return {**ruling, "needs_yes": False}
-    reason = f" They said: {decision.reason}" if decision.reason else ""
     return _instead(
         declined(
-            f"The user declined this call, so it did not run.{reason}",
+            f"The user declined this call, so it did not run.{decision.quoted}",
             hint="Do not try it again, or reach the same end another way, unless they ask.",
         )
     )
@@ -282,7 +278,7 @@ def _ruled(state: State) -> list[tuple[ToolRequest, Ruling]]:
 def _warning(sources: Sequence[str], had_yes: bool) -> str:
     named = ", ".join(sources[:_SOURCES_NAMED]) + (", …" if sources[_SOURCES_NAMED:] else "")
     why = f"conversation has taken in untrusted text (from {named}), which may steer the model."
-    return f"The standing yes to changes has lapsed: this {why}" if had_yes else f"This {why}"
+    return f"Your yes to all changes has lapsed: this {why}" if had_yes else f"This {why}"
 
 
 def _instead(result: CallToolResult) -> Ruling:

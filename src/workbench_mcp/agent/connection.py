@@ -25,7 +25,7 @@ from mcp_types import (
 )
 from pydantic import ValidationError
 
-from workbench_mcp.agent.events import AgentFailure, failed, quote
+from workbench_mcp.agent.events import AgentFailure, OutsideTools, failed, quote
 from workbench_mcp.calls import APPROVE_FIELD
 from workbench_mcp.errors import ERROR_LABEL, SettingsError
 from workbench_mcp.http import STREAM_TIMEOUT, parse_url, without_login
@@ -34,6 +34,7 @@ T = TypeVar("T")
 
 _SECONDS_TO_CONNECT = 60
 _TOOL_LIMIT = 1000
+_STOPPED = "The server stopped. It is started again when it is next needed."
 _MAYBE_POSTED = "The post may or may not have been made; `workbench changes` shows if it was sent."
 
 
@@ -57,7 +58,7 @@ class InProcess:
         return _client(self.server, answer)
 
     def lost(self) -> str:
-        return "The server stopped. It is started again when it is next needed."
+        return _STOPPED
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Command:
         return AgentFailure(f"The server failed to start: {quote(last_line, ())}.")
 
     def lost(self) -> str:
-        return "The server stopped. It is started again when it is next needed."
+        return _STOPPED
 
 
 @dataclass(frozen=True)
@@ -307,3 +308,11 @@ async def all_tools(client: Client) -> dict[str, Tool]:
         if not (cursor := page.next_cursor):
             return tools
     raise AgentFailure(f"The server's list goes on beyond {_TOOL_LIMIT:,} tools or pages.")
+
+
+def all_offered(server: Connection, outside: Sequence[OutsideTools]) -> dict[str, Tool]:
+    """Workbench's tools come first, and no other can take the name of one."""
+    tools = dict(server.tools)
+    for source in outside:
+        tools |= {name: tool for name, tool in source.tools.items() if name not in tools}
+    return tools

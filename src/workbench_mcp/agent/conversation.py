@@ -34,6 +34,7 @@ from workbench_mcp.agent.events import (
     ToolRequest,
     Watcher,
 )
+from workbench_mcp.agent.github_reads import with_typed
 from workbench_mcp.agent.graph import Loop
 from workbench_mcp.agent.history import Transcript, cut_short, user_message
 from workbench_mcp.agent.instructions import StandingInstructions
@@ -42,7 +43,6 @@ from workbench_mcp.agent.model import Model
 from workbench_mcp.agent.replies import was_cut
 from workbench_mcp.agent.state import Context, State, waiting_requests
 from workbench_mcp.agent.storage import CheckpointUpdate, Conversations, WriteConflict
-from workbench_mcp.agent.words import with_typed
 from workbench_mcp.calls import UNTRUSTED_KEY
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.remote_images import without_remote_images
@@ -214,7 +214,7 @@ class SavedConversation:
         await self._note(State(messages=[note]))
 
     async def withdraw_always(self) -> None:
-        note = HumanMessage("[I have withdrawn my standing yes to changes.]")
+        note = HumanMessage("[I have withdrawn my yes to all changes.]")
         await self._note(State(messages=[note], always=False))
 
     async def _note(self, start: State) -> None:

@@ -302,6 +302,11 @@ class Decision:
     declined: dict[str, str] = field(default_factory=dict)
     """The calls that a yes leaves out, by their ids, each with a reason or none."""
 
+    @property
+    def quoted(self) -> str:
+        """The reason, to follow a sentence for the model."""
+        return f" They said: {self.reason}" if self.reason else ""
+
     def on(self, call_id: str) -> "Decision":
         if call_id in self.declined:
             return Decision(allow=False, reason=self.declined[call_id])

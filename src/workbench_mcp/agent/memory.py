@@ -57,7 +57,7 @@ async def reply(state: State, run: Context) -> tuple[StreamedReply, State]:
     """One reply from the model, and the update that adds it to what was kept."""
     memory = whole = Memory(state.get("summary", ""), state["messages"])
     tokens = size(whole, state.get("tokens", 0))
-    limit = run.summarise_at_tokens or min(run.model.window * 7 // 10, _MOST_TOKENS)
+    limit = run.summarise_at_tokens or _usual_limit(run)
     if tokens > limit:
         memory = await _summarise_older(whole, run, limit)
         # An old Ollama would not say that it is too long. The reply needs room too.
@@ -84,8 +84,7 @@ async def reply(state: State, run: Context) -> tuple[StreamedReply, State]:
 async def compacted(state: State, run: Context, focus: str) -> State:
     """The update that leaves only a summary."""
     whole = Memory(state.get("summary", ""), state["messages"])
-    limit = min(run.model.window * 7 // 10, _MOST_TOKENS)
-    memory = Memory(await _summary(whole, run, limit, len(whole.messages), focus), [])
+    memory = Memory(await _summary(whole, run, _usual_limit(run), len(whole.messages), focus), [])
     run.watch(events.ContextUsed(size(memory) + _fixed(run), run.model.window))
     return State(messages=memory.replacing(whole), summary=memory.summary, tokens=0)
 
@@ -114,6 +113,10 @@ async def _ask(memory: Memory, run: Context) -> StreamedReply:
     run.watch(events.ReplyStarted())
     messages = [*memory.preface(), *run.transcript.of(memory.messages)]
     return await run.model.reply(run.system_prompt(), messages, run.tools.values(), run.watch)
+
+
+def _usual_limit(run: Context) -> int:
+    return min(run.model.window * 7 // 10, _MOST_TOKENS)
 
 
 def _fixed(run: Context) -> int:

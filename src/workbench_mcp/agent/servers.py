@@ -89,14 +89,13 @@ def target_of(name: str, settings: Settings, ask: ElicitationFnT | None) -> Targ
         ) from None
 
 
-def secrets_of(server: OtherServer) -> list[str]:
+def _other_secrets(server: OtherServer) -> list[str]:
     values = [value.get_secret_value() for value in server.env.values()]
     if server.url:
         url = httpx2.URL(server.url)
         values += url.params.values()
         values.append(url.password)
-    token = [server.token.get_secret_value()] if server.token else []
-    return [*filter(None, token), *(value for value in values if len(value) >= _SHORTEST_SECRET)]
+    return [value for value in values if len(value) >= _SHORTEST_SECRET]
 
 
 @dataclass(frozen=True)
@@ -212,7 +211,8 @@ class ServerClient:
         self._deadlines: set[asyncio.Timeout] = set()
         """Of the requests under way, which are the only time for a question."""
         self._connection = Connection(target_of(name, settings, self._ask if fill else None))
-        self._secrets = secrets_of(self._settings)
+        self._tokens = [self._settings.token.get_secret_value()] if self._settings.token else []
+        self._secrets = [*self._tokens, *_other_secrets(self._settings)]
         self._asking: asyncio.Task[Definitions | AgentFailure] | None = None
         self._silence: _Silent | None = None
         self._listing = asyncio.Lock()
@@ -277,9 +277,7 @@ class ServerClient:
         except (ValidationError, RuntimeError) as error:  # The SDK's, for a reply that is off spec.
             return self._failed(f"gave an unreadable reply: {self._quoted(error)}.", hint)
         # A value of `env` may be a folder or a host, which an ordinary reply has to spell right.
-        token = [self._settings.token.get_secret_value()] if self._settings.token else []
-        secrets = self._secrets if reply.is_error else token
-        return relayed(reply, secrets)
+        return relayed(reply, self._secrets if reply.is_error else self._tokens)
 
     async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
         """For its prompts and resources. Whatever goes wrong is an `AgentFailure`."""
@@ -303,8 +301,7 @@ class ServerClient:
             else EmbeddedResource(resource=each)
             for each in (await self.request(lambda client: client.read_resource(uri))).contents
         ]
-        token = [self._settings.token.get_secret_value()] if self._settings.token else []
-        return relayed(CallToolResult(content=blocks), token)
+        return relayed(CallToolResult(content=blocks), self._tokens)
 
     async def _send(self, send: Callable[[Client], Awaitable[T]]) -> T:
         async with asyncio.timeout(self._settings.timeout_seconds) as deadline:

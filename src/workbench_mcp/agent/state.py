@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langgraph.graph import add_messages
 from mcp_types import CallToolResult, Tool
 
-from workbench_mcp.agent.connection import Connection
+from workbench_mcp.agent.connection import Connection, all_offered
 from workbench_mcp.agent.events import OutsideTools, ToolRequest, Watcher, result_text
 from workbench_mcp.agent.history import Transcript, images_of
 from workbench_mcp.agent.model import Model
@@ -93,8 +93,8 @@ class State(TypedDict, total=False):
     """The mark: where untrusted text has come from. Nothing ever takes a source off it."""
     always: bool
     """The user has said yes to every undoable change, for as long as there is no mark."""
-    typed: list[str]
-    """The words that the user has typed."""
+    typed: str
+    """The end of what the user has typed."""
     has_data: bool
     """A message has brought in something that the user did not type."""
     step: int
@@ -140,11 +140,7 @@ class Context:
 
     @property
     def tools(self) -> dict[str, Tool]:
-        tools = dict(self.server.tools)
-        for source in self.outside:
-            for name, tool in source.tools.items():
-                tools.setdefault(name, tool.model_copy(update={"name": name}))
-        return tools
+        return all_offered(self.server, self.outside)
 
     def owner(self, name: str) -> OutsideTools | None:
         """None unless it is an outside tool. None of those can take a name of Workbench's."""

@@ -7,8 +7,8 @@ from mcp_types import CallToolResult
 
 from workbench_mcp.agent import approval, events, memory
 from workbench_mcp.agent.events import Attempt, FollowUp
+from workbench_mcp.agent.github_reads import with_typed
 from workbench_mcp.agent.state import Context, Ruling, State, requests_of, result_message
-from workbench_mcp.agent.words import with_typed
 from workbench_mcp.calls import IDEMPOTENCY_KEY, IF_VERSION_KEY, UNTRUSTED_KEY
 from workbench_mcp.remote_images import without_remote_images
 

@@ -78,8 +78,6 @@ class _TypedLines(History):
 
 
 class Keyboard:
-    """Reads what the user says: from a terminal with editing, or else line by line."""
-
     def __init__(self, screen: Screen) -> None:
         self.is_terminal = sys.stdin.isatty() and sys.stderr.isatty()
         self._screen = screen

@@ -249,8 +249,6 @@ def _inline(text: str) -> str:
 
 
 class Screen:
-    """Shows a turn as it happens. Answers go to stdout, and everything else to stderr."""
-
     def __init__(self, *, shows_answers: bool = True) -> None:
         self.out = console()
         self.err = console(stderr=True)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from mcp import Client
 from mcp_types import Tool
 
-from workbench_mcp.agent.connection import Command, Connection, Endpoint
+from workbench_mcp.agent.connection import Command, Connection, Endpoint, all_offered
 from workbench_mcp.agent.events import (
     Answer,
     Attachment,
@@ -154,9 +154,7 @@ class Session:
 
     @property
     def tools(self) -> dict[str, Tool]:
-        outside = {name: tool for source in self.outside for name, tool in source.tools.items()}
-        named = {name: tool.model_copy(update={"name": name}) for name, tool in outside.items()}
-        return self.server.tools | named
+        return all_offered(self.server, self.outside)
 
     @property
     def roots(self) -> list[Path]:
