@@ -1,14 +1,17 @@
+import errno
 import io
 import json
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import icalendar
 import pytest
 import recurring_ical_events
 
 from tests.support.calendars import berlin, brief, events, ics, load, vevent
+from tests.support.hosts import run_here
 from tests.support.processes import workbench
 from workbench_mcp import Settings
 from workbench_mcp.calendar.transfer import export_text
@@ -309,6 +312,25 @@ def test_import_agenda_export_and_undo_from_the_terminal(client, root, monkeypat
     for _ in range(3):
         assert workbench("undo").returncode == 0
     assert events(client) == []
+
+
+def test_a_backup_outlasts_a_full_disk_and_an_empty_calendar(client, root, monkeypatch, capsys):
+    def export():
+        return run_here(monkeypatch, capsys, "calendar", "export", root / "backup.ics")
+
+    def fill_up(path, data):
+        path.write_text("BEGIN")
+        raise OSError(errno.ENOSPC, "No space left")
+
+    assert [export().status, export().status] == [0, 0]
+    change = load(PLAIN)["change_id"]
+    assert export().status == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill_up)
+        assert "No space left" in export().err
+    client.fields("undo_change", change_id=change)
+    assert "calendar is empty" in export().err
+    assert ["München" in file.read_text("utf-8") for file in root.iterdir()] == [True]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """`workbench calendar`: ICS in, ICS out, and the week at a glance."""
 
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import groupby
@@ -22,9 +24,6 @@ if TYPE_CHECKING:
 
 _EVENTS_SHOWN = 2_000
 _MISSING_SHOWN = 20
-
-
-# Shows a list of events day by day.
 
 
 def agenda_lines(reply: Mapping[str, Any]) -> Iterator["Text"]:
@@ -61,9 +60,6 @@ def event_line(event: Mapping[str, Any], *, several: bool) -> "Text":
         title or "(no title)",
         (f"  ({details})" if details else "", "dim"),
     )
-
-
-# `workbench calendar`: ICS in, ICS out, and the week at a glance.
 
 
 def build_app() -> typer.Typer:
@@ -165,7 +161,6 @@ def export(
     ] = None,
 ) -> None:
     """Write the local calendar as an ICS file."""
-    from workbench_mcp.calendar.ical import PRODUCT
     from workbench_mcp.calendar.transfer import export_text
 
     text = export_text(options.terminal_workspace().calendars)
@@ -174,16 +169,36 @@ def export(
         return
     try:
         if file.is_file():
-            with file.open("rb") as existing:
-                if (head := existing.read(200)) and PRODUCT.encode() not in head:
-                    raise ToolFailure(
-                        f"{file} exists, and is not an earlier export, so it was left alone.",
-                        hint="Choose another name.",
-                    )
-        file.write_bytes(text.encode())
+            _replace_export(file, text)
+        else:
+            file.write_bytes(text.encode())
     except OSError as error:
         raise ToolFailure(f"Cannot write {file}: {error.strerror}.") from None
     print(f"Wrote {file}", file=sys.stderr)
+
+
+def _replace_export(file: Path, text: str) -> None:
+    """It may be the only backup, so it outlasts a full disk, and `export` typed for `import`."""
+    from workbench_mcp.calendar.ical import PRODUCT
+
+    with file.open("r+b") as existing:
+        head = existing.read(200)
+    if head and PRODUCT.encode() not in head:
+        raise ToolFailure(
+            f"{file} exists, and is not an earlier export, so it was left alone.",
+            hint="Choose another name.",
+        )
+    if "BEGIN:VEVENT" not in text and len(head) > len(text):
+        raise ToolFailure(
+            f"The local calendar is empty, but {file} has events, so it was left alone.",
+            hint="To read them in, use `workbench calendar import`. Or choose another name.",
+        )
+    target = file.resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        staged = Path(folder, target.name)
+        staged.write_bytes(text.encode())
+        shutil.copymode(target, staged)
+        staged.replace(target)
 
 
 @with_options
