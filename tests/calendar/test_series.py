@@ -170,20 +170,19 @@ def test_a_deleted_occurrence_cannot_be_addressed_again(client, standup):
 def test_moving_part_of_a_series_moves_exactly_that_part(
     client, rule, ending, all_day, index, shift, scope
 ):
-    def starts():
-        return sorted(
-            datetime.fromisoformat(each["start"][:16]) for each in events(client, end="2027-12-31")
-        )
+    def starts(listed):
+        return sorted(datetime.fromisoformat(each["start"][:16]) for each in listed)
 
     start = "2027-03-08" if all_day else "2027-03-08T23:00"
     made = client.fields("create_event", title="A", start=start, recurrence=f"FREQ={rule};{ending}")
-    before, step = starts(), timedelta(days=shift, hours=0 if all_day else 2)
+    listed = events(client, end="2027-12-31")
+    before, step = starts(listed), timedelta(days=shift, hours=0 if all_day else 2)
     target = (before[index] + step).isoformat()[: len(start)]
-    event_id = events(client, end="2027-12-31")[index]["id"]
+    event_id = listed[index]["id"]
     moved = client.fields(
         "update_event", event_id=event_id, start=target, scope=scope, allow_conflict=True
     )
-    after = starts()
+    after = starts(events(client, end="2027-12-31"))
     for change in (moved, made):
         client.fields("undo_change", change_id=change["change_id"])
     affected = {"this": before[index : index + 1], "following": before[index:], "all": before}[
@@ -201,6 +200,15 @@ def test_a_rule_that_cannot_be_shifted_is_refused_rather_than_bent(client):
     assert "all-day" in client.failure("update_event", start="2027-03-01", **moved)
     client.fields("update_event", start="2027-03-01T15:00", **moved)
     assert brief(client) == ["03-01T15:00 A", "04-05T15:00 A", "05-03T15:00 A"]
+
+
+def test_a_move_is_not_refused_for_months_that_the_series_never_reaches(client):
+    rule = "FREQ=MONTHLY;UNTIL=20270428"
+    event = client.fields("create_event", title="A", start="2027-03-28T10:00", recurrence=rule)
+    client.fields(
+        "update_event", event_id=event["event"]["id"], start="2027-03-30T10:00", scope="all"
+    )
+    assert brief(client) == ["03-30T10:00 A", "04-30T10:00 A"]
 
 
 def test_extra_dates_periods_and_ranges_are_followed(client):

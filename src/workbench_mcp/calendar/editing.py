@@ -229,7 +229,7 @@ def _update_all(series: Series, slot: Moment, change: EventEdit, now: datetime) 
         master.component.remove("RRULE")
         _set_dates(master.component, "RDATE", [moved(slot)])
     for rule, until in zip(series.rules, series.untils, strict=True) if keeps_rule else ():
-        shifted = _shifted(rule, master.start.wall, shift)
+        shifted = _shifted(rule, master.start.wall, until, shift)
         if until:
             last = until.replace(hour=0, minute=0, second=0) if slot.is_date else until
             # From the last occurrence, since UNTIL itself may lie anywhere before the next.
@@ -248,7 +248,7 @@ def _update_all(series: Series, slot: Moment, change: EventEdit, now: datetime) 
     return moved(slot)
 
 
-def _shifted(rule: Rule, first: datetime, shift: timedelta) -> Rule:
+def _shifted(rule: Rule, first: datetime, until: datetime | None, shift: timedelta) -> Rule:
     """The rule that gives each occurrence `shift` later, if there is such a rule."""
     new = first + shift
     days = (new.date() - first.date()).days
@@ -259,8 +259,9 @@ def _shifted(rule: Rule, first: datetime, shift: timedelta) -> Rule:
         shifted = rule.changed(BYDAY=names, WKST=week_start)
     elif days and rule.by.get("BYMONTHDAY") == frozenset({first.day}):
         shifted = rule.changed(BYMONTHDAY=str(new.day))
-    before = itertools.islice(rule.between(first, first, first + HORIZON), _COMPARED)
-    after = itertools.islice(shifted.between(new, new, new + HORIZON), _COMPARED)
+    last = min(until or first + HORIZON, first + HORIZON)
+    before = itertools.islice(rule.between(first, first, last), _COMPARED)
+    after = itertools.islice(shifted.between(new, new, last + shift), _COMPARED)
     if [wall + shift for wall in before] != list(after):
         # The rule is not quoted: an invitation's may carry any text in an X- part.
         raise ToolFailure("The series' rule cannot be moved like that as a whole.", _ANOTHER_WAY)
