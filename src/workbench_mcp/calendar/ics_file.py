@@ -40,6 +40,11 @@ class Contents:
     heading: Component
     """The calendar's own lines, such as its name."""
 
+    @property
+    def is_export(self) -> bool:
+        """Of a whole calendar, and not an invitation or an answer to one."""
+        return self.heading.word("METHOD") in {"", "PUBLISH"}
+
 
 def read_items(data: bytes, encodings: Sequence[str]) -> list[Component]:
     return [item for contents in read_files(data, encodings) for item in contents.items]

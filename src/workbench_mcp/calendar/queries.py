@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache
 from itertools import accumulate, chain, islice, pairwise, starmap, takewhile, tee
+from typing import get_args
 
 from workbench_mcp.calendar.calendars import HOW_TO_ADD, Calendars, Reading, id_of
 from workbench_mcp.calendar.people import (
@@ -25,12 +26,12 @@ from workbench_mcp.calendar.times import read_time, read_zone, require_order, sh
 from workbench_mcp.calls import PAGE_LIMIT, Call, Fields, continuation
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.paths import folded
-from workbench_mcp.settings.sections import CalendarSettings
+from workbench_mcp.settings.sections import CalendarSettings, Weekday
 from workbench_mcp.text import fill_page, shorten, stripped
 
 Span = tuple[datetime, datetime]
 
-_DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_DAYS = get_args(Weekday)
 _QUARTER_HOUR = timedelta(minutes=15)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -277,7 +278,7 @@ def find_free_slot(
     before: str | None,
     max_slots: int,
     any_time: bool,
-    other_timezones: Sequence[str] = (),
+    other_timezones: Sequence[str],
 ) -> Fields:
     zone, settings = calendars.user.zone, calendars.settings.calendar
     if len(other_timezones) > ZONE_LIMIT:

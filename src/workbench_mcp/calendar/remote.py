@@ -197,21 +197,13 @@ class Dav:
 
     def _trusted(self, url: str) -> str:
         """The password goes to the configured origin, and for iCloud to its numbered hosts."""
-        ours, theirs = urlsplit(self._url), urlsplit(url)
+        ours, theirs = http.parse_url(self._url), http.parse_url(url)
         is_icloud = theirs.scheme == "https" and all(
-            str(each.hostname).endswith(".icloud.com") for each in (ours, theirs)
+            each.host.endswith(".icloud.com") for each in (ours, theirs)
         )
-        default = {"http": ":80", "https": ":443"}
-        origins = {
-            (
-                each.scheme,
-                each.netloc.rpartition("@")[2].lower().removesuffix(default.get(each.scheme, "")),
-            )
-            for each in (ours, theirs)
-        }
-        if len(origins) > 1 and not is_icloud:
+        if http.origin_of(ours) != http.origin_of(theirs) and not is_icloud:
             raise Refused(
-                f"The server points to {theirs.hostname}, which is not given the password.",
+                f"The server points to {theirs.host}, which is not given the password.",
                 user_hint="If that one is right, put its address in [calendar.sources].",
             )
         return url

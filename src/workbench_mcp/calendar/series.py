@@ -226,19 +226,12 @@ class Series:
 
     def find(self, stamp: str | None) -> Occurrence | None:
         if stamp is None:
-            is_single = self.master and not self.is_recurring
-            return (
-                self._occurrence(self.master, self.first, None)
-                if self.master and is_single
-                else None
-            )
+            single = None if self.is_recurring else self.master
+            return self._occurrence(single, self.first, None) if single else None
         if (event := self.overrides.get(stamp)) and event.replaces:
-            is_gone = event.is_cancelled or stamp in self._excluded_stamps
-            return (
-                None
-                if is_gone
-                else self._occurrence(event, event.start, self.slot_of(event.replaces))
-            )
+            if event.is_cancelled or stamp in self._excluded_stamps:
+                return None
+            return self._occurrence(event, event.start, self.slot_of(event.replaces))
         wall = self.slot_of(parse_stamp(stamp)).wall
         for event, begin, end in self._stretches():
             near = self._slots(max(begin, wall - _CLOCK_CHANGE), min(end, wall + _CLOCK_CHANGE))
@@ -263,9 +256,8 @@ class Series:
         latest = max(walls).replace(tzinfo=UTC)
         longest = max(event.length for event in events)
         is_open = is_open or longest > FOR_EVER - latest
-        return min(walls).replace(
-            tzinfo=UTC
-        ) - _DAY, FOR_EVER if is_open else latest + longest + _DAY
+        earliest = min(walls).replace(tzinfo=UTC)
+        return earliest - _DAY, FOR_EVER if is_open else latest + longest + _DAY
 
     def _stretches(self) -> Iterator[tuple[Event, datetime, datetime]]:
         """The master's slots, less those that a RANGE=THISANDFUTURE event takes over."""

@@ -81,16 +81,9 @@ def find_free_slot(
     from workbench_mcp.calendar import queries
 
     calendars, now = call.workspace.calendars, call.workspace.now()
+    zones = other_timezones or ()
     fields = queries.find_free_slot(
-        call,
-        calendars,
-        now,
-        duration_minutes,
-        after,
-        before,
-        max_slots,
-        any_time,
-        other_timezones or (),
+        call, calendars, now, duration_minutes, after, before, max_slots, any_time, zones
     )
     return noted(call, fields)
 

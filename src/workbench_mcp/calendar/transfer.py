@@ -49,7 +49,7 @@ def plan_import(
             counts["updated" if own else "added"] += 1
             item.set_text(ORIGIN, (own and own.text(ORIGIN)) or origin_of[key])
             writes.append(Write(key, own, item))
-    exports = {origin for file, origin in origins if file.heading.word("METHOD") in {"", "PUBLISH"}}
+    exports = {origin for file, origin in origins if file.is_export}
     missing = [item for each in exports for item in local.imported_from(each, origin_of.keys())]
     writes += [Write(key_of(item), item, None) for item in missing if remove_missing]
     reply = {
@@ -71,8 +71,7 @@ def _origin(file: Contents, present: Mapping[str, Component]) -> str:
     """
     heading, keys = file.heading, list(map(key_of, file.items))
     name = heading.text("X-WR-CALNAME").strip()
-    is_export = heading.word("METHOD") in {"", "PUBLISH"}
-    kind = digest([name, str(is_export)])[:12]
+    kind = digest([name, str(file.is_export)])[:12]
     if unique := name if is_address(name) else heading.text("X-WR-RELCALID"):
         return kind + digest([unique])[:12]
     earlier = Counter(present[key].text(ORIGIN) for key in keys if key in present)

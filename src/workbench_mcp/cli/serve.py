@@ -29,12 +29,9 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT
 Name = Annotated[str, typer.Argument(metavar="NAME", help="What the journal calls its holder.")]
 
 
-# Shortens the start of a command that runs a server. Only for a process that is ours.
-
-
 @contextmanager
 def quick_start() -> Iterator[None]:
-    """Goes round the first import of the MCP SDK, and the making of the server."""
+    """Speeds up importing the MCP SDK and making the server. Only for a process that is ours."""
     from pydantic import BaseModel
 
     gc.disable()  # Start-up makes little garbage, and looking for it takes a tenth of the time.

@@ -1,1 +1,1 @@
-"""GitHub issues, over the REST API."""
+"""GitHub issues and pull requests, over the REST API."""

@@ -173,8 +173,7 @@ class GitHubClient:
     """
 
     def __init__(self, settings: GitHubSettings) -> None:
-        token = settings.token.get_secret_value() if settings.token else None
-        self._token = token
+        token = self._token = settings.token.get_secret_value() if settings.token else None
         headers = {
             "Accept": "application/vnd.github+json",
             "X-GitHub-Api-Version": "2022-11-28",
@@ -246,7 +245,7 @@ class GitHubClient:
 
     def _request(self, method: str, url: str, **options: Any) -> http.Response:
         ours, theirs = httpx2.URL(self.api_url), _joined(self.api_url, url)
-        if (ours.scheme, ours.host, ours.port) != (theirs.scheme, theirs.host, theirs.port):
+        if http.origin_of(ours) != http.origin_of(theirs):
             raise ToolFailure(
                 f"GitHub pointed to another server ({theirs.host}), which was not contacted.",
                 user_hint="If GitHub has moved, change GITHUB_API_URL.",

@@ -305,9 +305,6 @@ def _keys(annotation: Any, prefix: Key, given: Key) -> Iterator[Key]:
             yield from _keys(option, prefix, given)
 
 
-# The settings of one run, gathered from all their sources.
-
-
 def _known_zone(name: str) -> str:
     try:
         ZoneInfo(name)
