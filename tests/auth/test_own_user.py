@@ -10,6 +10,7 @@ import threading
 from contextlib import contextmanager
 
 import httpx2
+import psutil
 import pytest
 import uvicorn
 from mcp.client.sse import sse_client
@@ -67,9 +68,14 @@ def server(root):
 
 @pytest.fixture(params=["sock_diag", "processes"])
 def either_way(request, monkeypatch):
-    """Also takes the way that macOS and Windows do."""
+    """Also takes the way that macOS and Windows do, but only through this test's processes."""
+
+    def family():
+        return [os.getpid(), *(child.pid for child in psutil.Process().children())]
+
     if request.param == "processes":
         monkeypatch.setattr(system, "HAS_SOCK_DIAG", False)
+        monkeypatch.setattr(psutil, "pids", family)
 
 
 @pytest.mark.slow
@@ -194,14 +200,14 @@ def test_the_sdks_apps_need_a_token_beyond_loopback(server, app):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("transport", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
-def test_run_checks_tokens(transport, path):
-    port = free_port()
-    program = (
+def test_run_checks_tokens(transport, path, tmp_path):
+    port, program = free_port(), tmp_path / "program.py"
+    program.write_text(
         "from workbench_mcp import Settings, create_server\n"
         f"create_server(Settings(token='secret')).run({transport!r}, port={port})"
     )
     url, method = f"http://127.0.0.1:{port}/{path}", "POST" if path == "mcp" else "GET"
-    with subprocess.Popen([sys.executable, "-c", program]) as process:
+    with subprocess.Popen([sys.executable, program]) as process:
         try:
             wait_until_listening(process, port)
             for headers, status in (({}, 401), (bearer("secret"), 200)):

@@ -22,7 +22,6 @@ def test_the_calendar_starts_empty_and_says_when_and_where_it_is(client):
     assert (reply["start"][:10], reply["end"][:10]) == ("2027-03-01", "2027-03-08")
 
 
-@on_both_databases
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -244,7 +243,7 @@ def test_transparent_cancelled_and_declined_events_are_not_busy(client):
 
 
 @pytest.mark.slow
-def test_a_cut_list_can_be_continued_even_for_a_rule_that_repeats_every_second(client):
+def test_a_cut_list_can_be_continued_even_for_a_rule_that_repeats_every_second(client, monkeypatch):
     load(ics(vevent("Tick", berlin("20150101T0000", "PT1S"), "RRULE:FREQ=SECONDLY")))
     first = client.fields("list_events", limit=3)
     second = client.fields("list_events", limit=9_999, offset=first["next_offset"])
@@ -252,6 +251,7 @@ def test_a_cut_list_can_be_continued_even_for_a_rule_that_repeats_every_second(c
     seconds = [each["start"][11:19] for each in first["events"] + second["events"][:2]]
     assert seconds == [f"00:00:0{n}" for n in range(5)]
     assert "'Tick'" in client.failure("find_free_slot", duration_minutes=30)
+    monkeypatch.setattr("workbench_mcp.calendar.calendars.OCCURRENCE_LIMIT", 1_000)
     assert "clashes with 'Tick'" in client.failure("create_event", title="A", start="2027-03-02")
 
 

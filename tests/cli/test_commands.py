@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.client import connect_to_process
+from tests.support.hosts import run_here
 from tests.support.processes import workbench
 from tests.support.trees import make, picture
 
@@ -77,9 +78,10 @@ def test_tools_lists_what_the_flags_leave():
 @pytest.mark.parametrize(
     ("revision", "opening"), [("2025-03-26", "initialize"), ("2026-07-28", "server/discover")]
 )
-def test_inspect_prints_each_frame_both_ways(revision, opening):
-    run = workbench("inspect", "--protocol", revision, "run_query", "sql=SELECT 6 * 7 AS n")
-    frames = [(line[:3], json.loads(line[4:])) for line in run.stdout.splitlines()]
+def test_inspect_prints_each_frame_both_ways(revision, opening, monkeypatch, capsys):
+    words = ["--protocol", revision, "run_query", "sql=SELECT 6 * 7 AS n"]
+    run = run_here(monkeypatch, capsys, "inspect", *words)
+    frames = [(line[:3], json.loads(line[4:])) for line in run.out.splitlines()]
     sent, received = ([each for way, each in frames if way == arrow] for arrow in ("-->", "<--"))
     assert sent[0]["method"] == opening
     assert [each["id"] for each in sent if "id" in each] == [each["id"] for each in received]

@@ -347,8 +347,10 @@ def test_host_entries_are_started_without_this_shells_variables(
 
 @pytest.mark.slow
 def test_the_databases_in_a_hosts_entry_are_opened(doctor, command, root):
-    make(root, {"kept.csv": "a\n1\n", "moved.csv": "a\n1\n"})
-    kept, moved = (f"--db={root / name}.csv" for name in ("kept", "moved"))
+    make(root, {"moved.csv": "a\n1\n"})
+    with closing(sqlite3.connect(root / "kept.db")) as database:
+        database.execute("CREATE TABLE orders (id)")
+    kept, moved = (f"--db={root / name}" for name in ("kept.db", "moved.csv"))
     for host, flags in {"cursor": [kept], "codex": [moved], "gemini": [kept, moved]}.items():
         command("install", host, *flags, "--write")
     (root / "moved.csv").unlink()

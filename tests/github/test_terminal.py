@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.github.test_approval import draft
-from tests.support.processes import workbench
+from tests.support.hosts import run_here
 from tests.support.terminal import on_terminal, typed
 
 HOSTILE = "[red]a[/x] :smile: \x1b]0;title\x07\x9b2J"
@@ -41,6 +41,6 @@ def test_pull_requests_are_listed_as_a_table(github):
 
 
 @pytest.mark.slow
-def test_inspect_calls_nothing_unasked_when_only_github_is_offered(github):
-    run = workbench("inspect", "--toolsets", "github")
-    assert (run.returncode, "list_issues" in run.stdout, github.seen) == (0, True, [])
+def test_inspect_calls_nothing_unasked_when_only_github_is_offered(github, monkeypatch, capsys):
+    run = run_here(monkeypatch, capsys, "inspect", "--toolsets", "github")
+    assert (run.status, "list_issues" in run.out, github.seen) == (0, True, [])
