@@ -224,9 +224,6 @@ async def _paged_listing(
     return {**result, "nextCursor": page.next_cursor} if page.next_cursor else result
 
 
-# Puts the server together from the toolsets that are switched on.
-
-
 def create_server(settings: Settings) -> WorkbenchServer:
     """The Workbench server, as an SDK server that a program can add its own tools to."""
     wanted = {*(settings.toolsets or TOOLSETS)}

@@ -34,13 +34,15 @@ from workbench_mcp.control.held import hold_call
 from workbench_mcp.control.plans import Plan, Post
 from workbench_mcp.control.rules import judge_tool
 from workbench_mcp.errors import ToolFailure, no_such_tool, not_installed
-from workbench_mcp.server import requests as argument_rules
 from workbench_mcp.server.consent import Consent
 from workbench_mcp.server.requests import (
+    bad_arguments,
     call_for,
     cap_result,
     cap_text,
+    check_arguments,
     failure_result,
+    flat_schema,
     present_as,
     request_of,
     run_call,
@@ -179,7 +181,7 @@ class WorkbenchServer(MCPServer[Any]):
     ) -> CallToolResult | InputRequiredResult:
         tool = await self._find(name)
         (verdict := judge_tool(self.workspace.settings.rules, name)).require_not_denied()
-        checked = argument_rules.check(name, tool.input_schema, arguments)
+        checked = check_arguments(name, tool.input_schema, arguments)
         if ASKS_KEY in (tool.meta or {}):
             sdk = context or Context(mcp_server=self)
             held = hold_call(call_for(name, request_of(sdk)), verdict.why, checked)
@@ -197,7 +199,7 @@ class WorkbenchServer(MCPServer[Any]):
             if isinstance(wrapper, UnexpectedToolError):
                 raise self.unexpected(name, cause) from None
             if isinstance(cause, ValidationError):
-                raise argument_rules.refusal(name, tool.input_schema, cause) from None
+                raise bad_arguments(name, tool.input_schema, cause) from None
             raise ToolFailure(str(cause), "Check the arguments and try again.") from None
         if EFFECT_KEY in (tool.meta or {}) or isinstance(result, InputRequiredResult):
             return result
@@ -224,7 +226,7 @@ class WorkbenchServer(MCPServer[Any]):
             self._listed = {
                 tool.name: tool.model_copy(
                     update={
-                        "input_schema": argument_rules.flatten(tool.input_schema),
+                        "input_schema": flat_schema(tool.input_schema),
                         "meta": self._meta_of(tool),
                     }
                 )

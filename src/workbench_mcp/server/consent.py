@@ -57,13 +57,13 @@ class Consent:
         if isinstance(approval, Mapping):
             return approval
         answer: object = None
-        schema = _form(proposal)
         if not current_caller().may_say_yes:
             pass  # Its yes would not count, so it is not asked.
         elif sdk.request_state is not None:
             answer = (sdk.input_responses or {}).get(_ANSWER_KEY)
         elif request and _can_ask(sdk):
             if sdk.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                schema = _form(proposal)
                 form = ElicitRequestFormParams(message=proposal.text, requested_schema=schema)
                 question = {_ANSWER_KEY: ElicitRequest(params=form)}
                 return InputRequiredResult(input_requests={**question}, request_state=approval.id)
@@ -75,9 +75,7 @@ class Consent:
 
         async def ask() -> ElicitResult | None:
             text, schema = approval.proposal.text, _form(approval.proposal)
-            with suppress(
-                MCPError, ValueError, TimeoutError
-            ):  # The client could not ask after all.
+            with suppress(MCPError, ValueError, TimeoutError):  # It could not ask after all.
                 async with asyncio.timeout(_OPEN_SECONDS):
                     return await request.session.elicit_form(text, schema, request.request_id)
             return None

@@ -32,9 +32,6 @@ _THREADS_A_CALLER = 32
 _LEFT_TO_THE_GATE = TransportSecuritySettings(enable_dns_rebinding_protection=False)
 
 
-# Bounds what one caller can have running on a shared server.
-
-
 @dataclass
 class _Load:
     calls: int = 0
@@ -44,7 +41,7 @@ class _Load:
 
 
 class Admission:
-    """Counts calls, not HTTP requests: on `/sse` a request is over before its call begins."""
+    """Bounds the calls that one caller has running. On `/sse`, they outlast their requests."""
 
     def __init__(self, max_calls: int) -> None:
         self._max_calls = max_calls
@@ -74,9 +71,6 @@ class Admission:
             load.calls -= 1
             if not load.calls:
                 del self._loads[caller]
-
-
-# Both HTTP transports in one app, behind the gate.
 
 
 def run(server: WorkbenchServer, host: str, port: int, announce: Callable[[str], None]) -> None:

@@ -153,7 +153,7 @@ async def run_call(function: Callable[..., T], call: Call, /, *values: Any, **na
 # Input schemas that every host accepts, and refusals of arguments that do not fit them.
 
 
-def flatten(schema: Schema) -> dict[str, Any]:
+def flat_schema(schema: Schema) -> dict[str, Any]:
     """Without `$ref`, titles or unions with null, which break hosts and cost tokens."""
     try:
         return _flatten(schema, schema.get("$defs", {}))
@@ -181,7 +181,7 @@ def _flatten(schema: Schema, definitions: Schema) -> dict[str, Any]:
     return flat
 
 
-def check(tool: str, schema: Schema, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def check_arguments(tool: str, schema: Schema, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Refuse what the SDK would silently drop or convert. Returns the arguments to use."""
     properties = schema.get("properties", {})
     for name, value in arguments.items():
@@ -213,7 +213,7 @@ def _without_nulls(value: Any, schema: Schema) -> Any:
     }
 
 
-def refusal(tool: str, schema: Schema, error: ValidationError) -> ToolFailure:
+def bad_arguments(tool: str, schema: Schema, error: ValidationError) -> ToolFailure:
     problems = []
     for problem in error.errors()[:_PROBLEMS_SHOWN]:
         name = ".".join(map(str, problem["loc"]))
