@@ -139,7 +139,7 @@ def shape(*runs):
     return f"<p:sp><p:txBody><a:p>{inner}</a:p></p:txBody></p:sp>"
 
 
-def pptx(*slides, notes=""):
+def pptx(*slides, notes="", members=None):
     """`notes` belong to the last slide."""
 
     def page(root, shapes):
@@ -152,11 +152,12 @@ def pptx(*slides, notes=""):
         | {
             "_rels/.rels": relations(("officeDocument", "ppt/presentation.xml")),
             "ppt/presentation.xml": f"<p:presentation {NAMESPACES}><p:sldIdLst>{listed}"
-            "</p:sldIdLst></p:presentation>",
+            '</p:sldIdLst><p:sldSz cx="900" cy="600"/></p:presentation>',
             "ppt/_rels/presentation.xml.rels": relations(*(("slide", name) for name in names)),
             f"ppt/_rels/{names[-1]}.rels": relations(("notesSlide", "notes.xml")),
             "ppt/notes.xml": page("notes", notes),
         }
+        | (members or {})
     )
 
 

@@ -20,7 +20,7 @@ from workbench_mcp.errors import ToolFailure
 MEGABYTES = 256
 KEPT_SECONDS = 30 * 24 * 3600
 
-_REVISION = 2
+_REVISION = 3
 """Raise it when a reader's text changes within a release."""
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;

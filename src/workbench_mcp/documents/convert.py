@@ -68,7 +68,7 @@ class _Writer:
                 case "block_quote":
                     yield from (f"> {line}" for line in self.blocks(block.blocks))
                 case "code_block":
-                    yield from marks.resolve(block.text or "").splitlines()
+                    yield from marks.merged(marks.resolve(block.text or "")).splitlines()
                 case "math":
                     yield f"${block.text}$"
 

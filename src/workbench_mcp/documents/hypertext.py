@@ -10,19 +10,14 @@ from lxml import etree, html
 
 from workbench_mcp.documents import marks
 from workbench_mcp.documents.convert import convert, text_of
+from workbench_mcp.documents.css import Look, Sheet, Style
 from workbench_mcp.documents.kinds import Locked
 from workbench_mcp.documents.marks import LOWERED, RAISED, Part
-from workbench_mcp.documents.package import Element, Package, replace_with_text
+from workbench_mcp.documents.package import Element, Package, local_name, replace_with_text
 
 _PARSER = html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True)
 _XML_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
-_RULE = re.compile(r"([^{}]*)\{([^{}]*)\}")
-_COMMENT_OR_MEDIA = re.compile(r"/\*.*?\*/|@media[^{]*\{(?:[^{}]*\{[^{}]*\})*[^{}]*\}", re.DOTALL)
-_SIMPLE_SELECTOR = re.compile(r"\w*\.[\w-]+")
-_SHIFT = re.compile(r"(?:vertical-align|text-position)\s*:\s*(super|sub)")
-_OFFSET = re.compile(r"position\s*:\s*relative\s*;\s*top\s*:\s*(-?)0?\.\d*[1-9]\d*em")
-_UNSEEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
-_SYMBOLS = re.compile(r"font-family\s*:\s*([^;,]+)")
+_OFFSET = re.compile(r"(-?)0?\.\d*[1-9]\d*em")
 _NAME = re.compile(r"[a-z][a-z0-9]*")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -91,18 +86,14 @@ def _lenient(source: str) -> Element:
 
 
 def _spell_out(root: Element, css: str) -> None:
-    css = "\n".join([css, *(sheet.text or "" for sheet in root.iter("{*}style"))])
-    rules: dict[str, str] = {}
-    for selectors, declarations in _RULE.findall(_COMMENT_OR_MEDIA.sub("", css)):
-        for selector in filter(_SIMPLE_SELECTOR.fullmatch, map(str.strip, selectors.split(","))):
-            rules[selector] = f"{rules.get(selector, '')};{declarations}"
+    sheet = Sheet("\n".join([css, *(each.text or "" for each in root.iter("{*}style"))]))
+    looks: dict[Element, Look] = {}
     for element in list(root.iter(etree.Element)):
-        tag = element.tag.rpartition("}")[2]
-        classes = element.get("class", "").split()
-        inherited = (rules.get(f"{start}.{name}", "") for name in classes for start in ("", tag))
-        style = ";".join([*inherited, element.get("style", "")]).lower()
+        tag, style = local_name(element), sheet.style(element)
+        looks[element] = sheet.look(element, style, looks.get(element.getparent(), Look()))
         is_tracker = tag == "img" and element.get("width") in {"0", "1"}
-        if _UNSEEN.search(style) or element.get("hidden") is not None or is_tracker:
+        is_hidden = style.get("display") == "none" or style.get("visibility") == "hidden"
+        if is_hidden or element.get("hidden") is not None or is_tracker or tag == "rp":
             replace_with_text(element)
         elif tag == "svg":
             replace_with_text(element, marks.figure("drawing", " ".join(element.itertext())))
@@ -110,18 +101,24 @@ def _spell_out(root: Element, css: str) -> None:
             replace_with_text(element, element.get("value", ""))
         elif tag == "rt":
             replace_with_text(element, f"({''.join(element.itertext())})")
-        elif tag == "rp":
-            replace_with_text(element)
         else:
-            family = _SYMBOLS.search(style)
-            font = marks.symbol_font(family[1] if family else element.get("face"))
+            font = marks.symbol_font(style.get("font-family") or element.get("face"))
             if font and element.text:
                 element.text = marks.in_font(element.text, font)
-            shift = found[1][:3] if (found := _SHIFT.search(style)) else tag
-            if "font-size" in style and tag == "span" and (offset := _OFFSET.search(style)):
-                shift = "sup" if offset[1] else "sub"
-            if shift in {"sup", "sub"}:
-                _shift(element, RAISED if shift == "sup" else LOWERED)
+            if mark := _script(tag, style):
+                _shift(element, mark)
+    for element, look in looks.items():
+        if look.is_unseen:
+            marks.hide_own_text(element)
+
+
+def _script(tag: str, style: Style) -> str | None:
+    is_nudged = tag == "span" and "font-size" in style and style.get("position") == "relative"
+    if is_nudged and (offset := _OFFSET.match(style.get("top", ""))):
+        return RAISED if offset[1] else LOWERED
+    places = (style.get("vertical-align", ""), style.get("text-position", ""))
+    shift = next((each[:3] for each in places if each.startswith(("super", "sub"))), tag)
+    return {"sup": RAISED, "sub": LOWERED}.get(shift)
 
 
 def _shift(element: Element, mark: str) -> None:

@@ -1,7 +1,7 @@
 """How plain text shows what a page shows by other means: position, font or picture."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # Noncharacters, which Unicode keeps for a program's own use. They carry formatting through a
 # converter that would drop it, and `resolve` spells them out.
@@ -24,6 +24,7 @@ _SAME_WHEN_RAISED = re.compile(r"st|nd|rd|th|er|re|ème|[®™©°*†‡,.'\"]+
 _JOINED = re.compile(f"([{RAISED}{LOWERED}])[^{END}]*{END}(?:\\1[^{END}]*{END})*")
 _HIDDEN = re.compile(f"{HIDDEN}[^{END}]*{END}")
 _NEIGHBOURS = re.compile(f"{SEEN}( ?){UNSEEN}|(?<=[^~])~~( ?)~~(?=[^~])")
+_PADDED = re.compile(f"{UNSEEN}([^{UNSEEN}{SEEN}]*){SEEN}")
 _STRAY = re.compile(f"[{RAISED}-{END}]")
 _COMMON_FORMS = {0x1F5F6: "✗", 0x1F5F7: TICKED, 0x1F5F9: "☑"}
 _SYMBOL_FONTS = re.compile(r"(symbol(?=$|mt|,)|webdings|wingdings) ?([23])?", re.IGNORECASE)
@@ -70,10 +71,18 @@ def unseen(text: str) -> str:
     return text.replace(core, f"{UNSEEN}{core}{SEEN}") if core else text
 
 
+def hide_own_text(element: Any) -> None:
+    """Marks the text that stands in an XML element itself, and not in its children."""
+    element.text = element.text and unseen(element.text)
+    for child in element:
+        child.tail = child.tail and unseen(child.tail)
+
+
 def merged(text: str) -> str:
     """Makes one mark of those on neighbouring pieces of text, and spells out `UNSEEN`."""
     if SEEN not in text and "~~" not in text:
         return text
+    text = _PADDED.sub(lambda found: unseen(found[1]), text)
     text = _NEIGHBOURS.sub(lambda found: found[1] or found[2] or "", text)
     return text.replace(UNSEEN, "[hidden: ").replace(SEEN, "]")
 

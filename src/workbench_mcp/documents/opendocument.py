@@ -1,5 +1,7 @@
 """ODT and ODP. What the converter would drop or misread is first spelt out in the markup."""
 
+import re
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Literal
 
@@ -15,6 +17,7 @@ from workbench_mcp.documents.package import (
     local_name,
     replace_with_text,
 )
+from workbench_mcp.documents.visibility import Area, may_overlap
 
 _TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
 _DRAW = "{urn:oasis:names:tc:opendocument:xmlns:drawing:1.0}"
@@ -24,6 +27,10 @@ _SHAPES = (
 )
 _WHITE = "#ffffff"
 _PROPERTIES = ("text-position", "display", "font-name", "color", "background-color")
+_PICTURES = {"image", "object", "table"}
+_FILL = ("fill", "fill-color")
+_LENGTH = re.compile(r"(-?[\d.]+)(cm|mm|in|pt)")
+_POINTS = {"cm": 72 / 2.54, "mm": 72 / 25.4, "in": 72, "pt": 1}
 
 _Styles = dict[str | None, dict[str, str]]
 
@@ -32,8 +39,14 @@ def read(package: Package, kind: Literal["odt", "odp"]) -> list[Part]:
     content = package.xml("content.xml")
     shared = [package.xml("styles.xml")] if "styles.xml" in package else []
     body = content.find("{*}body/*")
-    _spell_out(body, _styles(*shared, content))
-    pages = body.findall(_DRAW + "page")
+    styles, pages = _styles(*shared, content), body.findall(_DRAW + "page")
+    masters = {
+        attribute(each, "name"): each for root in shared for each in root.iter("{*}master-page")
+    }
+    for page in pages:
+        master = masters.get(attribute(page, "master-page-name"))
+        _mark_white_text(_on_a_white_slide(page, master, styles), styles)
+    _spell_out(body, styles)
     for number, page in enumerate(pages, 1):
         # The converter puts a slide's title first, wherever it stands, so this needs its own.
         page.addprevious(marker := etree.Element(_DRAW + "page"))
@@ -59,6 +72,8 @@ def _styles(*roots: Element) -> _Styles:
         own[name] = {key: value for key in _PROPERTIES if (value := attribute(properties, key))}
         if shade := attribute(style.find("{*}paragraph-properties"), "background-color"):
             own[name].setdefault("background-color", shade)
+        for area in style.iterchildren("{*}graphic-properties", "{*}drawing-page-properties"):
+            own[name] |= {key: value for key in _FILL if (value := attribute(area, key))}
     styles: _Styles = {}
     for name in own:
         found, ancestor = dict(own[name]), parents[name]
@@ -72,13 +87,16 @@ def _styles(*roots: Element) -> _Styles:
             found.pop("color", None)
         if found.get("background-color", _WHITE).lower() in {_WHITE, "transparent"}:
             found.pop("background-color", None)
+        fill, shade = (found.pop(key, "").lower() for key in _FILL)
+        if fill not in {"", "none"} and (fill, shade) != ("solid", _WHITE):
+            found["fill"] = fill
         if found:
             styles[name] = found
     return styles
 
 
 def _spell_out(root: Element, styles: _Styles) -> None:
-    _mark_white_text(root, styles)
+    _mark_white_text(_on_paper(root), styles)
     for element in list(root.iter(_TEXT + "span", _TEXT + "p", _TEXT + "h")):
         if style := styles.get(element.get(_TEXT + "style-name")):
             _apply(element, style)
@@ -102,17 +120,46 @@ def _spell_out(root: Element, styles: _Styles) -> None:
             _stand_in(shape, marks.figure("drawing"))
 
 
-def _mark_white_text(root: Element, styles: _Styles) -> None:
-    """Only where nothing could lie behind it."""
-    if not any("color" in style for style in styles.values()):
-        return
-    if root.xpath(".//*[@*[local-name() = 'anchor-type'] != 'as-char']"):
-        return
-    for paragraph in root.iterchildren(_TEXT + "p"):
+def _mark_white_text(paragraphs: Iterable[Element], styles: _Styles) -> None:
+    for paragraph in paragraphs if any("color" in style for style in styles.values()) else ():
         looks = {each: styles.get(each.get(_TEXT + "style-name"), {}) for each in paragraph.iter()}
         if not any("background-color" in look for look in looks.values()):
             for element in (each for each, look in looks.items() if "color" in look):
-                element.text = element.text and marks.unseen(element.text)
+                marks.hide_own_text(element)
+
+
+def _on_paper(root: Element) -> Iterator[Element]:
+    """The paragraphs behind which nothing could lie."""
+    if not root.xpath(".//*[@*[local-name() = 'anchor-type'] != 'as-char']"):
+        yield from root.iterchildren(_TEXT + "p")
+
+
+def _on_a_white_slide(page: Element, master: Element, styles: _Styles) -> Iterator[Element]:
+    """The paragraphs behind which there is no colour or picture."""
+
+    def is_filled(element: Element) -> bool:
+        return "fill" in styles.get(attribute(element, "style-name"), {})
+
+    layers = [page] if master is None else [page, master]
+    if any(map(is_filled, layers)):
+        return
+    painted = [
+        _area(shape)
+        for layer in layers
+        for shape in layer.iterchildren(_DRAW + "*")
+        if any(is_filled(each) or local_name(each) in _PICTURES for each in shape.iter("{*}*"))
+    ]
+    for shape in page.iterchildren(_DRAW + "*"):
+        if not any(may_overlap(_area(shape), other) for other in painted):
+            yield from shape.iter(_TEXT + "p")
+
+
+def _area(shape: Element) -> Area | None:
+    found = (
+        _LENGTH.fullmatch(attribute(shape, key) or "") for key in ("x", "y", "width", "height")
+    )
+    lengths = [float(each[1]) * _POINTS[each[2]] for each in found if each]
+    return Area(*lengths) if len(lengths) == 4 else None
 
 
 def _apply(element: Element, style: dict[str, str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from workbench_mcp.documents import marks
 from workbench_mcp.documents.convert import convert
 from workbench_mcp.documents.marks import END, HEADING, HIDDEN, LOWERED, RAISED, Part
+from workbench_mcp.documents.visibility import LEGIBLE_POINTS, WHITE, blends
 
 _TOKEN = re.compile(
     r"(?P<text>(?:[^\\{}]+|\\'[0-9a-fA-F]{2}|\\u-?\d+ ?|\\[\\{}~_-]|\\e[mn]dash ?)+)"
@@ -25,6 +26,12 @@ _SIDE_PARTS = {f"{name}{pages}": name for name in ("header", "footer") for pages
 _SIDE_PARTS |= {"annotation": "comments"}
 # Each item's label is stored as it is shown, so the converter need not count.
 _LIST_WORDS = {"listtext", "pntext", "ls", "ilvl"}
+_COLOUR_TABLE = re.compile(r"\\colortbl([^}]*)")
+_CHANNEL = re.compile(r"\\(?:red|green|blue)(\d+)")
+_FLOATING = re.compile(r"\\(?:shp|do)(?![a-z])")
+_SHADES = {"highlight", "cb", "chcbpat", "cbpat"}
+_PATTERNS = {"chshdng", "shading", "intbl"}
+_OF_A_PARAGRAPH = {"cbpat", "shading", "intbl"}
 _OLD_LIST = re.compile(r"\{\\\*\\pn\\(?:[^{}]|\{[^{}]*\})*\}")
 
 
@@ -36,6 +43,10 @@ class _State:
     is_hidden: bool = False
     symbol_font: str | None = None
     is_text: bool = True
+    is_white: bool = False
+    is_tiny: bool = False
+    shades: frozenset[str] = frozenset()
+    """The control words by which there may be a colour behind it."""
 
 
 def read(data: bytes) -> list[Part]:
@@ -51,6 +62,7 @@ def read(data: bytes) -> list[Part]:
 
 def _spelt_out(source: str) -> str:
     fonts = {number: marks.symbol_font(name) for number, name in _FONT.findall(source)[::-1]}
+    whites, is_on_paper = _white_colours(source), not _FLOATING.search(source)
     states, position = [_State()], 0
     pieces: list[str] = []
     sides: list[str] = []
@@ -87,6 +99,12 @@ def _spelt_out(source: str) -> str:
                 pieces.pop()
             states[-1], side_start, side_depth = _State(), len(pieces), len(states)
             piece = rf"\pard\plain {_literal(HEADING + _SIDE_PARTS[word])}\par "
+        elif word == "cf":
+            states[-1] = replace(state, is_white=is_on_paper and number in whites)
+        elif word in _SHADES or word in _PATTERNS:
+            is_shade = number != "0" and (word in _PATTERNS or number not in whites)
+            shades = state.shades | {word} if is_shade else state.shades - {word}
+            states[-1] = replace(state, shades=shades)
         elif word:
             states[-1] = _changed(state, word, number, fonts)
         elif token["text"] and state.is_text and piece.strip("\r\n"):
@@ -94,6 +112,8 @@ def _spelt_out(source: str) -> str:
                 piece = _literal(marks.in_font(_decoded(piece), state.symbol_font))
             if mark := HIDDEN if state.is_hidden else state.script:
                 piece = _literal(mark) + piece + _literal(END)
+            if not state.is_hidden and (state.is_tiny or (state.is_white and not state.shades)):
+                piece = _literal(marks.UNSEEN) + piece + _literal(marks.SEEN)
         pieces.append(piece)
     else:
         raise ValueError("it is cut short")
@@ -113,9 +133,20 @@ def _changed(state: _State, word: str, number: str | None, fonts: dict[str, str 
             return replace(state, is_hidden=is_on)
         case "f" if fonts.get(number or "") != state.symbol_font:
             return replace(state, symbol_font=fonts.get(number or ""))
+        case "fs" if (0 < int(number or 0) < 2 * LEGIBLE_POINTS) != state.is_tiny:
+            return replace(state, is_tiny=not state.is_tiny)
+        case "pard" if state.shades:
+            return replace(state, shades=state.shades - _OF_A_PARAGRAPH)
         case "plain" | "footnote":
-            return _State(is_text=state.is_text or word == "footnote")
+            is_text = state.is_text or word == "footnote"
+            return _State(is_text=is_text, shades=state.shades & _OF_A_PARAGRAPH)
     return replace(state, is_text=False) if word in _NOT_TEXT else state
+
+
+def _white_colours(source: str) -> set[str]:
+    table = _COLOUR_TABLE.search(source)
+    colours = ([*map(int, _CHANNEL.findall(each))] for each in table[1].split(";")) if table else ()
+    return {str(at) for at, each in enumerate(colours) if len(each) == 3 and blends(each, WHITE)}
 
 
 def _is_bare_shape(source: str, start: int) -> bool:

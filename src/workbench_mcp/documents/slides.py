@@ -6,6 +6,7 @@ from workbench_mcp.documents import marks
 from workbench_mcp.documents.convert import convert
 from workbench_mcp.documents.marks import END, HEADING, LOWERED, RAISED, Part
 from workbench_mcp.documents.package import Element, Package, attribute, prefix_of, relation_id
+from workbench_mcp.documents.slide_colours import unseen_runs
 
 _DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
 _TRUE, _FALSE = {"1", "true"}, {"0", "false"}
@@ -17,7 +18,10 @@ def read(package: Package, main: str) -> list[Part]:
     for number, part in enumerate(slides, 1):
         slide = package.xml(part)
         shapes = slide.find("{*}cSld/{*}spTree")
+        unseen = list(unseen_runs(package, main, part))
         _spell_out(slide)
+        for text in (text for run in unseen for text in run.iterchildren("{*}t")):
+            marks.hide_own_text(text)
         if slide.get("show") in _FALSE:
             shapes.insert(0, _text_box(slide, "[hidden slide]"))
         shapes.insert(0, _text_box(slide, f"{HEADING}slide {number} of {len(slides)}"))

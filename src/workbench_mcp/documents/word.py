@@ -20,6 +20,7 @@ from workbench_mcp.documents.package import (
     relation_id,
     relations_part,
 )
+from workbench_mcp.documents.visibility import LEGIBLE_POINTS
 
 Embedded = Callable[[str, bytes], str]
 """Gives the text of a file within the file, from its name and bytes."""
@@ -218,7 +219,9 @@ def _inline_chunks(package: Package, main: str, embedded: Embedded) -> None:
 
 def _spell_out(root: Element, styles: Styles) -> None:
     w = prefix_of(root)
-    _mark_white_text(root, w, styles)
+    for run in {*_white_runs(root, w, styles), *_tiny_runs(root, w)}:
+        for text in run.iterchildren(w + "t"):
+            marks.hide_own_text(text)
     for run, look in styles.unusual_runs(root).items():
         if look.mark == HIDDEN:
             run[:] = run.findall(w + "fldChar") + run.findall(w + "instrText")
@@ -243,7 +246,13 @@ def _number(root: Element, numbering: Numbering) -> None:
         properties.addnext(_run(w, f"{label} "))
 
 
-def _mark_white_text(root: Element, w: str, styles: Styles) -> None:
+def _tiny_runs(root: Element, w: str) -> Iterator[Element]:
+    for size in root.iter(w + "sz"):
+        if 0 < _half_points(size.get(w + "val")) < 2 * LEGIBLE_POINTS:
+            yield size.getparent().getparent()
+
+
+def _white_runs(root: Element, w: str, styles: Styles) -> Iterator[Element]:
     """Only where nothing could lie behind it."""
     colours = [
         each for each in root.iter(w + "color") if each.get(w + "val", "").upper() == "FFFFFF"
@@ -254,8 +263,7 @@ def _mark_white_text(root: Element, w: str, styles: Styles) -> None:
         paragraph = run.getparent()
         is_plain = paragraph.tag == w + "p" and paragraph.getparent().tag == w + "body"
         if is_plain and not styles.is_shaded(paragraph):
-            for text in run.iterchildren(w + "t"):
-                text.text = marks.unseen(text.text or "")
+            yield run
 
 
 def _unwrap(wrapper: Element, w: str) -> None:
