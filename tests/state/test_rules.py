@@ -13,6 +13,7 @@ from tests.support.trees import make, picture, posix_only
 from workbench_mcp import Settings, create_server
 from workbench_mcp.calendar import changes as events
 from workbench_mcp.calls import PREVIEW_KEY, Call
+from workbench_mcp.control.plans import QUESTION, Post
 from workbench_mcp.errors import SettingsError, ToolFailure
 from workbench_mcp.workspace import Workspace
 
@@ -209,3 +210,19 @@ def test_a_read_that_must_be_asked_about_runs_once_after_its_yes(connect, root):
     held(client, "read_file", path="b")
     assert "text" in client.text("read_file", path="a")
     held(client, "read_file", path="a")
+
+
+def test_forgetting_a_change_spares_the_answers_that_have_yet_to_be_used(connect, root):
+    make(root, {"a": "text"})
+    client = connect(rules=[rule("ask", tool="read_file")])
+    client.fields("write_file", path="b", content="")
+    approve(held(client, "read_file", path="a"))
+    control, call = terminal(), Call("ask", "conversations")
+    approvals = control.outbox.approvals
+    for domain in (QUESTION, "github"):
+        approvals.reject(approvals.open(call, Post(domain, "target", "Allow?", {})).id)
+
+    control.forget(call, control.retention.older_than(0))
+
+    assert "text" in client.text("read_file", path="a")
+    assert [each.proposal.domain for each in approvals.of_caller(call.caller)] == [QUESTION]

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import sqlalchemy as sa
 
 from workbench_mcp.calls import Call, Fields
-from workbench_mcp.control.plans import Post
+from workbench_mcp.control.plans import QUESTION, Post
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.state.database import StateDatabase
 from workbench_mcp.text import encodable
@@ -174,8 +174,11 @@ class Approvals:
 
 
 def erase_closed(connection: sa.Connection) -> None:
-    """They hold the text of posts, and no longer wait."""
-    connection.execute(_approvals.delete().where(_column.status != _WAITING))
+    """They hold the text of posts. An answer stays until whoever asked has come back for it."""
+    rejected = sa.select(_column.id, _column.proposal).where(_column.status == _REJECTED)
+    heard = [row.id for row in connection.execute(rejected) if row.proposal["domain"] != QUESTION]
+    is_over = (_column.status == _USED) | (_column.time <= time.time() - _SECONDS_VALID)
+    connection.execute(_approvals.delete().where(is_over | _column.id.in_(heard)))
 
 
 def _approval(row: sa.Row[Any]) -> Approval:
