@@ -13,6 +13,9 @@ from tests.support.planned_model import call, plan, planned_model, say
 from tests.support.processes import workbench
 
 MARKUP = "<img src=x onerror=alert(1)>"
+DRAW_THE_ICON = (
+    """Object.assign(new Image(), {src: document.querySelector("link").href}).decode()"""
+)
 
 
 @pytest.fixture
@@ -55,6 +58,7 @@ def fits(page):
 def test_posts_appear_as_text_and_are_decided_singly_or_together(visit, host, github):
     page, client = visit(), host()
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    page.evaluate(DRAW_THE_ICON)
     body = f"{MARKUP} pay\u202e\u200b\n" + "\n" * 200 + "x" * 60_000 + " the end"
     for title in ("First", "Second", "Third", "Fourth"):
         client.call("create_issue", title=title, body=body if title == "First" else "")

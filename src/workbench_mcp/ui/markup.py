@@ -1,4 +1,4 @@
-"""The two HTML documents. Each is a single file, since an App can load nothing else."""
+"""The HTML documents. Each is a single file, since an App can load nothing else."""
 
 import base64
 import hashlib
@@ -31,7 +31,8 @@ def document(name: str) -> Document:
         "frame-ancestors 'none'",
         "require-trusted-types-for 'script'",
     ]
-    html = Template(_read(f"{name}.html")).substitute(style=style, script=script)
+    body = Template(_read(f"{name}.html")).substitute(script=script)
+    html = Template(_read("frame.html")).substitute(style=style, body=body)
     return Document(html, "; ".join(rules))
 
 
