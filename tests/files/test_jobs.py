@@ -236,6 +236,31 @@ def test_a_regex_that_cannot_be_meant_is_refused(client, root, old, new):
     assert "Step 1" in client.failure("change_files", steps=[replace("a", old, new, regex=True)])
 
 
+def test_a_file_that_was_edited_since_its_move_goes_back_with_the_edit(client, root):
+    make(root, {"a": "one", "b": "two", "c": "three"})
+    job = client.fields("change_files", steps=[move(".", "d/{name}", pattern="*")])
+    make(root, {"d/saved": "ONE"})
+    (root / "d/saved").replace(root / "d/a")  # As an editor saves.
+    client.fields("write_file", path="d/b", content="two and more")
+
+    undone = client.fields("undo_change", change_id=job["change_id"])
+
+    assert files(root) == {"a": "ONE", "b": "two and more", "c": "three"}
+    assert "and 1 more file since the move are kept" in undone["note"]
+    client.fields("undo_change", change_id=undone["change_id"])
+    assert files(root) == {"d/a": "ONE", "d/b": "two and more", "d/c": "three"}
+
+
+def test_another_file_that_took_a_moved_ones_name_is_not_moved_back(client, root):
+    make(root, {"a": "one", "x": "other"})
+    first = client.fields("change_files", steps=[move("a", "b")])["change_id"]
+    client.fields("change_files", steps=[move("b", "c"), move("x", "b")])
+    make(root, {"c": "edited"})
+    assert "b has changed since" in client.failure("undo_change", change_id=first)
+    client.fields("undo_change", change_id=first, and_later=True)
+    assert files(root) == {"a": "edited", "x": "other"}
+
+
 def test_a_job_is_undone_whole_or_not_at_all(client, root):
     make(root, {f"v/{n}": "#todo\n\nend\n" for n in range(20)})
     job = client.fields("change_files", steps=[replace("v", "#todo", "#task", pattern="*")])

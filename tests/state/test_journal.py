@@ -154,7 +154,6 @@ def test_undoing_an_undo_puts_the_change_back_in_force(client, root):
         ("write_file", {"path": "new", "content": "x"}, {"new": "y"}),
         ("delete_file", {"path": "a"}, {"a": "new work"}),
         ("move_file", {"source": "a", "destination": "b"}, {"a": "new work"}),
-        ("move_file", {"source": "a", "destination": "b"}, {"b": "ONE"}),
         ("copy_file", {"source": "d", "destination": "e"}, {"e/new": "work"}),
     ],
 )

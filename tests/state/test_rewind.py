@@ -57,7 +57,7 @@ def test_another_callers_changes_stay(client, root, tidied):
     assert {each.name for each in root.iterdir()} == {"a.txt", "b.pdf", "junk", "earlier", "theirs"}
 
 
-@pytest.mark.parametrize("name", ["docs/b.pdf", "a.txt"])
+@pytest.mark.parametrize("name", ["docs/a.txt", "a.txt"])
 def test_a_run_that_cannot_be_undone_whole_is_not_begun(client, root, tidied, name):
     (root / name).write_text("made by hand")
     before, listed = picture(root), client.fields("list_changes")

@@ -107,6 +107,7 @@ def undo(
         (f" and {counted(len(more), 'later change')}", " --and-later") if more else ("", "")
     )
     lines = [f"Undid {undone.id} ({undone.tool} {undone.target}){later}.", reply["summary"]]
+    lines += [reply["note"]] if "note" in reply and "change_ids" not in reply else []
     print_result("\n".join([*lines, f"To make it again: workbench undo {first}{flag}"]))
 
 

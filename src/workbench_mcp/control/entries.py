@@ -341,17 +341,29 @@ class Record:
         if self._database.is_shared:
             self._value(sa.select(1))
 
+    def later(self) -> list["Record"]:
+        """The changes of its domain that were made after it and still stand. No undo is one."""
+        entries = Entries(self._database)
+        standing = (_column.status == Status.UNDOABLE, ~_column.undone, _column.depth % 2 == 0)
+        after = (_column.position > self._position, _column.domain == self.entry.domain)
+        found = entries.where(*standing, *after, _column.family != self.entry.family)
+        return list(map(entries.record, found))
+
     def tagged_later(self, tags: Collection[str]) -> set[str]:
         """Those of `tags` that a later change has."""
-        mine = sa.select(_column.position).where(_column.id == self.entry.id).scalar_subquery()
         query = sa.select(_tags.c.tag).join(changes, _column.id == _tags.c.change_id)
-        query = query.where(_column.position > mine.correlate(None))
+        query = query.where(_column.position > self._position)
         by_key, found = {_tag(tag): tag for tag in tags}, set[str]()
         keys = iter(by_key)
         with self._database.reading() as connection:
             while some := list(islice(keys, _ROWS_AT_ONCE)):
                 found.update(connection.scalars(query.where(_tags.c.tag.in_(some))))
         return {by_key[key] for key in found}
+
+    @property
+    def _position(self) -> sa.ScalarSelect[int]:
+        mine = sa.select(_column.position).where(_column.id == self.entry.id)
+        return mine.scalar_subquery().correlate(None)
 
     @cached_property
     def _starts(self) -> list[int]:

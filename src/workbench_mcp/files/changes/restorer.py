@@ -23,9 +23,10 @@ from workbench_mcp.files.changes.tree import unpack
 from workbench_mcp.files.changes.writer import is_respelling
 from workbench_mcp.files.deny import DenyRules, as_judged
 from workbench_mcp.files.origins import Origins
-from workbench_mcp.files.paths import Root, explained, is_within
+from workbench_mcp.files.paths import Root, explained, is_within, shown
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.settings import Settings
+from workbench_mcp.text import counted
 
 
 class FileRestorer:
@@ -48,12 +49,14 @@ class FileRestorer:
             forecast.disk.add_tops(root.path for root in sandbox.roots)
             builder = Builder(call, sandbox, self._settings, self._origins, forecast, record)
             with explained(record.entry.target):
-                # Moves first, as their digests are of what an edit left.
-                for index, step in sorted(enumerate(record.steps), key=_is_splice):
+                edited = _edited_since_moved(forecast, record)
+                for path in _replaced(record, edited):
+                    builder.object_to(builder.changed(path), "")
+                for index, step in enumerate(record.steps):
                     with builder.checking(path=step["path"]):
                         self._reverse(builder, record, index, step)
                 builder.prune(_folders_made(record, owed))
-                plan = builder.build({})
+                plan = builder.build(_note_on(edited))
             if not plan.apply:
                 raise builder.changed(record.steps[0]["path"])
             owed |= plan.tags
@@ -127,7 +130,7 @@ class FileRestorer:
         elif kind == "create":
             builder.wish(Wish(item, path, None, expected=step))
         elif kind == "move":
-            if not _is_as_moved(forecast, item, step):
+            if item.kind != step.get("kind", item.kind):
                 raise builder.changed(path)
             home = step["source"]
             builder.wish(Wish(item, path, home, is_respelling=is_respelling(builder, path, home)))
@@ -183,19 +186,37 @@ class FileRestorer:
         return self._sandboxes[recorded]
 
 
-def _is_splice(numbered: tuple[int, Step]) -> bool:
-    return bool(numbered[1]["step"] == "splice")
+def _edited_since_moved(forecast: Forecast, record: Record) -> dict[str, Item]:
+    """They go back all the same, since that destroys nothing."""
+    edited = {}
+    for step in (step for step in record.steps if step["step"] == "move"):
+        item = forecast.get(step["path"])
+        if not item or item.kind == "folder":
+            continue
+        if "digest" in step:
+            is_same = forecast.seal(item, step.get("budget")).digest == step["digest"]
+        else:
+            is_same = item.size == step["size"]
+        if not is_same:
+            edited[step["path"]] = item
+    return edited
 
 
-def _is_as_moved(forecast: Forecast, item: Item, step: Step) -> bool:
-    """Moving back destroys nothing, so a folder goes back whatever has happened in it."""
-    if item.kind != step.get("kind", item.kind):
-        return False
-    if item.kind == "folder":
-        return True
-    if "digest" in step:
-        return bool(forecast.seal(item, step.get("budget")).digest == step["digest"])
-    return bool(item.size == step["size"])
+def _replaced(record: Record, edited: dict[str, Item]) -> list[str]:
+    """Those that are other files, which a later change has put under the same names."""
+    # One that the forecast has brought there is what undoing the later changes leaves.
+    in_place = [path for path, item in edited.items() if item.origin == path]
+    steps = (step for later in (record.later() if in_place else ()) for step in later.steps)
+    arrived = {step["path"] for step in steps if step["step"] in {"create", "move"}}
+    return [path for path in in_place if arrived & {path, *map(str, PurePath(path).parents)}]
+
+
+def _note_on(edited: dict[str, Item]) -> Fields:
+    if not edited:
+        return {}
+    first, more = shown(next(iter(edited))), len(edited) - 1
+    names = f"{first} and {counted(more, 'more file')}" if more else first
+    return {"note": f"The changes made to {names} since the move are kept."}
 
 
 def _folders_made(record: Record, foreseen: dict[str, bool]) -> set[str]:
