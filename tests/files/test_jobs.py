@@ -261,6 +261,23 @@ def test_another_file_that_took_a_moved_ones_name_is_not_moved_back(client, root
     assert files(root) == {"a": "edited", "x": "other"}
 
 
+@pytest.mark.parametrize(
+    ("path", "changed"),
+    [("b", {"b/x", "b/s/y"}), ("b/s", {"b/s/y"}), ("a", {"a/x", "a/s/y"}), (".", None)],
+)
+def test_replace_finds_the_files_of_a_folder_that_an_earlier_step_copies(
+    client, root, path, changed
+):
+    make(root, {"a/x": "old", "a/s/y": "old"})
+    before = picture(root)
+    steps = [copy("a", "b"), replace(path, "old", "newer", pattern="*")]
+    job = client.fields("change_files", steps=steps)
+    names = {"a/x", "a/s/y", "b/x", "b/s/y"}
+    assert files(root) == dict.fromkeys(names, "old") | dict.fromkeys(changed or names, "newer")
+    client.fields("undo_change", change_id=job["change_id"])
+    assert picture(root) == before
+
+
 def test_a_job_is_undone_whole_or_not_at_all(client, root):
     make(root, {f"v/{n}": "#todo\n\nend\n" for n in range(20)})
     job = client.fields("change_files", steps=[replace("v", "#todo", "#task", pattern="*")])

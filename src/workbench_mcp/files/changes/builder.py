@@ -31,7 +31,7 @@ from workbench_mcp.files.changes.execution import (
     changed_meanwhile,
     rewritten,
 )
-from workbench_mcp.files.changes.forecast import DEPTH_LIMIT, Forecast, Item
+from workbench_mcp.files.changes.forecast import Forecast, Item
 from workbench_mcp.files.changes.guards import Guards
 from workbench_mcp.files.changes.splice import Splice
 from workbench_mcp.files.changes.streams import Content
@@ -39,7 +39,7 @@ from workbench_mcp.files.changes.survey import Survey, survey
 from workbench_mcp.files.changes.trash import Trash
 from workbench_mcp.files.changes.tree import pack
 from workbench_mcp.files.origins import Carried, Origins
-from workbench_mcp.files.paths import explain, explained, folded, shown, size_text
+from workbench_mcp.files.paths import DEPTH_LIMIT, explain, explained, folded, shown, size_text
 from workbench_mcp.files.sandbox import Sandbox
 from workbench_mcp.settings import Settings
 from workbench_mcp.text import shorten
@@ -600,9 +600,9 @@ class Builder:
             with explained(path):
                 for parts, item in self.forecast.walk(wish.item):
                     self.call.check()
-                    yield from cautions.of_file(os.path.join(path, *parts), item, spell)
-                if wish.item.content and not wish.source:
-                    yield from cautions.of_text(path, Splice(Content(), wish.item.content), spell)
+                    yield from cautions.of_file(inner := os.path.join(path, *parts), item, spell)
+                    if item.content and (wish.copy_of or not (parts or wish.source)):
+                        yield from cautions.of_text(inner, Splice(Content(), item.content), spell)
 
     def _folders_owed(self) -> dict[str, bool]:
         """Which folders outlast the change that made them, and so go when the last file does."""

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -15,9 +15,7 @@ from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes.disk import Disk, split
 from workbench_mcp.files.changes.streams import Content
 from workbench_mcp.files.changes.tree import Node, Parts, Tree
-from workbench_mcp.files.paths import explained, kind_of, shown
-
-DEPTH_LIMIT = 100
+from workbench_mcp.files.paths import DEPTH_LIMIT, explained, kind_of, shown
 
 _HIDDEN = re.compile(r"\.workbench-[0-9a-f]{10}(-\w+)*\.tmp").fullmatch
 """A change under way builds things under such names, also in a folder that it copies."""
@@ -66,6 +64,11 @@ class Forecast:
         above, name = split(path)
         folder = self._folders.get(above) or self._folder(above)
         return folder and self._child(folder, name)
+
+    def below(self, top: Item | None, names: Iterable[str]) -> Item | None:
+        for name in names:
+            top = self._child(top, name) if top and top.kind == "folder" else None
+        return top
 
     def take(self, path: str) -> Item:
         item = self.get(path)
@@ -171,9 +174,7 @@ class Forecast:
             if not name:
                 return None
             names.append(name)
-        item = self._folders.get(top) or self.get(top)
-        for name in reversed(names):
-            item = self._child(item, name) if item and item.kind == "folder" else None
+        item = self.below(self._folders.get(top) or self.get(top), reversed(names))
         if not item or item.kind != "folder":
             return None
         self._folders[path] = item

@@ -181,7 +181,7 @@ class _Job:
         """A file that an earlier step moves or deletes is passed over, so `*` takes the rest."""
         builder, found = self._builder, False
         fill = self._filler(step.to) if step.to else None
-        for path, parts, item in self._matches(step, step.path):
+        for path, parts, item in self._matches(step, step.path, is_copied=step.action == "copy"):
             found = True
             if step.action != "copy" and path in builder.leaving:
                 continue
@@ -242,18 +242,24 @@ class _Job:
             if globs.match(path[len(top) :].split(os.sep))
         ]
         yield from arrivals
-        folders: list[tuple[str, list[str]]] = []
+        folders: list[tuple[str, list[str], Wish | None]] = []
         for path, wish in builder.arriving.items():
-            if wish.source and wish.item.kind == "folder":
+            if wish.item.kind == "folder" and (origin := wish.source or wish.copy_of):
+                copy = None if wish.source else wish
                 if path.startswith(top):
-                    folders.append((wish.source, path[len(top) :].split(os.sep)))
+                    folders.append((origin, path[len(top) :].split(os.sep), copy))
                 elif top.startswith(path + os.sep) and not is_there:
-                    folders.append((wish.source + top[len(path) : -1], []))
+                    folders.append((origin + top[len(path) : -1], [], copy))
         if is_there or not (arrivals or folders):
-            folders.append((step.path, []))
-        for folder, lead in folders:
-            found = ((path, item) for path, _, item in self._matches(step, folder, lead))
-            yield from (each for each in found if each[0] not in builder.leaving)
+            folders.append((step.path, [], None))
+        for folder, lead, copy in folders:
+            for path, _, item in self._matches(step, folder, lead, is_copied=bool(copy)):
+                if copy:
+                    way = path.removeprefix(copy.copy_of or "")
+                    if twin := builder.forecast.below(copy.item, way.split(os.sep)[1:]):
+                        yield Wish(twin, None, f"{copy.path}{way}", copy_of=path)
+                elif path not in builder.leaving:
+                    yield path, item
 
     def _edit_arrival(self, wish: Wish, edit: Replacement, *, required: bool) -> None:
         if wish.item.kind != "file":
@@ -305,10 +311,10 @@ class _Job:
         )
 
     def _matches(
-        self, step: JobStep, path: str, lead: Sequence[str] = ()
+        self, step: JobStep, path: str, lead: Sequence[str] = (), *, is_copied: bool
     ) -> Iterator[tuple[str, tuple[str, ...], Item]]:
         """In the folder at `path`, which earlier steps may put at `lead` below the step's own."""
-        leaving = {} if step.action == "copy" else self._builder.leaving
+        leaving = {} if is_copied else self._builder.leaving
         pattern, walker, forecast = step.pattern or "", self._walker, self._builder.forecast
         globs = Globs([pattern])
         is_flat = pattern.startswith(("./", "/")) and "/" not in pattern.partition("/")[2]
