@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from workbench_mcp.text import byte_size, fill_page
@@ -32,7 +32,7 @@ def may_be_abridged(diff: str) -> bool:
     return byte_size(diff) >= DIFF_LIMIT // 4
 
 
-def capped(lines: Iterator[str], limit: int = DIFF_LIMIT) -> str:
+def capped(lines: Iterable[str], limit: int = DIFF_LIMIT) -> str:
     kept, more = fill_page(lines, limit, size=byte_size)
     if more:
         kept.append("[The diff is cut here. The change is larger than what is shown.]")

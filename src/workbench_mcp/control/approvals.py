@@ -4,7 +4,6 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
@@ -82,19 +81,20 @@ class Approval:
         return self.status == _GRANTED
 
 
+_select = sa.select(*(_column[field.name] for field in fields(Approval)))
+
+
 class Approvals:
-    def __init__(self, database: StateDatabase, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, database: StateDatabase) -> None:
         self._database = database
-        self._clock = clock
-        self._select = sa.select(*(_column[field.name] for field in fields(Approval)))
 
     def open(self, call: Call, proposal: Post) -> Approval:
         """The same draft twice is one approval."""
         digest = _digest(proposal)
-        expired = sa.select(_column.id).where(~self._valid()).with_for_update(skip_locked=True)
+        expired = sa.select(_column.id).where(~_valid()).with_for_update(skip_locked=True)
         with self._database.writing(f"drafts {call.caller}", f"draft {digest}") as connection:
             connection.execute(_approvals.delete().where(_column.id.in_(expired.correlate(None))))
-            waiting = self._select.where(self._valid(), _column.status == _WAITING)
+            waiting = _select.where(_valid(), _column.status == _WAITING)
             if row := connection.execute(waiting.where(_column.digest == digest)).first():
                 return _approval(row)
             own = waiting.where(_column.caller == call.caller)
@@ -106,20 +106,20 @@ class Approvals:
                     hint="Ask the user to go through `workbench approvals` first.",
                 )
             approval = Approval(
-                secrets.token_hex(5), self._clock(), call.caller, call.tool, _WAITING, proposal
+                secrets.token_hex(5), time.time(), call.caller, call.tool, _WAITING, proposal
             )
             values = {**vars(approval), "proposal": vars(proposal), "digest": digest}
             connection.execute(_approvals.insert(), values)
         return approval
 
     def waiting(self) -> list[Approval]:
-        query = self._select.where(self._valid(), _column.status == _WAITING).order_by(_column.time)
+        query = _select.where(_valid(), _column.status == _WAITING).order_by(_column.time)
         with self._database.reading() as connection:
             return list(map(_approval, connection.execute(query)))
 
     def find(self, approval_id: str) -> Approval:
         """One that still waits."""
-        query = self._select.where(self._valid(), _column.id == encodable(approval_id))
+        query = _select.where(_valid(), _column.id == encodable(approval_id))
         with self._database.reading() as connection:
             row = connection.execute(query).first()
         if row and row.status == _WAITING:
@@ -148,11 +148,11 @@ class Approvals:
         """True for exactly one caller, if this very thing has been granted."""
         granted = (_column.digest == _digest(proposal)) & (_column.status == _GRANTED)
         with self._database.writing() as connection:
-            update = _approvals.update().where(granted, self._valid()).values(status=_USED)
+            update = _approvals.update().where(granted, _valid()).values(status=_USED)
             return bool(connection.execute(update).rowcount)
 
     def of_caller(self, caller: str) -> list[Approval]:
-        query = self._select.where(self._valid(), _column.caller == caller)
+        query = _select.where(_valid(), _column.caller == caller)
         with self._database.reading() as connection:
             return list(map(_approval, connection.execute(query)))
 
@@ -161,7 +161,7 @@ class Approvals:
             connection.execute(_approvals.delete().where(_column.id == approval_id))
 
     def _close(self, approval_id: str, status: str) -> None:
-        open_one = (_column.id == approval_id) & (_column.status == _WAITING) & self._valid()
+        open_one = (_column.id == approval_id) & (_column.status == _WAITING) & _valid()
         with self._database.writing() as connection:
             closed = connection.execute(
                 _approvals.update().where(open_one).values(status=status)
@@ -169,15 +169,16 @@ class Approvals:
         if not closed:
             self.find(approval_id)  # Raises, with the reason.
 
-    def _valid(self) -> sa.ColumnElement[bool]:
-        return _column.time > self._clock() - _SECONDS_VALID
+
+def _valid() -> sa.ColumnElement[bool]:
+    return _column.time > time.time() - _SECONDS_VALID
 
 
 def erase_closed(connection: sa.Connection) -> None:
     """They hold the text of posts. An answer stays until whoever asked has come back for it."""
     rejected = sa.select(_column.id, _column.proposal).where(_column.status == _REJECTED)
     heard = [row.id for row in connection.execute(rejected) if row.proposal["domain"] != QUESTION]
-    is_over = (_column.status == _USED) | (_column.time <= time.time() - _SECONDS_VALID)
+    is_over = (_column.status == _USED) | ~_valid()
     connection.execute(_approvals.delete().where(is_over | _column.id.in_(heard)))
 
 

@@ -208,7 +208,7 @@ class History:
         return Plan(
             first.domain,
             first.target,
-            diff=capped(iter([f"Undo {counted(len(run), 'change')}:", *lines])),
+            diff=capped([f"Undo {counted(len(run), 'change')}:", *lines]),
             version=hashlib.sha256(" ".join(entry.id for entry in run).encode()).hexdigest()[:16],
             reply={"undid": change_id, "target": first.target, "summary": summary},
             paths=lambda: paths,

@@ -201,7 +201,7 @@ class Journal:
         """
         if plan.undoes:
             return
-        limit = int(self.limits.max_megabytes * 2**20)
+        limit = self.limits.max_bytes
         small = min(_SMALL_BYTES, limit // 32)
         if room <= small:
             limit, taken = max(limit, _LEAST_FOR_SMALL), room_taken(connection, 0, small)

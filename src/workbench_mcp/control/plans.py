@@ -50,7 +50,7 @@ class Post:
 
 @dataclass(frozen=True)
 class Caution:
-    """Why undo may come too late for a change, so that no standing yes covers it."""
+    """Why undo may come too late for a change, so that the agent asks even after "always"."""
 
     reason: str
     is_about_place: bool = False
@@ -89,7 +89,7 @@ class Plan:
     quotes_others: Callable[[], bool] = bool
     """Whether `diff` holds other people's text."""
     seen_by_others: str = ""
-    """Says who will learn of it. Then it asks like a post, despite any rule or standing yes."""
+    """Says who will learn of it. Then it asks like a post, despite any rule or "always"."""
 
     size: int = 0
     details: Fields = field(default_factory=dict)

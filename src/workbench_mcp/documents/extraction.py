@@ -15,6 +15,7 @@ from workbench_mcp.documents import kinds
 from workbench_mcp.documents.kinds import Locked, TooLarge, Unreadable, Unsupported
 from workbench_mcp.documents.marks import Part
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.text import one_line
 
 if TYPE_CHECKING:
     from workbench_mcp.documents.package import Package
@@ -60,7 +61,7 @@ def extract(file: BinaryIO, name: str) -> Document:
         for part in parts:
             body = _UNSEEN.sub("", _LINE_BREAKS.sub("\n", part.text)).rstrip()
             piece = f"{body}\n" if body else ""
-            if heading := " ".join(part.heading.split()):
+            if heading := one_line(part.heading):
                 place = heading if kind == WORKBOOK else heading.partition(" of ")[0]
                 piece = f"--- {heading} ---\n{piece}"
                 places.append((lines + 1, place))

@@ -7,6 +7,7 @@ from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, Shee
 
 from workbench_mcp.documents.kinds import Locked
 from workbench_mcp.documents.marks import Part
+from workbench_mcp.text import one_line
 
 
 def read(file: BinaryIO) -> Iterator[Part]:
@@ -31,4 +32,4 @@ def read(file: BinaryIO) -> Iterator[Part]:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.15g}"  # As many digits as a spreadsheet keeps.
-    return " ".join(str(value).split()).replace("|", "¦")
+    return one_line(str(value)).replace("|", "¦")

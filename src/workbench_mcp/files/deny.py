@@ -257,7 +257,7 @@ def _way_to(path: str) -> set[str]:
     return found | links
 
 
-# The deny list: secrets that no tool sees, and files that no tool writes.
+# The deny list.
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _ODD_SPACES = re.compile("[\u00a0\u2007\u2009\u202f]")
 
 ABSENT = "absent"
+DEPTH_LIMIT = 100
 
 _KINDS = {
     stat.S_IFREG: "file",

@@ -146,7 +146,7 @@ class Folder:
         return self.path_of(name) if self.descriptor is None else name
 
 
-# The only way from a path that a caller typed to something on disk.
+# Judges a path, and finds its place.
 
 
 @dataclass

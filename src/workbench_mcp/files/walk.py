@@ -15,7 +15,7 @@ import re2
 from workbench_mcp import system
 from workbench_mcp.calls import Call
 from workbench_mcp.files.deny import Globs
-from workbench_mcp.files.paths import explained, shown
+from workbench_mcp.files.paths import DEPTH_LIMIT, explained, shown
 from workbench_mcp.files.sandbox import Folder, Sandbox
 from workbench_mcp.workers import TimedOut
 
@@ -25,8 +25,6 @@ _TOKEN = re.compile(
 _FOLDER_MARK = "\n"  # No name is shown with one.
 
 _FILE_BYTES = 2**20
-
-DEPTH_LIMIT = 100
 
 IGNORED = "ignored by git (include_ignored=true takes them in)"
 DENIED = "on the deny list"

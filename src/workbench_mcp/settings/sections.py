@@ -99,6 +99,10 @@ class JournalSettings(Section):
     def max_age_seconds(self) -> float:
         return self.max_age_days * 86_400
 
+    @property
+    def max_bytes(self) -> int:
+        return int(self.max_megabytes * 2**20)
+
 
 class SqlSettings(Section):
     timeout_seconds: Seconds = 10

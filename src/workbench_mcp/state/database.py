@@ -19,11 +19,11 @@ from workbench_mcp.state.store import WAIT_SECONDS, HeldLock, SqliteStore, Store
 _SECONDS_BETWEEN_CHECKS = 0.25
 
 
-# A lock that threads get in the order in which they asked.
-
-
 class FairLock:
-    """At a plain lock, a thread that wakes to check its call goes to the back, and may starve."""
+    """Threads get it in the order in which they asked.
+
+    At a plain lock, a thread that wakes to check its call goes to the back, and may starve.
+    """
 
     def __init__(self) -> None:
         self._guard = threading.Lock()

@@ -89,7 +89,7 @@ def _undo(call: Call, change_id: str, version: str) -> Fields:
 
 def _fitted(view: Fields) -> Fields:
     """Enough to tell what a change was. The page has the rest."""
-    diff = view["diff"] and capped(iter(view["diff"].removesuffix("\n").split("\n")), _DIFF_BYTES)
+    diff = view["diff"] and capped(view["diff"].removesuffix("\n").split("\n"), _DIFF_BYTES)
     return view | {"diff": diff, "steps": view["steps"][:_STEPS], "step_count": len(view["steps"])}
 
 

@@ -9,7 +9,6 @@ from typing import Annotated
 from pydantic import Field
 
 from workbench_mcp.calls import Call, Fields
-from workbench_mcp.control.entries import Entry
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.files.changes.trash import Trash
 from workbench_mcp.settings import Settings
@@ -80,7 +79,7 @@ class Page:
         limits = self._settings.journal
         return {
             "copies": self._control.retention.room_taken(),
-            "limit": limits.max_megabytes * 2**20,
+            "limit": limits.max_bytes,
             "deleted": Trash(self._settings).size(),
             "days": limits.max_age_days,
         }
@@ -119,9 +118,7 @@ class Page:
     def forget(self, ids: list[str]) -> Fields:
         self._require_writable("forgotten")
         confirmed = set(ids)
-        entries: list[Entry] = [
-            entry for entry in self._control.retention.older_than(0) if entry.id in confirmed
-        ]
+        entries = [each for each in self._control.retention.older_than(0) if each.id in confirmed]
         self._control.forget(self._call("forget"), entries)
         return {"count": len(entries)}
 

@@ -140,9 +140,7 @@ class Builder:
         self.splices[path] = earlier.then(change) if earlier else change
         item.content, item.size = change.new, change.new.size
         self._spliced_bytes += change.middle(change.old).size
-        limit = int(self.settings.journal.max_megabytes * 2**20)
-        if self._spliced_bytes > limit and not self._undoes:  # Before memory fills up with more.
-            raise no_room(shown(path), self._spliced_bytes, limit)
+        self._require_within_limit(path, self._spliced_bytes)
 
     def may_hold(self, item: Item) -> bool:
         """Whether to keep an edited file in memory, so as not to open it again and again."""
@@ -278,7 +276,7 @@ class Builder:
             step |= {"aside": True, "linked": found.has_hard_links, **self._sealed(item)}
         else:
             found.require_copyable()
-            self._require_within_limit(path, found)
+            self._require_within_limit(path, found.bytes_to_keep)
             step["digest"] = forecast.seal(item).digest
             length = sum(map(len, pack((node, ()) for node, _ in forecast.tree(item)))) + found.size
             keep = self._packed(item.frozen(), step, length)
@@ -337,7 +335,7 @@ class Builder:
             return self._steps[-1]
         found.require_copyable()
         if not self._may_set_aside(folder):  # Its undo will have to keep a copy.
-            self._require_within_limit(path, found)
+            self._require_within_limit(path, found.bytes_to_keep)
             self._room += found.bytes_to_keep
         step["digest"] = forecast.seal(item).digest
         step |= {"source": wish.copy_of} if wish.copy_of else {}
@@ -442,10 +440,10 @@ class Builder:
         if work:
             self._works[id(step)] = work
 
-    def _require_within_limit(self, path: str, found: Survey) -> None:
-        limit = int(self.settings.journal.max_megabytes * 2**20)
-        if found.bytes_to_keep > limit and not self._undoes:  # Before it is all read.
-            raise no_room(shown(path), found.bytes_to_keep, limit)
+    def _require_within_limit(self, path: str, size: int) -> None:
+        """The journal would refuse it too, but only once it had all been read."""
+        if size > (limit := self.settings.journal.max_bytes) and not self._undoes:
+            raise no_room(shown(path), size, limit)
 
     def _nearest(self, wishes: dict[str, Wish], path: str) -> Wish | None:
         """The one for `path`, or else for the nearest folder above it."""

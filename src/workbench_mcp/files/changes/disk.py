@@ -11,8 +11,9 @@ from workbench_mcp.files.changes.streams import BLOCK_BYTES, Content
 from workbench_mcp.files.paths import is_within
 from workbench_mcp.files.sandbox import Folder
 
+SYNCED_SINGLY = 8
+
 _OPEN_FOLDERS = 32
-_SYNCED_SINGLY = 8
 
 
 class _Shared(Folder):
@@ -99,7 +100,7 @@ class Disk:
 
     def sync(self, *, files_too: bool = False) -> None:
         """Once a folder, or once a disk where there are many and the system can."""
-        whole = files_too or (system.CAN_SYNC_DISK and len(self._changed) > _SYNCED_SINGLY)
+        whole = files_too or (system.CAN_SYNC_DISK and len(self._changed) > SYNCED_SINGLY)
         devices = set()
         for path in self._changed:
             with suppress(FileNotFoundError, NotADirectoryError):  # It has moved on.

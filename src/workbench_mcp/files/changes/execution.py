@@ -20,7 +20,7 @@ from workbench_mcp.control.entries import Record
 from workbench_mcp.control.plans import NotMade, Stale, Step
 from workbench_mcp.diff import shared_prefix
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.files.changes.disk import Disk, split
+from workbench_mcp.files.changes.disk import SYNCED_SINGLY, Disk, split
 from workbench_mcp.files.changes.forecast import Forecast, Item
 from workbench_mcp.files.changes.splice import kept_parts
 from workbench_mcp.files.changes.streams import Content, digest_of
@@ -31,7 +31,6 @@ SETTING_ASIDE, RENAMING = "setting aside", "renaming"
 """Ways that the system may turn out to refuse. Copying is left."""
 
 _EARLY, _LATE, _MADE = 0, 1, 2
-_SYNCED_SINGLY = 8
 _BETWEEN_REPORTS = 64
 _RACES = {errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY}
 
@@ -177,7 +176,7 @@ class Execution:
                     os.mkdir(folder, 0o700)
             self.disk.changing(self._aside)
         count = sum(steps[index].get("count", 1) for index in self._staged)
-        singly = count <= _SYNCED_SINGLY or not system.CAN_SYNC_DISK
+        singly = count <= SYNCED_SINGLY or not system.CAN_SYNC_DISK
         for done, (index, staging) in enumerate(self._staged.items()):
             call.progress(done, "prepared")
             step, tree = steps[index], self.works[index].tree

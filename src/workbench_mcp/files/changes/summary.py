@@ -128,7 +128,7 @@ def of_tree(
         return f"{heading}\n{diffs.unified(*names, *texts, whole=whole)}"
     more = found.count - 1 - len(found.first_names)
     lines = [heading, *(mark + name for name in found.first_names)]
-    return diffs.capped(iter([*lines, f"[and {more:,} more]"] if more else lines))
+    return diffs.capped([*lines, f"[and {more:,} more]"] if more else lines)
 
 
 def _group(step: Step) -> tuple[str, str, str, str]:
