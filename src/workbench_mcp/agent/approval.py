@@ -29,6 +29,7 @@ from workbench_mcp.errors import ToolFailure, no_such_tool
 
 _READS_AT_ONCE = 8
 _SOURCES_NAMED = 5
+_WORDS_NAMED = 20
 _NAMING = frozenset({"path", "source", "destination", "to", "event_id", "change_id"})
 
 
@@ -100,10 +101,11 @@ class _Review:
         chosen = goes_to_github(tool) and chosen_by_model(request, self._state, self._run)
         if not chosen:
             return Ruling(reads_only=True)
+        named = " ".join(chosen[:_WORDS_NAMED]) + (" …" if chosen[_WORDS_NAMED:] else "")
         question = (
             f"Send this to GitHub, for {request.name}?\n{spelt_out(request.arguments)}\n"
-            "The model has read your data, which could be in what it chose: "
-            f"{', '.join(map(spelt_out, chosen))}"
+            "The model has read your data, and these words came from neither you nor GitHub: "
+            f"{spelt_out(named)}"
         )
         return Ruling(needs_yes=True, reads_only=True, question=question)
 

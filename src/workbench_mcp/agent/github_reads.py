@@ -1,7 +1,7 @@
 """Whether a read from GitHub could carry the user's data there.
 
-Its arguments are sent to GitHub, and planted text can choose them. Each value is judged whole, as
-even harmless words can spell a secret by their choice, order or case.
+Its arguments are sent to GitHub, and planted text can choose them. A search is judged word by word,
+so that ordinary ones do not ask. A repository is judged whole, since its owner may be the planter.
 """
 
 import re
@@ -15,12 +15,24 @@ from workbench_mcp.agent.state import Context, State
 
 _CHARACTERS_KEPT = 20_000
 
-# These have a few fixed values, or are not sent.
-_HARMLESS = frozenset({"state", "kind", "diff", "limit"})
+_HARMLESS = frozenset({"state", "kind", "diff", "limit", "number"})
+_JUDGED_WHOLE = frozenset({"repo", "cursor"})
 # In a reply. An issue's own text cannot match, as its quotes are escaped.
-_GIVEN = re.compile(r'"(?:next_)?(repo|number|cursor)":"?([^",}]+)')
-_MENTIONED_ISSUE = re.compile(r"#(\d+)")
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
+_GIVEN = re.compile(r'"(?:next_)?(?:repo|cursor)":"([^"]+)')
+# A symbol, or a run of punctuation, can spell a secret as well as letters can.
+_WORD = re.compile(r"[^\W_]+|[^\s!-~]|[!-/:-@\[-`{-~]{4,}")
+_DATE = re.compile(
+    r"\b(?:created|updated|closed|merged):(?:[<>=*.]{0,3}20\d\d-[01]\d-[0-3]\d){1,2}(?![\w-])"
+)
+_ESCAPE = re.compile(r"\\[nrt]")
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2}")
+_SYNTAX = """
+    and or not no is in type state reason status issue issues pr pull request open closed merged
+    unmerged draft locked unlocked linked completed planned title body comments label labels author
+    assignee mentions commenter involves milestone project repo user org me none review reviewed by
+    requested required approved changes success failure pending head base sort created updated
+    reactions interactions asc desc true false
+"""
 
 
 def goes_to_github(tool: Tool) -> bool:
@@ -33,39 +45,49 @@ def with_typed(state: State, text: str) -> str:
 
 
 def chosen_by_model(request: ToolRequest, state: State, run: Context) -> list[str]:
-    """The arguments whose values could be the user's data. None, until the model has seen some."""
+    """The words that came from neither the user nor GitHub. None, until the model has seen data."""
     has_data = bool(state.get("has_data") or state.get("summary"))
-    known: set[tuple[str, str]] = set()
     users_own = "\n".join([*run.repos, state.get("typed", "")])
+    texts, whole = [_SYNTAX, users_own], set[str]()
     for call, result in _answered_calls(state):
         tool = run.server.tools.get(call["name"])
         if not (tool and goes_to_github(tool)):
             has_data = True
         elif result.status == "success":  # A failure may be a call that the user declined.
-            known.update((name, _spelt(value)) for name, value in call["args"].items())
-            known.update(_GIVEN.findall(result.text))
-            known.update(("number", number) for number in _MENTIONED_ISSUE.findall(result.text))
-    given = {name: _spelt(value) for name, value in request.arguments.items() if value}
-    return [
-        name
-        for name, text in given.items()
-        if has_data
-        and not (name in _HARMLESS or (name, text) in known or _is_phrase_of(users_own, text))
-    ]
+            sent = _sent(call["args"])
+            texts += [*sent.values(), _ESCAPE.sub(" ", result.text)]
+            whole.update(_GIVEN.findall(result.text), filter(None, map(sent.get, _JUDGED_WHOLE)))
+    if not has_data:
+        return []
+    known = {word for text in texts for word in _WORD.findall(text)}
+    # Any other mix of cases could spell something.
+    known |= {case(word) for word in known for case in (str.lower, str.upper, str.capitalize)}
+    chosen = []
+    for name, text in _sent(request.arguments).items():
+        if name not in _JUDGED_WHOLE:
+            words = _WORD.findall(_DATE.sub(" ", text))
+            chosen += [word for word in words if not _is_known(word, known)]
+        elif text not in whole and not _is_named_in(users_own, text):
+            chosen.append(text)
+    return list(dict.fromkeys(chosen))
 
 
-def _spelt(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+def _sent(arguments: dict[str, object]) -> dict[str, str]:
+    return {
+        name: " ".join(map(str, value)) if isinstance(value, list) else str(value)
+        for name, value in arguments.items()
+        if value and name not in _HARMLESS
+    }
 
 
-def _is_phrase_of(typed: str, text: str) -> bool:
+def _is_known(word: str, known: set[str]) -> bool:
     # Chinese, Japanese and Thai have no spaces, so a word of theirs is part of a longer run.
-    typed = _UNSPACED.sub(r" \g<0> ", typed)
-    phrase = _UNSPACED.sub(r" \g<0> ", text).removeprefix(" ").removesuffix(" ")
-    return any(
-        phrase in each and re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", each)
-        for each in (typed, typed.lower())
-    )
+    return word in known or bool(_UNSPACED.search(word) and any(word in run for run in known))
+
+
+def _is_named_in(typed: str, name: str) -> bool:
+    pattern = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])")
+    return bool(pattern.search(typed) or pattern.search(typed.lower()))
 
 
 def _answered_calls(state: State) -> Iterator[tuple[ToolCall, ToolMessage]]:
