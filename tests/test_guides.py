@@ -148,3 +148,8 @@ def test_samples_are_never_written_among_a_persons_files(root):
     for place in (root, root / "calendar.ics"):
         status, screen = typed("demo", "--samples", place)
         assert (status, str(place) in screen, picture(root)) == (2, True, before)
+
+
+def test_a_glob_as_the_database_is_pointed_to_tables(client):
+    refusal = client.failure("run_query", database="bank/*.csv", sql="SELECT 1")
+    assert ("a source in tables" in refusal, "change_files" in refusal) == (True, False)
