@@ -31,6 +31,7 @@ def typed(*words, columns=80):
         patch.setenv("TERM", "dumb")
         patch.setenv("COLUMNS", str(columns))
         patch.setenv("LINES", "25")
+        patch.setattr("rich.console.detect_legacy_windows", lambda: False)  # Its frames differ.
         patch.setattr(sys, "argv", ["workbench", *map(str, words)])
         for stream in ("stdin", "stdout", "stderr"):
             patch.setattr(sys, stream, screen)
