@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -25,7 +26,7 @@ def test_the_demo_shows_real_results_and_leaves_the_users_things_alone(home, roo
     assert "Housing 12 -13800.00" in lines  # Twelve rents of 1,150.
     assert "Created 2026.xlsx, from 168 rows." in lines
     edit = lines.index("+(2) Either side may end this with a notice period of 30 days.")
-    assert lines.index("Took back the edit to contracts/cleaning.docx.") > edit
+    assert lines.index(f"Took back the edit to contracts{os.sep}cleaning.docx.") > edit
     assert lines[lines.index("10:00-11:00 Dentist (work)") + 1].startswith("11:00-14:00 Write")
     assert ("{" in run.stdout, max(map(len, run.stdout.splitlines())) <= 80) == (False, True)
     assert (picture(home).keys(), picture(root)) == ({"config.toml"}, {})
