@@ -4,6 +4,7 @@ import json
 import re
 import socket
 
+import duckdb
 import pytest
 
 from tests.sql.support import wait_until
@@ -42,7 +43,7 @@ ODD = {
     "data": "[blob, 2 bytes: 00ff]",
     "code": "00123",
     "ratio": 0.1 + 0.2,
-    "single": 1234570,
+    "single": 1234567.5,
     "born": 1999,
     "latin": "Zoë €",
 }
@@ -101,7 +102,35 @@ def test_honest_queries_run(shop, sql, expected):
 def test_values_are_exact(shop):
     reply = shop.fields("run_query", sql="SELECT * FROM odd", database="shop")
     assert reply["rows"] == [ODD]
-    assert "rounds a FLOAT to 6 digits: single" in reply["notes"][0]
+    assert "notes" not in reply
+
+
+def test_values_beside_a_float_are_spelt_as_without_it(shop, mysql):
+    """The server sends them in another protocol then."""
+    mysql.run(
+        """CREATE TABLE kinds(a tinyint, b smallint unsigned, c mediumint, d int, e bigint,
+            f float(10, 2), g double(20, 4), h double zerofill, i time(3), j time, k datetime,
+            l timestamp(2) NULL, m date, n year, o enum('x', 'y,z'), p set('x', 'y'), q point,
+            r decimal(6, 2) zerofill, s bit(10), t varchar(9) CHARACTER SET sjis, u double);
+INSERT INTO kinds VALUES (-128, 65535, -8388608, -1, -9223372036854775808, 12345678.12, 0.1, 1.5,
+            '-00:00:01.5', '100:00:00', '2026-01-13', '2026-01-13 09:30:15.25', '9999-12-31', 0,
+            'y,z', 'x,y', point(1, 2), 1.5, 513, '日本', 5e-324);
+INSERT INTO kinds(j, k, l) VALUES (0, 0, 0)"""
+    )
+    others = ", ".join(f"odd.{name}" for name in ODD if name != "single")
+    computed = "sec_to_time(g), from_unixtime(g), k + INTERVAL 1 SECOND, a / 3, -h, NULL"
+    sql = f"SELECT kinds.*, {others}, {computed} {{}} FROM kinds, odd ORDER BY a"
+    with_float = query(shop, sql.format(", single"))["rows"]
+    assert [row[:-1] for row in with_float] == query(shop, sql.format(""))["rows"]
+    mysql.run("DROP TABLE kinds")
+
+
+def test_a_float_has_the_digits_that_were_stored(shop, mysql):
+    numbers = [0.1, -1.1754944e-38, 3.402823e38, 16777216, 52.520008]
+    mysql.run(f"CREATE TABLE f(n float);\nINSERT INTO f VALUES ({'), ('.join(map(str, numbers))})")
+    assert query(shop, "SELECT n FROM f ORDER BY n")["rows"] == [[n] for n in sorted(numbers)]
+    assert query(shop, "SELECT max(n) FROM f WHERE n < 99")["rows"] == [[52.520008]]
+    mysql.run("DROP TABLE f")
 
 
 def test_bits_that_could_be_digits_are_not_guessed(shop, mysql):
@@ -116,11 +145,12 @@ def test_bits_that_could_be_digits_are_not_guessed(shop, mysql):
     ("sql", "words"),
     [
         ("SELECT sum(name) FROM item", "Truncated incorrect DOUBLE value: 'ink'"),
+        (f"{MANY} WHERE concat(a.n, 'x') + l.n >= 0 LIMIT 1000000000", "Truncated incorrect"),
         ('SELECT "name" FROM item', "write `name`"),
     ],
 )
 def test_what_the_dialect_passes_over_is_noted(shop, sql, words):
-    assert words in query(shop, sql)["notes"][0]
+    assert words in query(shop, sql)["notes"][-1]
 
 
 @pytest.mark.parametrize("database", ["shop", "all"])
@@ -224,7 +254,7 @@ def test_a_table_joins_a_file_exactly(served):
     assert reply["rows"] == [
         {"name": "ink", "count": 7}
         | ODD
-        | {"amount": ODD["amount"][:-2], "zero": None, "data": "\\x00ff", "single": 1234567.5}
+        | {"amount": ODD["amount"][:-2], "zero": None, "data": "\\x00ff"}
     ]
     assert "Zero dates are read as NULL" in reply["notes"][0]
 
@@ -236,10 +266,61 @@ def test_an_export_loses_nothing(served):
     assert json.loads((root / "o.jsonl").read_bytes()) == ODD | {"data": "\\x00ff"}
     found = client.fields("run_query", sql="FROM o", database="o.parquet")["rows"]
     assert found == [ODD | {"amount": ODD["amount"][:-2]}]
-    many = client.fields("export_query", sql=f"{MANY} LIMIT 5000", path="m.csv", database="shop")
-    assert many["rows"] == 5_000
 
 
+def test_an_export_has_rows_of_every_length_in_their_order(served):
+    """Their lengths take 1, 3 or 4 bytes. Some rows are longer than the buffer."""
+    client, root = served
+    number = "a.n * 729 + b.n * 81 + c.n * 9 + d.n"
+    sql = f"""SELECT nullif(i % 5, 0), repeat('x', if(i % 999, i % 300, i * 40)),
+        elt(i % 4, '', 'é,"\\n', '\\0'), i
+        FROM (SELECT {number} AS i FROM digit a, digit b, digit c, digit d) t ORDER BY i DESC"""
+    client.fields("export_query", sql=sql, path="m.parquet", database="shop")
+    assert duckdb.read_parquet(str(root / "m.parquet")).fetchall() == [
+        (i % 5 or None, "x" * (i % 300 if i % 999 else i * 40), [None, "", 'é,"\n', "\0"][i % 4], i)
+        for i in reversed(range(9**4))
+    ]
+
+
+def test_an_export_that_fails_late_leaves_no_file(served):
+    client, root = served
+    sql = """SELECT if(a.n + b.n + c.n + d.n + e.n < 40, 1, (SELECT id FROM item))
+        FROM digit a, digit b, digit c, digit d, digit e"""
+    assert "more than 1 row" in client.failure(
+        "export_query", sql=sql, path="n.csv", database="shop"
+    )
+    assert not (root / "n.csv").exists()
+
+
+def test_the_servers_own_zone_is_used_if_it_has_the_users_clock(connect, mysql):
+    """Unlike an offset, it follows summer time. Iceland's clock is UTC."""
+    client = connect(databases={"shop": mysql.url()}, timezone="Atlantic/Reykjavik")
+    sql = "SELECT @@time_zone, @@system_time_zone, convert_tz(now(), 'UTC', 'UTC')"
+    ((used, own, knows_names),) = query(client, sql)["rows"]
+    assert used == ("Atlantic/Reykjavik" if knows_names else "SYSTEM" if own == "UTC" else "+00:00")
+
+
+def test_the_hour_that_comes_twice_gets_no_guessed_offset(connect, mysql, root):
+    mysql.run(
+        """INSERT IGNORE INTO mysql.time_zone VALUES (9999, 'N');
+INSERT IGNORE INTO mysql.time_zone_transition_type
+    VALUES (9999, 0, 0, 0, 'WET'), (9999, 1, 3600, 1, 'WEST');
+INSERT IGNORE INTO mysql.time_zone_transition VALUES (9999, 1774746000, 1), (9999, 1792890000, 0);
+INSERT IGNORE INTO mysql.time_zone_name VALUES ('Atlantic/Faroe', 9999);
+SET time_zone = '+00:00';
+CREATE TABLE late(t timestamp NULL);
+INSERT INTO late VALUES ('2026-07-01 23:30'), ('2026-10-25 00:30')"""
+    )
+    client = connect(databases={"shop": mysql.url()}, timezone="Atlantic/Faroe")
+    reply = query(client, "SELECT t, day(t) FROM late ORDER BY t")
+    client.fields("export_query", sql="SELECT t FROM late ORDER BY t", path="t.parquet")
+    mysql.run("DROP TABLE late")
+    assert reply["rows"] == [["2026-07-02T00:30:00+01:00", 2], ["2026-10-25T01:30:00", 25]]
+    assert "comes twice" in reply["notes"][0]
+    assert duckdb.read_parquet(str(root / "t.parquet")).fetchall()[1] == ("2026-10-25 01:30:00",)
+
+
+@pytest.mark.cold_start
 def test_the_deadline_stops_the_query_on_the_server(connect, mysql):
     client = connect(databases={"shop": mysql.url()}, sql={"timeout_seconds": 0.5})
     for hint in ("", "/*+ MAX_EXECUTION_TIME(600000) */"):
@@ -318,6 +399,9 @@ def test_no_password_reaches_a_reply(connect, mysql):
     assert "'nonsense'" in listed[-1]["hint"]
 
 
-def test_tls_that_was_asked_for_is_not_given_up(connect, mysql):
-    client = connect(databases={"shop": f"{mysql.url()}?ssl-mode=VERIFY_IDENTITY"})
-    assert re.search("SSL|certificate", client.failure("run_query", sql="SELECT 1"))
+@pytest.mark.parametrize("option", ["ssl-mode=VERIFY_IDENTITY", "sslaccept=strict&pool_timeout=1"])
+def test_tls_that_was_asked_for_is_not_given_up(connect, mysql, option):
+    client = connect(databases={"shop": f"{mysql.url()}?{option}"})
+    assert re.search(
+        "Cannot connect.*(SSL|certificate)", client.failure("run_query", sql="SELECT 1")
+    )

@@ -15,6 +15,7 @@ from workbench_mcp.files.origins import note_read
 from workbench_mcp.files.paths import Root, configured_roots, explained, kind_of, shown
 from workbench_mcp.settings import Settings
 from workbench_mcp.sql import listing
+from workbench_mcp.sql.drivers import Address, dialect_of
 from workbench_mcp.sql.engine import (
     Engine,
     Query,
@@ -30,7 +31,7 @@ from workbench_mcp.sql.jobs import TableOptions
 from workbench_mcp.sql.listing import DataFile, Entry, Listing
 from workbench_mcp.sql.options import TableSpec
 from workbench_mcp.sql.running import Jobs, Loader, Sqlite, Tables
-from workbench_mcp.sql.servers import Address, Server, dialect_of
+from workbench_mcp.sql.servers import Server
 from workbench_mcp.sql.spool import existing_spool, new_spool_path
 from workbench_mcp.workers import TimedOut
 

@@ -18,8 +18,6 @@ from workbench_mcp.text import compact_json, json_size, shorten
 EXACT_COUNT_LIMIT = 100_000
 """A table with more rows than this is estimated, unless the engine knows its size anyway."""
 
-CONNECT_SECONDS = 5
-
 _NAMES_SHOWN = 40
 _TABLES_SHOWN = 4
 
@@ -266,6 +264,10 @@ def too_large(megabytes: int) -> ToolFailure:
         "The user can raise memory_megabytes under [sql].",
         user_hint="Raise memory_megabytes under [sql].",
     )
+
+
+def not_utf8(hint: str) -> ToolFailure:
+    return ToolFailure("A text value in the result is not valid UTF-8.", hint)
 
 
 def unwritable(reason: str) -> ToolFailure:

@@ -1,22 +1,21 @@
 """MySQL and MariaDB, through PyMySQL. Runs in a worker."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, date
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any
 
 import pymysql
 from pymysql.constants import ER
 
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.sql import mysql_catalog
+from workbench_mcp.sql import mysql_catalog, mysql_rows
+from workbench_mcp.sql.drivers import Address, Driver
 from workbench_mcp.sql.engine import (
-    Catalog,
     Copied,
-    Count,
     Query,
     Rows,
     Table,
@@ -27,9 +26,11 @@ from workbench_mcp.sql.engine import (
     not_a_query,
     not_a_read,
     not_one_statement,
+    not_utf8,
     too_many_digits,
 )
-from workbench_mcp.sql.export.dump import DECIMAL, Export, texts, write_rows
+from workbench_mcp.sql.export.dump import DECIMAL, Dump, Export, line_pattern, texts, write_blocks
+from workbench_mcp.sql.mysql_rows import Cells
 from workbench_mcp.sql.mysql_session import PASSWORD_TABLES, Login, Session, backticked
 from workbench_mcp.sql.mysql_values import ResultColumn
 from workbench_mcp.text import HIDDEN
@@ -53,47 +54,29 @@ _DENIED = {
 }
 _WARNINGS_SHOWN = 3
 _JOINED_AS = {"BLOB": "VARCHAR"}
-_ZERO_DAY = "0000-00-00"
+_ZERO_DAY = b"0000-00-00"
+_TIME_OF_DAY = re.compile(b"([01][0-9]|2[0-3]):")
 # SHOW GRANTS, and SHOW CREATE for a user, a server or a table that lies on another server.
 _SHOWN_SECRET = re.compile(
-    r"(?s)(?<=\bIDENTIFIED )(?:BY|VIA|WITH) .*|(?<=\bPASSWORD )'.*|(?<=://)[^/@]*:.*(?=@)"
+    rb"(?s)(?<=\bIDENTIFIED )(?:BY|VIA|WITH) .*|(?<=\bPASSWORD )'.*|(?<=://)[^/@]*:.*(?=@)"
 )
 
 
-class MySql:
-    def __init__(self, login: Login) -> None:
-        self._login = login
+def driver(address: Address) -> Driver[Session]:
+    login = Login(address)
 
-    def query(self, call: Call, seconds: float, query: Query) -> Rows:
-        with self._session(call, seconds) as session:
-            return _read(session, query)
-
-    def catalog(self, call: Call, seconds: float) -> Catalog:
-        with self._session(call, seconds) as session:
-            return mysql_catalog.read_catalog(session)
-
-    def count(self, call: Call, seconds: float, tables: Sequence[Table]) -> dict[str, Count]:
-        with self._session(call, seconds) as session:
-            return mysql_catalog.count_rows(session, tables, seconds)
-
-    def copy(self, call: Call, seconds: float, table: Table, file: BinaryIO) -> Copied:
-        with self._session(call, seconds) as session:
-            return _copy(session, table, file)
-
-    @contextmanager
-    def _session(self, call: Call, seconds: float) -> Iterator[Session]:
+    def run(call: Call, seconds: float, work: Callable[[Session], Any]) -> Any:
         dialect = "MySQL"
         try:
-            with self._login.session(call, seconds) as session:
+            with login.session(call, seconds) as session:
                 dialect = "MariaDB" if session.is_mariadb else dialect
-                yield session
+                return work(session)
         except pymysql.Error as error:
             raise _explained(error, dialect) from None
         except UnicodeDecodeError:
-            raise ToolFailure(
-                "A text value in the result is not valid UTF-8.",
-                hint="Select hex(column) to see its bytes.",
-            ) from None
+            raise not_utf8("Select hex(column) to see its bytes.") from None
+
+    return Driver(run, _read, mysql_catalog.read_catalog, mysql_catalog.count_rows, _copy)
 
 
 def _read(session: Session, query: Query) -> Rows:
@@ -110,34 +93,50 @@ def _read(session: Session, query: Query) -> Rows:
     _refuse_reading_passwords(session, sql)
     if query.limit:  # A LIMIT in the query takes its place.
         session.fetch(f"SET sql_select_limit = {query.limit}")
-    columns, rows = _streamed(session, sql)
+    fields, blocks = mysql_rows.start(session.connection, sql)
+    if not fields:
+        raise not_a_read()
     if word in _REPORTS:
-        rows = (tuple(map(_without_secret, row)) for row in rows)
-    names = [column.name for column in columns]
+        blocks = (list(map(_without_secret, cells)) for cells in blocks)
+    columns = [ResultColumn.of(field, session) for field in fields]
     result: Rows
     if isinstance(query, Export):
-        with open(query.path, "wb") as file:
-            some = islice(rows, query.limit)
-            result = write_rows(file, names, some, lambda at, values: columns[at].for_dump(values))
-        result.types = [column.type for column in columns]
+        result = _export(session, query, columns, blocks)
     else:
+        width = len(columns)
+        rows = (cells[at : at + width] for cells in blocks for at in range(0, len(cells), width))
         values = (list(map(ResultColumn.for_reply, columns, row)) for row in rows)
-        result = query.take(names, values, exact)
-    result.notes += _notes(sql, columns, result)
-    if query.limit and (result.truncated or isinstance(query, Export)) and next(rows, None):
-        return result  # Its warnings come after all its rows.
-    result.notes += _warnings(session)
+        result = query.take([column.name for column in columns], values, exact)
+    result.notes += _notes(session, sql, fields, result)
+    result.notes += _warnings(session, blocks)
     return result
 
 
-def _streamed(session: Session, sql: str) -> tuple[list[ResultColumn], Iterator[tuple[Any, ...]]]:
-    """Without a cursor, which would read all the remaining rows when it is closed."""
-    session.connection.query(sql, unbuffered=True)
-    result = session.connection._result
-    if not result.field_count:
-        raise not_a_read()
-    columns = [ResultColumn.of(field, session) for field in result.fields]
-    return columns, iter(result._read_rowdata_packet_unbuffered, None)
+def _export(
+    session: Session, export: Export, columns: Sequence[ResultColumn], blocks: Iterable[Cells]
+) -> Dump:
+    def enough() -> Iterator[tuple[int, bytes]]:
+        written = 0
+        for cells in blocks:
+            yield (block := _lines(columns, cells))
+            if export.limit and (written := written + block[0]) >= export.limit:
+                return
+
+    with open(export.path, "wb") as file:
+        dump = write_blocks(file, [column.name for column in columns], enough())
+    # A writer would have to guess the missing offsets.
+    as_text = {"TIMESTAMPTZ": "VARCHAR"} if session.met_repeated_hour else {}
+    dump.types = [as_text.get(column.type, column.type) for column in columns]
+    return dump
+
+
+def _lines(columns: Sequence[ResultColumn], cells: Cells) -> tuple[int, bytes]:
+    count, width = len(cells) // len(columns), len(columns)
+    for at, column in enumerate(columns):
+        cells[at::width] = column.for_dump(cells[at::width])
+    data = line_pattern(width).encode() * count % tuple(cells)
+    data.decode()  # Only to refuse what is not UTF-8.
+    return count, data
 
 
 def _only_statement(sql: str) -> str:
@@ -172,24 +171,39 @@ def _refuse_reading_passwords(session: Session, sql: str) -> None:
         )
 
 
-def _without_secret(value: Any) -> Any:
-    return _SHOWN_SECRET.sub(HIDDEN, value) if isinstance(value, str) else value
+def _without_secret(value: bytes | None) -> bytes | None:
+    return value and _SHOWN_SECRET.sub(HIDDEN.encode(), value)
 
 
-def _notes(sql: str, columns: Sequence[ResultColumn], result: Rows) -> Iterator[str]:
-    if floats := [column.name for column in columns if column.type == "FLOAT"]:
-        yield f"The server rounds a FLOAT to 6 digits: {listed(floats)}. Add 0e0 to get them all."
-    for column, value in zip(columns, result.rows[0] if result.rows else (), strict=False):
-        if value == column.name and f'"{value}"' in sql:
+def _notes(session: Session, sql: str, fields: list[Any], result: Rows) -> Iterator[str]:
+    if session.met_repeated_hour:
+        yield (
+            "A TIMESTAMP lies in the hour that comes twice when the clocks go back, so it has no "
+            "offset. unix_timestamp(column) tells the two apart."
+        )
+    for field, value in zip(fields, result.rows[0] if result.rows else (), strict=False):
+        if value == field.name and f'"{value}"' in sql:
             yield f'"{value}" is text in this dialect. For a column, write {backticked(value)}.'
 
 
-def _warnings(session: Session) -> list[str]:
+def _warnings(session: Session, unread: Iterator[Cells]) -> list[str]:
     """Where others fail, MySQL gives 0, NULL or a cut value, and only warns."""
-    if not session.connection._result.warning_count:
+    result = session.connection._result
+    next(unread, None)  # Most results end here, at sql_select_limit.
+    if result.unbuffered_active:  # The server takes no other question until the query has ended.
+        if not session.interrupt():
+            return ["The rest of the result was not read, so the server's warnings are unknown."]
+        try:
+            deque(unread, maxlen=0)
+        except pymysql.OperationalError as error:
+            if error.args[0] != ER.QUERY_INTERRUPTED:
+                raise
+    elif not result.warning_count:
         return []
     found = dict.fromkeys(
-        text for level, _, text in session.fetch("SHOW WARNINGS") if level != "Note"
+        text
+        for level, code, text in session.fetch("SHOW WARNINGS")
+        if level != "Note" and int(code) != ER.QUERY_INTERRUPTED
     )
     shown = "; ".join(islice(found, _WARNINGS_SHOWN))
     return [f"The server warns, so values may be wrong or NULL: {shown}"] if found else []
@@ -198,50 +212,47 @@ def _warnings(session: Session) -> list[str]:
 # A table for a join in DuckDB, whose types hold less than MySQL's.
 
 
-def _copy(session: Session, table: Table, file: BinaryIO) -> Copied:
+def _copy(session: Session, table: Table, path: str) -> Copied:
     _refuse_reading_passwords(session, table.sql_name)
     session.fetch("SET time_zone = '+00:00'")
     session.zone = session.offset = UTC
-    cells = [  # The server would round a FLOAT, and leaves an invisible column out of *.
-        backticked(column.name) + " + 0e0" * column.type.startswith("float")
-        for column in table.columns
-    ]
-    columns, rows = _streamed(session, f"SELECT {', '.join(cells) or '*'} FROM {table.sql_name}")
-    names = [column.name for column in table.columns]
-    types = [
-        "FLOAT" if own.type.startswith("float") else _JOINED_AS.get(column.type, column.type)
-        for own, column in zip(table.columns, columns, strict=True)
-    ]
-    digits = {at: [0, 0] for at, type in enumerate(types) if type == DECIMAL}
+    names = [column.name for column in table.columns]  # * would leave an invisible one out.
+    sql = f"SELECT {', '.join(map(backticked, names)) or '*'} FROM {table.sql_name}"
+    fields, blocks = mysql_rows.start(session.connection, sql)
+    columns = [ResultColumn.of(field, session) for field in fields]
+    types = [_JOINED_AS.get(column.type, column.type) for column in columns]
+    digits = {at: [0, 0] for at, type in enumerate(types) if type.startswith(DECIMAL)}
     zeros: dict[str, None] = {}
 
-    def spelt(at: int, values: Sequence[Any]) -> Iterable[str]:
-        column, present = columns[at], list(filter(None, values))
-        if column.type == DECIMAL and present:
-            wholes, _, fractions = zip(*(value.partition(".") for value in present), strict=True)
+    def fitted(at: int, values: list[Any]) -> list[Any]:
+        """Widens the column's type to hold them, or makes them NULL."""
+        type, present = columns[at].type, list(filter(None, values))
+        if at in digits and present:
+            wholes, _, fractions = zip(*(value.partition(b".") for value in present), strict=True)
             most = digits[at]
-            most[0] = max(most[0], *(len(whole.lstrip("-0")) for whole in wholes))
-            most[1] = max(most[1], *(len(fraction.rstrip("0")) for fraction in fractions))
-        elif column.type == "TIME" and any(
-            v[0] == "-" or v[2] != ":" or v >= "24" for v in present
-        ):
+            most[0] = max(most[0], *(len(whole.lstrip(b"-0")) for whole in wholes))
+            most[1] = max(most[1], *(len(fraction.rstrip(b"0")) for fraction in fractions))
+        elif type == "TIME" and not all(map(_TIME_OF_DAY.match, present)):
             types[at] = "INTERVAL"
-        elif column.type.startswith(("DATE", "TIMESTAMP")):
+        elif type.startswith(("DATE", "TIMESTAMP")):
             for day in {value[:10] for value in present}:
                 if day == _ZERO_DAY:
                     zeros[names[at]] = None
                     values = [None if v and v.startswith(day) else v for v in values]
-                elif not _is_day(day):
+                elif not _is_day(day.decode()):
                     types[at] = "VARCHAR"
-        return column.for_dump(values)
+        return values
 
-    scales = [field.scale for field in session.connection._result.fields]
-    file.write(f"{','.join(texts(names))}\n".encode())
-    write_rows(file, names, rows, spelt)
+    with open(path, "wb") as file:
+        file.write(f"{','.join(texts(names))}\n".encode())
+        for cells in blocks:
+            for at in range(width := len(columns)):
+                cells[at::width] = fitted(at, cells[at::width])
+            file.write(_lines(columns, cells)[1])
     for at, (whole, needed) in digits.items():
         if whole + needed > 38:
             raise too_many_digits(names[at], table.name)
-        types[at] = f"DECIMAL(38, {min(scales[at], 38 - whole)})"
+        types[at] = f"DECIMAL(38, {min(fields[at].scale, 38 - whole)})"
     note = f"{table.name}: Zero dates are read as NULL in a join, in: {listed(list(zeros))}."
     return Copied(dict(zip(names, types, strict=True)), [note] if zeros else [])
 

@@ -73,7 +73,7 @@ def read_catalog(session: Session) -> Catalog:
 
 def count_rows(session: Session, tables: Sequence[Table], seconds: float) -> dict[str, Count]:
     counts = {}
-    enough = time.monotonic() + seconds / 4
+    enough = time.monotonic() + seconds
     # A table that is being altered is passed over. MySQL's shortest wait is a second.
     session.fetch(f"SET lock_wait_timeout = {int(not session.is_mariadb)}")
     for table in (table for table in tables if table.kind == "table"):

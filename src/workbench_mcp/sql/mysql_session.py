@@ -1,17 +1,16 @@
 """A guarded, read-only session on MySQL or MariaDB. Each call has a connection of its own."""
 
-import json
+import io
 import math
 import re
 import ssl
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 from zoneinfo import ZoneInfo
@@ -22,7 +21,9 @@ from pymysql.converters import encoders
 
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.sql.engine import CONNECT_SECONDS, too_slow
+from workbench_mcp.sql.drivers import CONNECT_SECONDS, Address, watchdog
+from workbench_mcp.sql.engine import too_slow
+from workbench_mcp.sql.mysql_rows import BUFFER_BYTES
 from workbench_mcp.text import hide_secrets
 
 _FORM = (
@@ -30,12 +31,13 @@ _FORM = (
     "@ as %40, / as %2F, ? as %3F, # as %23 and % as %25."
 )
 _OPTIONS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket")
-_OTHER_NAMES = {"sslmode": "ssl-mode", "unix-socket": "socket"}
+_OTHER_NAMES = {"sslmode": "ssl-mode", "unix-socket": "socket", "sslcert": "ssl-ca"}
+_SSL_ACCEPT = {"strict": "verify_identity", "accept_invalid_certs": "required"}
+"""Prisma's option. Its sslcert, above, is the server's certificate."""
 # These tune another program's pool or driver. The character set here is always utf8mb4.
 _IGNORED = ("charset", "connection-limit", "pool-timeout", "connect-timeout", "socket-timeout")
 _SSL_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
 
-_POLL_SECONDS = 0.05
 _SECONDS_TO_KILL = 2
 _LARGEST_OFFSET = timedelta(hours=13)  # MariaDB takes no more.
 _CLIENT_ERRORS = range(2000, 3000)
@@ -80,9 +82,12 @@ class Session:
     is_mariadb: bool
     zone: tzinfo
     """The user's."""
+    interrupt: Callable[[], bool]
+    """Ends the running query with an error, and says whether it could."""
     offset: tzinfo | None = None
     """The session's own, if the server does not know that zone."""
     reaches_passwords: bool = False
+    met_repeated_hour: bool = False
 
     def fetch(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         """Numbers come as text."""
@@ -92,34 +97,35 @@ class Session:
 
 
 class Login:
-    def __init__(self, name: str, url: str, zone: str, any_login: bool) -> None:
-        self._name = name
-        self._zone = ZoneInfo(zone)
-        self._any_login = any_login
-        self._arguments = _arguments(name, url)
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._zone = ZoneInfo(address.zone)
+        self._arguments = _arguments(address)
 
     @contextmanager
     def session(self, call: Call, seconds: float) -> Iterator[Session]:
         """It ends on time whatever happens, and with it all that a query has set or locked."""
         with closing(self._connect(min(seconds, CONNECT_SECONDS))) as connection:
             connection._read_timeout = seconds + _SECONDS_TO_KILL
+            connection._rfile = io.BufferedReader(connection._rfile.detach(), BUFFER_BYTES)
             deadline, is_lost = time.monotonic() + seconds, False
             try:
-                with self._watched(connection, call, deadline):
+                with watchdog(call, deadline, lambda _: self._kill(connection)):
                     yield self._begin(connection, seconds)
             except pymysql.Error as error:
                 is_lost = not connection.open or error.args[0] in _CLIENT_ERRORS
                 if not (is_lost or call.cancelled.is_set() or time.monotonic() >= deadline):
                     raise
+            finally:
+                if (result := connection._result) and result.unbuffered_active:
+                    result.unbuffered_active = False  # Or the driver would read all the rest.
+                    self._kill(connection)
             # An interrupted SLEEP() or BENCHMARK() gives a row, as if it had finished.
             call.check()
             if time.monotonic() >= deadline:
                 raise too_slow(seconds)
             if is_lost:
-                raise ToolFailure(
-                    f"The connection to {self._name!r} was lost during the query.",
-                    hint="Try again; the next call connects anew.",
-                )
+                raise self._address.lost()
 
     def _connect(self, seconds: float) -> Any:
         try:
@@ -136,18 +142,17 @@ class Login:
         except Exception as error:  # What is not a MySQL server makes the driver fail in any way.
             reason = error.args[-1] if isinstance(error, pymysql.Error) else type(error).__name__
             password = self._arguments["password"].decode(errors="replace")
-            raise ToolFailure(
-                f"Cannot connect to the database {self._name!r}: "
-                f"{hide_secrets(str(reason), [password])}",
-                user_hint="Check that the server runs and that its URL is right.",
-            ) from None
+            raise self._address.unreachable(hide_secrets(str(reason), [password])) from None
 
     def _begin(self, connection: Any, seconds: float) -> Session:
         is_mariadb = "mariadb" in connection.get_server_info().lower()
-        session = Session(connection, self._arguments["database"], is_mariadb, self._zone)
+        interrupt = partial(self._kill, connection, "QUERY")
+        session = Session(
+            connection, self._arguments["database"], is_mariadb, self._zone, interrupt
+        )
         grants = [grant for (grant,) in session.fetch("SHOW GRANTS")]
         session.reaches_passwords = any(map(_reaches_passwords, grants))
-        if not self._any_login:
+        if not self._address.any_login:
             self._refuse_if_privileged(session, grants)
         # The server's own limit holds if we die. A query can lift it, so it is not all we have.
         limit = f"max_execution_time = {math.ceil(seconds * 1000)}"
@@ -156,14 +161,7 @@ class Login:
             lock_wait_timeout = {math.ceil(seconds) + 1}, group_concat_max_len = {2**30},
             sql_select_limit = {2**64 - 1}, sql_notes = 0"""
         )
-        try:
-            session.fetch("SET time_zone = %s", self._zone.key)
-        except pymysql.OperationalError as error:
-            if error.args[0] != ER.UNKNOWN_TIME_ZONE:
-                raise
-            offset = datetime.now(self._zone).utcoffset() or timedelta()
-            session.offset = timezone(min(offset, _LARGEST_OFFSET))
-            session.fetch("SET time_zone = %s", datetime.now(session.offset).isoformat()[-6:])
+        _set_zone(session, self._zone)
         # The transaction's own mode would not stop DROP or TRUNCATE, which first end it.
         session.fetch("SET SESSION TRANSACTION READ ONLY")
         session.fetch("START TRANSACTION READ ONLY")
@@ -175,44 +173,45 @@ class Login:
             powers.append("may read the server's table of passwords")
         if powers:
             database = backticked(session.database or "your_database").replace("_", r"\_")
-            raise ToolFailure(
-                f"The login for {self._name!r} is privileged: it {powers[0]}. Only a login that "
-                "can do nothing but read keeps the data and the server safe, so it is refused.",
-                user_hint="Make a reader, and put that in the URL: "
+            raise self._address.privileged(
+                powers[0],
                 "CREATE USER 'workbench_reader'@'%' IDENTIFIED BY 'choose-one'; "
-                f"GRANT SELECT, SHOW VIEW ON {database}.* TO 'workbench_reader'@'%'; "
-                "Or they accept the risk with "
-                f"allow_privileged_login = [{json.dumps(self._name)}] under [sql].",
+                f"GRANT SELECT, SHOW VIEW ON {database}.* TO 'workbench_reader'@'%';",
             )
 
-    @contextmanager
-    def _watched(self, connection: Any, call: Call, deadline: float) -> Iterator[None]:
-        done = threading.Event()
-
-        def watch() -> None:
-            while not done.wait(_POLL_SECONDS):
-                if call.cancelled.is_set() or time.monotonic() > deadline:
-                    self._kill(connection)
-                    return
-
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
-        try:
-            yield
-        finally:
-            done.set()
-            watcher.join()
-            if (result := connection._result) and result.unbuffered_active:
-                result.unbuffered_active = False  # Or the driver would read all the rest.
-                self._kill(connection)
-
-    def _kill(self, connection: Any) -> None:
+    def _kill(self, connection: Any, what: str = "CONNECTION") -> bool:
         """Hanging up would leave the query running. Any login may end its own connections."""
-        with (
-            suppress(ToolFailure, pymysql.Error),
-            closing(self._connect(_SECONDS_TO_KILL)) as other,
-        ):
-            other.query(f"KILL CONNECTION {connection.thread_id():d}")
+        try:
+            with closing(self._connect(_SECONDS_TO_KILL)) as other:
+                other.query(f"KILL {what} {connection.thread_id():d}")
+        except (ToolFailure, pymysql.Error):
+            return False
+        return True
+
+
+def _set_zone(session: Session, zone: ZoneInfo) -> None:
+    try:
+        session.fetch("SET time_zone = %s", zone.key)
+        return
+    except pymysql.OperationalError as error:
+        if error.args[0] != ER.UNKNOWN_TIME_ZONE:
+            raise
+    # A new installation knows no zone by name. But its machine is often in the user's.
+    session.fetch("SET time_zone = 'SYSTEM'")
+    sql, clocks = _zone_probe(zone)
+    if session.fetch(sql) != [(clocks,)]:
+        offset = datetime.now(zone).utcoffset() or timedelta()
+        session.offset = timezone(min(offset, _LARGEST_OFFSET))
+        session.fetch("SET time_zone = %s", datetime.now(session.offset).isoformat()[-6:])
+
+
+@cache
+def _zone_probe(zone: ZoneInfo) -> tuple[str, str]:
+    """A query for the clock in each week of the last year and each half-year before. Its answer."""
+    now, week = int(time.time()), 7 * 86_400
+    instants = [*range(2 * week, now, 26 * week), *range(now - 52 * week, now, week)]
+    sql = f"SELECT concat({', '.join(f'from_unixtime({at})' for at in instants)})"
+    return sql, "".join(f"{datetime.fromtimestamp(at, zone):%Y-%m-%d %H:%M:%S}" for at in instants)
 
 
 # What a login may do, from SHOW GRANTS. That covers its active roles; a query can take no other.
@@ -249,21 +248,21 @@ def _covers(pattern: str, database: str) -> bool:
 # The URL. It is never quoted, since it may hold a password.
 
 
-def _arguments(name: str, url: str) -> dict[str, Any]:
-    def invalid(hint: str = _FORM) -> ToolFailure:
-        return ToolFailure(f"The URL of the database {name!r} is not valid.", user_hint=hint)
-
+def _arguments(address: Address) -> dict[str, Any]:
+    url, invalid = address.url, address.invalid
     try:
         parts = urlsplit(url)
         port, given = parts.port, parse_qsl(parts.query, keep_blank_values=True)
     except ValueError:
-        raise invalid() from None
+        raise invalid(_FORM) from None
     if "#" in url or "@" in parts.path + parts.query or not parts.username:
-        raise invalid()
+        raise invalid(_FORM)
     options = {}
     for key, value in given:
         option = key.lower().replace("_", "-")
         options[_OTHER_NAMES.get(option, option)] = value
+    if options.get("sslaccept") in _SSL_ACCEPT:
+        options.setdefault("ssl-mode", _SSL_ACCEPT[options.pop("sslaccept")])
     if unknown := [key for key in options if key not in (*_OPTIONS, *_IGNORED)]:
         raise invalid(f"It has the option {unknown[0][:40]!r}. These work: {', '.join(_OPTIONS)}.")
     mode = options.get("ssl-mode", "verify_ca" if "ssl-ca" in options else "preferred")

@@ -1,6 +1,7 @@
 """MySQL's values, which come as text, for a reply or for a dump. None is rounded or dropped."""
 
-from collections.abc import Callable, Iterable, Sequence
+from binascii import hexlify
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -11,7 +12,7 @@ from pymysql.constants import FLAG
 
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.sql.engine import iso_timestamp
-from workbench_mcp.sql.export.dump import DECIMAL, blobs, texts
+from workbench_mcp.sql.export.dump import DECIMAL, needs_quotes
 from workbench_mcp.sql.mysql_session import Session
 
 _BINARY = 63
@@ -29,7 +30,7 @@ _TYPES = {
     TYPE.JSON: "VARCHAR",
     TYPE.NULL: "VARCHAR",
 }
-_FOR_REPLY: dict[str, Callable[[Any], Any]] = {
+_FOR_REPLY: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("BIGINT", "UBIGINT"), int),
     **dict.fromkeys(("FLOAT", "DOUBLE"), float),
     **dict.fromkeys(("TIMESTAMP", "TIMESTAMPTZ"), iso_timestamp),
@@ -41,7 +42,7 @@ class ResultColumn:
     name: str
     type: str
     """As a dump names it."""
-    mended: Callable[[Any], str] | None = None
+    mended: Callable[[bytes], bytes] | None = None
     """For a type whose text is not yet as a dump spells it."""
 
     @classmethod
@@ -57,42 +58,48 @@ class ResultColumn:
         type = _TYPES.get(code) or ("BLOB" if field.charsetnr == _BINARY else "VARCHAR")
         if code == TYPE.LONGLONG and field.flags & FLAG.UNSIGNED:
             type = "UBIGINT"
+        if type == DECIMAL and field.org_table:  # Its length counts the point and the sign.
+            digits = field.length - bool(field.scale) - (not field.flags & FLAG.UNSIGNED)
+            type = f"DECIMAL({digits}, {field.scale})" if field.scale <= digits <= 38 else type
         # The zeros are part of the value to whoever declared them, as in a postcode.
         is_padded = field.flags & FLAG.ZEROFILL and code != TYPE.YEAR
         return cls(field.name, "VARCHAR" if is_padded else type)
 
-    def for_reply(self, value: Any) -> Any:
-        if value is None:
-            return None
-        text = self.mended(value) if self.mended else value
+    def for_reply(self, value: bytes | None) -> Any:
+        if value is None or self.type == "BLOB":
+            return value
+        text = (self.mended(value) if self.mended else value).decode()
         return _FOR_REPLY[self.type](text) if self.type in _FOR_REPLY else text
 
-    def for_dump(self, values: Sequence[Any]) -> Iterable[str]:
+    def for_dump(self, values: list[Any]) -> list[bytes]:
         if self.type == "BLOB":
-            return blobs(values)
+            return [b"" if value is None else b"\\x" + hexlify(value) for value in values]
         if self.type == "VARCHAR":
-            return texts(values)
+            if all(values) and not needs_quotes(b"".join(values).decode()):
+                return values
+            return [b"" if v is None else b'"%b"' % v.replace(b'"', b'""') for v in values]
         if self.mended:
-            return ["" if value is None else self.mended(value) for value in values]
-        return values if all(values) else [value or "" for value in values]
+            return [b"" if value is None else self.mended(value) for value in values]
+        return values if all(values) else [value or b"" for value in values]
 
 
-def _with_offset(session: Session, text: str) -> str:
+def _with_offset(session: Session, value: bytes) -> bytes:
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(value.decode())
     except ValueError:
-        return text  # A zero date.
+        return value  # A zero date.
     if session.offset:
         moment = moment.replace(tzinfo=session.offset).astimezone(session.zone)
     else:
         moment = moment.replace(tzinfo=session.zone)
         if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-            return text  # In the hour that comes twice, the server does not say which it means.
-    spelt = moment.isoformat(" ", "seconds")
-    return spelt[:19] + text[19:] + spelt[19:]
+            session.met_repeated_hour = True  # The server does not say which of the two it means.
+            return value
+    spelt = moment.isoformat(" ", "seconds").encode()
+    return spelt[:19] + value[19:] + spelt[19:]
 
 
-def _bits(field: Any, value: bytes) -> str:
+def _bits(field: Any, value: bytes) -> bytes:
     """Stored bits come as bytes. Of computed ones, some come as bytes and some as digits."""
     readings = set()
     if len(value) == (field.length + 7) // 8:
@@ -104,4 +111,4 @@ def _bits(field: Any, value: bytes) -> str:
             f"The server's spelling of the bits in {field.name} can be read in two ways.",
             hint="Add + 0 to that expression, which makes it a number.",
         )
-    return str(readings.pop())
+    return b"%d" % readings.pop()

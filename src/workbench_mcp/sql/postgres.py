@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from typing import BinaryIO, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import psycopg
 from psycopg import errors
@@ -17,6 +17,7 @@ from psycopg.rows import TupleRow
 
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure
+from workbench_mcp.sql.drivers import Address, Driver
 from workbench_mcp.sql.engine import (
     EXACT_COUNT_LIMIT,
     Catalog,
@@ -34,11 +35,10 @@ from workbench_mcp.sql.engine import (
     not_a_query,
     not_a_read,
     not_one_statement,
-    quoted,
-    too_many_digits,
+    not_utf8,
 )
 from workbench_mcp.sql.export.dump import Export
-from workbench_mcp.sql.postgres_dump import write_dump
+from workbench_mcp.sql.postgres_dump import write_copy, write_dump
 from workbench_mcp.sql.postgres_session import (
     FIRST_USER_OID,
     Connection,
@@ -51,6 +51,8 @@ from workbench_mcp.sql.postgres_session import (
     uses_of_statement,
     uses_of_views,
 )
+
+T = TypeVar("T")
 
 _STORES = "'{pg_catalog.pg_authid, pg_catalog.pg_user_mapping, pg_catalog.pg_subscription}'"
 _MY_ROLES = "SELECT oid FROM pg_catalog.pg_roles WHERE pg_has_role(session_user, oid, 'MEMBER')"
@@ -137,26 +139,6 @@ FROM pg_catalog.pg_constraint
 WHERE conrelid = ANY(%s::oid[]) AND contype IN ('p', 'u', 'f') AND conparentid = 0 ORDER BY conkey
 """
 
-# DuckDB's names. Any other type is copied as its text.
-_COPIED_TYPES = {
-    **{
-        name: name
-        for name in (
-            "bool",
-            "float4",
-            "float8",
-            "date",
-            "time",
-            "timestamp",
-            "timestamptz",
-            "interval",
-        )
-    },
-    **dict.fromkeys(("int2", "int4", "int8"), "BIGINT"),
-}
-
-T = TypeVar("T")
-
 # It stops short of a nested comment, which is left to the server.
 _FIRST_WORD = re.compile(r"(?:[\s;]|--[^\r\n]*+|/\*(?:(?!/\*).)*?\*/)*+(\w*)", re.DOTALL)
 _QUERIES = frozenset({"", "select", "with", "values", "table"})
@@ -193,7 +175,7 @@ class PasswordGuard:
             ((secret, self._scanned, self._reads_files),) = connection.execute(_START)
         self._secret: set[int] = set(secret)
 
-    def run(self, read: Callable[[], Rows]) -> tuple[Rows, list[Relation]]:
+    def run(self, read: Callable[[], T]) -> tuple[T, list[Relation]]:
         """The result, and the relations that it came from."""
         with suppress(errors.SyntaxError):  # `read` explains it better.
             if self._reads_files and self._verdict.may_read_files:
@@ -212,7 +194,7 @@ class PasswordGuard:
                 break
         raise _refusal("the query calls a function, or is a plan, that uses a catalog of passwords")
 
-    def _attempt(self, read: Callable[[], Rows]) -> tuple[Rows, list[Relation], bool]:
+    def _attempt(self, read: Callable[[], T]) -> tuple[T, list[Relation], bool]:
         before = self._scans()
         try:
             with undone(self._connection):
@@ -334,7 +316,7 @@ def read_catalog(connection: Connection) -> Catalog:
 
 def count_rows(connection: Connection, tables: Sequence[Table], seconds: float) -> dict[str, Count]:
     counts = {}
-    enough = time.monotonic() + seconds / 4
+    enough = time.monotonic() + seconds
     # A table that is being altered is passed over, not waited for.
     connection.execute("SET LOCAL lock_timeout = 100; SAVEPOINT counting")
     for table in tables:
@@ -365,32 +347,18 @@ def _count(connection: Connection, sql_name: str) -> Count:
 # A PostgreSQL database.
 
 
-class Postgres:
-    def __init__(self, sessions: Sessions) -> None:
-        self._sessions = sessions
+def driver(address: Address) -> Driver[Connection]:
+    sessions = Sessions(address)
 
-    def query(self, call: Call, seconds: float, query: Query) -> Rows:
-        return self._run(call, seconds, lambda connection: _read(connection, query))
-
-    def catalog(self, call: Call, seconds: float) -> Catalog:
-        return self._run(call, seconds, read_catalog)
-
-    def count(self, call: Call, seconds: float, tables: Sequence[Table]) -> dict[str, Count]:
-        return self._run(call, seconds, lambda connection: count_rows(connection, tables, seconds))
-
-    def copy(self, call: Call, seconds: float, table: Table, file: BinaryIO) -> Copied:
-        return self._run(call, seconds, lambda connection: _copy(connection, table, file))
-
-    def _run(self, call: Call, seconds: float, work: Callable[[Connection], T]) -> T:
+    def run(call: Call, seconds: float, work: Callable[[Connection], Any]) -> Any:
         try:
-            return self._sessions.run(call, seconds, work)
+            return sessions.run(call, seconds, work)
         except psycopg.Error as error:
             raise _explained(error) from None
         except UnicodeDecodeError:
-            raise ToolFailure(
-                "A text value in the result is not valid UTF-8.",
-                hint="Leave client_encoding as it is.",
-            ) from None
+            raise not_utf8("Leave client_encoding as it is.") from None
+
+    return Driver(run, _read, read_catalog, count_rows, _copy)
 
 
 def _read(connection: Connection, query: Query) -> Rows:
@@ -409,41 +377,10 @@ def _read(connection: Connection, query: Query) -> Rows:
     return rows
 
 
-def _copy(connection: Connection, table: Table, file: BinaryIO) -> Copied:
-    sql, types = f"SELECT * FROM {table.sql_name}", {}
-
-    def read() -> Rows:
-        cells = []
-        for column in connection.execute(f"{sql} LIMIT 0".encode()).description or ():
-            name, known = quoted(column.name), connection.adapters.types.get(column.type_code)
-            kind = known.name if known and known.oid == column.type_code else "text"
-            types[column.name] = _COPIED_TYPES.get(kind, "VARCHAR")
-            cells.append(name if kind in _COPIED_TYPES else f"{name}::text")
-            if kind in {"numeric", "money"}:
-                cells[-1] = f"{name}::numeric"
-                types[column.name] = _decimal_type(connection, table, cells[-1])
-        file.seek(0)
-        file.truncate()
-        copied = (
-            f"COPY (SELECT {', '.join(cells)} FROM {table.sql_name}) TO STDOUT (FORMAT csv, HEADER)"
-        )
-        with connection.cursor() as cursor, cursor.copy(copied.encode()) as blocks:
-            file.writelines(blocks)
-        return Rows([], [])
-
-    _, used = PasswordGuard(connection, sql).run(read)
-    return Copied(types, row_security_notes(connection, sql, used))
-
-
-def _decimal_type(connection: Connection, table: Table, cell: str) -> str:
-    """One that holds every value exactly, since a column need not declare its scale."""
-    ((scale, digits),) = connection.execute(
-        f"""SELECT coalesce(max(scale({cell})), 0),
-        coalesce(length(trunc(max(abs({cell})))::text), 1) FROM {table.sql_name}""".encode()
-    )
-    if scale + digits > 38:
-        raise too_many_digits(cell, table.name)
-    return f"DECIMAL(38, {scale})"
+def _copy(connection: Connection, table: Table, path: str) -> Copied:
+    sql = f"SELECT * FROM {table.sql_name}"
+    copied, used = PasswordGuard(connection, sql).run(lambda: write_copy(connection, table, path))
+    return Copied(copied.types, copied.notes + row_security_notes(connection, sql, used))
 
 
 def _execute(connection: Connection, word: str, sql: str, query: Query) -> Rows:

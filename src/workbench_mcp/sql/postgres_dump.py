@@ -1,11 +1,12 @@
-"""A query's whole result from PostgreSQL, through COPY, which is many times quicker than rows."""
+"""A whole result or table from PostgreSQL, through COPY, which is many times quicker than rows."""
 
 import re
 
 from psycopg import errors
 
 from workbench_mcp.errors import ToolFailure
-from workbench_mcp.sql.export.dump import DECIMAL, Dump, Export, write_batches
+from workbench_mcp.sql.engine import Copied, Table, listed, quoted, too_many_digits
+from workbench_mcp.sql.export.dump import DECIMAL, Dump, Export, batches, write_blocks
 from workbench_mcp.sql.postgres_session import Connection, columns_of, parse, undone
 
 # DuckDB's names. Any other type is text.
@@ -24,6 +25,8 @@ _TYPES = {
 _CASTS = {"bool": "::pg_catalog.text", "money": "::pg_catalog.numeric"}
 _IN_JSON = frozenset({"BIGINT", "BOOLEAN", "FLOAT", "DOUBLE"})
 _SEMICOLONS_TRIED = 20
+_BEFORE_CHRIST = """CASE WHEN {0} >= '0001-01-01' THEN {0}::text
+    ELSE regexp_replace({0}::text, '^([^ ]+)(.*) BC$', E'\\\\1 (BC)\\\\2') END"""
 
 
 def write_dump(connection: Connection, sql: str, export: Export) -> Dump:
@@ -40,7 +43,8 @@ def write_dump(connection: Connection, sql: str, export: Export) -> Dump:
         connection.cursor() as cursor,
         cursor.copy(copy.encode()) as rows,
     ):
-        dump = write_batches(file, [name for name, *_ in columns], iter(rows), b"".join)
+        blocks = batches(iter(rows), b"".join)
+        dump = write_blocks(file, [name for name, *_ in columns], blocks)
     dump.types = [type for _, type in typed]
     return dump
 
@@ -81,3 +85,49 @@ def _starts_another(connection: Connection, sql: str) -> bool:
     except errors.SyntaxError as error:
         return error.diag.source_function == "exec_parse_message"
     return False
+
+
+# A table for a join in DuckDB.
+
+
+def write_copy(connection: Connection, table: Table, path: str) -> Copied:
+    cells, types, as_text = [], {}, []
+    for name, oid, _ in columns_of(connection, f"SELECT * FROM {table.sql_name}"):
+        known, cell = connection.adapters.types.get(oid), quoted(name)
+        own = known.name if known and known.oid == oid else "text"
+        type = _TYPES.get(own, "VARCHAR")
+        if type == DECIMAL:
+            cell += "::numeric"
+            type = _decimal_type(connection, table, name)
+            as_text += [name] * (type == "VARCHAR")
+        elif type.startswith(("DATE", "TIMESTAMP")):  # DuckDB passes over a BC at the end.
+            cell = _BEFORE_CHRIST.format(cell)
+        elif own == "interval":  # It takes no plus sign.
+            cell, type = f"replace({cell}::text, '+', '')", "INTERVAL"
+        elif type in {"VARCHAR", "BLOB"}:
+            cell, type = f"{cell}::text", "VARCHAR"
+        cells.append(cell)
+        types[name] = type
+    copy = f"COPY (SELECT {', '.join(cells)} FROM {table.sql_name}) TO STDOUT (FORMAT csv, HEADER)"
+    with (
+        open(path, "wb") as file,
+        connection.cursor() as cursor,
+        cursor.copy(copy.encode()) as rows,
+    ):
+        file.writelines(rows)
+    note = f"{table.name}: A join has no decimal for NaN or infinity, so these are text: "
+    return Copied(types, [f"{note}{listed(as_text)}."] if as_text else [])
+
+
+def _decimal_type(connection: Connection, table: Table, name: str) -> str:
+    """One that holds every value exactly, since a column need not declare its scale."""
+    cell = f"{quoted(name)}::numeric"
+    ((scale, largest),) = connection.execute(
+        f"""SELECT coalesce(max(scale({cell})), 0), trunc(coalesce(max(abs({cell})), 0))::text
+        FROM {table.sql_name}""".encode()
+    )
+    if not largest.isdigit():
+        return "VARCHAR"
+    if scale + len(largest) > 38:
+        raise too_many_digits(name, table.name)
+    return f"DECIMAL(38, {scale})"

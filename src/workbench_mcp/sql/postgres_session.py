@@ -1,6 +1,5 @@
 """A guarded, read-only session on PostgreSQL, and what it can tell about a statement."""
 
-import json
 import math
 import re
 import socket
@@ -9,7 +8,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import psycopg
@@ -22,9 +20,9 @@ from psycopg.rows import TupleRow
 from psycopg.types.string import TextLoader
 
 from workbench_mcp.calls import Call
-from workbench_mcp.errors import ToolFailure
 from workbench_mcp.postgres_url import options_of, without_secrets
-from workbench_mcp.sql.engine import CONNECT_SECONDS, iso_timestamp, literal, quoted, too_slow
+from workbench_mcp.sql.drivers import CONNECT_SECONDS, Address, watchdog
+from workbench_mcp.sql.engine import iso_timestamp, literal, quoted, too_slow
 
 _EXACT_IN_PYTHON = frozenset({"bool", "int2", "int4", "int8", "oid", "float4", "float8", "bytea"})
 
@@ -59,7 +57,6 @@ ORDER BY 1, 2 LIMIT 1
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.05
 _CANCEL_SECONDS = 1.0
 
 _LOCKED = """
@@ -95,7 +92,7 @@ class _TimestampLoader(Loader):
         return iso_timestamp(bytes(data).decode())
 
 
-def register_exact_loaders(connection: psycopg.Connection[Any]) -> None:
+def _register_exact_loaders(connection: psycopg.Connection[Any]) -> None:
     """Arrays stay lists, and use these for their items."""
     for kind in connection.adapters.types:
         if kind.name in {"timestamp", "timestamptz"}:
@@ -107,7 +104,7 @@ def register_exact_loaders(connection: psycopg.Connection[Any]) -> None:
 # Connects, keeps the password out of every message, and refuses a login that can do harm.
 
 
-def connect(name: str, given: dict[str, str], seconds: float) -> Connection:
+def _connect(address: Address, given: dict[str, str], seconds: float) -> Connection:
     options = {key: value for key, value in given.items() if key not in {*_OF_PRISMA, "schema"}}
     options.setdefault("connect_timeout", str(math.ceil(min(seconds, CONNECT_SECONDS))))
     options.setdefault("application_name", "workbench")
@@ -118,35 +115,26 @@ def connect(name: str, given: dict[str, str], seconds: float) -> Connection:
         )
     except (psycopg.Error, UnicodeError) as error:
         reason = " ".join(str(error).split("\nMultiple connection attempts")[0].split())
-        reason = without_secrets(reason, options)
-        raise ToolFailure(
-            f"Cannot connect to the database {name!r}: {reason}",
-            user_hint="Check that the server runs and that its URL is right.",
-        ) from None
-    register_exact_loaders(connection)
+        raise address.unreachable(without_secrets(reason, options)) from None
+    _register_exact_loaders(connection)
     return connection
 
 
-def refuse_if_privileged(name: str, connection: Connection) -> None:
+def _refuse_if_privileged(address: Address, connection: Connection) -> None:
     if power := connection.execute(_POWERS).fetchone():
-        raise ToolFailure(
-            f"The login for {name!r} is privileged: it {power[1]}. With it, even a SELECT could "
-            "read the server's files or disturb its work, so it is refused.",
-            user_hint="Make a reader, and put that in the URL: "
+        raise address.privileged(
+            power[1],
             "CREATE ROLE workbench_reader LOGIN PASSWORD 'choose-one'; "
             f"GRANT CONNECT ON DATABASE {quoted(connection.info.dbname)} TO workbench_reader; "
             "GRANT USAGE ON SCHEMA public TO workbench_reader; "
             "GRANT SELECT ON ALL TABLES IN SCHEMA public TO workbench_reader; "
-            "Run that in this database, and the last two for each schema to be read. "
-            "Or they accept the risk with "
-            f"allow_privileged_login = [{json.dumps(name)}] under [sql].",
+            "Run that in this database, and the last two for each schema to be read.",
         )
 
 
-def _options(name: str, url: str) -> dict[str, str]:
-    url = re.sub(r"^postgres(ql)?(\+\w+)?://", "postgresql://", url, flags=re.IGNORECASE)
-    invalid = partial(ToolFailure, f"The URL of the database {name!r} is not valid.")
-    return options_of(url, invalid, (*_OF_PRISMA, "schema"))
+def _options(address: Address) -> dict[str, str]:
+    url = re.sub(r"^postgres(ql)?(\+\w+)?://", "postgresql://", address.url, flags=re.IGNORECASE)
+    return options_of(url, address.invalid, (*_OF_PRISMA, "schema"))
 
 
 # Lends a connection for one read-only transaction, which ends on time whatever happens.
@@ -155,12 +143,12 @@ def _options(name: str, url: str) -> dict[str, str]:
 class Sessions:
     """Of one worker, so one at a time."""
 
-    def __init__(self, name: str, url: str, zone: str, any_login: bool) -> None:
-        self._name = name
-        self._options = _options(name, url)
-        self._any_login = any_login
-        self._settings = f"""SET LOCAL TimeZone = {literal(zone)};
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._options = _options(address)
+        self._settings = f"""SET LOCAL TimeZone = {literal(address.zone)};
             SET LOCAL DateStyle = ISO;
+            SET LOCAL IntervalStyle = postgres;
             SET LOCAL extra_float_digits = 3;
             SET LOCAL bytea_output = hex;
             SET LOCAL cursor_tuple_fraction = 1"""
@@ -172,7 +160,7 @@ class Sessions:
         if self._idle:
             with suppress(_Stale):
                 return self._run_on(self._idle.pop(), call, seconds, work, is_new=False)
-        connection = connect(self._name, self._options, seconds)
+        connection = _connect(self._address, self._options, seconds)
         return self._run_on(connection, call, seconds, work, is_new=True)
 
     def _run_on(
@@ -190,8 +178,8 @@ class Sessions:
             with _watched(connection, call, deadline):
                 try:
                     connection.execute(f"BEGIN READ ONLY; {timeout}; {self._settings}".encode())
-                    if is_new and not self._any_login:
-                        refuse_if_privileged(self._name, connection)
+                    if is_new and not self._address.any_login:
+                        _refuse_if_privileged(self._address, connection)
                     began = True
                     return work(connection)
                 finally:
@@ -203,10 +191,7 @@ class Sessions:
             if time.monotonic() >= deadline:
                 raise too_slow(seconds) from None
             if isinstance(error, psycopg.OperationalError) and not is_clean:
-                raise ToolFailure(
-                    f"The connection to {self._name!r} was lost during the query.",
-                    hint="Try again; the next call connects anew.",
-                ) from None
+                raise self._address.lost() from None
             raise
         finally:
             # A cancel request that is still on its way would hit the next query.
@@ -234,30 +219,20 @@ def _reset(connection: Connection) -> bool:
 @contextmanager
 def _watched(connection: Connection, call: Call, deadline: float) -> Iterator[None]:
     """Cancels on the server, and hangs up if even that gets no answer."""
-    done = threading.Event()
     borrowed = socket.socket(fileno=connection.fileno())
     borrowed.setblocking(False)  # As libpq has it. The copy would reset that for both.
     line = borrowed.dup()  # libpq may close its own at any time.
     borrowed.detach()
 
-    def watch() -> None:
-        while not done.wait(_POLL_SECONDS):
-            if call.cancelled.is_set() or time.monotonic() > deadline:
-                with suppress(psycopg.Error):
-                    connection.cancel_safe(timeout=_CANCEL_SECONDS)
-                if not done.wait(_CANCEL_SECONDS):
-                    with suppress(OSError):
-                        line.shutdown(socket.SHUT_RDWR)
-                return
+    def stop(done: threading.Event) -> None:
+        with suppress(psycopg.Error):
+            connection.cancel_safe(timeout=_CANCEL_SECONDS)
+        if not done.wait(_CANCEL_SECONDS):
+            with suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
 
-    watcher = threading.Thread(target=watch, daemon=True)
-    with line:
-        watcher.start()
-        try:
-            yield
-        finally:
-            done.set()
-            watcher.join()
+    with line, watchdog(call, deadline, stop):
+        yield
 
 
 # The relations that a transaction has used, through whatever views and functions. A query keeps its

@@ -32,6 +32,7 @@ from workbench_mcp.sql.engine import (
     foreign_key,
     not_a_read,
     not_one_statement,
+    not_utf8,
     quoted,
     quoted_if_needed,
     too_slow,
@@ -271,10 +272,7 @@ def run_statement(source: SourceFile, seconds: float, query: Query) -> Rows:
                 "The query has a placeholder.", hint="Write the value into the SQL."
             ) from None
         except UnicodeDecodeError:
-            raise ToolFailure(
-                "A text value in the result is not valid UTF-8.",
-                hint="Select CAST(column AS BLOB) or hex(column) to see its bytes.",
-            ) from None
+            raise not_utf8("Select hex(column) to see its bytes.") from None
         except _QUERY_ERRORS as error:
             raise _explained(str(error)) from None
 

@@ -6,10 +6,11 @@ digits, a nested value is JSON, and a timestamp has a space before its time.
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from types import NoneType
 from typing import Any, BinaryIO, Literal, TypeVar
 
@@ -97,22 +98,38 @@ class Export(Query):
         """For SQLite, where only the values tell a column's type."""
         classes: list[set[type]] = [set() for _ in names]
         are_moments = [self.format == "xlsx"] * len(names)  # It has no type for dates.
+        # This spares Parquet a survey of a column of prices, in which 2.00 is stored as 2.
+        fit_doubles = [self.format == "parquet"] * len(names)
 
-        def spelt(index: int, values: Sequence[Any]) -> Iterable[str]:
+        def spelt(index: int, values: list[Any]) -> Iterable[Any]:
             found = set(map(type, values))
             classes[index] |= found
             if are_moments[index]:
                 is_text = found <= {str, NoneType}
                 are_moments[index] = is_text and all(map(_IS_MOMENT, filter(None, values)))
+            if fit_doubles[index]:
+                is_number = found <= {int, float, NoneType}
+                fit_doubles[index] = is_number and math.hypot(*filter(None, values)) < 2**53
             if found <= {int, float}:
-                return map(repr, values)
+                return values
+            if found <= {int, float, NoneType}:
+                return ["" if value is None else value for value in values]
             return texts(values) if found <= {str, NoneType} else map(_cell, values)
 
+        def joined(batch: list[Sequence[Any]]) -> bytes:
+            cells, width = list(chain.from_iterable(batch)), len(names)
+            for index in range(width):  # A column at a time, which spares a call for each value.
+                cells[index::width] = spelt(index, cells[index::width])
+            return (line_pattern(width) * len(batch) % tuple(cells)).encode()
+
         with open(self.path, "wb") as file:
-            dump = write_rows(file, names, islice(rows, self.limit), spelt)
-        for found, is_moment in zip(classes, are_moments, strict=True):
+            dump = write_blocks(file, names, batches(islice(rows, self.limit), joined))
+        for found, is_moment, fits in zip(classes, are_moments, fit_doubles, strict=True):
             only, *others = (found - {NoneType}) or {str}
-            dump.types.append(MIXED if others else "TIMESTAMP" if is_moment else _BY_CLASS[only])
+            if others:
+                dump.types.append("DOUBLE" if fits else MIXED)
+            else:
+                dump.types.append("TIMESTAMP" if is_moment else _BY_CLASS[only])
         return dump
 
 
@@ -138,55 +155,47 @@ def header(names: Sequence[str], separator: str) -> bytes:
     return (line.getvalue().removesuffix("\r\n") + "\n").encode("utf-8-sig")
 
 
-def write_rows(
-    file: BinaryIO,
-    names: Sequence[str],
-    rows: Iterable[Sequence[Any]],
-    spelt: Callable[[int, Sequence[Any]], Iterable[str]],
-) -> Dump:
-    """`spelt` gives the cells for some values of one column, which spares a call for each value."""
-
-    def joined(batch: list[Sequence[Any]]) -> bytes:
-        columns = (spelt(index, values) for index, values in enumerate(zip(*batch, strict=True)))
-        return ("\n".join(map(",".join, zip(*columns, strict=True))) + "\n").encode()
-
-    return write_batches(file, names, iter(rows), joined)
+def line_pattern(width: int) -> str:
+    return ",".join(["%s"] * width) + "\n"
 
 
-def write_batches(
-    file: BinaryIO, names: Sequence[str], rows: Iterator[T], joined: Callable[[list[T]], bytes]
-) -> Dump:
-    """Batches start small, and stay so while the rows are large."""
+def batches(rows: Iterator[T], joined: Callable[[list[T]], bytes]) -> Iterator[tuple[int, bytes]]:
+    """They start small, and stay so while the rows are large."""
+    size = 1
+    while batch := list(islice(rows, size)):
+        yield len(batch), (data := joined(batch))
+        size = max(1, min(size * 2, _BATCH_ROWS, size * _BATCH_BYTES // len(data)))
+
+
+def write_blocks(file: BinaryIO, names: Sequence[str], blocks: Iterable[tuple[int, bytes]]) -> Dump:
+    """Each block is a number of rows, and their lines."""
     import re2  # Python's own would take as long as all the rest.
 
-    dump, size = Dump(headings(names), []), 1
+    dump = Dump(headings(names), [])
     dump.may_hold_formulas = any(map(could_run, dump.columns))
     suspect = re2.compile(_MAY_BE_FORMULA).search
-    while batch := list(islice(rows, size)):
-        file.write(data := joined(batch))
+    for count, data in blocks:
+        file.write(data)
         file.flush()  # Its growth shows that the query is alive.
         dump.may_hold_formulas = dump.may_hold_formulas or bool(suspect(data))
-        dump.count += len(batch)
+        dump.count += count
         dump.longest = max(dump.longest, len(data))
-        size = max(1, min(size * 2, _BATCH_ROWS, size * _BATCH_BYTES // len(data)))
     return dump
 
 
-def texts(values: Sequence[str | None]) -> Iterable[str]:
-    if all(values):
-        together = "".join(values)  # type: ignore[arg-type]
-        if not any(mark in together for mark in ',"\r\n'):
-            return values  # type: ignore[return-value]
+def needs_quotes(text: str) -> bool:
+    return any(mark in text for mark in ',"\r\n')
+
+
+def texts(values: list[Any]) -> list[str]:
+    if all(values) and not needs_quotes("".join(values)):
+        return values
     return ["" if value is None else '"' + value.replace('"', '""') + '"' for value in values]
-
-
-def blobs(values: Sequence[bytes | None]) -> Iterable[str]:
-    return ["" if value is None else f"\\x{value.hex()}" for value in values]
 
 
 def _cell(value: str | bytes | float | None) -> str:
     if isinstance(value, str):
         return "".join(texts([value]))
     if isinstance(value, bytes):
-        return "".join(blobs([value]))
+        return f"\\x{value.hex()}"
     return "" if value is None else repr(value)
