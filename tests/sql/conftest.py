@@ -1,5 +1,6 @@
 import os
 import secrets
+import sys
 from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlsplit
 
@@ -9,6 +10,14 @@ import pytest
 
 from tests.sql.support import Desk
 from tests.support.client import connect_in_memory
+
+
+@pytest.fixture(autouse=True)
+def forked_workers(fork_server, monkeypatch):
+    """A test that lowers `memory_megabytes` needs fresh ones, and the mark `cold_start`."""
+    if sys.platform == "linux":
+        fork_server.ready()  # Or a call's deadline would cover that.
+        monkeypatch.setattr(fork_server, "forks_workers", True)
 
 
 @pytest.fixture(scope="session")

@@ -182,13 +182,18 @@ def test_a_csv_guards_formulas_and_says_so(desk):
     assert not export(desk, "SELECT 'a=b', -1", "plain.csv")["notes"]
 
 
-@pytest.mark.parametrize("text", [*FORMULAS[:6], "\n=1", "-", "-1e5", "-2,=1", "''=1", 'a"', "-5"])
-def test_sqlite_is_guarded_as_duckdb_is(desk, text):
+def test_sqlite_is_guarded_as_duckdb_is(desk):
+    """Each text has a file of its own, as one likely formula gets a whole file checked."""
     make_sqlite(desk.folder / "s.db", "CREATE TABLE t(a)")
-    for sql in (f"SELECT '{text}' AS a, -1 AS b", f"SELECT -1.5 AS a, '{text}' AS b"):
-        for database in ("t.csv", "s.db"):
-            export(desk, sql, f"{database}.csv", database, overwrite=True)
-        assert records(desk.folder / "s.db.csv") == records(desk.folder / "t.csv.csv")
+    tried = [*FORMULAS[:6], "\n=1", "-", "-1e5", "-2,=1", "''=1", 'a"', "-5"]
+    export(desk, f"SELECT v, n FROM ({texts(tried)}) ORDER BY n", "all.csv")
+    for text, (wanted, _) in zip(tried, records(desk.folder / "all.csv")[1:], strict=True):
+        for sql, row in (
+            (f"SELECT '{text}' AS a, -1 AS b", [wanted, "-1"]),
+            (f"SELECT -1.5 AS a, '{text}' AS b", ["-1.5", wanted]),
+        ):
+            export(desk, sql, "one.csv", "s.db", overwrite=True)
+            assert records(desk.folder / "one.csv")[1:] == [row]
 
 
 def test_a_workbook_is_ready_to_send(desk):

@@ -38,6 +38,7 @@ def test_the_deadline_holds_in_a_loop_and_inside_one_function(connect, name):
 
 
 @pytest.mark.slow
+@pytest.mark.cold_start
 def test_the_memory_limit_holds(connect, name):
     client = connect(sql={"memory_megabytes": 200, "timeout_seconds": 60})
     assert "memory limit of 200 MB" in client.failure("run_query", sql=HUNGRY[name], database=name)
@@ -80,6 +81,7 @@ def test_a_locked_database_says_who_is_in_the_way(connect, root):
 
 
 @pytest.mark.slow
+@pytest.mark.cold_start
 def test_a_folder_larger_than_memory_is_queried_a_few_files_at_a_time(connect, root):
     for number in range(6):
         (root / f"part{number}.csv").write_text("text\n" + f"{'x' * 1_000}\n" * 25_000)
@@ -91,6 +93,7 @@ def test_a_folder_larger_than_memory_is_queried_a_few_files_at_a_time(connect, r
 
 
 @pytest.mark.slow
+@pytest.mark.cold_start
 def test_a_file_too_large_for_memory_is_reported_and_its_folder_still_works(connect, root):
     (root / "small.csv").write_text("a\n1\n")
     with closing(duckdb.connect()) as maker:

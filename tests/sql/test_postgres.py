@@ -8,7 +8,6 @@ import pytest
 
 from tests.sql.support import make_sqlite, wait_until
 from tests.support.client import connect_in_memory
-from tests.support.processes import workbench
 
 SHOP = """
 CREATE TYPE size AS ENUM ('small', 'large');
@@ -187,6 +186,22 @@ def test_a_mistake_gets_the_hint_that_mends_it(shop, sql, words):
     assert words in shop.failure("run_query", sql=sql)
 
 
+def test_a_join_keeps_what_duckdb_spells_otherwise(shop, postgres):
+    postgres.as_owner(
+        """CREATE TABLE old(day date, moment timestamp, span interval, amount numeric);
+        INSERT INTO old VALUES ('0044-03-15 BC', '0044-03-15 10:00 BC', '-3 days +04:05', 'NaN'),
+            ('infinity', '-infinity', '1 mon', 1.50)"""
+    )
+    tables = [{"name": "old", "source": "shop"}]
+    reply = shop.fields("run_query", sql="FROM old ORDER BY day", tables=tables, compact=True)
+    postgres.as_owner("DROP TABLE old")
+    assert reply["rows"] == [
+        ["0044-03-15 (BC)", "0044-03-15 (BC) 10:00:00", "-3 days 04:05:00", "NaN"],
+        ["infinity", "-infinity", "1 month", "1.50"],
+    ]
+    assert "text: amount" in reply["notes"][0]
+
+
 def test_a_dropped_connection_is_made_anew(shop, postgres):
     ((process,),) = rows(shop, "SELECT pg_backend_pid()")
     assert postgres.value(f"SELECT pg_terminate_backend({process}, 5000)")
@@ -286,7 +301,7 @@ def test_one_database_out_of_reach_stops_no_other(connect, postgres, shop, tmp_p
     assert "down, shop, local" in client.failure("run_query", sql="SELECT 1")
 
 
-def test_no_password_reaches_a_reply_or_a_log(postgres, home):
+def test_no_password_reaches_a_reply_or_a_log(connect, postgres, home, capfd):
     place = postgres.url().partition("@")[2]
     wrong = [
         postgres.url(password="hunter2"),
@@ -296,11 +311,11 @@ def test_no_password_reaches_a_reply_or_a_log(postgres, home):
         f"mysql://me:hunter2@{place}",
         "host=127.0.0.1 password=hunter2",
     ]
-    done = workbench("call", "list_tables", *(f"--db=d{n}={url}" for n, url in enumerate(wrong)))
-    assert ["error" in entry for entry in json.loads(done.stdout)["databases"]] == [True] * 8
+    reply = connect(databases={f"d{n}": url for n, url in enumerate(wrong)}).fields("list_tables")
+    assert ["error" in entry for entry in reply["databases"]] == [True] * 8
     logs = "".join(file.read_text() for file in home.rglob("*.log"))
     assert logs
-    assert "hunter2" not in done.stdout + done.stderr + logs
+    assert "hunter2" not in "".join([json.dumps(reply), *capfd.readouterr(), logs])
 
 
 def test_a_caller_cannot_name_a_url(shop, postgres):
@@ -309,6 +324,7 @@ def test_a_caller_cannot_name_a_url(shop, postgres):
     assert postgres.password not in failure
 
 
+@pytest.mark.cold_start
 def test_a_huge_value_is_held_to_the_memory_limit(connect, postgres):
     client = connect(databases={"shop": postgres.url()}, sql={"memory_megabytes": 300})
     assert "[cut: 5000000 characters" in rows(client, "SELECT repeat('x', 5000000)")[0][0]

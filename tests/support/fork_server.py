@@ -28,6 +28,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from unittest import mock
 
 PACKAGE = "workbench_mcp"
+WORKER = f"{PACKAGE}.worker_process"
 LOADED_ON_FIRST_USE = ["langchain_openai", "httpcore2", "icalendar", "sqlalchemy.dialects.sqlite"]
 OLDER_SDK = ["mcp.server.fastmcp", "uvicorn", "anyio._backends._asyncio"]
 READ_AT_START = (b"PYTHON", b"LANG=", b"LC_", b"TZ=", b"LD_", b"OTEL_")
@@ -47,6 +48,8 @@ _FOR_GOOD = ExitStack()
 class ForkServer:
     def __init__(self):
         self.enabled = True
+        self.forks_workers = False
+        """A fork has every library in it, which counts against a worker's memory."""
         self._variables = dict(os.environb) if os.supports_bytes_environ else {}
         self._pythons = {sys.executable, os.environ.get("WORKBENCH_TEST_MCP1_PYTHON")}
         self._processes, self._lines = {}, {}
@@ -57,17 +60,23 @@ class ForkServer:
         arguments = [os.fsdecode(each) for each in arguments]
         variables = _as_lines(os.environb) if variables is None else variables
         same = _read_at_start(variables) == _read_at_start(_as_lines(self._variables))
-        is_ours = arguments[0] in self._pythons and _is_ours(arguments[1:])
+        is_worker = self.forks_workers and WORKER in arguments
+        is_ours = arguments[0] in self._pythons and (is_worker or _is_ours(arguments[1:]))
         if not (self.enabled and same and is_ours and os.path.isdir(folder or ".")):
             return None
         request = pickle.dumps((arguments, os.path.abspath(folder or "."), variables, new_session))
         if len(request) > _LARGEST_REQUEST:
             return None
         with self._turn:
-            line = self._lines.get(arguments[0]) or self._launch(arguments[0])
+            line = self.ready(arguments[0])
             with _adopting_orphans():
                 socket.send_fds(line, [request], streams)
                 return int(line.recv(32))
+
+    def ready(self, python=sys.executable):
+        """The first call takes seconds."""
+        with self._turn:
+            return self._lines.get(python) or self._launch(python)
 
     def stop(self):
         for python, process in self._processes.items():
@@ -115,7 +124,6 @@ def forking():
 
 
 def _is_ours(arguments):
-    """Not the workers: their memory is measured, and a fork has every library in it."""
     match arguments[1:] if arguments[:1] == ["-P"] else arguments:
         case ["-m", module, *_]:
             return module == PACKAGE or module.startswith("tests.")
@@ -149,7 +157,8 @@ def _preload():
     if importlib.util.find_spec(PACKAGE):
         package = importlib.import_module(PACKAGE)
         ours = [module.name for module in pkgutil.walk_packages(package.__path__, f"{PACKAGE}.")]
-        _import(name for name in ours + LOADED_ON_FIRST_USE if not name.endswith(".__main__"))
+        programs = ".__main__", WORKER
+        _import(name for name in ours + LOADED_ON_FIRST_USE if not name.endswith(programs))
         _build_schemas(package)
     else:
         _import(OLDER_SDK)
