@@ -1,4 +1,4 @@
-"""Makes the README's picture of the review page, from real calls: python -m docs.screenshot"""
+"""Makes the picture of the review page, from real calls: python -m docs.screenshot"""
 
 import tempfile
 from pathlib import Path

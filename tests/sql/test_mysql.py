@@ -300,6 +300,24 @@ def test_the_servers_own_zone_is_used_if_it_has_the_users_clock(connect, mysql):
     assert used == ("Atlantic/Reykjavik" if knows_names else "SYSTEM" if own == "UTC" else "+00:00")
 
 
+def test_a_server_that_cannot_follow_summer_time_says_so_and_a_join_does_follow_it(connect, mysql):
+    mysql.run(
+        """SET time_zone = '+00:00';
+CREATE TABLE seen(at_night timestamp NULL);
+INSERT INTO seen VALUES ('2026-01-01 22:30'), ('2026-07-01 22:30')"""
+    )
+    client = connect(databases={"shop": mysql.url()}, timezone="Europe/Oslo")
+    sql = "SELECT day(at_night) AS d FROM seen ORDER BY at_night"
+    own, counted = query(client, sql), query(client, "SELECT count(*) FROM seen")
+    joined = client.fields(
+        "run_query", sql=sql, tables=[{"name": "seen", "source": "shop", "table": "seen"}]
+    )
+    mysql.run("DROP TABLE seen")
+    assert own["rows"] == [[1], [2]] or "through `tables`" in own["notes"][0]
+    assert "notes" not in counted
+    assert joined["rows"] == [{"d": 1}, {"d": 2}]
+
+
 def test_the_hour_that_comes_twice_gets_no_guessed_offset(connect, mysql, root):
     mysql.run(
         """INSERT IGNORE INTO mysql.time_zone VALUES (9999, 'N');

@@ -91,6 +91,7 @@ def _read(session: Session, query: Query) -> Rows:
     sql = _only_statement(sql)
     _refuse_writing_a_file(session, sql)
     _refuse_reading_passwords(session, sql)
+    on_zone = mysql_catalog.notes_on_zone(session, sql)
     if query.limit:  # A LIMIT in the query takes its place.
         session.fetch(f"SET sql_select_limit = {query.limit}")
     fields, blocks = mysql_rows.start(session.connection, sql)
@@ -107,7 +108,7 @@ def _read(session: Session, query: Query) -> Rows:
         rows = (cells[at : at + width] for cells in blocks for at in range(0, len(cells), width))
         values = (list(map(ResultColumn.for_reply, columns, row)) for row in rows)
         result = query.take([column.name for column in columns], values, exact)
-    result.notes += _notes(session, sql, fields, result)
+    result.notes += [*on_zone, *_notes(session, sql, fields, result)]
     result.notes += _warnings(session, blocks)
     return result
 

@@ -26,8 +26,7 @@ _FOREIGN = """SELECT table_schema, table_name, constraint_name, ordinal_position
 
 
 def read_catalog(session: Session) -> Catalog:
-    """The URL's database. If it names none, all that the login can see."""
-    where = "table_schema = DATABASE()" if session.database else f"table_schema NOT IN {_SYSTEM}"
+    where = _scope(session)
     listed, described, unique, foreign = (
         session.fetch(sql.format(where)) for sql in (_TABLES, _COLUMNS, _UNIQUE, _FOREIGN)
     )
@@ -133,13 +132,30 @@ def _text(value: str | bytes | None) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else value or ""
 
 
+def notes_on_zone(session: Session, sql: str) -> list[str]:
+    """For a query that names a TIMESTAMP column."""
+    if not (notes := _zone_notes(session)):
+        return []
+    instants = session.fetch(
+        f"""SELECT table_name, column_name FROM information_schema.columns
+        WHERE {_scope(session)} AND data_type = 'timestamp'"""
+    )
+    text = sql.lower()
+    return notes if any(all(name.lower() in text for name in each) for each in instants) else []
+
+
 def _zone_notes(session: Session) -> list[str]:
     year = datetime.now(session.zone).year
     offsets = {datetime(year, month, 1, tzinfo=session.zone).utcoffset() for month in (1, 7)}
     if not session.offset or offsets == {session.offset.utcoffset(None)}:
         return []
     return [
-        f"The server does not know the zone {session.zone}, so inside a query every TIMESTAMP is "
-        f"at {session.offset}, in summer and winter alike. Loading the server's time zone tables "
-        "mends that."
+        f"The server does not know the zone {session.zone}, so in its own comparisons and "
+        f"functions, such as date(), a TIMESTAMP is at {session.offset} all year. For local days "
+        "and hours, query the table through `tables`, or load the server's time zone tables."
     ]
+
+
+def _scope(session: Session) -> str:
+    """The URL's database. If it names none, all that the login can see."""
+    return "table_schema = DATABASE()" if session.database else f"table_schema NOT IN {_SYSTEM}"
