@@ -13,7 +13,13 @@ SAMPLE_BYTES = 64 * 1024
 
 _SIGNATURE_BYTES = 1024
 _JUDGED_BYTES = 2**20
+_LETTERS_A_STRAY = 4
 _NOT_PLAIN = re.compile(rb"[\0\x80-\xff]")
+# On a few words the statistics are a toss-up, so these compete only where their letters occur.
+_LETTERS = {
+    "cp1251": re.compile(rb"[\xc0-\xff]{2}"),
+    "mac-roman": re.compile(rb"[\x81-\x84\x86-\x90\x98\x9a-\x9f]"),
+}
 _UNKNOWN = "application/octet-stream"
 
 
@@ -23,7 +29,7 @@ class Detected:
     """None if the data is not text."""
     mime_type: str
     is_assumed: bool = False
-    """A code page, which bytes cannot prove: a reply names it, and the `encoding` option."""
+    """A code page, or damaged UTF-8. Bytes cannot prove it, so a reply names it and `encoding`."""
     sample: bytes = field(default=b"", repr=False)
 
 
@@ -38,8 +44,12 @@ def detect(
     import chardet
 
     sample = _sample(io.BytesIO(source) if isinstance(source, bytes) else source)
+    judged = _without_strays(sample)
+    if {"cp1250", "cp1252"} & {*encodings}:
+        letters = b"" if judged.isascii() else judged
+        encodings = [e for e in encodings if e not in _LETTERS or _LETTERS[e].search(letters)]
     found = chardet.detect(
-        sample,
+        judged,
         include_encodings=["ascii", *encodings],
         max_bytes=len(sample) or 1,
         compat_names=False,
@@ -50,7 +60,17 @@ def detect(
     # As for grep and git, control codes without a NUL, as in a coloured log, are still text.
     if name == "ascii" or (mime_type == _UNKNOWN and b"\0" not in sample):
         return Detected("utf-8", "text/plain", sample=sample)
-    return Detected(name, mime_type, bool(name and not name.startswith("utf")), sample)
+    is_assumed = judged != sample if name == "utf-8" else bool(name and not name.startswith("utf"))
+    return Detected(name, mime_type, is_assumed, sample)
+
+
+def _without_strays(sample: bytes) -> bytes:
+    """chardet rules UTF-8 out for one bad byte, however many good letters stand beside it."""
+    if is_utf8(sample) or b"\0" in sample:
+        return sample
+    text, end = codecs.utf_8_decode(sample, "ignore")  # It stops before a letter that was cut.
+    letters, clean = len(text) - len(text.encode("ascii", "ignore")), text.encode()
+    return clean if 0 < (end - len(clean)) * _LETTERS_A_STRAY <= letters else sample
 
 
 def _sample(file: BinaryIO) -> bytes:

@@ -188,7 +188,7 @@ def test_line_ends_change_when_they_are_spelt_out(client, root):
 
 
 def test_accents_are_not_written_while_the_encoding_is_in_doubt(client, root):
-    data = "Müller café\nstatus ok\n".encode() * 3 + b"x \xff y\nend\n"
+    data = "Müller café\nstatus ok\n".encode() + "Müller café\nend\n".encode("cp1252")
     make(root, {"a": data})
     assert "Give `encoding`" in client.failure("edit_file", path="a", edits=edit("end", "Grüße"))
     assert "Give `encoding`" in client.failure("write_file", path="a", content="ë", append=True)

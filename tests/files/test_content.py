@@ -99,7 +99,7 @@ def test_accents_far_from_either_end_tell_the_encoding(client, root, encoding, a
 
 
 def test_text_that_does_not_fit_is_refused_and_the_hint_converts_the_file(client, root):
-    make(root, {"a": GERMAN.encode("cp1252"), "b": GERMAN.encode() * 3 + b"x \xff y\n"})
+    make(root, {"a": GERMAN.encode("cp1252"), "b": GERMAN.encode() + GERMAN.encode("cp1252")})
     before = picture(root)
     refusal = client.failure("write_file", path="a", content="行")
     assert "cannot be written in cp1252" in refusal

@@ -138,15 +138,19 @@ def test_a_first_accent_after_a_megabyte_is_read_and_found(client, root, encodin
 
 def test_one_bad_byte_spoils_only_itself(client, root):
     make(root, {"a.log": GERMAN.encode() + b"bad \xff byte\n"})
-    assert "(assumed; `encoding` overrides)" in header(client.text("read_file", path="a.log"))
-    reply = client.text("read_file", path="a.log", encoding="utf-8")
+    reply = client.text("read_file", path="a.log")
     assert body(reply) == GERMAN + "bad \ufffd byte\n"
     assert "1 undecodable" in header(reply)
-    missed = client.text("search_files", content_query="München")
+    assert "1: Grüße aus München" in client.text("search_files", content_query="München")
+
+
+def test_a_code_page_is_said_to_be_assumed(client, root):
+    make(root, {"a.log": "Dvořák, Nájem březen\n".encode("cp1250")})
+    assert "(assumed; `encoding` overrides)" in header(client.text("read_file", path="a.log"))
+    missed = client.text("search_files", content_query="Dvořák")
     assert "No line matches" in missed
     assert "(assumed; `encoding` overrides): a.log" in missed
-    found = client.text("search_files", content_query="München", encoding="utf-8")
-    assert "1: Grüße aus München" in found
+    assert "1: Dvořák" in client.text("search_files", content_query="Dvořák", encoding="cp1250")
 
 
 @pytest.mark.parametrize(
@@ -156,6 +160,9 @@ def test_one_bad_byte_spoils_only_itself(client, root):
         ("gb18030", "北京市朝阳区的办公室租金已经支付"),
         ("cp932", "東京都の事務所の家賃を支払いました"),
         ("cp1252", "Grüße aus Zürich und München"),
+        ("cp1252", "Réunion à 10h"),
+        ("cp1252", "café"),
+        ("mac-roman", "Grüße aus Zürich und München"),
         ("utf-16-le", "Grüße aus Zürich"),
         ("utf-16-be", "Grüße aus Zürich"),
     ],
