@@ -1,10 +1,14 @@
 import csv
+import io
 import json
 import os
+import re
 import shutil
 import tempfile
 import zipfile
 from datetime import date, datetime, time
+from decimal import Decimal
+from random import Random
 from xml.etree import ElementTree
 
 import duckdb
@@ -19,6 +23,7 @@ from workbench_mcp import Settings
 from workbench_mcp.calls import PREVIEW_KEY, UNTRUSTED_KEY, Call
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.rights import Rights
+from workbench_mcp.sql.engine import quoted
 from workbench_mcp.web.callers import Caller, acting_for
 from workbench_mcp.workspace import Workspace
 
@@ -87,6 +92,86 @@ def test_each_format_reads_back_the_same(desk, format):
     assert (found["columns"], found["rows"]) == (wanted["columns"], wanted["rows"])
 
 
+AWKWARD = [
+    "", " ", " a ", "\u00a0b\t", "1,5", "007.5", "12", "1.234", "2024-01-02", "13.01.2026", "9:30",
+    "2024-01-02 10:00:00", "true", "N/A", "NaN", "5%", "$5", "Total", "Page 1 of 2", "# note", "'",
+    '"', '="007"', "=1", "'=1", "-5", "a\r\nb", "\n", "a;b|c", "\ufeffx", "\uff11", "_x0041_",
+    "\x01", "<table>", '{"a": 1}', "sep=;", "version", "2024", "name",
+]  # fmt: skip
+VALUES = {
+    "VARCHAR": AWKWARD,
+    "BIGINT": ["0", "1", "2", "3", "2024", "-7", "1234567890123456", str(2**63 - 1)],
+    "DECIMAL(38, 3)": ["1.234", "3.1", "-0.001", "9.95", "12345678901234567890.123"],
+    "DECIMAL(38, 12)": ["0.000000000001", "12345.678901234567", "7"],
+    "DOUBLE": ["0.30000000000000004", "1e-7", "1e300", "2", "-0.1", "nan", "inf", "-inf"],
+    "BOOLEAN": ["true", "false"],
+    "DATE": ["2026-01-02", "1899-12-31", "9999-12-31"],
+    "TIME": ["00:00:00", "09:30:01", "23:59:59.25"],
+    "TIMESTAMP": ["2026-01-02", "2026-03-29 02:30:00.12", "2026-01-02 03:04:05.678901"],
+}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_awkward_names_and_values_read_back_as_they_were(desk, format):
+    def text(value):
+        return "NULL" if value is None else f"decode(unhex('{value.encode().hex()}'))"
+
+    random = Random(format)
+    for attempt in range(3):
+        kinds = random.choices(["VARCHAR"] * 6 + [*VALUES], k=[1, 2, 16][attempt % 3])
+        names = random.sample([name for name in AWKWARD if name], len(kinds))
+        pools = [random.sample([*VALUES[kind], None], random.randint(1, 3)) for kind in kinds]
+        rows = [[random.choice(pool) for pool in pools] for _ in range(random.randint(1, 5))]
+        listed = ", ".join(f"({', '.join(map(text, row))})" for row in rows)
+        cells = (f"#{n + 1}::{kinds[n]} AS {quoted(name)}" for n, name in enumerate(names))
+        sql = f"SELECT {', '.join(cells)} FROM (VALUES {listed})"
+        export(desk, sql, name := f"o{attempt}.{format}")
+        wanted, found = desk.query(sql, "t.csv"), desk.query(f"FROM o{attempt}", name)
+        for row in (*wanted["rows"], *found["rows"]):  # A decimal is the same with fewer zeros.
+            for n in (n for n, kind in enumerate(kinds) if "DECIMAL" in kind and row[n]):
+                row[n] = Decimal(str(row[n]))
+        assert (found["columns"], found["rows"]) == (wanted["columns"], wanted["rows"])
+
+
+@pytest.mark.parametrize("format", ["csv", "xlsx"])
+def test_an_export_keeps_its_totals_until_it_is_saved_anew(desk, format):
+    export(desk, "FROM (VALUES ('a', 1), ('b', 2), ('Total', 3)) t(k, n)", name := f"o.{format}")
+    assert desk.rows("SELECT count(*) FROM o", name) == [[3]]
+    if format == "csv":
+        desk.write(name, "\ufeff" + "".join(f"{k},{n}\n" for k, n in records(desk.folder / name)))
+    else:
+        old = zipfile.ZipFile(io.BytesIO((desk.folder / name).read_bytes()))
+        with zipfile.ZipFile(desk.folder / name, "w") as new:
+            for part in old.namelist():
+                new.writestr(part, re.sub(rb"(:modified[^>]*>)2", rb"\g<1>3", old.read(part)))
+    assert desk.rows("SELECT count(*) FROM o", name) == [[2]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"day","n"\n"2026-01-02","1,200.50"\n"Total","1,200.50"\n',
+        '"day","n"\n"2026-01-02",1200.5\n"Total",1200.5\n',
+        'day,"n"\n2026-01-02,1200.5\nTotal,1200.5\n',
+    ],
+)
+def test_quotes_alone_do_not_make_a_file_an_export(desk, content):
+    assert desk.read("\ufeff" + content)["rows"] == [["2026-01-02", 1200.5]]
+
+
+def test_an_export_sheds_no_doubt(desk):
+    desk.write("m.csv", "k,n,m\na,$1,5\nb,€2,10\nc,€3,none yet\n")
+    assert 'Select "n_currency" too' in refusal(desk, "SELECT k, n FROM m", "o.csv", "m.csv")
+    export(desk, "SELECT n FROM m WHERE n_currency = '€'", "one.csv", "m.csv")
+    export(desk, "FROM m", "o.csv", "m.csv")
+    export(desk, "SELECT n_currency, sum(n) AS total FROM m GROUP BY 1", "s.parquet", "m.csv")
+    assert "several currencies" in desk.failure("SELECT sum(n) FROM o", "o.csv")
+    assert "several currencies" in desk.failure("SELECT sum(total) FROM s", "s.parquet")
+    assert "as_text" in desk.failure("SELECT max(m) FROM o", "o.csv")
+    desk.write("r.csv", "k,n\na,10\nb,5\nTotal,16\n")
+    assert "keep_totals" in refusal(desk, "FROM r", "r.xlsx", "r.csv")
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_an_empty_result_is_a_file_too(desk, format):
     make_sqlite(desk.folder / "s.db", "CREATE TABLE t(a)")
@@ -106,13 +191,15 @@ def test_all_rows_come_in_their_order(desk):
         [str(i), "1" * (i % 2)] for i in range(3_000, 0, -1)
     ]
     assert export(desk, "FROM range(300000) ORDER BY 1 DESC; -- all", "d.csv")["rows"] == 300_000
+    assert desk.rows("SELECT max(range) FROM d", "d.csv") == [[299_999]]
     assert (desk.folder / "d.csv").read_text().split()[1:] == list(map(str, range(299_999, -1, -1)))
 
 
 def test_a_lone_null_is_still_a_row(desk):
     make_sqlite(desk.folder / "s.db", "CREATE TABLE t(a); INSERT INTO t VALUES (NULL), (1), (NULL)")
     export(desk, "SELECT a FROM t", "out.csv", "s.db")
-    assert records(desk.folder / "out.csv") == [["a"], [""], ["1"], [""]]
+    assert records(desk.folder / "out.csv") == [["a"], [], ["1"], []]
+    assert desk.rows("FROM out", "out.csv") == [[None], [1], [None]]
 
 
 def test_parquet_keeps_what_duckdb_would_round(desk):
@@ -157,6 +244,10 @@ def test_sqlite_columns_get_the_types_of_their_values(desk):
         [1, 2, 5, "007", date(2026, 1, 13), "\\x00ff", "9007199254740993"],
         ["", 0.1 + 0.2, "n/a", "", datetime.fromisoformat("2026-01-14 10:00"), "", 0.5],
     ]
+    assert desk.rows("SELECT price, mixed, code FROM o", "o.csv") == [
+        [2, "5", "007"],
+        [0.1 + 0.2, "n/a", ""],
+    ]
     lines = map(json.loads, (desk.folder / "o.jsonl").read_text().splitlines())
     assert [(line["price"], line["mixed"], line["code"]) for line in lines] == [
         (2, 5, "007"),
@@ -175,7 +266,9 @@ def test_a_value_of_megabytes_is_whole(desk):
 def test_a_csv_guards_formulas_and_says_so(desk):
     sql = f"""SELECT v AS "=v", -5 AS m FROM ({texts([*FORMULAS, "-5.5", "-", "é"])}) ORDER BY n"""
     assert "7 cells" in export(desk, sql, "out.csv")["notes"]
-    assert (desk.folder / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf'=v,m\n'=1+1,-5\n")
+    assert (
+        (desk.folder / "out.csv").read_bytes().startswith(b"""\xef\xbb\xbf'=v,"m"\n"'=1+1",-5\n""")
+    )
     assert [row[0] for row in records(desk.folder / "out.csv")[1:]] == [
         *(f"'{text}" for text in FORMULAS[:6]), *FORMULAS[6:], "-5.5", "-", "é",
     ]  # fmt: skip
@@ -263,7 +356,7 @@ def test_it_overwrites_only_when_told_and_can_be_undone(desk):
     assert (old.read_text(), sorted(os.listdir(desk.folder))) == ("mine\n", ["out.csv", "t.csv"])
 
 
-@pytest.mark.parametrize(("name", "words"), [("out.csv", "+7,x"), ("out.xlsx", "create ")])
+@pytest.mark.parametrize(("name", "words"), [("out.csv", '+7,"x"'), ("out.xlsx", "create ")])
 def test_a_preview_says_what_would_be_written(desk, name, words):
     asked = arguments(desk, "SELECT 7 AS n, 'x' AS v", name)
     shown = desk.client.request("call_tool", "export_query", asked, meta={PREVIEW_KEY: True})
@@ -385,7 +478,7 @@ def test_that_yes_is_to_the_query_unless_a_rule_now_denies_it(connect, root, mon
         approve({"path": "out.csv", "action": "deny"})
     assert not (root / "out.csv").exists()
     approve()
-    assert (root / "out.csv").read_text("utf-8-sig").split() == ["a,b", "1,2", "7,2"]
+    assert (root / "out.csv").read_text("utf-8-sig").split() == ['a,"b"', "1,2", "7,2"]
     assert [*spools.rglob("dump"), *spools.rglob("file")] == []
     assert UNTRUSTED_KEY in client.call("read_file", path="out.csv").meta
 
@@ -416,6 +509,9 @@ def test_postgresql_loses_nothing(shop):
     (wanted,) = client.fields("run_query", sql=ODD)["rows"]
     assert client.fields("run_query", sql="FROM o", database="o.parquet")["rows"] == [wanted]
     assert json.loads((root / "o.jsonl").read_bytes()) == wanted | {"data": "\\x00ff", "price": 1.5}
+    (back,) = client.fields("run_query", sql="FROM o", database="o.csv")["rows"]
+    same = ("amount", "paid", "name", "blank", "nothing", "zoned", "unknown", "ratio", "span")
+    assert [back[name] for name in same] == [wanted[name] for name in same]
     assert records(root / "o.csv")[1][1:4] == ["12345678901234567890.10", "true", 'a,"b"\r\n']
     assert cells(root / "o.xlsx")[1][:3] == [1, "12345678901234567890.10", True]
 

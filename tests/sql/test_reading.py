@@ -201,10 +201,10 @@ def test_an_open_decimal_mark_is_settled_by_the_file(desk):
         ("2026-01-02", "2026-01-02 10:00", ["2026-01-02T00:00:00", "2026-01-02T10:00:00"]),
     ],
 )
-def test_one_value_after_30000_rows_counts_for_the_whole_column(desk, usual, late, values):
-    content = "key,v\n" + f"some key,{usual}\n" * 30_000 + f"the last,{late}\n"
+def test_one_late_value_of_a_large_file_counts_for_the_whole_column(desk, usual, late, values):
+    content = "key,v\n" + f"{'some key' * 12},{usual}\n" * 3_000 + f"the last,{late}\n"
     reply = desk.read(content, sql="SELECT v, count(*) FROM t GROUP BY v ORDER BY 2 DESC")
-    assert reply["rows"] == [[values[0], 30_000], [values[1], 1]]
+    assert reply["rows"] == [[values[0], 3_000], [values[1], 1]]
 
 
 def test_a_total_is_found_at_the_end_of_a_large_file(desk):

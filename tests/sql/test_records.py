@@ -47,6 +47,8 @@ def test_a_total_deep_in_a_large_file_is_left_out(desk):
         (DATED + "2026-01-03,New Balance,15\n", [3, 30]),
         ("k,n\na,10\nTotal Gym,10\nb,5\n", [3, 25]),
         ("k,n\na,10\nb,5\nc,15\n", [3, 30]),
+        ("k,days,n\nALL,9,0\nALL,8,1\nALL,5,1\nALL,7,2\nAML,3,1\n", [5, 5]),
+        ("k,n\nAll,7\na,1\nb,1\nAll,9\nc,2\nAll,5\nAll,1\nd,4\n", [8, 30]),
         ("k,city,n\na,Rome,10\nb,Oslo,5\nTotal Quality,Bonn,15\nc,Linz,1\n", [4, 31]),
         ("k,n\na,1\n* urgent thing\n# a comment\nb,2\n", [3, 3]),
         ("k,n\na,1\nb,2\n\nc,N/A\nd,4\n", [4, 7]),
@@ -90,14 +92,31 @@ def test_a_footer_is_no_record(desk, footer):
         ("Ann,N/A\nBob,3\n", {"header_row": 0}, 2),
         ("Rent,2000\nFood,350\n", {"header_row": 0}, 2),
         ("Ann\nBob,5,2\nCy,3,4\n", {"header_row": 0}, 3),
+        ("Ann,Customer\nBob,Supplier\n", {"header_row": 0}, 2),
+        ("Date\nFig\nPlum\n", {"header_row": 0}, 3),
+        ("Thank-you note\nBuy milk\n", {"header_row": 0}, 2),
+        ("name\ncity\nemail\n", {"header_row": 0}, 3),
+        ("eBay\n" + "Shell\n" * 25, {"header_row": 0}, 26),
+        ("Ann,unknown\nBob,3\n", {"header_row": 0}, 2),
+        ("Rent,2020\nFood,350\n", {"header_row": 0}, 2),
         ("r,1,2\nN,10,12\n", {"header_row": 1}, 1),
+        (DATED + "Some,,\n,like to,write\n", {"range": "A1:XFD3"}, 2),
+        ("k,m,n\na,x,1\nb,y,2\nSource:,our shop,\n", {"range": "A1:XFD3"}, 2),
+        ("k,m,n\na,x,1\nb,y,2\n*,provisional,\n,see,above\n", {"range": "A1:XFD3"}, 2),
+        ("k,m,n\na,x,1\nb,y,2\n\nAll figures,in euros,\n", {"range": "A1:XFD4"}, 2),
+        pytest.param(MANY + ",checked\n", {"range": "A1:XFD25001"}, 25_000, id="large"),
     ],
 )
 def test_a_row_in_doubt_refuses_a_count_until_the_option_settles_it(desk, content, options, count):
     file, sql = desk.write("t.csv", content), "SELECT count(*) FROM t"
-    assert all(option in desk.failure(sql, file) for option in options)
+    failure = desk.failure(sql, file)
+    assert all(option in failure and str(options.get("range", "")) in failure for option in options)
     assert desk.rows("FROM t", file)
     assert desk.join(sql, t={"source": file, **options})["rows"] == [[count]]
+
+
+def test_a_lone_row_of_words_is_not_counted_as_none(desk):
+    assert "header_row" in desk.failure("SELECT count(*) FROM t", desk.write("t.csv", "Ann,HR\n"))
 
 
 def test_a_query_that_names_a_column_has_taken_its_row_for_the_header(desk):
@@ -116,6 +135,12 @@ def test_two_tables_in_a_text_file_are_not_taken_for_one_of_them(desk):
     "content",
     [
         "Project Name\nApollo\nGemini\n",
+        "name,city\nAnn,Leeds\nBob,York\n",
+        "Name,Fruit\nAnn,Pear\nBob,Plum\n",
+        "Customer,Plan\nAnn,Gold\nBob,Free\n",
+        "Key,Value\nSize,Large\nShape,Round\n",
+        "Ann,1990,2015\nBob,1985,2010\n",
+        "k,m,n\na,x,1\nb,y,\n",
         "pet,home\nRex,Leeds\nTom,York\n",
         "k,n\na,1\nb,2\nNote: those who moved during the year are counted in both places and so,\n"
         "the sum is a little too high.,\n",

@@ -267,6 +267,18 @@ def test_a_frozen_row_is_a_header(desk):
     assert "header_row" in read(desk, *rows)[1]
 
 
-def test_a_footnote_does_not_lengthen_a_named_table(desk):
-    rows = [["k", "m", "n"], ["a", 1, 2], ["Checked"]]
-    assert read(desk, *rows, tables=['name="T" ref="A1:C2"'])[0] == [["a", 1, 2]]
+@pytest.mark.parametrize("suffix", ["xlsx", "xls", "xlsb", "ods"])
+def test_a_named_table_leaves_out_the_remarks_round_it(desk, suffix):
+    records = [["a", "x", 1, "y"], ["b", "x", 2, "y"]]
+    remarks = [["Some"], ["", "like", "to"], ["", "", "", "write"]]
+    rows, file = [*remarks, ["K", "M", "N", "O"], *records, *remarks], desk.folder / f"t.{suffix}"
+    if suffix == "xlsx":
+        make_workbook(file, {"S": rows}, tables=['name="Größe" ref="A4:D6"'])
+    elif suffix == "ods":
+        make_ods(file, {"It's": rows}, {"Größe": "'It''s'.A4:'It''s'.D6"})
+    elif suffix == "xls":
+        make_xls(file, {"S": rows}, tables={"Größe": (3, 5, 0, 3)})
+    else:
+        make_xlsb(file, [dict(enumerate(row)) for row in rows], {"Größe": (3, 5, 0, 3)})
+    assert desk.rows("FROM t ORDER BY N", file) == records
+    assert desk.join("FROM t", t={"source": file, "table": "Größe"})["rows"] == records

@@ -107,11 +107,15 @@ def _serial(day):
     return (day - date(1899, 12, 30)).days
 
 
-def make_ods(path, sheets):
+def make_ods(path, sheets, ranges=None):
     tables = "".join(
         f'<table:table table:name="{name}">{"".join(map(_ods_row, rows))}</table:table>'
         for name, rows in sheets.items()
     )
+    for name, cells in (ranges or {}).items():
+        tables += (
+            f'<table:database-range table:name="{name}" table:target-range-address="{cells}"/>'
+        )
     spaces = " ".join(f'xmlns:{n}="{_OPEN_DOCUMENT}:{n}:1.0"' for n in ("office", "table", "text"))
     with zipfile.ZipFile(path, "w") as book:
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
@@ -136,8 +140,11 @@ def _ods_row(row):
     return f"<table:table-row>{cells}</table:table-row>"
 
 
-def make_xlsb(path, rows):
-    """One sheet, in BIFF12 records. A row is a dict by column."""
+def make_xlsb(path, rows, tables=None):
+    """One sheet, in BIFF12 records. A row is a dict by column.
+
+    `tables` has by name the first and last row, and the first and last column, counted from 0.
+    """
 
     def record(kind, data=b""):
         return (
@@ -174,19 +181,33 @@ def make_xlsb(path, rows):
         links = [("s", "worksheet", "worksheets/s.bin"), ("f", "styles", "styles.bin")]
         book.writestr("xl/_rels/workbook.bin.rels", _links(links))
         book.writestr("xl/styles.bin", styles)
+        for name, edges in (tables or {}).items():
+            table = struct.pack("<4I8x2I32xi", *edges, 1, 0, -1) + wide(name)
+            book.writestr("xl/tables/t.bin", record(343, table))
+            links = _links([("t", "table", "../tables/t.bin")])
+            book.writestr("xl/worksheets/_rels/s.bin.rels", links)
         book.writestr("xl/workbook.bin", listed + record(144) + record(157) + record(132))
         book.writestr("xl/worksheets/s.bin", sheet + record(146))
     return path
 
 
-def make_xls(path, sheets, is_locked=False):
+def make_xls(path, sheets, is_locked=False, tables=None):
     """BIFF8 records, as the one stream of a compound file."""
     cells = [cell for rows in sheets.values() for row in rows for cell in row]
     codes = [cell.code for cell in cells if isinstance(cell, Formatted)]
+    features = [
+        _record(
+            0x872,
+            struct.pack("<19xH6x4H8x2I48xHB", 1, *edges, 1, 0, len(name), 0)
+            + name.encode("latin-1"),
+        )
+        for name, edges in (tables or {}).items()
+    ]
     bodies = [
         _xls_part(
             0x10,
             *(_xls_cell(r, c, v, codes) for r, row in enumerate(rows) for c, v in enumerate(row)),
+            *features,
         )
         for rows in sheets.values()
     ]

@@ -53,6 +53,8 @@ class Lineage:
         self.read: dict[str, set[str]] = {}
         """By table, the columns that it shows or works with. An inner star alone does not count."""
         self.uses: dict[Column, set[Use]] = {}
+        self.shown = _NONE
+        """The columns whose values are in its result."""
         self.is_listing = True
         """It neither aggregates nor sorts."""
         self._currencies = currencies
@@ -65,7 +67,7 @@ class Lineage:
             ((text,),) = connection.execute(
                 "SELECT json_serialize_plan(?, skip_null := true, optimize := false)", [sql]
             ).fetchall()
-            self._note(_NONE.union(*self._operator(json.loads(text)["plans"][0])))
+            self.shown = self._note(_NONE.union(*self._operator(json.loads(text)["plans"][0])))
         except (LookupError, RecursionError):
             # PIVOT has no plan until it runs. Assume the worst of every name in it.
             self.is_listing = False

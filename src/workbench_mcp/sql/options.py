@@ -35,6 +35,12 @@ class TableSpec:
     def separator(self) -> str | None:
         return _DELIMITERS.get(self.delimiter or "", self.delimiter)
 
+    @property
+    def is_plain(self) -> bool:
+        """No option asks for an export to be read in another way than it was written."""
+        given = self.range, self.delimiter, self.decimal, self.date_order, self.nulls
+        return not any(given) and self.header_row in {None, 1}
+
     def check(self) -> None:
         if not (self.name.strip() and self.source) or "\0" in self.name:
             raise ToolFailure("Each entry of tables needs a name and a source.", "Give both.")
@@ -86,3 +92,7 @@ class Area(NamedTuple):
 @cache
 def column_index(letters: str) -> int:
     return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(letters[::-1])) - 1
+
+
+def column_letters(index: int) -> str:
+    return (column_letters(index // 26 - 1) if index > 25 else "") + chr(65 + index % 26)

@@ -15,7 +15,8 @@ from workbench_mcp.sql import answers, jobs
 from workbench_mcp.sql.answers import ChartRequest
 from workbench_mcp.sql.databases import Database
 from workbench_mcp.sql.engine import listed, within_room
-from workbench_mcp.sql.export.dump import PATIENCE, Dump, Export, Format, header
+from workbench_mcp.sql.export.dump import PATIENCE, Dump, Export, Format
+from workbench_mcp.sql.export.signature import JSON_START, QUOTED, header
 from workbench_mcp.sql.running import Watched
 from workbench_mcp.sql.spool import existing_spool, new_spool_path
 from workbench_mcp.text import counted
@@ -73,8 +74,8 @@ def plan_rows(call: Call, database: Database, sql: str, path: str, overwrite: bo
     call.resources.enter_context(existing_spool(folder := new_spool_path()))
     made = os.path.join(folder, "dump")
     dump = cast(Dump, database.query(call, Export(sql, path=made, format=format)))
-    if format == "csv" and not dump.may_hold_formulas and dump.columns[1:]:
-        dump.head = header(dump.columns, ",")  # Such a dump is already the file.
+    if format == "csv" and not dump.may_hold_formulas and QUOTED.isdisjoint(dump.kinds):
+        dump.head = header(dump.columns, ",", has_text=False)  # Such a dump is already the file.
     elif not dump.is_final:
         source, made = made, os.path.join(folder, "file")
         seconds = databases.jobs.seconds * PATIENCE
@@ -84,7 +85,9 @@ def plan_rows(call: Call, database: Database, sql: str, path: str, overwrite: bo
         dump = databases.jobs.run(with_progress, jobs.convert_dump, *arguments, at_least=seconds)
     with explained(made):
         file = call.resources.enter_context(open(made, "rb"))  # noqa: SIM115
-    body = partial(blocks_of, file), 0, os.path.getsize(made)
+    skipped = int(format == "jsonl" and dump.count > 0)
+    dump.head += JSON_START.encode() * skipped  # In place of the first brace.
+    body = partial(blocks_of, file), skipped, os.path.getsize(made) - skipped
     content = Content((dump.head, 0, len(dump.head)), body)
     facts = _facts(database, dump.count, dump.columns, dump.notes)
     about = f"{counted(dump.count, 'row')} of: {facts['columns']}"

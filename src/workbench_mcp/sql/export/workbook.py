@@ -3,15 +3,14 @@
 A value becomes a number or a date only if Excel holds it exactly. Otherwise it is text.
 """
 
-import csv
 import math
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
 from typing import Any
 
@@ -21,6 +20,7 @@ from xlsxwriter.exceptions import FileCreateError, FileSizeError
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.sql.engine import listed
 from workbench_mcp.sql.export.dump import SHEET_ROWS, Dump, Kind
+from workbench_mcp.sql.export.signature import PROPERTY
 
 _COLUMNS, _CELL_LENGTH, _DIGITS = 16_384, 32_767, 15
 _NARROWEST, _WIDEST = 8, 60
@@ -30,6 +30,7 @@ _DAY_ZERO = datetime.fromisoformat("1899-12-30")
 _FIRST_DAY = 61  # Before 1 March 1900, Excel's calendar is a day out.
 _DAY = timedelta(days=1)
 _INTEGER = re.compile("0|-?[1-9][0-9]*")
+_CELL = re.compile(r'(?:((?:"[^"]*")+)|([^,\n]*))[,\n]')
 _NOT_IN_A_NAME = re.compile(r"[][:*?/\\'\x00-\x1f\ud800-\U0010ffff]")
 
 _Writer = Callable[[int, int, str], object]
@@ -60,11 +61,15 @@ def write_workbook(dump: Dump, source: str, path: str, title: str, zone: str) ->
     # Rows wait in a file beside the dump, where they are cleared away with it.
     book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": os.path.dirname(path)})
     sheet = _Sheet(book, title, dump)
-    csv.field_size_limit(2**31 - 1)
-    with open(source, encoding="utf-8", newline="") as file:
-        for number, row in enumerate(csv.reader(file), 1):
+    with open(source, encoding="utf-8", newline="\n") as file:
+        for number, row in enumerate(_rows(file), 1):
             sheet.add(number, row)
     sheet.finish()
+    now = datetime.now(UTC)
+    of_values = (n for n, name in enumerate(dump.columns) if name in sheet.left_as_text)
+    facts = " ".join(map(str, [f"{now:%Y-%m-%dT%H:%M:%SZ}", dump.count, *of_values, ""]))
+    book.set_properties({"created": now})
+    book.set_custom_property(PROPERTY, facts[:255].rpartition(" ")[0])  # Excel holds no more.
     try:
         book.close()
     except FileCreateError as error:
@@ -81,6 +86,20 @@ def write_workbook(dump: Dump, source: str, path: str, title: str, zone: str) ->
     if "zoned" in dump.kinds:
         notes.append(f"Excel has no time zones, so times are as the clock shows them in {zone}.")
     return replace(dump, notes=notes, is_final=True)
+
+
+def _rows(lines: Iterator[str]) -> Iterator[Sequence[str | None]]:
+    """Python's own reader cannot tell NULL from an empty string."""
+    for line in lines:
+        if '"' not in line:
+            yield [cell or None for cell in line[:-1].split(",")]
+            continue
+        parts, quotes = [line], line.count('"')
+        while quotes % 2:
+            parts.append(next(lines))
+            quotes += parts[-1].count('"')
+        cells = _CELL.findall("".join(parts))
+        yield [text[1:-1].replace('""', '"') if text else bare or None for text, bare in cells]
 
 
 class _Sheet:
@@ -107,10 +126,10 @@ class _Sheet:
         for column, heading in enumerate(dump.columns):
             self._text(0, column, heading, bold)
 
-    def add(self, number: int, row: list[str]) -> None:
+    def add(self, number: int, row: Sequence[str | None]) -> None:
         writers, longest = self._writers, self._longest
         for column, value in enumerate(row):
-            if not value:
+            if value is None:
                 continue
             if len(value) > len(longest[column]):
                 longest[column] = value

@@ -21,14 +21,15 @@ from workbench_mcp.sql.export.dump import (
     Format,
     Kind,
     could_run,
-    header,
     headings,
     kind_of,
 )
+from workbench_mcp.sql.export.signature import QUOTED, header
 from workbench_mcp.text import counted
 
 _DUMP = "FORMAT csv, HEADER false, NEW_LINE '\\n'"
 _INTEGER = "-?(0|[1-9][0-9]*)"
+_NUMBER = rf"{_INTEGER}(\.[0-9]+)?(e[+-][0-9]+)?"
 _SAFE_INTEGER = 2**53 - 1
 _KEPT_IN_PARQUET = re.compile(
     "boolean|u?(tiny|small|big)int|u?integer|float|double|decimal|varchar|blob|uuid|date|time"
@@ -178,13 +179,19 @@ def _write_text(
         return
     separator = "," if format == "csv" else "\t"
     connection.execute("CREATE TEMP SEQUENCE guarded")  # Counts in the same pass that writes.
-    cells = [_guarded(c.text) if c.kind in {"text", "mixed"} else c.plain for c in columns]
-    if len(cells) == 1:  # Readers pass over an empty line.
-        cells = [f"coalesce(({cells[0]})::VARCHAR, '')"]
-    dump.count = _copy(
-        connection, relation, cells, path, f"{_DUMP}, DELIMITER {literal(separator)}"
-    )
-    dump.head = header(dump.columns, separator)
+    cells, forced = [], []
+    for number, column in enumerate(columns):
+        is_text = column.kind in QUOTED
+        if column.kind == "mixed":  # Most often of nothing but integers and floats.
+            is_number = f"regexp_full_match({column.text}, {literal(_NUMBER)})"
+            is_text = relation.aggregate(f"bool_and({is_number})").fetchall() != [(True,)]
+        may_run = is_text and column.kind in {"text", "mixed"}
+        cells.append(f"{_guarded(column.text) if may_run else column.plain} AS v{number}")
+        forced += [f"v{number}"] * is_text
+    options = f"{_DUMP}, DELIMITER {literal(separator)}"
+    options += f", FORCE_QUOTE ({', '.join(forced)})" if forced else ""
+    dump.count = _copy(connection, relation, cells, path, options)
+    dump.head = header(dump.columns, separator, bool(forced))
     ((guarded,),) = connection.execute("SELECT nextval('guarded') - 1").fetchall()
     if guarded := guarded + sum(map(could_run, dump.columns)):
         dump.notes.append(

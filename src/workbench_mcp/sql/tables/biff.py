@@ -1,5 +1,5 @@
 """Reads XLS and XLSB. calamine gives the values, and their records what it leaves out: number
-formats, formulas, errors and hidden rows. The numbers are those of [MS-XLS] and [MS-XLSB]."""
+formats, formulas, errors, tables and hidden rows. The numbers are from [MS-XLS] and [MS-XLSB]."""
 
 import zipfile
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from functools import cache
 from struct import calcsize, unpack_from
 from typing import BinaryIO
 
-from workbench_mcp.sql.options import Area
+from workbench_mcp.sql.options import Area, column_letters
 from workbench_mcp.sql.tables import xlsx
 from workbench_mcp.sql.tables.xlsx import Sheet
 
@@ -25,13 +25,14 @@ _EXCEL_95, _EXCEL_97, _XLSB = ("HB", 2**14, 2**8), ("HH", 2**16, 2**8), ("IH", 2
 
 @dataclass
 class _Book:
-    codes: dict[int, str] = field(default_factory=dict)
+    codes: dict[int, str] = field(default_factory=xlsx.BUILT_IN.copy)
     formats: list[int] = field(default_factory=list)
     """The key in `codes` of each style."""
     is_mac: bool = False
 
 
-_Styled = tuple[Sheet, dict[tuple[int, int], int]]
+_Table = tuple[str, Area, bool, bool]
+_Styled = tuple[Sheet, dict[tuple[int, int], int], list[_Table]]
 
 
 def sheets(file: BinaryIO, is_zip: bool) -> Iterator[Sheet]:
@@ -41,10 +42,11 @@ def sheets(file: BinaryIO, is_zip: bool) -> Iterator[Sheet]:
     with CalamineWorkbook.from_filelike(file) as values:
         book = _Book()
         found = _xlsb(zipfile.ZipFile(file), book) if is_zip else _xls(file, book)
-        for about, (sheet, styles) in zip(values.sheets_metadata, found, strict=False):
+        for about, (sheet, styles, tables) in zip(values.sheets_metadata, found, strict=False):
             if about.typ != SheetTypeEnum.WorkSheet:
                 continue
-            spellers = dict(enumerate(xlsx.spellers(book.codes, book.formats, book.is_mac)))
+            codes = (book.codes.get(key, "") for key in book.formats)
+            spellers = {n: xlsx.speller(code, book.is_mac) for n, code in enumerate(codes)}
             source, sheet.name = values.get_sheet_by_name(about.name), about.name.strip()
             for line, row in enumerate(source.iter_rows() if source.start else (), 1):
                 for column, value in enumerate(row, (source.start or (0, 0))[1]):
@@ -55,14 +57,14 @@ def sheets(file: BinaryIO, is_zip: bool) -> Iterator[Sheet]:
                     else:
                         style = styles.get((line, column), -1)
                         text = spellers.get(style, xlsx.number)(float(value))
-                    if isinstance(text, xlsx.Code):
-                        sheet.codes.setdefault(line, []).append(column)
                     if text.strip():
                         sheet.cells.setdefault(line, {}).setdefault(column, text)
             sheet.hidden = [line for line in sheet.hidden if line in sheet.cells]
             sheet.merged = [
                 Area(t + 1, left, b + 1, r) for (t, left), (b, r) in source.merged_cell_ranges or ()
             ]
+            for table in tables:
+                xlsx.add_table(sheet, *table)
             yield sheet
 
 
@@ -94,7 +96,7 @@ def _xls(file: BinaryIO, book: _Book) -> Iterator[_Styled]:
             starts += unpack_from("<I", data)
         book.is_mac |= kind == 0x22 and data[0] == 1
     for start in starts:
-        sheet, styles, place = Sheet(""), {}, (0, 0)
+        sheet, styles, place, tables = Sheet(""), {}, (0, 0), []
         for kind, data in records(start):
             if kind in {0x06, 0xBD, 0x203, 0x205, 0x27E}:  # Formula, MulRk, Number, BoolErr, RK.
                 row, column = unpack_from("<HH", data)
@@ -111,7 +113,14 @@ def _xls(file: BinaryIO, book: _Book) -> Iterator[_Styled]:
                 sheet.formulas[place] = _formula(tokens, place, *_EXCEL_95 if is_old else _EXCEL_97)
             elif kind == 0x208 and data[12] & 0x20:  # Row.
                 sheet.hidden.append(unpack_from("<H", data)[0] + 1)
-        yield sheet, styles
+            elif kind in {0x872, 0x878}:  # Feature11, Feature12.
+                at = 27 + 8 * unpack_from("<H", data, 19)[0]
+                length, is_wide = unpack_from("<HB", data, at + 64)
+                name = data[at + 67 :][: length << is_wide].decode(
+                    "utf-16-le" if is_wide else "latin-1"
+                )
+                tables.append(_table(name, unpack_from("<4H", data, 27), data[at:]))
+        yield sheet, styles, tables
 
 
 def _xlsb(archive: zipfile.ZipFile, book: _Book) -> Iterator[_Styled]:
@@ -155,15 +164,21 @@ def _xlsb(archive: zipfile.ZipFile, book: _Book) -> Iterator[_Styled]:
                 at = 22 if kind == 9 else 20
                 tokens = data[at : at + unpack_from("<I", data, at - 4)[0]]
                 sheet.formulas[place] = _formula(tokens, place, *_XLSB)
-        yield sheet, styles
+        tables = []
+        for target in (to for link, to in xlsx.links(archive, path).values() if link == "table"):
+            data = dict(records(target))[343]  # BrtBeginList.
+            name = text(data, 68 + 2 * max(0, *unpack_from("<i", data, 64)))  # The second of two.
+            tables.append(_table(name, unpack_from("<4I", data), data[16:]))
+        yield sheet, styles, tables
+
+
+def _table(name: str, edges: tuple[int, ...], about: bytes) -> _Table:
+    (top, bottom, left, right), (headers, totals) = edges, unpack_from("<8x2I", about)
+    return name, Area(top + 1, left, bottom + 1, right), bool(headers), bool(totals)
 
 
 def _add_error(sheet: Sheet, place: tuple[int, int], code: int) -> None:
     sheet.cells.setdefault(place[0], {})[place[1]] = _ERRORS.get(code, "#N/A")
-
-
-def _letters(column: int) -> str:
-    return (_letters(column // 26 - 1) if column > 25 else "") + chr(65 + column % 26)
 
 
 @cache
@@ -180,7 +195,7 @@ def _formula(tokens: bytes, place: tuple[int, int], types: str, height: int, wid
     def cell(row: int, column: int, is_offset: bool) -> str:
         flags = (row if types == "HB" else column) * is_offset
         row = (row + (place[0] - 1) * bool(flags & 0x8000)) % height
-        return f"{_letters((column + place[1] * bool(flags & 0x4000)) % width)}{row + 1}"
+        return f"{column_letters((column + place[1] * bool(flags & 0x4000)) % width)}{row + 1}"
 
     shapes, stack, at = _shapes(types), [""], 0
     while at < len(tokens):

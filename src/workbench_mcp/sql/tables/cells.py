@@ -64,6 +64,7 @@ _DAYS = (
     "%1. %2. %Y",
     "%Y年%m月%d日",
     *(f"%d{mark}{m}{mark}{y}" for mark in " -/" for m in ("%b", "%B") for y in ("%Y", "%y")),
+    "%b-%d-%Y",
     *(f"{month} %d{comma} %Y" for month in ("%b", "%B") for comma in (",", "")),
     *(f"{day}, {m} %d, %Y" for day in ("%a", "%A") for m in ("%b", "%B")),
     *(f"{day}, %d {m} %Y" for day in ("%a", "%A") for m in ("%b", "%B")),
@@ -347,6 +348,57 @@ def _reading(numbers: list[_Number], mark: str, infinite: bool) -> Verdict:
     if any(_SHORTENED.fullmatch(number.value) for number in numbers):
         verdict.notes.append("may have lost its last digits, as a spreadsheet wrote it with E+")
     return verdict
+
+
+# Reads a column of an export.
+
+_WHOLE = "-?(?:0|[1-9][0-9]*)"
+_FIXED = rf"{_WHOLE}(?:\.[0-9]+)?"
+_FLOAT = f"{_FIXED}(?:e[+-]?[0-9]+)?|-?(?i:inf(?:inity)?|nan)"
+_OFFSET = "[+-][0-9]{2}(?::[0-9]{2}){0,2}"
+EXACT = (
+    f"{_FLOAT}|true|false|-?[0-9]{{2,3}}:[0-9:.]{{5,}}"
+    rf"|[0-9]{{4,}}-[0-9]{{2}}-[0-9]{{2}}(?: \(BC\))?(?: [-0-9:.+]+)?(?: BC)?"
+)
+"""Any value that an export writes without quotes."""
+
+
+def judge_exact(values: Collection[str], are_strings: bool) -> Verdict:
+    """Strings, which JSON has in place of dates, get a type only if it spells them as they are."""
+    clock = "[0-9]{2}:[0-9]{2}:[0-9]{2}"
+    micro = "(?:[.][0-9]{0,5}[1-9])?" if are_strings else "(?:[.][0-9]{1,6})?"
+    moment = f"{_ISO_DAY}T{clock}" if are_strings else f"{_ISO_DAY}(?: {clock})?"
+    forms = {
+        "DATE": _ISO_DAY,
+        "TIME": clock + micro,
+        "TIMESTAMP": moment + micro,
+        "TIMESTAMP_NS": moment + "(?:[.][0-9]{0,8}[1-9])?",
+        "TIMESTAMPTZ": moment + micro + _OFFSET,
+    }
+    if not are_strings:
+        forms |= {"BOOLEAN": "true|false"} | _exact_numbers(values)
+    for kind, pattern in forms.items() if values else ():
+        if all(map(re.compile(pattern).fullmatch, values)):
+            cast = f"TRY_CAST({CELL} AS {kind})"
+            if kind == "DOUBLE":  # A later value may be a decimal that a double would round.
+                significant = f"trim(regexp_replace({CELL}, 'e.*|[-.]', '', 'g'), '0')"
+                cast = f"if(strlen({significant}) < 18, {cast}, NULL)"
+            return Verdict(kind, {pattern: cast})
+    return Verdict()
+
+
+def _exact_numbers(values: Collection[str]) -> dict[str, str]:
+    """Patterns by type, the best first."""
+    if not all(re.fullmatch(_FLOAT, value) for value in values):
+        return {}
+    scale = max(len(value.partition(".")[2]) for value in values)
+    if all(re.fullmatch(_WHOLE, value) and len(value) < 50 for value in values):
+        return {"HUGEINT" if max(abs(int(value)) for value in values) >> 63 else "BIGINT": _WHOLE}
+    fixed = f"-?(?:0|[1-9][0-9]{{0,{37 - scale}}})(?:[.][0-9]{{1,{scale}}})?"
+    decimal = {f"DECIMAL(38,{scale})": fixed} if 0 < scale < 38 else {}
+    if any(repr(float(v)) != "nan" and Decimal(repr(float(v))) != Decimal(v) for v in values):
+        return decimal
+    return (decimal if scale <= 9 else {}) | {"DOUBLE": _FLOAT}
 
 
 # Reads a column as dates, timestamps, times or durations.

@@ -19,7 +19,7 @@ SAMPLE_ROWS = 200
 _ROUNDS = 40
 _CODE_NAME = re.compile(r"(?i:version|release|code|sku|(\b|_)id)$|[a-z]I[dD]$")
 _DOTTED = re.compile(r"[0-9]+\.[0-9]*[1-9][0-9]*")
-_SORTS_AS_TEXT = re.compile("[0-9]+|[0-9]{4}[-/][0-9]{2}")
+_SORTS_AS_TEXT = re.compile("[0-9]+|[0-9]{4}[-/][0-9]{2}(-[0-9]{2}([ T][0-9:.]+)?)?")
 _PAIR = re.compile("[1-9][0-9]?(?:,[1-9][0-9]?)?")
 _PLAIN = re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?")
 MISSING = (
@@ -60,6 +60,9 @@ class TextTable:
     is none. None if not even the other columns can tell."""
     quick_rows: str = ""
     """Tried before `rows`. It gives the same, or fails as a misfit does."""
+    is_exact: bool = False
+    """It is an export, whose values are spelt in one way only."""
+    quotes_dates: bool = False
 
     def see(self, sample: Sequence[Sequence[str | None]] | None = None) -> None:
         """Starts the judging anew, with these rows or the first."""
@@ -158,8 +161,16 @@ class TextTable:
         options, values = self.loading.options, column.filled
         if column.name.lower() in map(str.lower, options.as_text or ()):
             return Verdict(is_final=True)
+        if self.is_exact and column.is_quoted:
+            return (
+                cells.judge_exact(column.values, are_strings=True)
+                if self.quotes_dates
+                else Verdict()
+            )
         if not column.values:
             return Verdict(NO_TYPE, {})
+        if self.is_exact:
+            return cells.judge_exact(column.values, are_strings=False)
         if not values:  # Nothing tells yet whether "NA" is a gap or a country.
             verdict = Verdict(forms={MISSING: CELL})
         elif column.is_quoted and not options.decimal:
@@ -192,7 +203,7 @@ class TextTable:
             remedy = (
                 f'Have the workbook recalculated and saved, or set "nulls": ["{UNCALCULATED}"].'
             )
-            verdict.doubt = Doubt("has formulas with no saved result", remedy)
+            verdict.doubt = Doubt("has formulas with no saved result", remedy, hides_values=True)
         return verdict
 
     def _nearly(self, table: str, column: TextColumn, verdict: Verdict) -> Doubt | None:
@@ -236,7 +247,8 @@ class TextTable:
             if good and column.is_quoted:
                 doubt = Doubt(
                     f"holds {kind}s as strings",
-                    'Set "decimal" to read them, or "nulls" for what is no value.',
+                    f'Set "{"date_order" if kind == "date" else "decimal"}" to read them, and '
+                    '"nulls" for what is no value, or name it in "as_text".',
                 )
             elif good and strays and not set(strays) & set(near):
                 doubt = _strays(strays, kind)

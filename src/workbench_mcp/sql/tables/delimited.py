@@ -26,7 +26,6 @@ from workbench_mcp.sql.tables.loading import (
     Part,
     Unreadable,
     excerpt,
-    is_used,
 )
 
 _SEPARATORS = "\t;|,"  # A tie goes to the one that is least likely to be part of a value.
@@ -157,6 +156,9 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
     # DuckDB passes over an empty line, and would take the footnotes after it for rows.
     if "" in (last := tail.strip().splitlines()[1:]):
         return None
+    bottom = [layout.tidied(row) for row in csv.reader(last, delimiter=separator)]
+    if layout.footnotes(list(enumerate(filter(any, bottom))), sample[:20]):
+        return None
     cells = [f"c{index}" for index in range(width)]
     is_lone = " AND ".join(f"{cell} IS NULL" for cell in cells[:0:-1]) or "true"
     is_remark = f"regexp_matches(c0, {literal(layout.REMARK)})" if width > 1 else "false"
@@ -168,7 +170,7 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
     if is_repeat:
         where += f" WHEN {is_repeat} THEN NOT contains(coalesce(c0, ''), {literal(header.row[0])})"
     options = "header = false, strict_mode = true"
-    table_of = partial(layout.text_table, loading, header, width, marks, separator, options)
+    table_of = partial(layout.text_table, loading, header.names, width, marks, separator, options)
     table = table_of(f"{where} ELSE true END")
     table.see(sample)
     for column in table.columns:
@@ -179,11 +181,10 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
             for end in ("prefix", "suffix")
         )
         column.untidy = " OR ".join(ends) or "false"
-    bottom = [[cell.strip('" ') for cell in line.split(separator)] for line in last]
     has_totals = bool(seen & {*_TOTALS}) or layout.may_be_totals([*sample, *bottom])
     if loading.query and not has_totals and not has_breaks:
         for index, column in enumerate(table.columns):
-            is_wanted = is_used(column.name, loading.query) or currencies.is_named(column.name)
+            is_wanted = currencies.is_wanted(column.name, loading.query)
             column.is_omitted = not is_wanted and not column.is_unnamed
             # One value shows that a row is a record, so the omitted columns need no parsing.
             if is_wanted and index and header.row and all(row[index] for row in sample):

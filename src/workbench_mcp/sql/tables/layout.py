@@ -7,9 +7,10 @@ from bisect import bisect
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 
 from workbench_mcp.sql.engine import distinct_names, literal
+from workbench_mcp.sql.options import column_letters
 from workbench_mcp.sql.tables import totals
 from workbench_mcp.sql.tables.cells import Verdict, is_date, is_number
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS, TextColumn, TextTable, is_missing
@@ -39,19 +40,31 @@ REMARK = (
 """A cell that is no record if it stands alone, below a gap. RE2 reads it too."""
 
 _FOOTNOTE = re.compile("(?i)(?:notes?|sources?|quelle|hinweis): .{60}")
+_MARKER = re.compile(
+    r"(?i)[*†‡]+|[(\[]?[0-9a-z][)\]]|[0-9]|.*:|(?:(?:foot)?notes?|sources?|quelle|hinweis)(?::.*)?"
+    r"|(?:prepared|checked|approved|signed|updated|printed|created)(?: \w+)?"
+)
 _NO_VALUES = {"word", "blank"}
 _ROWS_ABOVE = 60
 _CELLS_JUDGED = 60
 _ADDRESS = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+|https?://\S+|[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}")
 _YEAR = re.compile("(19|20)[0-9][0-9]")
-_RECENT_YEAR = re.compile("20[1-3][0-9]")
-# Whole names only, or Carole would be a role and Mexico City a heading.
-_HEADING = re.compile(
-    r"(?i)(?:.*[ _.-]|first|last|sur|user|file|nick|vor|nach)?(?:name|id|type|status|code|category"
-    r"|description|title|label|key|value|text|comment|note|address|e-?mail|date|number)s?"
-    r"|(?:city|country|state|region|department|dept|team|role|group|item|product|customer|company"
-    r"|owner|person|employee|user|author|word|term|question|answer|task|source|target|language"
-    r"|colou?r|tag|location|first|last|nom|nombre|stadt|ort|land|(?:col|column|field) ?[0-9]*)s?"
+# Headings. Whole names only, or Carole would be a role and Mexico City a city.
+_NEVER_A_VALUE = re.compile(
+    r"(?i)(?:(?:\w+[ _.-]){1,2}|first|last|sur|user|file|nick|vor|nach)?(?:name|id)s?"
+    r"|(?:\w+[ _.-])?(?:type|status|category|description|title|e-?mail|address)(?:e?s)?"
+    r"|(?:city|country|region|department|dept|role|language|colou?r|location|comment|sku|nom"
+    r"|nombre|stadt|(?:col|column|field) ?[0-9]*)s?"
+)
+# Further right, these may tell what each record is, as in "Ann,Customer".
+_A_THING = re.compile(
+    r"(?i)(?:team|item|product|customer|company|owner|person|employee|user|author|word|term"
+    r"|question|task|state|tag|student|course|subject|vendor|supplier|client|project|manager|artist"
+    r"|album|genre|brand|model|player|member|contact|account|keyword)s?"
+)
+_MAY_BE_A_VALUE = re.compile(
+    r"(?i)(?:\w+[ _.-])?(?:code|label|key|value|text|note|date|number|group|answer|source|target"
+    r"|first|last|ort|land)s?"
 )
 _PLACEHOLDER = re.compile(r"(?i)tb[acd]|unknown|pending|open|x+|\?+")
 _UNITS = re.compile(r"[(\[][^0-9]{1,12}[)\]]|EUR|USD|GBP|CHF|[$€£%]|")
@@ -236,11 +249,15 @@ def _is_header(row: Row, below: Sequence[Row]) -> bool | None:
     kinds = _kinds(below[:20]) or list(map(kind_of, row))
     pairs = [(cell, kind_of(cell), kind) for cell, kind in zip(row, kinds, strict=False)]
     alike = [cell for cell, own, kind in pairs if own == kind and own not in _NO_VALUES]
-    is_unlike = any(own != kind and "blank" not in {own, kind} for _, own, kind in pairs)
-    if all(map(_YEAR.fullmatch, alike)) and not (
-        len(alike) == 1 and below and all(any(map(_YEAR.fullmatch, other)) for other in below[:5])
-    ):
-        if is_unlike or len(alike) > 1 or any(map(_RECENT_YEAR.fullmatch, alike)):
+    is_unlike = any(
+        own != kind and "blank" not in {own, kind} and not _PLACEHOLDER.fullmatch(cell)
+        for cell, own, kind in pairs
+    )
+    years = (sum(map(bool, map(_YEAR.fullmatch, other))) for other in below[:5])
+    if all(map(_YEAR.fullmatch, alike)) and not 0 < len(alike) <= min(years, default=0):
+        is_named = _has_headings(row, below)
+        is_yearly = bool(alike) and (len(alike) > 1 or not row[0] or row[0].islower())
+        if is_unlike or is_yearly or is_named:
             return True
         if len(recurring := _recurring(row, below)) > 1:
             return False
@@ -253,6 +270,24 @@ def _is_header(row: Row, below: Sequence[Row]) -> bool | None:
     return None if is_unlike else False
 
 
+def _has_headings(row: Row, below: Sequence[Row]) -> bool:
+    """Whether it has usual headings, unless its column is itself a list of such words."""
+
+    def is_heading(cell: str) -> bool:
+        return any(kind.fullmatch(cell) for kind in (_NEVER_A_VALUE, _A_THING, _MAY_BE_A_VALUE))
+
+    cells, others = row[:_CELLS_JUDGED], [other for other in below[:20] if other != row]
+    found = [
+        cell
+        for n, cell in enumerate(cells)
+        if is_heading(cell)
+        and sum(is_heading(c) for other in others for c in other[n : n + 1]) * 2
+        < len(others or [0])
+    ]
+    is_first = row[0] in found and bool(_A_THING.fullmatch(row[0]))
+    return is_first or len(found) > 1 or any(map(_NEVER_A_VALUE.fullmatch, found))
+
+
 def _is_like_records(row: Row, below: Sequence[Row]) -> bool:
     """As in a list of words, where no cell is a usual heading or is spelt unlike its column."""
 
@@ -260,14 +295,16 @@ def _is_like_records(row: Row, below: Sequence[Row]) -> bool:
         has_digit = any(map(str.isdigit, cell))
         return cell[0].islower(), cell.isupper(), has_digit, "_" in cell, cell.count(" ") > 3
 
-    if not below or any(map(_HEADING.fullmatch, row)) or not set(_kinds(below)) <= _NO_VALUES:
+    if not set(_kinds(below)) <= _NO_VALUES or _has_headings(row, below):
         return False
-    if all(re.fullmatch("(?:# )?[a-z]", cell) for cell in row):  # As x and y.
+    if all(re.fullmatch(r"(?:# )?[a-z](?:_[0-9]+)?", cell) for cell in row):  # As x and y.
         return False
     columns = zip(row[:_CELLS_JUDGED], zip_longest(*below), strict=False)
     # One odd spelling, such as eBay or IBM, is no proof.
-    alike = [style(c) in set(map(style, filter(None, own))) for c, own in columns if c and any(own)]
-    return alike.count(False) < 2 and (any(alike) or len(below) < 20)
+    unlike = [
+        c for c, own in columns if c and any(own) and style(c) not in map(style, filter(None, own))
+    ]
+    return len(unlike) < 2 and not any("_" in cell for cell in unlike)
 
 
 def _groups(above: Row, header: Row) -> bool:
@@ -305,6 +342,8 @@ class Grid:
     is_one_table: bool = False
     is_sheet: bool = False
     frozen: int = 0
+    edges: tuple[int, int] = (0, COLUMN_LIMIT - 1)
+    """Its first and last column in the file."""
     totals: Set[int] = frozenset()
     codes: dict[int, set[int]] = field(default_factory=dict)
     """By row number, the cells whose format makes them codes."""
@@ -329,6 +368,7 @@ class _Records:
         self.long: list[Line] = []
         self.repeats: dict[int, list[int]] = {}
         self.codes: set[int] = set()
+        self.last: deque[Line] = deque(maxlen=_ROWS_ABOVE)
 
     def __iter__(self) -> Iterator[Row]:
         grid, ahead, title = self._grid, self._ahead, self._header.row[: extent(self._header.row)]
@@ -352,7 +392,9 @@ class _Records:
                     self.long += [line] if title and len(self.long) < SAMPLE_ROWS else []
                 for index in grid.repeats.get(number, ()):
                     self.repeats.setdefault(index, []).append(count)
-                self.codes.update(grid.codes.get(number, ()))
+                if number in grid.codes:
+                    self.codes |= grid.codes[number]
+                self.last.append(line)
                 count, is_apart = count + 1, False
                 yield row if len(row) <= self.width else row[: self.width]
 
@@ -399,6 +441,34 @@ class _Records:
         )
 
 
+def _is_labelled_sum(row: Row) -> bool:
+    return any(map(_MAY_BE_TOTAL, row)) and any(re.search("[0-9]", cell) for cell in row)
+
+
+def footnotes(last: Sequence[Line], first: Sequence[Row]) -> int:
+    """How many of a table's `last` rows may be remarks, though they are laid out in its cells."""
+    kinds, records = _kinds(first), first[: max(1, len(first) // 2)]
+    valued = [n for n, kind in enumerate(kinds) if kind in {"number", "date"}]
+    longest = max((cell.count(" ") for record in records for cell in record), default=0)
+    count, is_suspect = 0, False
+    for (number, row), (above, _) in pairwise(reversed(last)):
+        own, filled = [kind_of(cell) for cell in (row + [""] * len(kinds))], _filled(row)
+        is_sparse = filled * 2 <= len(kinds) + 1 and filled < len(kinds)
+        is_marked = filled > 1 and bool(_MARKER.fullmatch(row[0]))
+        has_values = any(own[n] not in _NO_VALUES for n in valued if n or not is_marked)
+        if has_values or not (is_sparse or (is_marked and valued)):
+            break
+        count += 1
+        is_suspect |= (
+            (is_marked and not row[0].isdigit())
+            or (not row[0] and all(record[0] for record in records))
+            or any(own[n] == "word" and not _PLACEHOLDER.fullmatch(row[n]) for n in valued)
+            or (filled > 1 and bool(valued) and number > above + 1)
+            or (filled > 1 and any(cell.count(" ") > 3 + 2 * longest for cell in row))
+        )
+    return count * is_suspect
+
+
 def load_grid(loading: Loading, grid: Grid) -> list[Part]:
     rest = (line for line in grid.lines if line[0] >= (grid.header_row or 0))
     ahead = deque(islice(rest, SAMPLE_ROWS))
@@ -407,16 +477,22 @@ def load_grid(loading: Loading, grid: Grid) -> list[Part]:
         header = find_header(list(ahead), grid.header_row, grid.is_sheet)
         if header.row and ahead[header.used - 1][0] == grid.frozen:
             header.doubt = None  # Nobody keeps a record in view.
+        first = next(
+            number for number, row in ahead if row not in header.above or row is ahead[-1][1]
+        )
         for _ in range(header.used):
             ahead.popleft()
-        parts.append(_load_table(loading, grid, header, _Records(grid, header, ahead, rest)))
+        records = _Records(grid, header, ahead, rest)
+        parts.append(_load_table(loading, grid, header, records, first))
         ahead.extend(islice(rest, SAMPLE_ROWS))
     if ahead:
         parts[0].notes.append(Note(f"Another table starts at row {ahead[0][0]}, and is left out."))
     return parts
 
 
-def _load_table(loading: Loading, grid: Grid, header: Header, records: _Records) -> Part:
+def _load_table(
+    loading: Loading, grid: Grid, header: Header, records: _Records, first: int
+) -> Part:
     rows = iter(records)
     sample = list(islice(rows, SAMPLE_ROWS))
     with open(loading.spool, "w", encoding="utf-8", newline="") as file:
@@ -424,7 +500,7 @@ def _load_table(loading: Loading, grid: Grid, header: Header, records: _Records)
         csv.writer(file).writerows(chain([["header"]], sample, rows))
     options = f"""header = true, new_line = '\\r\\n', null_padding = true, parallel = false,
         max_line_size = {LINE_LIMIT}, buffer_size = {LINE_LIMIT}"""
-    table = text_table(loading, header, records.width, grid.marks, ",", options)
+    table = text_table(loading, header.names, records.width, grid.marks, ",", options)
     table.see(sample[: max(20_000 // len(table.columns), 10)])
     may_hold_totals = len(sample) == SAMPLE_ROWS or may_be_totals(sample)
     for index in records.codes:
@@ -435,6 +511,16 @@ def _load_table(loading: Loading, grid: Grid, header: Header, records: _Records)
         part.repeats[table.columns[index].name] = kept
     if remarks := [excerpt(remark) for remark in records.remarks if remark != "```"]:
         part.notes.append(Note("Remarks are left out", remarks))
+    last = [line for line in records.last if not _is_labelled_sum(line[1])]
+    count = 0 if grid.is_one_table else footnotes(last, sample[:20])
+    if count:
+        left, right = map(column_letters, grid.edges)
+        cells, (number, row) = f"{left}{first}:{right}", last[-count]
+        cause = (
+            f"The rows from {number} on, as {excerpt(' '.join(filter(None, row)))}, may be remarks"
+        )
+        remedy = f'Set "range" to "{cells}{number - 1}" if so, or to "{cells}" if they are records.'
+        part.doubts.append(Doubt(cause, remedy))
     if records.long and not (grid.is_sheet or loading.options.range):
         _judge_long_rows(part, header.row, records.long, sample)
     return part
@@ -459,7 +545,7 @@ def _judge_long_rows(part: Part, header: Row, long: list[Line], sample: list[Row
 
 def text_table(
     loading: Loading,
-    header: Header,
+    headings: Row,
     width: int,
     marks: str | None,
     separator: str,
@@ -469,7 +555,7 @@ def text_table(
     """The spool, with nothing guessed."""
     if width > COLUMN_LIMIT:
         raise Unreadable(f"it has {width:,} columns; the limit is {COLUMN_LIMIT:,}")
-    given = (header.names + [""] * width)[: max(width, 1)]
+    given = (headings + [""] * width)[: max(width, 1)]
     names = distinct_names(
         [name.replace("\0", "") or f"column_{n}" for n, name in enumerate(given, 1)], fold=True
     )

@@ -65,6 +65,8 @@ class Doubt:
     """That which settles it, if other files of a glob can tell its value."""
     is_plain: bool = False
     """Its numbers are spelt as in SQL, so that a cast or a test for equality is right."""
+    hides_values: bool = False
+    """Some are read as NULL, though they are not."""
     names: Sequence[str] = ()
     """Of a header that may be a record. A query that uses one has taken it for the header."""
     strays: Sequence[str] = ()

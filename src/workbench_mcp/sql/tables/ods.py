@@ -12,17 +12,18 @@ from workbench_mcp.sql.tables.loading import Locked
 from workbench_mcp.sql.tables.xlsx import Sheet
 
 _TIME = re.compile(r"(-?)PT([0-9]+)H([0-9]+)M([0-9.]+)S")
+_RANGE = re.compile(r"\$?(?:'((?:[^']|'')+)'|([^.]+))\.([$A-Z0-9]+):.*\.([$A-Z0-9]+)")
 _AS_IN_EXCEL = str.maketrans(";", ",", "[].")
 
 
 def sheets(archive: zipfile.ZipFile) -> Iterator[Sheet]:
     if b"encryption-data" in archive.read("META-INF/manifest.xml"):
         raise Locked
-    sheet, line = Sheet(""), 1
+    sheet, line, found = Sheet(""), 1, []
     for _, element in iterparse(archive.open("content.xml")):
         if element.tag.endswith("}table"):
             sheet.name = _attributes(element).get("name", "").strip()
-            yield sheet
+            found.append(sheet)
             sheet, line = Sheet(""), 1
         elif element.tag.endswith("}table-row"):
             about = _attributes(element)
@@ -32,6 +33,19 @@ def sheets(archive: zipfile.ZipFile) -> Iterator[Sheet]:
                 sheet.hidden += [line] * (about.get("visibility", "visible") != "visible")
             line += count
             element.clear()
+        elif element.tag.endswith("}database-range"):  # They follow all the sheets.
+            _add_range(found, _attributes(element))
+    yield from found
+
+
+def _add_range(found: list[Sheet], about: dict[str, str]) -> None:
+    """A filter, too, is stored as a range, with no name that a person gave."""
+    name, place = about.get("name", ""), _RANGE.fullmatch(about.get("target-range-address", ""))
+    if place and name and not name.startswith("__Anonymous_Sheet_DB__"):
+        owner = (place[1] or place[2]).replace("''", "'").strip()
+        has_header = about.get("contains-header") != "false"
+        for sheet in (sheet for sheet in found if sheet.name == owner):
+            xlsx.add_table(sheet, name, Area.of(f"{place[3]}:{place[4]}"), has_header, False)
 
 
 def _cells(sheet: Sheet, line: int, row: Element) -> dict[int, str]:

@@ -10,8 +10,9 @@ from dataclasses import replace
 import duckdb
 
 from workbench_mcp.sql.engine import exact, literal, quoted
+from workbench_mcp.sql.export.signature import JSON_START
 from workbench_mcp.sql.listing import SQLITE_MARK, claims_sqlite
-from workbench_mcp.sql.tables import delimited, workbooks
+from workbench_mcp.sql.tables import delimited, exported, workbooks
 from workbench_mcp.sql.tables.cells import NO_TYPE, Verdict
 from workbench_mcp.sql.tables.columns import TextColumn, TextTable
 from workbench_mcp.sql.tables.loading import (
@@ -25,11 +26,12 @@ from workbench_mcp.sql.tables.loading import (
 
 _SQLITE_SECONDS = 3_600  # The server holds the deadline.
 # DuckDB gives strings these types by their looks, which respells them and bars LIKE.
-_GUESSED = re.compile(r"(?:^|(?<= ))(?:UUID|TIME)(?=[,)[]|$)")
+_GUESSED = re.compile(r"(?:^|(?<= ))(?:UUID|DATE|TIME|TIMESTAMP)(?=[,)[]|$)")
 _NO_DATES = "dateformat = 'none %Y', timestampformat = 'none %Y'"  # It would guess day and month.
 _WHOLE = (
     f"sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0, {_NO_DATES}"
 )
+_EXPORTED = re.compile(re.escape(JSON_START).encode() + rb'"(?:[^"\\]|\\.)*":\S')
 _OF_VALUES = ("nulls", "as_text", "date_order", "decimal")
 _OF_GRIDS = (*_OF_VALUES, "range", "header_row", "keep_totals")
 
@@ -54,6 +56,9 @@ def read(loading: Loading) -> list[Part]:
         raise Unreadable("it is not a SQLite database, or it is encrypted")
     with loading.open_text() as text:
         start = text.read(delimited.BLOCK)
+    has_mark = head.startswith(codecs.BOM_UTF8)
+    if has_mark and options.is_plain and (export := exported.load_text(loading, start)):
+        return [export]
     is_json = re.match(r'\s*(\[\s*)?\{\s*"', start) or (
         re.search(r"\.(nd)?jsonl?(\.gz)?$", name) and re.search(r"(?m)^\s*[{[]", start)
     )
@@ -66,7 +71,7 @@ def read(loading: Loading) -> list[Part]:
         parts = [_load_json(loading, is_lines or bool(re.match(r"\s*\{.*\}\s*\n\s*\{", start)))]
     else:
         parts = delimited.load_delimited(loading, start)
-        for part in parts if head.startswith(codecs.BOM_UTF8) else ():
+        for part in parts if has_mark else ():
             delimited.remove_guards(loading, part)
     for part in (part for part in parts if part.table and loading.detected.is_assumed):
         table = loading.connection.table(part.table)
@@ -233,6 +238,8 @@ def _load_spooled_json(loading: Loading, format: str) -> Part:
         )
         for name, kind in found.items()
     ]
-    table = TextTable(loading, rows, columns, ".,")
+    with open(loading.spool, "rb") as file:
+        is_exact = loading.options.is_plain and bool(_EXPORTED.match(file.read(2**16)))
+    table = TextTable(loading, rows, columns, ".,", is_exact=is_exact, quotes_dates=True)
     table.see()
     return table.create()

@@ -1,7 +1,7 @@
 """Finds the rows that are labelled as a total or a balance, and equal what they sum."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -71,6 +71,22 @@ def leave_out(table: TextTable) -> tuple[dict[int, str], list[Doubt]]:
         for row in rows:
             row.kind = "balance" if row.kind == "new balance" else row.kind
     found, unsure = _totals(rows, end)
+    # A label that mostly does not add up names a group of records, as ALL does a leukaemia.
+    uses, hits = (Counter(row.label for row in some) for some in (rows, found))
+    suspects = {
+        *hits,
+        *(a.label for a, b in pairwise(rows) if (a.id + 1, a.label) == (b.id, b.label)),
+    }
+    groups = [
+        r
+        for r in rows
+        if r.kind in {"name", "summary"}
+        and r.label in suspects
+        and uses[r.label] > 2 * hits[r.label] + 1
+    ]
+    for row in groups:
+        row.kind = "record"
+    found, unsure = _totals(rows, end) if groups else (found, unsure)
     balances = [row for row in rows if row.kind in {"balance", "loose balance"}]
     for pair in pairwise(balances):
         found += pair if _are_balanced(*pair) else ()
@@ -112,11 +128,13 @@ def _totals(rows: list[_Row], end: Sequence[Decimal]) -> tuple[list[_Row], list[
             is_total = span > is_dated or (not is_dated and (heads or (counts and not spans)))
             is_unsure = not is_total and not is_record and bool(spans or is_last)
         elif row.kind in {"name", "summary"}:
-            is_total = not is_record and span > (is_dated or row.kind == "summary")
-            is_odd = row.is_sparse or (row.kind == "summary" and bool(found or is_last))
+            # One number of several may well equal a sum, as in a column of ones and zeros.
+            is_sum = min(spans, default=0) > 1 if row.kind == "summary" else span > is_dated
+            is_total = is_sum and not is_record
+            is_odd = row.is_sparse or (row.kind == "summary" and bool(found or is_last or span > 1))
             is_unsure = not is_total and not is_dated and bool(spans) and is_odd
         else:
-            is_total, is_unsure = row.kind != "new balance" and span > 0, False
+            is_total, is_unsure = row.kind not in {"new balance", "record"} and span > 0, False
         if is_total and row.label:
             found.append(row)
             while unsure and unsure[-1].label and unsure[-1].above[-1] >= sums[-1] - span:

@@ -5,16 +5,15 @@ import struct
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from html.parser import HTMLParser
-from itertools import groupby
-from typing import BinaryIO
+from itertools import chain, groupby, repeat
 from xml.etree.ElementTree import ParseError
 
 from workbench_mcp.sql.options import Area
-from workbench_mcp.sql.tables import biff, layout, ods, xlsx
+from workbench_mcp.sql.tables import biff, exported, layout, ods, xlsx
 from workbench_mcp.sql.tables.cells import settled_mark
 from workbench_mcp.sql.tables.layout import Grid
 from workbench_mcp.sql.tables.loading import COLUMN_LIMIT, Loading, Locked, Note, Part, Unreadable
-from workbench_mcp.sql.tables.xlsx import Number, Sheet
+from workbench_mcp.sql.tables.xlsx import Code, Number, Sheet
 
 _POINT_OR_THOUSANDS = re.compile(r"[^0-9.,]*[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9.,])")
 # A stream's name, or in an XLS the record FilePass, right after the first.
@@ -29,7 +28,16 @@ def load_workbook(loading: Loading) -> list[Part]:
     faults = (CalamineError, zipfile.BadZipFile, ParseError, struct.error, LookupError, ValueError)
     with loading.open() as file:
         try:
-            return _load_sheets(loading, _sheets(file))
+            if file.read(2) != b"PK":
+                return _load_sheets(loading, biff.sheets(file, is_zip=False))
+            names = (archive := zipfile.ZipFile(file)).namelist()
+            if xlsx.BOOK not in names:
+                is_ods = "mimetype" in names
+                return _load_sheets(
+                    loading, ods.sheets(archive) if is_ods else biff.sheets(file, is_zip=True)
+                )
+            part = loading.options.is_plain and exported.load_workbook(loading, archive)
+            return [part] if part else _load_sheets(loading, xlsx.sheets(archive))
         except faults as error:
             file.seek(0)
             if isinstance(error, PasswordError) or _ENCRYPTED.search(file.read()):
@@ -73,7 +81,11 @@ def _load_sheets(loading: Loading, sheets: Iterator[Sheet]) -> list[Part]:
 def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
     options, cells = loading.options, sheet.cells
     xlsx.mark_totals(sheet)
-    texts = {c for row in cells.values() for c in row.values() if not isinstance(c, Number)}
+    values = list(chain.from_iterable(map(dict.values, cells.values())))
+    may_be_open = options.decimal == "," or re.search(r"\.[0-9]{3}(?![0-9])", " ".join(values))
+    texts = {c for c in values if not isinstance(c, Number)} if may_be_open else ()
+    has_codes = Code in map(type, values)
+    del values
     # A real number's point is certain. In text, as in a text file, other text must settle it.
     is_open = options.decimal == "," or any(map(_POINT_OR_THOUSANDS.match, texts))
     shown = {settled_mark([text]) for text in texts if is_open} - {None}
@@ -87,11 +99,10 @@ def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
 
     def load(area: Area, header_row: int | None, is_one_table: bool) -> list[Part]:
         rows = [number for number in sorted(cells) if area.top <= number <= area.bottom]
-        columns = sorted(
-            {c for number in rows for c in cells[number] if area.left <= c <= area.right}
-        )
+        used = set[int]().union(*map(cells.__getitem__, rows))
+        columns = sorted(c for c in used if area.left <= c <= area.right)
         places = {column: index for index, column in enumerate(columns)}
-        lines = ((n, layout.tidied([cells[n].pop(c, "") for c in columns])) for n in rows)
+        lines = ((n, layout.tidied(list(map(cells[n].pop, columns, repeat(""))))) for n in rows)
 
         def is_beside_record(number: int, column: int) -> bool:
             """Whether the sum is in a box at the table's side, past an empty column."""
@@ -107,6 +118,7 @@ def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
             is_one_table,
             is_sheet=True,
             frozen=sheet.frozen,
+            edges=(area.left, min(area.right, COLUMN_LIMIT - 1)),
         )
         grid.totals = {
             n
@@ -114,9 +126,8 @@ def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
             if column in places and not options.keep_totals and not is_beside_record(n, column)
         }
         grid.codes = {
-            n: own
-            for n in rows
-            if (own := {places[c] for c in sheet.codes.get(n, ()) if c in places})
+            n: {index for c, index in places.items() if isinstance(cells[n].get(c), Code)}
+            for n in (rows if has_codes else ())
         }
         grid.repeats = {n: {places[c] for c in own if c in places} for n, own in repeats.items()}
         return layout.load_grid(loading, grid)
@@ -134,16 +145,22 @@ def _load_sheet(loading: Loading, sheet: Sheet) -> list[Part]:
                 part.suffix = name
                 parts.append(part)
         others = [part for area in _bands(sheet) for part in load(area, None, False)]
-        parts += [
-            part
-            for part in others
-            if not parts or min(loading.connection.table(part.table).shape) > 1
-        ]
-    if hidden := [f"row {number}" for number in sheet.hidden]:
-        sheet.notes.append(Note("Hidden or filtered rows are read like the others", hidden))
-    for part in parts:
-        part.notes += sheet.notes
+        kept = [part for part in others if not parts or _is_table(loading, part)]
+        for part in parts if kept != others else ():
+            part.notes.append(Note("Loose cells outside it are left out.", only_in_schema=True))
+        parts += kept
+    hidden = [f"row {number}" for number in sheet.hidden]
+    for part in parts if hidden else ():
+        part.notes.append(Note("Hidden or filtered rows are read like the others", hidden))
     return parts
+
+
+def _is_table(loading: Loading, part: Part) -> bool:
+    """Or is it only the remarks that are scattered round a named table?"""
+    table = loading.connection.table(part.table)
+    (counts,) = table.aggregate("count(COLUMNS(*))").fetchall()
+    is_dense = sum(counts) * 2 > len(table) * len(counts)
+    return min(table.shape) > 1 and (is_dense or any(k.id != "varchar" for k in table.types))
 
 
 def _fill_merged(sheet: Sheet) -> dict[int, list[int]]:
@@ -161,7 +178,7 @@ def _fill_merged(sheet: Sheet) -> dict[int, list[int]]:
 
 def _runs(sheet: Sheet) -> list[list[int]]:
     """The columns in use, parted at the empty ones."""
-    used = sorted({column for row in sheet.cells.values() for column in row})
+    used = sorted(set[int]().union(*sheet.cells.values()))
     return [[c for _, c in run] for _, run in groupby(enumerate(used), lambda p: p[1] - p[0])]
 
 
@@ -181,13 +198,6 @@ def _bands(sheet: Sheet) -> list[Area]:
     return [
         Area(1, left, max(sheet.cells), right) for left, right in zip(starts, ends, strict=True)
     ]
-
-
-def _sheets(file: BinaryIO) -> Iterator[Sheet]:
-    names = zipfile.ZipFile(file).namelist() if file.read(2) == b"PK" else []
-    if xlsx.BOOK in names or "mimetype" in names:
-        return (xlsx.sheets if xlsx.BOOK in names else ods.sheets)(zipfile.ZipFile(file))
-    return biff.sheets(file, is_zip=bool(names))
 
 
 class _Page(HTMLParser):

@@ -4,22 +4,22 @@ results, number formats, named tables, and cells far from the rest."""
 import posixpath
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain
 from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring
 
 from workbench_mcp.sql.options import Area, column_index
 from workbench_mcp.sql.tables.cells import ANY_CURRENCY, is_date, unit_of
-from workbench_mcp.sql.tables.loading import UNCALCULATED, Note
+from workbench_mcp.sql.tables.layout import kind_of
+from workbench_mcp.sql.tables.loading import UNCALCULATED
 
 _Speller = Callable[[float], str]
 BOOK = "xl/workbook.xml"
-_USUAL_LENGTH = 19
-_BUILT_IN = {
+BUILT_IN = {
     **dict.fromkeys((*range(14, 18), 22, *range(27, 32), *range(34, 37), *range(50, 59)), "y"),
     **dict.fromkeys((*range(18, 22), 32, 33, 45, 47), "h"),
     46: "[h]",
@@ -45,10 +45,6 @@ class Code(str):
     """The text of a number whose format gives it a fixed count of digits."""
 
 
-class _Precise(float):
-    """Stored with more digits than a spreadsheet writes, as an export does for microseconds."""
-
-
 @dataclass
 class Sheet:
     name: str
@@ -58,12 +54,10 @@ class Sheet:
     tables: dict[str, tuple[Area, bool]] = field(default_factory=dict)
     """By name, with whether each has a header."""
     totals: set[tuple[int, int]] = field(default_factory=set)
-    codes: dict[int, list[int]] = field(default_factory=dict)
     formulas: dict[tuple[int, int], str] = field(default_factory=dict)
     hidden: list[int] = field(default_factory=list)
     frozen: int = 0
     """How many rows stay in view."""
-    notes: list[Note] = field(default_factory=list)
 
 
 def sheets(archive: zipfile.ZipFile) -> Iterator[Sheet]:
@@ -71,21 +65,10 @@ def sheets(archive: zipfile.ZipFile) -> Iterator[Sheet]:
     is_mac = any(e.get("date1904") in {"1", "true"} for e in book.iterfind("{*}workbookPr"))
     # Programs that cannot calculate write 0 for a result, and ask the reader to do it.
     is_stale = any(e.get("fullCalcOnLoad") for e in book.iterfind("{*}calcPr"))
-    named = {posixpath.basename(name).lower(): name for name in archive.namelist()}
-    strings: list[str] = []
-    formats: list[_Speller] = [number]
-    if path := named.get("sharedstrings.xml"):
-        strings = [
-            _text(item) for item in _streamed(archive, path, "*") if item.tag.endswith("}si")
-        ]
-    if path := named.get("styles.xml"):
-        styles = fromstring(archive.read(path))
-        codes = {
-            int(e.attrib["numFmtId"]): e.get("formatCode", "")
-            for e in styles.iterfind("{*}numFmts/*")
-        }
-        ids = (int(e.get("numFmtId", 0)) for e in styles.iterfind("{*}cellXfs/*"))
-        formats = spellers(codes, ids, is_mac) or formats
+    path = _part(archive, "sharedstrings.xml")
+    items = streamed(archive, path, "*") if path else ()
+    strings = [text_of(item) for item in items if item.tag.endswith("}si")]
+    formats = [speller(code, is_mac) for code in format_codes(archive)] or [number]
     for entry in book.iterfind("{*}sheets/*"):
         kind, path = parts.get(
             next((v for k, v in entry.items() if k.endswith("}id")), ""), ("", "")
@@ -94,15 +77,34 @@ def sheets(archive: zipfile.ZipFile) -> Iterator[Sheet]:
             sheet = Sheet(entry.attrib["name"].strip())
             _read_cells(
                 sheet,
-                _streamed(archive, path, "*/{*}sheetViews", "*/{*}sheetData", "*/{*}mergeCells"),
+                streamed(archive, path, "*/{*}sheetViews", "*/{*}sheetData", "*/{*}mergeCells"),
                 strings,
                 formats,
                 is_stale,
             )
             for kind, target in links(archive, path).values():
                 if kind == "table":
-                    _add_table(sheet, fromstring(archive.read(target)))
+                    table = fromstring(archive.read(target)).attrib
+                    add_table(
+                        sheet,
+                        table.get("displayName") or table["name"],
+                        Area.of(table["ref"]),
+                        has_header=table.get("headerRowCount") != "0",
+                        has_totals=table.get("totalsRowCount", "0") != "0",
+                    )
             yield sheet
+
+
+def _part(archive: zipfile.ZipFile, name: str) -> str | None:
+    return next((p for p in archive.namelist() if posixpath.basename(p).lower() == name), None)
+
+
+def format_codes(archive: zipfile.ZipFile) -> list[str]:
+    """The number format of each style."""
+    styles = fromstring(archive.read(path) if (path := _part(archive, "styles.xml")) else "<a/>")
+    own = {int(e.attrib["numFmtId"]): e.get("formatCode") for e in styles.iterfind("{*}numFmts/*")}
+    ids = (int(e.get("numFmtId", 0)) for e in styles.iterfind("{*}cellXfs/*"))
+    return [own.get(id) or BUILT_IN.get(id, "") for id in ids]
 
 
 def links(archive: zipfile.ZipFile, path: str) -> dict[str, tuple[str, str]]:
@@ -118,7 +120,7 @@ def links(archive: zipfile.ZipFile, path: str) -> dict[str, tuple[str, str]]:
     }
 
 
-def _streamed(archive: zipfile.ZipFile, path: str, *lists: str) -> Iterator[Element]:
+def streamed(archive: zipfile.ZipFile, path: str, *lists: str) -> Iterator[Element]:
     """The children of the elements at `lists`. iterparse would cost a step for each descendant."""
     builder = TreeBuilder()
     top, parser = builder.start("", {}), XMLParser(target=builder)
@@ -133,7 +135,7 @@ def _streamed(archive: zipfile.ZipFile, path: str, *lists: str) -> Iterator[Elem
                 del parent[:count]
 
 
-def _text(item: Element) -> str:
+def text_of(item: Element) -> str:
     """Without the phonetic guide that Japanese text may have."""
     runs = (
         item
@@ -142,7 +144,9 @@ def _text(item: Element) -> str:
     )
     text = "".join(run.text or "" for run in runs)
     return (
-        re.sub("_x(00[0-9A-F]{2})_", lambda m: chr(int(m[1], 16)), text) if "_x" in text else text
+        re.sub("_x((?:00|FF)[0-9A-F]{2})_", lambda m: chr(int(m[1], 16)), text)
+        if "_x" in text
+        else text
     )
 
 
@@ -153,14 +157,21 @@ def _read_cells(
     formats: list[_Speller],
     is_stale: bool,
 ) -> None:
-    @lru_cache(maxsize=2**16)
-    def spelt(style: str, value: str) -> str:
-        stored = _Precise(value) if len(value) > _USUAL_LENGTH else float(value)
-        return formats[int(style) if int(style) < len(formats) else 0](stored)
+    @cache
+    def by_style(style: str | None) -> Callable[[str], str]:
+        spell = formats[index if (index := int(style or 0)) < len(formats) else 0]
+
+        @lru_cache(maxsize=2**16)
+        def spelt(value: str) -> str:
+            if spell is number and len(value) < 15 and value.isdigit() and value[0] != "0":
+                return value
+            return spell(float(value))
+
+        return spelt
 
     line, zeros = 0, []
     for row in rows:
-        if row.tag.endswith("}sheetView"):
+        if (tag := row.tag).endswith("}sheetView"):
             for pane in row.iterfind("{*}pane[@state='frozen']"):
                 sheet.frozen = int(float(pane.get("ySplit", 0)))
             continue
@@ -168,33 +179,41 @@ def _read_cells(
             sheet.merged.append(Area.of(ref))
             continue
         line, column, cells = int(row.get("r", line + 1)), -1, {}
-        for cell in row:
-            place, kind, value, formula = cell.get("r"), cell.get("t", "n"), None, None
-            column = column_index(place.rstrip("0123456789")) if place else column + 1
-            for child in cell:
-                if child.tag.endswith("}f"):
-                    formula = child.text or ""
-                else:
-                    value = _text(child) if len(child) else child.text or value
-            if formula is not None:
-                is_stale = is_stale and value in {"0", None}
-                zeros += [(line, column)] if is_stale else []
-                sheet.formulas[line, column] = formula
-            if not value:
-                value = UNCALCULATED if formula is not None and kind != "str" else ""
-            elif kind == "n":
-                value = spelt(cell.get("s", "0"), value)
-            elif kind in {"s", "b"}:
+        value_tag, formula_tag, text_tag, end = *_tags(tag), -len(str(line))
+        for cell in row:  # Every step here is paid for each cell.
+            place, kind, value = cell.get("r"), cell.get("t", "n"), cell.findtext(value_tag)
+            column = column_index(place[:end]) if place else column + 1
+            if not value or len(cell) > 1:
+                if (inline := cell.find(text_tag)) is not None:
+                    value = text_of(inline)
+                if (formula := cell.findtext(formula_tag)) is not None:
+                    is_stale = is_stale and (value == "0" or not value)
+                    zeros += [(line, column)] if is_stale else []
+                    sheet.formulas[line, column] = formula
+                    if not value and kind != "str":
+                        cells[column] = UNCALCULATED
+                if not value:
+                    continue
+            if kind == "n":
+                cells[column] = by_style(cell.get("s"))(value)
+                continue
+            if kind in {"s", "b"}:
                 value = (strings if kind == "s" else ["FALSE", "TRUE"])[int(value)]
-            if isinstance(value, Code):
-                sheet.codes.setdefault(line, []).append(column)
             if value.strip():
                 cells[column] = value
         if cells:
             sheet.cells[line] = cells
-            sheet.hidden += [line] * (row.get("hidden") in {"1", "true"})
+            if row.get("hidden") in {"1", "true"}:
+                sheet.hidden.append(line)
     for line, column in zeros if is_stale else ():
         sheet.cells.setdefault(line, {})[column] = UNCALCULATED
+
+
+@cache
+def _tags(row: str) -> tuple[str, str, str]:
+    """Of a value, a formula and a cell's own text, in the row's namespace."""
+    space = row.removesuffix("row")
+    return f"{space}v", f"{space}f", f"{space}is"
 
 
 def mark_totals(sheet: Sheet) -> None:
@@ -226,33 +245,28 @@ def _is_total(sheet: Sheet, line: int, column: int, formula: str) -> bool:
     )
 
 
-def _add_table(sheet: Sheet, table: Element) -> None:
-    area = Area.of(table.attrib["ref"])
-    if table.get("totalsRowCount", "0") != "0":
-        sheet.totals |= {(area.bottom, column) for column in range(area.left, area.right + 1)}
+def add_table(sheet: Sheet, name: str, area: Area, has_header: bool, has_totals: bool) -> None:
+    columns = range(area.left, area.right + 1)
+    if has_totals:
+        sheet.totals |= {(area.bottom, column) for column in columns}
     else:  # Programs other than Excel add rows below a table without making it longer.
-        end, columns, is_record = area.bottom, range(area.left, area.right + 1), False
-        while count := len(sheet.cells.get(end + 1, {}).keys() & columns):
-            end, is_record = end + 1, is_record or count * 2 >= len(columns)
-        area = area._replace(bottom=end) if is_record else area
-    for name, (other, has_header) in sheet.tables.items():  # But not into the next one.
+        last, end = sheet.cells.get(area.bottom, {}), area.bottom
+        valued = {c for c in columns if kind_of(last.get(c, "")) in {"number", "date"}}
+        while own := (row := sheet.cells.get(end := end + 1, {})).keys() & columns:
+            has_value = any(kind_of(row[c]) != "word" for c in own & valued)
+            if has_value or len(own) * 2 > len(columns):
+                area = area._replace(bottom=end)
+    for known, (other, own_header) in sheet.tables.items():  # But not into the next one.
         if other.left <= area.right and area.left <= other.right:
             if other.top < area.top <= other.bottom:
-                sheet.tables[name] = (other._replace(bottom=area.top - 1), has_header)
+                sheet.tables[known] = (other._replace(bottom=area.top - 1), own_header)
             elif area.top < other.top <= area.bottom:
                 area = area._replace(bottom=other.top - 1)
-    sheet.tables[table.get("displayName") or table.attrib["name"]] = (
-        area,
-        table.get("headerRowCount") != "0",
-    )
-
-
-def spellers(codes: dict[int, str], ids: Iterable[int], is_mac: bool) -> list[_Speller]:
-    return [_speller(codes.get(id, _BUILT_IN.get(id, "")), is_mac) for id in ids]
+    sheet.tables[name] = (area, has_header)
 
 
 @lru_cache(maxsize=2**10)
-def _speller(code: str, is_mac: bool) -> _Speller:
+def speller(code: str, is_mac: bool) -> _Speller:
     """Spells a number with what its format means: a date, a code's zeros, or a currency."""
     code = code.partition(";")[0]
     bare = _LITERALS.sub("", code).lower()
@@ -287,7 +301,7 @@ def number(value: float) -> str:
         return str(int(value) if abs(value) < 2**53 else int(Decimal(repr(value))))
     # Excel works to 15 digits, and shows 0.1 + 0.2 as 0.3.
     text = shown if len(shown := f"{value:.15g}") <= 14 else repr(value)
-    return Number(format(Decimal(text), "f") if 1e-9 <= abs(value) < 1 else text)
+    return Number(format(Decimal(text), "f") if 1e-9 <= abs(value) < 1e-4 else text)
 
 
 def duration(seconds: float) -> str:
@@ -305,8 +319,7 @@ def _moment(days: float, is_mac: bool, is_clock: bool) -> str:
         "1904-01-01" if is_mac else "1899-12-31" if days < 60 else "1899-12-30"
     )
     since = timedelta(milliseconds=round(days * 86_400_000))  # Past that, a sum of times is noise.
-    moment = start + (timedelta(days) if isinstance(days, _Precise) else since)
-    return moment.isoformat().removesuffix("T00:00:00")
+    return (start + since).isoformat().removesuffix("T00:00:00")
 
 
 def _code(pattern: str, value: float) -> str:
