@@ -12,7 +12,7 @@ from pymysql.constants import FLAG
 
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.sql.engine import iso_timestamp
-from workbench_mcp.sql.export.dump import DECIMAL, needs_quotes
+from workbench_mcp.sql.export.dump import DECIMAL
 from workbench_mcp.sql.mysql_session import Session
 
 _BINARY = 63
@@ -75,8 +75,6 @@ class ResultColumn:
         if self.type == "BLOB":
             return [b"" if value is None else b"\\x" + hexlify(value) for value in values]
         if self.type == "VARCHAR":
-            if all(values) and not needs_quotes(b"".join(values).decode()):
-                return values
             return [b"" if v is None else b'"%b"' % v.replace(b'"', b'""') for v in values]
         if self.mended:
             return [b"" if value is None else self.mended(value) for value in values]

@@ -35,9 +35,11 @@ def write_dump(connection: Connection, sql: str, export: Export) -> Dump:
         raise ToolFailure("The query gives no columns.", hint="Select at least one.")
     aliases = [f"c{index}" for index in range(len(columns))]
     typed = [_cell(connection, a, *c[1:]) for a, c in zip(aliases, columns, strict=True)]
+    texts = [alias for alias, (_, type) in zip(aliases, typed, strict=True) if type == "VARCHAR"]
+    forced = f", FORCE_QUOTE ({', '.join(texts)})" if texts else ""
     copy = f"""COPY (SELECT {", ".join(cell for cell, _ in typed)}
         FROM ({_without_end(connection, sql)}\n) AS result({", ".join(aliases)})
-        LIMIT {export.limit or "ALL"}) TO STDOUT (FORMAT csv, ENCODING 'UTF8')"""
+        LIMIT {export.limit or "ALL"}) TO STDOUT (FORMAT csv, ENCODING 'UTF8'{forced})"""
     with (
         open(export.path, "wb") as file,
         connection.cursor() as cursor,

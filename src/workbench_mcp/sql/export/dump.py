@@ -1,11 +1,9 @@
 """What an engine is asked for an export, and the dump that it answers with.
 
-A dump is CSV with no header. NULL is nothing and an empty string is `""`. A blob is `\\x` and hex
+A dump is CSV with no header. NULL is nothing, and all text is in quotes. A blob is `\\x` and hex
 digits, a nested value is JSON, and a timestamp has a space before its time.
 """
 
-import csv
-import io
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -148,13 +146,6 @@ def could_run(text: str) -> bool:
     return bool(re.match(FORMULA, text)) and not re.fullmatch(HARMLESS, text)
 
 
-def header(names: Sequence[str], separator: str) -> bytes:
-    """Without the mark at its start, Excel reads a file in the machine's own code page."""
-    line = io.StringIO()
-    csv.writer(line, delimiter=separator).writerow("'" * could_run(name) + name for name in names)
-    return (line.getvalue().removesuffix("\r\n") + "\n").encode("utf-8-sig")
-
-
 def line_pattern(width: int) -> str:
     return ",".join(["%s"] * width) + "\n"
 
@@ -183,13 +174,7 @@ def write_blocks(file: BinaryIO, names: Sequence[str], blocks: Iterable[tuple[in
     return dump
 
 
-def needs_quotes(text: str) -> bool:
-    return any(mark in text for mark in ',"\r\n')
-
-
 def texts(values: list[Any]) -> list[str]:
-    if all(values) and not needs_quotes("".join(values)):
-        return values
     return ["" if value is None else '"' + value.replace('"', '""') + '"' for value in values]
 
 

@@ -74,8 +74,8 @@ def plan_rows(call: Call, database: Database, sql: str, path: str, overwrite: bo
     call.resources.enter_context(existing_spool(folder := new_spool_path()))
     made = os.path.join(folder, "dump")
     dump = cast(Dump, database.query(call, Export(sql, path=made, format=format)))
-    if format == "csv" and not dump.may_hold_formulas and QUOTED.isdisjoint(dump.kinds):
-        dump.head = header(dump.columns, ",", has_text=False)  # Such a dump is already the file.
+    if format == "csv" and not dump.may_hold_formulas and QUOTED & {*dump.kinds} <= {"text"}:
+        dump.head = header(dump.columns, ",", "text" in dump.kinds)  # The dump is the file.
     elif not dump.is_final:
         source, made = made, os.path.join(folder, "file")
         seconds = databases.jobs.seconds * PATIENCE
