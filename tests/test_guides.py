@@ -54,7 +54,8 @@ def follow(root, monkeypatch):
 
 
 def anywhere(screen, root):
-    """Without what differs between machines: paths, and the size of compressed images."""
+    """Without what differs between machines: paths, corners, and the size of compressed images."""
+    screen = screen.translate(str.maketrans("┌┐└┘", "╭╮╰╯"))
     screen = screen.replace(str(root), "/home/me/practice").replace(str(root.parent), "/tmp")
     screen = re.sub(r"workbench-\w+\.", "workbench-page.", screen.replace(os.sep, "/"))
     return re.sub(r"[\d,]+ bytes \([\d.]+ KB\)", "15,954 bytes (15.6 KB)", screen)

@@ -152,11 +152,13 @@ def test_a_search_that_runs_out_of_time_leaves_less_for_the_next(connect, root, 
     make(root, {f"{number:02}.pdf": pdf(*[text] * 20) for number in range(24)})
     make(root, {"last.pdf": pdf([PHRASE])})
     client = connect(files={"roots": [root], "timeout_seconds": 0.05})
-    replies = [found(client)]
-    while "Incomplete" in replies[-1] and len(replies) < 200:
-        replies.append(found(client))
-    assert any("the same search again goes further" in reply for reply in replies)
-    assert replies[-1].startswith("last.pdf\n")
+    counts = set()
+    for _ in range(200):
+        if len(counts) < 2 and "the same search again goes further" in found(client):
+            counts.add(len(cached()))
+    assert len(counts) == 2
+    assert 0 < min(counts) < max(counts) < 25
+    assert found(connect()).startswith("last.pdf\n")
     assert len(cached()) == 25
 
 

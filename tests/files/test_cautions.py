@@ -33,14 +33,16 @@ def test_downloads_and_mail_are_other_peoples_text_however_they_are_read(client,
     foreign = ["Downloads/a/b.txt", "x/downloads/c", "m.eml", "in.mbox", "Mail/cur/1", "Inbox"]
     make(root, dict.fromkeys([*foreign, "own.txt", "new/own"], "Subject: word\n\nword\n"))
     make(root, dict.fromkeys(["Mail/new/2", "Mail/tmp/3", "Inbox.msf"], ""))
-    (root / "link").symlink_to(root / foreign[0])
-    for path in [*foreign, "link", "own.txt", "new/own"]:
+    if sys.platform != "win32":  # There a link needs a privilege.
+        (root / "link").symlink_to(root / foreign[0])
+        foreign.append("link")
+    for path in [*foreign, "own.txt", "new/own"]:
         marks = {
             is_marked(client, "read_file", path=path),
             is_marked(client, "read_file", path="own.txt", also=[path]),
             is_marked(client, "search_files", base_path=path, content_query="word"),
         }
-        assert marks == {path in {*foreign, "link"}}, path
+        assert marks == {path in foreign}, path
 
     path, swap = foreign[0], {"old_text": "Subject", "new_text": "Title"}
     steps = [{"action": "replace", "path": "Downloads", "pattern": "*", **swap}]

@@ -137,7 +137,7 @@ def test_new_folders_are_made_and_taken_back(client, root):
 def test_a_file_never_takes_the_place_of_the_folder_that_was_made_for_it(client, root):
     make(root, {"a": "A"})
     failure = client.failure("change_files", steps=[mkdir("new"), move("a", "new")])
-    assert f"give {os.path.join('new', 'a')} as `to`" in failure
+    assert "give new/a as `to`" in failure
 
 
 def test_replies_say_what_became_of_folders(client, root):

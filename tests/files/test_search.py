@@ -394,7 +394,7 @@ def test_count_agrees_with_trying_each_line_however_many_match(client, root, pat
         f"{size:03}": ["".join(chance.choices("ab é", k=chance.randrange(5))) for _ in range(size)]
         for size in (*range(1, 9), *range(60, 140, 7), 900)
     }
-    files["nul"] = [*files["900"], "a\0", "b"]
+    files["with-nul"] = [*files["900"], "a\0", "b"]
     make(root, {name: "\n".join(lines) + "\n" for name, lines in files.items()})
     search = re.compile(pattern, re.ASCII).search
     counts = {name: sum(map(bool, map(search, lines))) for name, lines in files.items()}
