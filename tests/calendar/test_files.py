@@ -472,3 +472,28 @@ def test_no_time_that_an_event_in_an_unknown_zone_could_take_is_called_free(as_s
         ("03-02T13:00", "03-02T21:00"),  # In Berlin.
         ("03-04T00:00", "03-04T13:00"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "free"),
+    [
+        (["DTEND:noon"], ["02T09", "04T09"]),
+        (["DTEND:20270303T080000Z"], ["02T09", "04T09"]),
+        (["DURATION:P1D", "RRULE:FREQ=FORTNIGHTLY"], ["02T09"]),
+        (["DURATION:soon", "RRULE:FREQ=DAILY"], ["02T09"]),
+        (["DURATION:PT1H", "RRULE:FREQ=DAILY", "EXDATE:never"], ["02T09", "04T09", "04T12"]),
+        (["DTEND:noon", "TRANSP:TRANSPARENT"], ["02T09", "03T09", "04T09"]),
+    ],
+)
+def test_the_day_of_an_unreadable_event_is_not_called_free(as_source, lines, free):
+    client = as_source(ics(vevent("Odd", "DTSTART:20270303T100000Z", *lines)))
+    span = {"after": "2027-03-02", "before": "2027-03-04"}
+    reply = client.fields("find_free_slot", duration_minutes=30, **span)
+    assert ([slot["start"][8:13] for slot in reply["slots"]], len(reply["skipped"])) == (free, 1)
+
+
+def test_a_clash_offers_no_time_of_an_unreadable_event(as_source):
+    odd = vevent("Odd", "DTSTART;TZID=Nowhere:20270303T100000", "DTEND:noon")
+    client = as_source(ics(odd, vevent("Known", berlin("20270302T0900"))))
+    refusal = client.failure("create_event", title="New", start="2027-03-02T09:00")
+    assert "The next free slot starts Thursday 2027-03-04T09:00" in refusal

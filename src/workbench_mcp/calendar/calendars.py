@@ -6,7 +6,6 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -16,6 +15,7 @@ from workbench_mcp.calendar.ical import BrokenEvent
 from workbench_mcp.calendar.ics_file import FILE_BYTES, read_items
 from workbench_mcp.calendar.origins import OwnEvents
 from workbench_mcp.calendar.rule import TooDense
+from workbench_mcp.calendar.salvage import REACH, salvage
 from workbench_mcp.calendar.series import Occurrence, Series, User, Wanted
 from workbench_mcp.calendar.sources import (
     LOCAL,
@@ -29,7 +29,6 @@ from workbench_mcp.calendar.sources import (
     pick_from,
     skip_note,
 )
-from workbench_mcp.calendar.times import with_unknown_zones_as_utc
 from workbench_mcp.calls import Call
 from workbench_mcp.errors import ToolFailure, suggestion
 from workbench_mcp.files.paths import version_of
@@ -116,9 +115,6 @@ class IcsSource:
         return CalendarClient(self._settings.calendar.timeout_seconds)
 
 
-_EAST, _WEST = timedelta(hours=14), timedelta(hours=12)
-
-
 @dataclass
 class Reading:
     """What the calendars hold for one window, and what could not be learnt."""
@@ -151,14 +147,14 @@ class Reading:
         return self.occurrences(lambda x: x.length >= at_least and x.is_busy, may_skip=False)
 
     def perhaps_busy(self, user: User) -> Iterator[tuple[datetime, datetime]]:
-        """By start, all the time that an event in an unknown zone could take, wherever that is."""
-        as_utc = []
+        """By start, the time that skipped events could take, as far as they can be read."""
+        low, high = self.low - REACH, self.high + REACH
+        runs = []
         for each in self.skipped:
-            with suppress(BrokenEvent):  # Its zone was not its only fault.
-                if each.item and (item := with_unknown_zones_as_utc(each.item)):
-                    as_utc.append(Series(item, user, each.calendar_name))
-        wider = Reading(self.call, self.authorship, self.low - _WEST, self.high + _EAST, as_utc)
-        return ((found.start - _EAST, found.end + _WEST) for found in wider.busy())
+            for part in salvage(each.item, user, each.calendar_name) if each.item else ():
+                alone = Reading(self.call, self.authorship, low, high, [part.series])
+                runs.append(map(part.span, alone.occurrences(part.takes_time, may_skip=False)))
+        return heapq.merge(*runs, key=min)
 
     def require_all(self, consequence: str, hint: str = "") -> None:
         if self.unreadable:

@@ -450,7 +450,8 @@ def check(
             for each in around.busy()
             if each.series is not subject.series or each.slot != subject.slot
         )
-        raise _refusal(call, calendars, busy, (max(now, clash[0].start), reading.high), clash)
+        avoided = heapq.merge(busy, reading.perhaps_busy(calendars.user), key=min)
+        raise _refusal(call, calendars, avoided, (max(now, clash[0].start), reading.high), clash)
     zone = calendars.user.zone
     facts = {
         "conflicts_checked_until": whole_series and shown(high, zone)[:10],
@@ -495,7 +496,7 @@ def _refusal(
         f"{weekday(claim.start, zone)} {shown(claim.start, zone)} clashes with {theirs['title']!r} "
         f"({theirs['start']} to {theirs['end']}, in {theirs['calendar']}). Nothing was changed.",
         hint=f"{way_on} If the user wants both, set allow_conflict=true.",
-        user_hint=way_on,
+        user_hint=f"{way_on} To have both, book it with allow_conflict=true.",
         **({"next_free_slot": describe_span(slot, zone)} if slot else {}),
     )
 
