@@ -278,6 +278,37 @@ def test_replace_finds_the_files_of_a_folder_that_an_earlier_step_copies(
     assert picture(root) == before
 
 
+@pytest.mark.parametrize("taken", ["d/a", "d"])
+def test_an_undo_says_when_an_old_name_is_taken(client, root, taken):
+    make(root, {"d/a": "one"})
+    change = client.fields("change_files", steps=[move("d/a", "b")])["change_id"]
+    (root / "d").rmdir()
+    make(root, {taken: "new"})
+    refusal = client.failure("undo_change", change_id=change)
+    assert refusal.startswith(f"Another file is now at {root / taken}, ")
+    (root / taken).rename(root / "c")
+    client.fields("undo_change", change_id=change)
+    assert files(root) == {"d/a": "one", "c": "new"}
+
+
+def test_sorting_by_type_makes_one_folder_for_each_type(client, root):
+    make(root, {"a.JPG": "a", "b.jpg": "b"})
+    client.fields("change_files", steps=[move(".", "{ext}/{stem}.{ext}", pattern="*")])
+    assert files(root) == {"jpg/a.JPG": "a", "jpg/b.jpg": "b"}
+
+
+def test_another_roots_name_does_not_become_a_folder_in_the_first(connect, root):
+    make(root, {"Documents/a": "a", "Downloads/b": "b"})
+    client = connect(files={"roots": [root / "Documents", root / "Downloads"]})
+    whole = (root / "Downloads").as_posix()
+    assert f"{whole}. " in client.failure("list_files", path="Downloads")
+    steps = [move(whole, "Downloads/old/{name}", pattern="*")]
+    assert f"{whole}/old" in client.failure("change_files", steps=steps)
+    client.fields("change_files", steps=[move("a", "./Downloads/a")])
+    client.fields("change_files", steps=[move("Downloads/a", "Downloads/c")])
+    assert files(root) == {"Documents/Downloads/c": "a", "Downloads/b": "b"}
+
+
 def test_a_job_is_undone_whole_or_not_at_all(client, root):
     make(root, {f"v/{n}": "#todo\n\nend\n" for n in range(20)})
     job = client.fields("change_files", steps=[replace("v", "#todo", "#task", pattern="*")])

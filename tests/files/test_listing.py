@@ -192,6 +192,8 @@ def test_duplicates_are_grouped_with_the_most_to_gain_first(client, root):
     assert groups(newest) == [["sub/a", "a (1).pdf", "a.pdf"], ["y", "x"]]
     narrow = listed(client, duplicates=True, pattern="*.pdf", checksums=True)
     assert [line.split("\t")[3] for line in results(narrow)] == ["ba7816bf8f01cfea"] * 2
+    date(root, {"a (1).pdf": NOON})
+    assert groups(listed(client, duplicates=True, pattern="*.pdf")) == [["a.pdf", "a (1).pdf"]]
 
 
 @pytest.mark.parametrize("size", [1, 16_384, 16_385, 32_768, 32_769, 131_073, 600_000])

@@ -162,7 +162,10 @@ def test_undo_never_destroys_later_work(client, root, tool, arguments, meanwhile
     change = client.fields(tool, **arguments)
     make(root, meanwhile)
     before = picture(root)
-    assert "has changed since" in client.failure("undo_change", change_id=change["change_id"])
+    cause = (
+        "Another file is now at" if tool in {"delete_file", "move_file"} else "has changed since"
+    )
+    assert cause in client.failure("undo_change", change_id=change["change_id"])
     assert picture(root) == before
 
 

@@ -173,7 +173,8 @@ class _Rows:
 
         def members(group: Group) -> list[tuple[Item, bool]]:
             named = ((item, copy.is_linked) for copy in group.copies for item in copy.names)
-            return sorted(named, key=lambda each: (order(each[0]), each[0].position))
+            # A copy often keeps its original's time, and adds to its name: `a (1).pdf`.
+            return sorted(named, key=lambda x: (order(x[0]), len(x[0].name), x[0].position))
 
         def rank(group: Group) -> tuple[float, int]:
             first = members(group)[0][0]

@@ -250,6 +250,7 @@ class Sandbox:
             )
         if path == "~" or path.startswith(("~/", "~" + os.sep)):
             path = os.path.expanduser(path)
+        self._refuse_other_roots_name(path)
         absolute = os.path.join(self.roots[0].path, path)
         if system.is_unsafe_path(absolute, [root.path for root in self.roots]):
             raise self._outside(path)
@@ -329,18 +330,34 @@ class Sandbox:
             folder.close()
             raise
 
+    def _refuse_other_roots_name(self, path: str) -> None:
+        """With the roots Documents and Downloads, `Downloads/a` must not make a second one."""
+        first, (name, _, rest) = self.roots[0].path, system.with_slashes(path).partition("/")
+        for root in self.roots[1:] if name else ():
+            if os.path.basename(root.path) == name and not os.path.lexists(
+                os.path.join(first, name)
+            ):
+                meant = system.with_slashes(root.path) + f"/{rest}" * bool(rest)
+                raise ToolFailure(
+                    f"A relative path starts at {shown(first)}, which has no {shown(name)}.",
+                    hint=f"For the root of that name, give the whole path: {shown(meant)}. For a "
+                    f"new folder in {shown(first)}, begin with ./",
+                )
+
     def _refuse_denied(self, path: str, write: bool) -> None:
         if self.deny.hides(path):
             raise ToolFailure(
                 f"{shown(path)} is on the deny list, because it may hold secrets.",
                 hint="Do not try to reach it another way. The user can make an exception with "
                 "`allow` under [files] in Workbench's config.",
+                user_hint="To make an exception, use `allow` under [files] in config.toml.",
             )
         if write and self.deny.forbids_writing(path):
             raise ToolFailure(
                 f"{shown(path)} is on the deny list for changes, because a change there could "
                 "run code before anyone could undo it.",
                 hint="Show the user the change, and let them make it.",
+                user_hint="Make the change without Workbench.",
             )
 
     def _outside(self, path: str) -> ToolFailure:

@@ -358,7 +358,7 @@ class Builder:
             if (path := split(path)[0]) == missing[-1]:
                 raise self.changed(missing[0])
         if item.kind != "folder" and self._undoes:
-            raise self.changed(path)
+            raise _name_taken(path, item, self._undoes)
         if item.kind != "folder":
             raise ToolFailure(
                 f"{shown(path)} is not a folder: it is a {item.kind}, so nothing can be inside it.",
@@ -451,7 +451,7 @@ class Builder:
 
     def _occupied(self, wish: Wish, path: str, there: Item) -> ToolFailure:
         if self._undoes:
-            return self.changed(path)
+            return _name_taken(path, there, self._undoes)
         name = split(wish.source or wish.copy_of or path)[1]
         return ToolFailure(
             f"{shown(path)} already exists, and is never overwritten.",
@@ -648,3 +648,11 @@ class Builder:
 def _above(path: str) -> Iterator[str]:
     while (above := split(path)[0]) != path:
         yield (path := above)
+
+
+def _name_taken(path: str, there: Item, undone: Record) -> ToolFailure:
+    return ToolFailure(
+        f"Another {there.kind} is now at {shown(path)}, and undoing change {undone.entry.id} needs "
+        "that name. Nothing was undone.",
+        hint=f"Move or rename that {there.kind}, then undo again.",
+    )

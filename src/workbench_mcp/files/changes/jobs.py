@@ -354,9 +354,11 @@ class _Job:
             if has_date and item.status:
                 moment = datetime.fromtimestamp(item.status.st_mtime, zone)
                 values |= {"year": f"{moment:%Y}", "month": f"{moment:%m}", "day": f"{moment:%d}"}
-            filled = _FIELD.sub(
-                lambda m: values[m[1]], rest if suffix else rest.replace(".{ext}", "")
-            )
+            # `a.JPG` and `b.jpg` belong in one folder, and many disks cannot hold both spellings.
+            lowered = values | {"ext": values["ext"].lower()}
+            folders, slash, own = (rest if suffix else rest.replace(".{ext}", "")).rpartition("/")
+            filled = _FIELD.sub(lambda m: lowered[m[1]], folders) + slash
+            filled += _FIELD.sub(lambda m: values[m[1]], own)
             names = (each for each in filled.split("/") if each not in {"", "."})
             return os.sep.join([start.rstrip(os.sep), *names]) + end
 
