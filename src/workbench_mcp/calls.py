@@ -27,6 +27,7 @@ IMAGE_LIMIT = 5_000_000
 ASKS_KEY = "workbench/asks"
 EFFECT_KEY = "workbench/effect"
 PREVIEW_KEY = "workbench/preview"
+FOR_PERSON_KEY = "workbench/for_person"
 IF_VERSION_KEY = "workbench/if_version"
 IDEMPOTENCY_KEY = "workbench/idempotency_key"
 QUESTION_KEY = "workbench/question"

@@ -7,8 +7,6 @@ from typing import Any
 
 ERROR_LABEL = "Error"
 """Marks a command's failure on stderr. The agent finds its server's refusal to start by it."""
-PASS_ON = "Tell the user: "
-"""Begins a hint that only a person can follow."""
 
 _ACCENT = re.compile("[\u0300-\u036f]")
 _CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
@@ -27,7 +25,7 @@ class ToolFailure(Exception):
         self, message: str, hint: str = "", *, user_hint: str | None = None, **fields: Any
     ) -> None:
         super().__init__(message)
-        self.hint = hint or (PASS_ON + user_hint if user_hint else "")
+        self.hint = hint or (f"Tell the user: {user_hint}" if user_hint else "")
         self.user_hint = hint if user_hint is None else user_hint
         self.fields = fields
 

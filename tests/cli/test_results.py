@@ -8,8 +8,10 @@ from mcp_types import CallToolResult
 from tests.support.processes import workbench
 from tests.support.terminal import typed
 from tests.support.trees import make
+from workbench_mcp.calls import Picture
 from workbench_mcp.cli.results import grid
 from workbench_mcp.cli.views import view
+from workbench_mcp.server.requests import success_result
 
 
 def test_rows_show_as_an_inert_table_on_a_terminal():
@@ -54,6 +56,20 @@ def test_replies_are_worded_for_a_person_unless_json_is_asked_for(root):
     change_id = json.loads(call("change_files", steps, "--json"))["change_id"]
     assert f"\n- id: {change_id}\n" in call("list_changes")
     assert "\nSet it to a token" in call("create_issue", "title=A")
+    assert "the user" not in call("read_file", "path=.env")
+    assert "The user can" in call("read_file", "path=.env", "--json")
+
+
+def test_json_that_lost_its_quotes_to_the_shell_is_explained():
+    status, shown = typed("call", "change_files", "steps=[{action:", "mkdir}]")
+    assert (status, "steps is not valid JSON" in shown, "PowerShell" in shown) == (2, True, True)
+
+
+def test_a_charts_figures_are_a_table():
+    figures = {"columns": ["status", "n"], "rows": [{"status": "open", "n": 7}]}
+    table, count = view("chart_query", success_result(Picture(b"", "image/png", figures)))
+    assert [cell.plain for column in table.columns for cell in column.cells] == ["open", "7"]
+    assert count.plain == "1 row"
 
 
 def test_a_slot_is_shown_in_the_other_zones_too(monkeypatch):

@@ -149,9 +149,9 @@ def test_what_cannot_be_done_is_refused_with_the_reason(client, root):
         ),
         "g.docx": (docx(FEE, members={"_xmlsignatures/s.xml": ""}), edit("fee", "x"), "signed"),
         "h.docx": (docx(FEE)[:200], edit("fee", "x"), "damaged"),
-        "a.pdf": (pdf(["fee"]), edit("fee", "x"), "DOCX is the only"),
-        "a.odt": (odt("<text:p>fee</text:p>"), edit("fee", "x"), "DOCX is the only"),
-        "a.pptx": (pptx(shape("fee")), edit("fee", "x"), "DOCX is the only"),
+        "a.pdf": (pdf(["fee"]), edit("fee", "x"), "only text files and Word"),
+        "a.odt": (odt("<text:p>fee</text:p>"), edit("fee", "x"), "only text files and Word"),
+        "a.pptx": (pptx(shape("fee")), edit("fee", "x"), "only text files and Word"),
         "a.rtf": (rb"{\rtf1 fee}", edit("fee", "x"), "work on its source"),
         "a.eml": (b"Subject: fee\n\n", edit("fee", "x"), "work on its source"),
     }
@@ -165,7 +165,7 @@ def test_the_source_of_an_rtf_is_reached_with_encoding_and_never_lost_to_its_tex
     make(root, {"a.rtf": r"{\rtf1 {\b fee}}"})
     client.fields("edit_file", path="a.rtf", edits=edit(r"\b", r"\i"), encoding="utf-8")
     assert body(client.text("read_file", path="a.rtf", encoding="utf-8")) == r"{\rtf1 {\i fee}}"
-    assert "not what it stores" in client.failure("write_file", path="a.rtf", content="fee")
+    assert "cannot be edited" in client.failure("write_file", path="a.rtf", content="fee")
     client.fields("write_file", path="a.rtf", content=r"{\rtf1 rent}")
 
 

@@ -22,6 +22,7 @@ from workbench_mcp.agent.events import (
     Terms,
     ToolRequest,
 )
+from workbench_mcp.calls import FOR_PERSON_KEY
 from workbench_mcp.cli.attachments import attachments_in, path_choices
 from workbench_mcp.cli.forms import Forms
 from workbench_mcp.cli.keyboard import COMMAND, CommandTyped, Keyboard, NobodyToAsk
@@ -34,7 +35,7 @@ from workbench_mcp.cli.session import SHORT_ID, Session, open_session
 from workbench_mcp.cli.terminal import inert, print_error
 from workbench_mcp.cli.tools import parse_pairs
 from workbench_mcp.cli.undoing import Undoing
-from workbench_mcp.cli.views import show_result
+from workbench_mcp.cli.views import is_for_person, show_result
 from workbench_mcp.errors import SettingsError, ToolFailure, correction
 from workbench_mcp.settings import Settings
 from workbench_mcp.settings.sections import Provider
@@ -275,8 +276,9 @@ class SlashCommands:
         if owner := next((each for each in self._session.outside if name in each.tools), None):
             result = self._turns.call_outside(owner, name, arguments)
         else:
+            meta = {FOR_PERSON_KEY: is_for_person()}
             with self._screen.busy("Running"):
-                result = self._session.wait(self._session.server.call(name, arguments))
+                result = self._session.wait(self._session.server.call(name, arguments, meta))
         show_result(name, result)
 
     def _graph(self, _: str) -> None:

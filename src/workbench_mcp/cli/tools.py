@@ -33,19 +33,29 @@ def parse_pairs(words: Iterable[str], schema: Mapping[str, Any]) -> dict[str, An
             raise SettingsError(f"Expected key=value, but got {word!r}. Quote values with spaces.")
         if key in arguments:
             raise SettingsError(f"{key} is given twice.")
-        arguments[key] = _value(text, schema.get("properties", {}).get(key, {}))
+        arguments[key] = _value(key, text, schema.get("properties", {}).get(key, {}))
     return arguments
 
 
-def _value(text: str, schema: Mapping[str, Any]) -> Any:
+def _value(key: str, text: str, schema: Mapping[str, Any]) -> Any:
     if schema.get("type", "string") == "string":
         return text
     if schema.get("items", {}).get("type") == "string" and not text.startswith("["):
         return [item.strip() for item in text.split(",") if item.strip()]
     try:
         return json.loads(text, parse_constant=str)
-    except ValueError:
+    except ValueError as error:
+        if text.lstrip().startswith(("[", "{")):
+            raise _not_json(key, text, error) from None
         return text
+
+
+def _not_json(name: str, text: str, error: ValueError) -> SettingsError:
+    lost = (
+        " It has no double quotes. If you typed some, your shell has taken them out: put the whole "
+        "value in single quotes, and on Windows use PowerShell 7.3 or later."
+    )
+    return SettingsError(f"{name} is not valid JSON: {error}." + lost * ('"' not in text))
 
 
 # `workbench tools` and `workbench call`. Both are MCP clients of a server in this process.
@@ -86,7 +96,8 @@ def call(
 
     import anyio
 
-    from workbench_mcp.cli.views import show_result
+    from workbench_mcp.calls import FOR_PERSON_KEY
+    from workbench_mcp.cli.views import is_for_person, show_result
 
     async def run(client: "Client") -> "CallToolResult | SettingsError":
         async with client:
@@ -95,7 +106,8 @@ def call(
                 arguments = given | parse_pairs(pairs or (), schemas.get(tool, {}))
             except SettingsError as error:
                 return error  # Raised here, it would leave the client inside an exception group.
-            return await client.call_tool(tool, arguments)
+            meta: Any = {FOR_PERSON_KEY: is_for_person(exact=as_json)}
+            return await client.call_tool(tool, arguments, meta=meta)
 
     result = anyio.run(run, _client(options))
     if isinstance(result, SettingsError):
@@ -124,7 +136,7 @@ def _json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text, parse_constant=str)
     except ValueError as error:
-        raise SettingsError(f"--args is not valid JSON: {error}") from None
+        raise _not_json("--args", text, error) from None
     if not isinstance(value, dict):
         raise SettingsError("""--args must be a JSON object, such as '{"path": "notes.md"}'.""")
     return value

@@ -14,7 +14,7 @@ from workbench_mcp.calls import Fields
 from workbench_mcp.cli.calendar import event_line
 from workbench_mcp.cli.results import grid, rows_table, save_image, text_of
 from workbench_mcp.cli.terminal import coloured_diff, console, inert, print_result
-from workbench_mcp.errors import ERROR_LABEL, PASS_ON
+from workbench_mcp.errors import ERROR_LABEL
 from workbench_mcp.text import compact_json, counted, one_line
 
 View = Iterator[RenderableType]
@@ -24,9 +24,13 @@ _ONLY_IF_SO = frozenset({"truncated", "skipped"})
 _ISSUE_COLUMNS = ["number", "state", "title", "labels", "assignees"]
 
 
+def is_for_person(*, exact: bool = False) -> bool:
+    return not exact and sys.stdout.isatty()
+
+
 def show_result(tool: str, result: CallToolResult, *, exact: bool = False) -> None:
     """On stdout: for a person on a terminal, and else the exact text."""
-    if exact or not sys.stdout.isatty():
+    if not is_for_person(exact=exact):
         print_result(text_of(result))
     else:
         for part in view(tool, result):
@@ -38,9 +42,10 @@ def show_result(tool: str, result: CallToolResult, *, exact: bool = False) -> No
 
 def view(tool: str, result: CallToolResult) -> View:
     fields = _own_fields(result)
-    if table := rows_table(result):
+    shape = fields or result.structured_content or {}
+    if table := rows_table(result.model_copy(update={"structured_content": shape})):
         yield table
-        yield from _rows_remarks(result.structured_content or {})
+        yield from _rows_remarks(shape)
     elif fields is None:
         yield Text(inert(text_of(result)).removesuffix("\n"))
     elif result.is_error:
@@ -57,7 +62,8 @@ def view(tool: str, result: CallToolResult) -> View:
 def _own_fields(result: CallToolResult) -> Fields | None:
     """Those of a reply in Workbench's shape. The text of a file may look like one."""
     fields = result.structured_content
-    if result.is_error:
+    # A failure and a chart have their fields only as text.
+    if result.is_error or any(isinstance(block, ImageContent) for block in result.content):
         with suppress(ValueError):
             fields = json.loads(text_of(result))
     is_own = isinstance(fields, Mapping) and fields.get("ok") is (not result.is_error)
@@ -72,7 +78,7 @@ def _failure(fields: Fields) -> View:
         return
     yield Text.assemble((f"{ERROR_LABEL}: ", "bold red"), error)
     if hint := fields.get("hint"):
-        yield Text(inert(str(hint).removeprefix(PASS_ON)), "dim")
+        yield Text(inert(str(hint)), "dim")
 
 
 def _rows_remarks(fields: Mapping[str, Any]) -> View:

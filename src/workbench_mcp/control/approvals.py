@@ -104,6 +104,7 @@ class Approvals:
                     f"{proposal.nothing_happened}, and {WAITING_LIMIT} drafts of yours are "
                     "already waiting.",
                     hint="Ask the user to go through `workbench approvals` first.",
+                    user_hint="Go through `workbench approvals` first.",
                 )
             approval = Approval(
                 secrets.token_hex(5), time.time(), call.caller, call.tool, _WAITING, proposal

@@ -151,6 +151,7 @@ class Outbox:
                 f"This was sent before, as change {kept.change_id}, and it is not known whether "
                 "it was posted. It was not sent again.",
                 hint="Do not repeat it. Look whether it is there, and tell the user.",
+                user_hint="Look whether it is there before you send it again.",
                 change_id=kept.change_id,
             )
         return kept.reply if kept else None

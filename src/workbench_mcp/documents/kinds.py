@@ -56,11 +56,12 @@ def is_pdf(head: bytes) -> bool:
 
 
 def not_editable(name: str, *, has_source: bool = False) -> ToolFailure:
+    source = " With `encoding`, read_file and edit_file work on its source." * has_source
     return ToolFailure(
-        f"{name} cannot be edited: what is read of it is not what it stores, and DOCX is the only "
-        "such format in which text can be replaced without harm to the rest.",
+        f"{name} cannot be edited. Workbench edits only text files and Word documents (DOCX).",
         hint="Tell the user what to change, ask for a DOCX, or write the text to a new file."
-        + " With `encoding`, read_file and edit_file work on its source." * has_source,
+        + source,
+        user_hint="Change it in the program that made it, or edit a DOCX of it." + source,
     )
 
 

@@ -240,6 +240,7 @@ def _splice(
             f"The place to change in {label} is raised, lowered or in a symbol font, so the new "
             "text would not look as it is typed.",
             hint="Put the change beside ordinary text, or ask the user to make it.",
+            user_hint="Put the change beside ordinary text, or make it in Word.",
         )
     for atom in {id(atom): atom for atom, _ in (*removed, *homes[:1])}.values():
         _refuse_bound(atom.element, label)
@@ -335,4 +336,5 @@ def _changes_structure(label: str) -> ToolFailure:
         f"In {label} only words within a paragraph or cell can be replaced. This would change "
         "paragraphs, rows, numbering, an equation, a comment or a link's address.",
         hint="Replace one phrase at a time, with no new line in it, or ask the user to edit it.",
+        user_hint="Replace one phrase at a time, with no new line in it, or edit it in Word.",
     )

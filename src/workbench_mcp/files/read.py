@@ -270,6 +270,7 @@ class Reader:
             raise ToolFailure(
                 f"The gzip file {shown(path)} is damaged or cut short.",
                 "Ask the user for another copy.",
+                user_hint="Get another copy.",
             ) from None
         return page, f"{label} in gzip"
 

@@ -119,7 +119,8 @@ def require_token(settings: GitHubSettings) -> None:
     if not settings.token:
         raise ToolFailure(
             "Nothing was posted: GITHUB_TOKEN is not set.",
-            user_hint="Set it to a token with Issues read and write.",
+            user_hint="Set it to a token with Issues read and write, in Workbench's .env file. "
+            "`workbench doctor` says where that is.",
         )
 
 

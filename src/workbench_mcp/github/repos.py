@@ -63,10 +63,12 @@ class Repos:
         repo = self._required(given)
         writable = self.configured()
         if repo.lower() not in map(str.lower, writable):
+            names = f"Writable: {', '.join(writable) or 'none'}."
+            how = "GITHUB_DEFAULT_REPO or `repos` under [github]."
             raise ToolFailure(
                 f"Nothing was posted: {repo} is not a repository that Workbench may write to.",
-                hint=f"Writable: {', '.join(writable) or 'none'}. Only the user can add one, with "
-                "GITHUB_DEFAULT_REPO or `repos` under [github].",
+                hint=f"{names} Only the user can add one, with {how}",
+                user_hint=f"{names} To add one, use {how}",
             )
         return repo
 
@@ -96,6 +98,7 @@ class Repos:
         raise ToolFailure(
             "No repository is named, and GITHUB_DEFAULT_REPO is not set.",
             hint=f"Give repo as owner/name. If you do not know which, ask the user.{listed}",
+            user_hint=f"Give repo as owner/name.{listed}",
         )
 
 

@@ -88,7 +88,7 @@ class WorkbenchServer(MCPServer[Any]):
                     if isinstance(reply, CallToolResult | InputRequiredResult):
                         return reply
             except ToolFailure as failure:
-                return _marked(failure_result(failure), call.untrusted)
+                return _marked(failure_result(failure, request_of(sdk)), call.untrusted)
             # Beyond the cap on replies, as a question is.
             steps = reply.pop(STEPS_KEY, "") if call.preview and isinstance(reply, dict) else ""
             return _marked(success_result(reply), tool.untrusted or call.untrusted, steps)
@@ -145,7 +145,7 @@ class WorkbenchServer(MCPServer[Any]):
             outcome = "failed" if result.is_error else "ok"
             return result
         except ToolFailure as failure:
-            return failure_result(failure)
+            return failure_result(failure, request_of(context) if context else None)
         except asyncio.CancelledError:
             outcome = "cancelled"
             raise
@@ -174,6 +174,7 @@ class WorkbenchServer(MCPServer[Any]):
         return ToolFailure(
             f"{name} failed unexpectedly ({type(error).__name__}).",
             hint=f"This is a fault in the server. The user can find details in {self.log.file}.",
+            user_hint=f"This is a fault in Workbench. The details are in {self.log.file}.",
         )
 
     async def _run(
@@ -215,6 +216,7 @@ class WorkbenchServer(MCPServer[Any]):
             raise ToolFailure(
                 f"{name} is switched off, because this server is read-only.",
                 hint="Only the user can allow changes, by starting it without --read-only.",
+                user_hint="To allow changes, start it without --read-only.",
             )
         raise no_such_tool(name, [*filter(self._may_use, tools)])
 

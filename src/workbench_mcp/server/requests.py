@@ -19,6 +19,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from workbench_mcp.calls import (
+    FOR_PERSON_KEY,
     IDEMPOTENCY_KEY,
     IF_VERSION_KEY,
     PREVIEW_KEY,
@@ -271,7 +272,9 @@ def success_result(reply: Reply) -> CallToolResult:
     return CallToolResult(content=[TextContent(text=text)], structured_content=fields)
 
 
-def failure_result(error: ToolFailure) -> CallToolResult:
+def failure_result(error: ToolFailure, request: Request | None = None) -> CallToolResult:
+    if request and (request.meta or {}).get(FOR_PERSON_KEY):
+        error = ToolFailure(str(error), error.user_hint, **error.fields)
     # No structured content: some clients check it against the schema of a success.
     _, text = _cap_fields({"ok": False, **_error_and_hint(error), **error.fields})
     return CallToolResult(content=[TextContent(text=text)], is_error=True)

@@ -131,6 +131,8 @@ def _refuse_binary_name(path: str) -> None:
             "would ruin. Nothing was written.",
             hint=f"Write a text format, such as {instead}, and tell the user. Renaming a file "
             "does not convert it. export_query, if offered, saves a query as .xlsx or .parquet.",
+            user_hint=f"Write a text format, such as {instead}. export_query saves a query as "
+            ".xlsx or .parquet.",
         )
 
 

@@ -97,6 +97,7 @@ class Guards:
             raise ToolFailure(
                 f"A link at {shown(path)} would lead round the deny list.",
                 hint="Choose another name, or leave this to the user.",
+                user_hint="Choose another name, or do this without Workbench.",
             )
 
     def _is_plain(self, name: str) -> bool:
