@@ -16,6 +16,7 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 from tests.sql.support import make_sqlite, wait_until
+from tests.sql.workbooks import make_workbook
 from tests.support.client import connect_in_memory
 from tests.support.documents import libreoffice
 from tests.support.processes import workbench
@@ -143,8 +144,46 @@ def test_an_export_keeps_its_totals_until_it_is_saved_anew(desk, format):
         old = zipfile.ZipFile(io.BytesIO((desk.folder / name).read_bytes()))
         with zipfile.ZipFile(desk.folder / name, "w") as new:
             for part in old.namelist():
-                new.writestr(part, re.sub(rb"(:modified[^>]*>)2", rb"\g<1>3", old.read(part)))
+                new.writestr(part, re.sub(rb"<row ", b"<row  ", old.read(part)))
     assert desk.rows("SELECT count(*) FROM o", name) == [[2]]
+
+
+@pytest.mark.parametrize("added", ['"Total",8\n', '"Total",9\n', ",8\n", '"Sum",8\n"c",1\n'])
+def test_a_total_added_in_the_exports_own_style_is_not_summed(desk, added):
+    export(desk, "FROM (VALUES ('a', 3), ('b', 5)) t(k, n)", "o.csv")
+    desk.write("o.csv", (desk.folder / "o.csv").read_bytes() + added.encode())
+    assert "keep_totals" in desk.failure("SELECT sum(n) FROM o", "o.csv")
+    assert "may be a total" in desk.query("SELECT count(*) FROM o", "o.csv")["notes"][0]
+    kept = {"source": "o.csv", "keep_totals": True}
+    assert desk.join("SELECT sum(n) FROM o WHERE n < 8 AND k < 'c'", o=kept)["rows"] == [[8]]
+
+
+def test_text_under_names_like_values_reads_back(desk):
+    export(desk, """SELECT '12' AS "2025", ' 7' AS "2026-01-02", 'x' AS "1,5\"""", "o.csv")
+    back = desk.query("FROM o", "o.csv")
+    assert (back["columns"], back["rows"]) == (["2025", "2026-01-02", "1,5"], [["12", " 7", "x"]])
+
+
+def test_a_quoted_statement_with_no_header_is_no_export(desk):
+    content = '\ufeff"13.01.2026","Lee, A","9,50"\n"14.01.2026","Ng, B","1,25"\n'
+    assert desk.read(content, sql="SELECT sum(column_3) FROM t")["rows"] == [[10.75]]
+
+
+@pytest.mark.parametrize("format", ["xlsx", "parquet", "jsonl"])
+def test_exports_stack_though_one_is_empty_or_all_null(desk, format):
+    make_sqlite(desk.folder / "s.db", "CREATE TABLE t(a)")
+    for number, sql in enumerate(["2.5 AS n", "NULL AS n", "a AS n FROM t"]):
+        export(desk, f"SELECT {sql}", f"{number}.{format}", "s.db")
+    assert desk.join("SELECT count(*), sum(n) FROM o", o=f"?.{format}")["rows"] == [[2, 2.5]]
+
+
+def test_a_merged_amount_is_not_exported_twice(desk):
+    rows = [["year", "item", "fee"], [2025, "a", 5], [None, "b", None], [2026, "c", 7]]
+    make_workbook(desk.folder / "m.xlsx", {"S": rows}, merged=["A2:A3", "C2:C3"])
+    assert 'sum("fee") with GROUP BY ALL' in refusal(desk, "FROM m", "o.csv", "m.xlsx")
+    export(desk, "SELECT year, item, sum(fee) AS fee FROM m GROUP BY ALL", "o.csv", "m.xlsx")
+    assert desk.rows("SELECT count(year), sum(fee) FROM o", "o.csv") == [[3, 12]]
+    export(desk, "SELECT year, fee::VARCHAR FROM m", "labels.csv", "m.xlsx")
 
 
 @pytest.mark.parametrize(
@@ -160,14 +199,22 @@ def test_quotes_alone_do_not_make_a_file_an_export(desk, content):
 
 
 def test_an_export_sheds_no_doubt(desk):
-    desk.write("m.csv", "k,n,m\na,$1,5\nb,€2,10\nc,€3,none yet\n")
+    desk.write("m.csv", "k,n,late\na,$1,5\nb,€2,10\nc,€3,none yet\n")
     assert 'Select "n_currency" too' in refusal(desk, "SELECT k, n FROM m", "o.csv", "m.csv")
     export(desk, "SELECT n FROM m WHERE n_currency = '€'", "one.csv", "m.csv")
     export(desk, "FROM m", "o.csv", "m.csv")
+    renamed = "SELECT n AS spent, n_currency AS {} FROM m"
+    assert '"spent currency"' in refusal(desk, renamed.format("sign"), "r.csv", "m.csv")
+    export(desk, renamed.format('"spent currency"'), "p.csv", "m.csv")
+    assert "several currencies" in desk.failure("SELECT sum(spent) FROM p", "p.csv")
+    pivot = "PIVOT m ON k USING sum(n) {} GROUP BY n_currency"
+    assert "AS amount" in refusal(desk, pivot.format(""), "v.csv", "m.csv")
+    export(desk, pivot.format("AS amount"), "v.csv", "m.csv")
+    assert "several currencies" in desk.failure("SELECT sum(a_amount) FROM v", "v.csv")
     export(desk, "SELECT n_currency, sum(n) AS total FROM m GROUP BY 1", "s.parquet", "m.csv")
     assert "several currencies" in desk.failure("SELECT sum(n) FROM o", "o.csv")
     assert "several currencies" in desk.failure("SELECT sum(total) FROM s", "s.parquet")
-    assert "as_text" in desk.failure("SELECT max(m) FROM o", "o.csv")
+    assert "as_text" in desk.failure("SELECT max(late) FROM o", "o.csv")
     desk.write("r.csv", "k,n\na,10\nb,5\nTotal,16\n")
     assert "keep_totals" in refusal(desk, "FROM r", "r.xlsx", "r.csv")
 
@@ -448,36 +495,25 @@ def test_a_token_needs_a_right_in_each(connect, root, scopes):
     assert (root / "out.csv").exists() or "files:write together with sql:read" in reply
 
 
-def test_a_rule_can_make_it_wait_for_a_yes(connect, root):
-    (root / "t.csv").write_text("a\n1\n")
-    client = connect(rules=[{"path": f"{root}/**", "action": "ask"}])
-    tables = [{"name": "t", "source": "t.csv"}]
-    waiting = client.call("export_query", sql="FROM t", path="out.xlsx", tables=tables)
-    assert not (root / "out.xlsx").exists()
-    done = workbench("approve", json.loads(waiting.content[0].text)["approval_id"], "--yes")
-    assert done.returncode == 0, done.stderr
-    assert cells(root / "out.xlsx") == [["a"], [1]]
-
-
-def test_that_yes_is_to_the_query_unless_a_rule_now_denies_it(connect, root, monkeypatch):
+def test_a_yes_that_a_rule_asks_for_is_to_the_query_unless_now_denied(connect, root, monkeypatch):
     (spools := root / "spools").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(spools))
+    monkeypatch.setenv("TMPDIR", str(spools))
     (source := root / "Downloads/t.csv").parent.mkdir()
     source.write_text("a\n1\n")
     client = connect(rules=[{"path": "out.csv", "action": "ask"}])
-    asked = {"sql": "SELECT a, 2 AS b FROM t", "path": "out.csv", "database": str(source)}
+    tables = [{"name": "t", "source": str(source)}]
+    asked = {"sql": "SELECT a, 2 AS b FROM t", "path": "out.csv", "tables": tables}
     key = json.loads(client.call("export_query", **asked).content[0].text)["approval_id"]
     source.write_text("a\n1\n7\n")
-
-    def approve(*rules):
-        control = Workspace(Settings(rules=list(rules)), at_terminal=True).control
-        assert asked["sql"] in control.question(key).text
-        control.decide(Call("approve", "test"), key, "the user", allow=True)
-
+    denying = Settings(rules=[{"path": "out.csv", "action": "deny"}])
+    control = Workspace(denying, at_terminal=True).control
+    assert asked["sql"] in control.question(key).text
     with pytest.raises(ToolFailure, match="A rule denies"):
-        approve({"path": "out.csv", "action": "deny"})
+        control.decide(Call("approve", "test"), key, "the user", allow=True)
     assert not (root / "out.csv").exists()
-    approve()
+    done = workbench("approve", key, "--yes")
+    assert done.returncode == 0, done.stderr
     assert (root / "out.csv").read_text("utf-8-sig").split() == ['a,"b"', "1,2", "7,2"]
     assert [*spools.rglob("dump"), *spools.rglob("file")] == []
     assert UNTRUSTED_KEY in client.call("read_file", path="out.csv").meta

@@ -8,7 +8,6 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -32,6 +31,7 @@ from workbench_mcp.sql.engine import (
     too_slow,
     unwritable,
 )
+from workbench_mcp.sql.export.doubts import lost_doubts
 from workbench_mcp.sql.export.dump import Export
 from workbench_mcp.sql.export.writers import write_query
 from workbench_mcp.sql.lineage import Lineage, Use
@@ -86,8 +86,15 @@ def _execute(store: TableStore, connection: DuckDBPyConnection, query: Query) ->
     named = {name: part for name, part in store.parts().items() if mentions(sql, name)}
     lineage = _traced(named, connection, sql)
     used = {name: part for name, part in named.items() if name.lower() in lineage.read}
-    if isinstance(query, Export):
-        _refuse_lost_doubts(store, sql, used, lineage)
+    if isinstance(query, Export) and (
+        lost := [
+            (name, doubt)
+            for name, part in used.items()
+            for doubt in lost_doubts(name, part, lineage, relation)
+            if not _is_taken_for_header(doubt, lineage.read[name.lower()], sql)
+        ]
+    ):
+        raise _refusal(store, lost)
     notes = list(_notes(store, sql, used, lineage))
     if views := [view for item in used.items() for view in _merged_cells_once(*item, lineage)]:
         connection.execute(f"ROLLBACK; {'; '.join(views)}; BEGIN TRANSACTION READ ONLY")
@@ -132,7 +139,8 @@ def _notes(store: TableStore, sql: str, used: dict[str, Part], lineage: Lineage)
         for doubt in part.doubts:
             if _is_taken_for_header(doubt, read, sql):
                 continue
-            if _depends(doubt, lineage.uses_of(name, doubt.column), lineage.is_listing):
+            is_listing = not lineage.adds_up(name) if doubt.is_only_for_sums else lineage.is_listing
+            if _depends(doubt, lineage.uses_of(name, doubt.column), is_listing):
                 refused.append((name, doubt))
             elif doubt.currency.lower() not in read and (
                 not doubt.column or doubt.column.lower() in read
@@ -153,31 +161,6 @@ def _notes(store: TableStore, sql: str, used: dict[str, Part], lineage: Lineage)
 
 def _is_taken_for_header(doubt: Doubt, read: set[str], sql: str) -> bool:
     return any(name.lower() in read and mentions(sql, name) for name in doubt.names)
-
-
-def _refuse_lost_doubts(
-    store: TableStore, sql: str, used: dict[str, Part], lineage: Lineage
-) -> None:
-    """A file has no place for a note, so whoever reads it would take its rows and values as sure.
-
-    Text that is nearly numbers may go, since it is seen to be so again.
-    """
-    lost = []
-    for name, part in used.items():
-        shown = {column for table, column in lineage.shown if table == name.lower()}
-        for doubt in part.doubts:
-            if not doubt.column:
-                if not _is_taken_for_header(doubt, lineage.read[name.lower()], sql):
-                    lost.append((name, doubt))
-            elif doubt.column.lower() not in shown:
-                continue
-            elif doubt.currency and doubt.currency.lower() not in shown:
-                remedy = f"Select {quoted(doubt.currency)} too, or choose one with WHERE."
-                lost.append((name, replace(doubt, remedy=remedy)))
-            elif doubt.hides_values:
-                lost.append((name, doubt))
-    if lost:
-        raise _refusal(store, lost)
 
 
 def _depends(doubt: Doubt, uses: set[Use], is_listing: bool) -> bool:

@@ -53,8 +53,8 @@ class Lineage:
         self.read: dict[str, set[str]] = {}
         """By table, the columns that it shows or works with. An inner star alone does not count."""
         self.uses: dict[Column, set[Use]] = {}
-        self.shown = _NONE
-        """The columns whose values are in its result."""
+        self.shown: list[Flow] = []
+        """For each column of its result, the columns whose values are in it."""
         self.is_listing = True
         """It neither aggregates nor sorts."""
         self._currencies = currencies
@@ -67,7 +67,7 @@ class Lineage:
             ((text,),) = connection.execute(
                 "SELECT json_serialize_plan(?, skip_null := true, optimize := false)", [sql]
             ).fetchall()
-            self.shown = self._note(_NONE.union(*self._operator(json.loads(text)["plans"][0])))
+            self.shown = list(map(self._note, self._operator(json.loads(text)["plans"][0])))
         except (LookupError, RecursionError):
             # PIVOT has no plan until it runs. Assume the worst of every name in it.
             self.is_listing = False
@@ -80,6 +80,10 @@ class Lineage:
 
     def uses_of(self, table: str, column: str) -> set[Use]:
         return self.uses.get((table.lower(), column.lower()), set())
+
+    def adds_up(self, table: str) -> bool:
+        uses = (own for (name, _), own in self.uses.items() if name == table.lower())
+        return any(own & {"sum", "formula sum"} for own in uses)
 
     def _operator(self, node: Node) -> list[Flow]:
         """What flows out of each of its columns."""

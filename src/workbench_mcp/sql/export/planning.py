@@ -75,7 +75,7 @@ def plan_rows(call: Call, database: Database, sql: str, path: str, overwrite: bo
     made = os.path.join(folder, "dump")
     dump = cast(Dump, database.query(call, Export(sql, path=made, format=format)))
     if format == "csv" and not dump.may_hold_formulas and QUOTED & {*dump.kinds} <= {"text"}:
-        dump.head = header(dump.columns, ",", "text" in dump.kinds)  # The dump is the file.
+        dump.head = header(dump.columns, ",", {*dump.kinds} == {"text"})  # The dump is the file.
     elif not dump.is_final:
         source, made = made, os.path.join(folder, "file")
         seconds = databases.jobs.seconds * PATIENCE

@@ -14,18 +14,29 @@ QUOTED: frozenset[Kind] = frozenset({"text", "blob", "nested", "mixed"})
 JSON_START = "{ "
 """Of the first line, which has no other space outside its strings."""
 PROPERTY = "Workbench export"
-"""A workbook's: when it was written, its rows, and the columns whose strings stand for values."""
+"""A workbook's: the CRC-32 of its sheet, its rows, and the columns whose strings are values."""
+SHEET = "xl/worksheets/sheet1.xml"
 
-_BARE_NAME = re.compile(r'(?!true$|false$|[-+$.0-9])[^\s",;|](?:[^\t\r\n",;|]*[^\s",;|])?')
+LIKE_A_VALUE = re.compile("true$|false$|[-+$.0-9]")
+_NEEDS_NO_QUOTES = re.compile(r'[^\s",;|](?:[^\t\r\n",;|]*[^\s",;|])?')
 
 
-def header(names: Sequence[str], separator: str, has_text: bool) -> bytes:
+def header(names: Sequence[str], separator: str, is_all_text: bool) -> bytes:
     """All names but one are in quotes, where other programs quote all or only what they must.
 
-    A lone name is spelt unlike its values. Without the byte order mark, Excel would read the file
-    in the machine's own code page.
+    A lone name, or one such as 2026, is spelt unlike its values, so that it cannot be a record.
+    Without the byte order mark, Excel would read the file in the machine's own code page.
     """
-    guarded = ["'" * could_run(name) + name for name in names]
-    bare = next(filter(_BARE_NAME.fullmatch, guarded), None) if has_text or names[1:] else None
-    cells = (name if name == bare else '"' + name.replace('"', '""') + '"' for name in guarded)
+    bare = bare_name(names, is_all_text)
+    cells = (n if n == bare else '"' + n.replace('"', '""') + '"' for n in map(_guarded, names))
     return f"{separator.join(cells)}\n".encode("utf-8-sig")
+
+
+def bare_name(names: Sequence[str], is_all_text: bool) -> str | None:
+    plain = list(filter(_NEEDS_NO_QUOTES.fullmatch, map(_guarded, names)))
+    words = [name for name in plain if names[1:] and not LIKE_A_VALUE.match(name)]
+    return next(iter(words + plain * is_all_text), None)
+
+
+def _guarded(name: str) -> str:
+    return "'" * could_run(name) + name

@@ -7,20 +7,22 @@ import math
 import os
 import re
 import unicodedata
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, date, datetime, time, timedelta
-from functools import cache
+from datetime import date, datetime, time, timedelta
+from functools import cache, partial
 from typing import Any
 
 import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError, FileSizeError
+from xlsxwriter.packager import Packager
 
 from workbench_mcp.errors import ToolFailure
 from workbench_mcp.sql.engine import listed
 from workbench_mcp.sql.export.dump import SHEET_ROWS, Dump, Kind
-from workbench_mcp.sql.export.signature import PROPERTY
+from workbench_mcp.sql.export.signature import PROPERTY, SHEET
 
 _COLUMNS, _CELL_LENGTH, _DIGITS = 16_384, 32_767, 15
 _NARROWEST, _WIDEST = 8, 60
@@ -51,6 +53,19 @@ class _Microseconds(float):
         return f"{float(self):.18f}"
 
 
+class _SigningPackager(Packager):  # type: ignore[misc]
+    """Starts our property with the sheet's checksum, since programs keep it when they save."""
+
+    def _write_custom_file(self) -> None:
+        checksum = 0
+        with open(next(path for path, name, _ in self.filenames if name == SHEET), "rb") as file:
+            for block in iter(partial(file.read, 2**20), b""):
+                checksum = zlib.crc32(block, checksum)
+        name, facts, kind = self.workbook.custom_properties.pop()
+        self.workbook.custom_properties.append((name, f"{checksum} {facts}", kind))
+        super()._write_custom_file()
+
+
 def write_workbook(dump: Dump, source: str, path: str, title: str, zone: str) -> Dump:
     if dump.count > SHEET_ROWS or len(dump.columns) > _COLUMNS:
         raise ToolFailure(
@@ -65,11 +80,10 @@ def write_workbook(dump: Dump, source: str, path: str, title: str, zone: str) ->
         for number, row in enumerate(_rows(file), 1):
             sheet.add(number, row)
     sheet.finish()
-    now = datetime.now(UTC)
     of_values = (n for n, name in enumerate(dump.columns) if name in sheet.left_as_text)
-    facts = " ".join(map(str, [f"{now:%Y-%m-%dT%H:%M:%SZ}", dump.count, *of_values, ""]))
-    book.set_properties({"created": now})
-    book.set_custom_property(PROPERTY, facts[:255].rpartition(" ")[0])  # Excel holds no more.
+    facts = " ".join(map(str, [dump.count, *of_values, ""]))
+    book.set_custom_property(PROPERTY, facts[:240].rpartition(" ")[0])  # Excel holds 255.
+    book._get_packager = _SigningPackager
     try:
         book.close()
     except FileCreateError as error:

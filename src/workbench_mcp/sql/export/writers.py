@@ -191,7 +191,7 @@ def _write_text(
     options = f"{_DUMP}, DELIMITER {literal(separator)}"
     options += f", FORCE_QUOTE ({', '.join(forced)})" if forced else ""
     dump.count = _copy(connection, relation, cells, path, options)
-    dump.head = header(dump.columns, separator, bool(forced))
+    dump.head = header(dump.columns, separator, len(forced) == len(columns))
     ((guarded,),) = connection.execute("SELECT nextval('guarded') - 1").fetchall()
     if guarded := guarded + sum(map(could_run, dump.columns)):
         dump.notes.append(

@@ -1,7 +1,7 @@
 """Finds amounts that are in several currencies, and the column that tells them apart."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from duckdb import DuckDBPyRelation
 
@@ -38,8 +38,16 @@ def is_wanted(column: str, sql: str | None) -> bool:
 
 
 def by_column(table: DuckDBPyRelation, as_text: Sequence[str]) -> Iterator[Doubt]:
-    """Where a column names the currency: Currency for Amount, Local currency for Local amount."""
     types = {name: kind.id for name, kind in zip(table.columns, table.types, strict=True)}
+    for currency, own in amounts_by_currency(types):
+        if own and currency.lower() not in map(str.lower, as_text):
+            found = table.project(f"upper({quoted(currency)})").distinct().fetchall()
+            if len(units := [unit for (unit,) in found if unit]) > 1:
+                yield from (mixed(name, units, (), currency) for name in own)
+
+
+def amounts_by_currency(types: Mapping[str, str]) -> Iterator[tuple[str, list[str]]]:
+    """Where a column names the currency: Currency for Amount, Local currency for Local amount."""
     bare = {name: re.sub(r"[\W_]|unit", "", name.lower()) for name in types}
     numbers = [n for n in types if types[n] in {"bigint", "hugeint", "decimal", "double"}]
     for currency in (n for n in types if types[n] == "varchar" and _CURRENCY.search(bare[n])):
@@ -58,7 +66,4 @@ def by_column(table: DuckDBPyRelation, as_text: Sequence[str]) -> Iterator[Doubt
                 for n in numbers
                 if (n in amounts or n.lower().startswith("sum(")) and not _CONVERTED.search(n)
             ]
-        if own and currency.lower() not in map(str.lower, as_text):
-            found = table.project(f"upper({quoted(currency)})").distinct().fetchall()
-            if len(units := [unit for (unit,) in found if unit]) > 1:
-                yield from (mixed(name, units, (), currency) for name in own)
+        yield currency, own

@@ -11,17 +11,19 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from xml.etree.ElementTree import Element, fromstring
 
+import duckdb
 import re2
 
 from workbench_mcp.sql.engine import literal
 from workbench_mcp.sql.export import signature
 from workbench_mcp.sql.export.dump import FORMULA
 from workbench_mcp.sql.options import column_index
-from workbench_mcp.sql.tables import layout, xlsx
+from workbench_mcp.sql.tables import layout, totals, xlsx
 from workbench_mcp.sql.tables.cells import EXACT
 from workbench_mcp.sql.tables.columns import TextTable
 from workbench_mcp.sql.tables.currencies import is_wanted
-from workbench_mcp.sql.tables.loading import LINE_LIMIT, Loading, Part
+from workbench_mcp.sql.tables.delimited import BLOCK
+from workbench_mcp.sql.tables.loading import LINE_LIMIT, Doubt, Loading, Part
 
 _GUARD = f"^'({FORMULA})"
 _SPELLINGS = {True: '(?:"[^"]*")*', False: f"(?:{EXACT})?", None: ""}
@@ -42,10 +44,13 @@ def load_text(loading: Loading, start: str) -> Part | None:
     else:
         return None
     loading.spool_bytes()
-    are_text: list[bool | None] = [forms[0]] if len(forms) == 1 else [None] * len(names)
+    are_text: list[bool | None] = [None] * len(names)
+    if forms == [True] or (forms == [False] and not names[1:]):
+        are_text = [forms[0]] * len(names)
     if not _is_regular(loading.spool, len(heads[forms[0]]), separator, are_text):
         return None
-    if all(are_text) and all(re.fullmatch(EXACT, name) for name in names):
+    is_all_quoted = all(are_text) and not signature.bare_name(names, forms[0])
+    if is_all_quoted and any(map(signature.LIKE_A_VALUE.match, names)):
         return None  # So is a file with no header, in which all is quoted.
     table = _table(loading, names, separator, are_text)
     for column in table.columns:
@@ -54,7 +59,29 @@ def load_text(loading: Loading, start: str) -> Part | None:
         bare = f"regexp_replace({column.cell}, {literal(_GUARD)}, '\\1')"
         column.cell = f"if(prefix({column.cell}, ''''), {bare}, {column.cell})"
     table.see()
-    return table.create()
+    doubts = _added_totals(table, separator) if False in are_text else []
+    (part := table.create()).doubts += doubts
+    return part
+
+
+def _added_totals(table: TextTable, separator: str) -> list[Doubt]:
+    """A total that was added in the export's own style cannot be told from one of its rows."""
+    with open(table.loading.spool, "rb") as file:
+        file.seek(max(0, file.seek(0, io.SEEK_END) - BLOCK))
+        end = file.read()
+    labelled = f'"{totals.LABEL}"[{separator}\\n]'
+    unlabelled = rf"\n{separator}(?:.*\n){{1,3}}$"
+    if table.loading.options.keep_totals or not re2.search(
+        f"{labelled}|{unlabelled}".encode(), end
+    ):
+        return []
+    copy = replace(table, columns=[replace(column) for column in table.columns])
+    try:
+        labels, doubts = totals.leave_out(copy)
+    except (duckdb.OutOfRangeException, ArithmeticError):  # No total of such numbers exists.
+        return []
+    doubts += (totals.doubt_about(label) for label in labels.values())
+    return [replace(doubt, is_only_for_sums=True) for doubt in doubts[-1:]]
 
 
 def _is_regular(path: str, at: int, separator: str, are_text: list[bool | None]) -> bool:
@@ -81,23 +108,23 @@ def _is_regular(path: str, at: int, separator: str, are_text: list[bool | None])
 def load_workbook(loading: Loading, archive: zipfile.ZipFile) -> Part | None:
     """None unless it is an export that no program has saved since."""
     parts = set(archive.namelist())
-    if "xl/sharedStrings.xml" in parts or not {"docProps/custom.xml", "docProps/core.xml"} <= parts:
+    sheets = fromstring(archive.read(xlsx.BOOK)).findall("{*}sheets/*")
+    if len(sheets) != 1 or not {"docProps/custom.xml", signature.SHEET} <= parts:
         return None
     own = fromstring(archive.read("docProps/custom.xml"))
-    written, *numbers = own.findtext(f"*[@name='{signature.PROPERTY}']/*", "").split() or [""]
-    if written != fromstring(archive.read("docProps/core.xml")).findtext("{*}modified"):
+    checksum, *numbers = own.findtext(f"*[@name='{signature.PROPERTY}']/*", "").split() or [""]
+    if checksum != str(archive.getinfo(signature.SHEET).CRC):
         return None
     count, *of_values = map(int, numbers)
-    rows = xlsx.streamed(archive, "xl/worksheets/sheet1.xml", "*/{*}sheetData")
+    rows = xlsx.streamed(archive, signature.SHEET, "*/{*}sheetData")
     names = [xlsx.text_of(cell[0]) for cell in next(rows, ())]
-    are_text: list[bool | None] = [index not in of_values for index in range(len(names))]
+    are_text: list[bool | None] = [False if n in of_values else None for n in range(len(names))]
     with open(loading.spool, "w", encoding="utf-8", newline="") as spool:
         spool.write("header\n")
         spool.writelines(_lines(rows, count, xlsx.format_codes(archive), are_text))
     table = _table(loading, names, ",", are_text)
     table.see()
-    sheets = fromstring(archive.read(xlsx.BOOK)).iterfind("{*}sheets/*")
-    return replace(table.create(), aliases=[sheet.attrib["name"] for sheet in sheets])
+    return replace(table.create(), aliases=[sheets[0].attrib["name"]])
 
 
 def _lines(
@@ -111,6 +138,7 @@ def _lines(
             index, kind = column_index(cell.attrib["r"].rstrip("0123456789")), cell.get("t")
             if kind == "inlineStr":
                 cells[index] = '"' + xlsx.text_of(cell[0]).replace('"', '""') + '"'
+                are_text[index] = are_text[index] is not False
                 continue
             value, are_text[index] = cell[0].text or "", False
             code = codes[int(cell.get("s", 0))]

@@ -67,6 +67,8 @@ class Doubt:
     """Its numbers are spelt as in SQL, so that a cast or a test for equality is right."""
     hides_values: bool = False
     """Some are read as NULL, though they are not."""
+    is_only_for_sums: bool = False
+    """The row is in an export, so it may be counted and sorted as one of its rows."""
     names: Sequence[str] = ()
     """Of a header that may be a record. A query that uses one has taken it for the header."""
     strays: Sequence[str] = ()

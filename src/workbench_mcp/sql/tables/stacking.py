@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from duckdb import DuckDBPyRelation
+
 from workbench_mcp.sql.engine import distinct_names, listed, literal, quoted
 from workbench_mcp.sql.listing import DataFile
 from workbench_mcp.sql.options import TableSpec
 from workbench_mcp.sql.tables import currencies
+from workbench_mcp.sql.tables.cells import NO_TYPE
 from workbench_mcp.sql.tables.loading import Doubt, Loading, Note, Part
 
 _FAMILIES = {"hugeint": "bigint", "decimal": "bigint", "double": "bigint", "timestamp": "date"}
@@ -18,6 +21,10 @@ def stack(
     load: Callable[[DataFile, TableSpec], Part],
 ) -> Part:
     options = loading.options
+    # JSON Lines with no records has no header either.
+    files = [
+        f for f in files if f.source.size or not f.name.endswith((".jsonl", ".ndjson"))
+    ] or files
     parts = {file: load(file, options) for file in files}
     # What one export leaves open, such as the order of day and month, the others may settle.
     settled = {pair for part in parts.values() for pair in part.settled}
@@ -38,6 +45,11 @@ def stack(
     doubts: dict[tuple[str, str], list[tuple[str, Doubt]]] = {}
     count = 0
     for file, part in parts.items():
+        table = loading.connection.table(part.table)
+        for name in _empty_text(table) if part.is_typed else ():  # SQLite gives it no other type.
+            loading.fetch(
+                f"ALTER TABLE {part.table} ALTER {quoted(name)} TYPE {NO_TYPE} USING NULL"
+            )
         table = loading.connection.table(part.table)
         for name, kind in zip(table.columns, table.types, strict=True):
             types.setdefault(names.setdefault(name.lower(), name), {})[file.name] = kind.id
@@ -93,11 +105,17 @@ def stack(
     return whole
 
 
+def _empty_text(table: DuckDBPyRelation) -> list[str]:
+    texts = [n for n, kind in zip(table.columns, table.types, strict=True) if kind.id == "varchar"]
+    return [n for n in texts if not table.filter(f"{quoted(n)} IS NOT NULL").limit(1).fetchall()]
+
+
 def _merged(alike: list[tuple[str, Doubt]]) -> Doubt:
     (file, first), *others = alike
     return replace(
         first,
         cause=f"In {file}{f' and {len(others)} more' * bool(others)}: {first.cause}",
         is_plain=all(doubt.is_plain for _, doubt in alike),
+        is_only_for_sums=all(doubt.is_only_for_sums for _, doubt in alike),
         strays=list(dict.fromkeys(value for _, doubt in alike for value in doubt.strays)),
     )

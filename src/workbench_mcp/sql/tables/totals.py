@@ -100,7 +100,8 @@ def leave_out(table: TextTable) -> tuple[dict[int, str], list[Doubt]]:
             break
     table.rows = f"(FROM {raw} WHERE NOT {_among(labels)})"
     table.see()
-    return dict(sorted(labels.items())), [_doubt(row) for row in unsure[:1]]
+    doubts = [doubt_about(", ".join(filter(None, row.cells))) for row in unsure[:1]]
+    return dict(sorted(labels.items())), doubts
 
 
 def _totals(rows: list[_Row], end: Sequence[Decimal]) -> tuple[list[_Row], list[_Row]]:
@@ -229,8 +230,8 @@ def _among(ids: Iterable[int]) -> str:
     return f"(rowid IN (SELECT unnest(string_split('{listed}', ' '))::BIGINT))"
 
 
-def _doubt(row: _Row) -> Doubt:
+def doubt_about(row: str) -> Doubt:
     return Doubt(
-        f"The row {excerpt(', '.join(filter(None, row.cells)))} may be a total or a record",
+        f"The row {excerpt(row)} may be a total or a record",
         'Set "keep_totals": true, and leave out with WHERE the rows that are no records.',
     )
