@@ -48,7 +48,7 @@ class SearchJobs:
         self._work = Call(walker.call.tool, walker.call.caller)
         self._scanning, self._parsing = ThreadPoolExecutor(CORES), ThreadPoolExecutor(CORES)
         self._documents: dict[Unparsed, Future[Scanned | None]] = {}
-        self._is_late = self._has_begun = False
+        self._is_late = self._has_begun = self._has_parsed = False
         self._scans: list[str] = []
         self._files_with_scans = 0
 
@@ -116,8 +116,9 @@ class SearchJobs:
         """None if time ran out. No document may take all of it, or none after it would be read."""
         deadline = self._walker.deadline
         seconds = max(self._walker.seconds / 2, _LEAST_SECONDS_TO_PARSE)
-        if time.monotonic() > deadline:
+        if self._has_parsed and time.monotonic() > deadline:
             return None
+        self._has_parsed = True  # The first is read even late, or no search would get further.
         own_deadline = float("inf")
         try:
             with self._worker(parse_and_scan) as worker:
