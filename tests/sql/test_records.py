@@ -4,13 +4,16 @@ import pytest
 
 SUM = "SELECT count(*), sum(n) FROM t"
 DATED = "day,k,n\n2026-01-01,a,10\n2026-01-02,b,5\n"
-MANY = "k,n\n" + "some key,1\n" * 25_000
+ROWS = f"{'some long key' * 20},1\n" * 1_100
+MANY = "k,n\n" + ROWS
 
 TOTALS = {
     "last": "k,n\na,10\nb,5\nTotal,15\n",
     "first": "k,n\nTotal,15\na,10\nb,5\n",
     "decorated": "k,n\na,10\nb,5\n\n** GRAND TOTAL **,$15.00\n",
     "German": "k;n\na;9,50\nb;5,50\nSumme;15,00\n",
+    "Finnish": "k;n\na;9,50\nb;5,50\nYhteensä;15,00\n",
+    "Dutch balances": "k,n\nBeginsaldo,100\na,10\nb,5\nEindsaldo,115\n",
     "in the column of dates": DATED + "Total,,15\n",
     "with a date": DATED + "2026-01-31,Total for January,15\n",
     "groups of one row": "k,n\nN,10\nN Total,10\nS,5\nS Total,5\nGrand Total,15\n",
@@ -34,9 +37,34 @@ def test_a_timesheets_total_is_left_out(desk):
     assert desk.read(content, sql="SELECT sum(epoch(hours)) / 3600 FROM t")["rows"] == [[15.5]]
 
 
-def test_a_total_deep_in_a_large_file_is_left_out(desk):
-    content = MANY + "Total,25000\n" + "later,1\n" * 2_000
-    assert desk.read(content, sql=SUM)["rows"] == [[27_000, 27_000]]
+@pytest.mark.parametrize("row", ["Zwischensumme,1100", '"小計",1100', "k,n", "February\nk,n"])
+def test_what_is_no_record_is_left_out_deep_in_a_large_file_too(desk, row):
+    content = f"January\n{MANY}{row}\n{ROWS}"
+    assert desk.read(content, sql=SUM)["rows"] == [[2_200, 2_200]]
+
+
+@pytest.mark.parametrize(("row", "word"), [(",1100", "keep_totals"), ("\ncity,size", "t_2")])
+def test_a_large_file_is_refused_as_a_small_one_is(desk, row, word):
+    assert word in desk.failure(SUM, desk.write("t.csv", f"{MANY}{row}\n{ROWS}"))
+
+
+def test_a_sum_to_which_footnotes_add_nothing_is_answered(desk):
+    content = DATED + "Checked by,Ann,\n"
+    assert desk.read(content, sql="SELECT sum(n) FROM t")["rows"] == [[15]]
+
+
+def test_a_word_that_hides_a_total_is_named_and_the_total_is_not_kept(desk):
+    file = desk.write("t.csv", DATED + "2026-01-03,c,void\nTotal,,15\n")
+    for sql in (SUM, "SELECT count(*) FROM t", "SELECT max(day) FROM t"):
+        failure = desk.failure(sql, file)
+        assert ("void" in failure, "keep_totals" in failure) == (True, False)
+    assert desk.join(SUM, t={"source": file, "nulls": ["void"]})["rows"] == [[3, 15]]
+
+
+def test_the_refusal_of_a_file_with_spaces_names_the_delimiter(desk):
+    file, sql = desk.write("t.csv", "a 1\nb 2\n"), "SELECT count(*) FROM t"
+    assert "delimiter" in desk.failure(sql, file)
+    assert desk.join(sql, t={"source": file, "delimiter": " "})["rows"] == [[2]]
 
 
 @pytest.mark.parametrize(
@@ -46,6 +74,7 @@ def test_a_total_deep_in_a_large_file_is_left_out(desk):
         (DATED + "2026-01-03,Total,40\n", [3, 55]),
         (DATED + "2026-01-03,New Balance,15\n", [3, 30]),
         ("k,n\na,10\nTotal Gym,10\nb,5\n", [3, 25]),
+        ("k,n\na,100\nb,200\nc,300\nd,600\n", [4, 1200]),
         ("k,n\na,10\nb,5\nc,15\n", [3, 30]),
         ("k,days,n\nALL,9,0\nALL,8,1\nALL,5,1\nALL,7,2\nAML,3,1\n", [5, 5]),
         ("k,n\nAll,7\na,1\nb,1\nAll,9\nc,2\nAll,5\nAll,1\nd,4\n", [8, 30]),
@@ -61,8 +90,9 @@ def test_what_could_be_a_record_stays_and_gets_no_advice(desk, content, expected
     assert "total" not in reply["notes"].lower()
 
 
-def test_a_placeholder_after_a_gap_starts_no_table(desk):
-    content = "k,n\na,1\nb,2\n\nc,TBD\nd,4\ne,5\n"
+@pytest.mark.parametrize("rows", ["a,1\nb,2\n\nc,TBD", "(none),(none)\n1,2\n3,4"])
+def test_a_placeholder_starts_no_table_and_is_no_unit(desk, rows):
+    content = f"k,n\n{rows}\nd,4\ne,5\n"
     assert desk.read(content, sql="SELECT count(*) FROM t")["rows"] == [[5]]
 
 
@@ -82,6 +112,9 @@ def test_a_footer_is_no_record(desk, footer):
         ("k,n\na,10\nb,5\n,15\n", {"keep_totals": True}, 3),
         ("k,n\na,10\nb,6\nTotal,16\nAverage,8\n", {"keep_totals": True}, 4),
         (DATED + "2026-01-31,Closing balance,115\n", {"keep_totals": True}, 3),
+        ("k,n\na,10.5\nb,4.25\nc,7\nAlles,21.75\n", {"keep_totals": True}, 4),
+        ("k,m,n\na,x,1\nb,y,2\nSource: our shop,,\n", {"range": "A1:XFD3"}, 2),
+        (DATED + "Bookings,,2\n", {"range": "A1:XFD3"}, 2),
         ("Ann,Sales\nBob,Sales\nCy,IT\n", {"header_row": 0}, 3),
         ("Ann,Sales,Leeds\nBob,HR,York\nCy,IT,Hull\n", {"header_row": 0}, 3),
         ("apple\npear\nplum\n", {"header_row": 0}, 3),
@@ -104,7 +137,7 @@ def test_a_footer_is_no_record(desk, footer):
         ("k,m,n\na,x,1\nb,y,2\nSource:,our shop,\n", {"range": "A1:XFD3"}, 2),
         ("k,m,n\na,x,1\nb,y,2\n*,provisional,\n,see,above\n", {"range": "A1:XFD3"}, 2),
         ("k,m,n\na,x,1\nb,y,2\n\nAll figures,in euros,\n", {"range": "A1:XFD4"}, 2),
-        pytest.param(MANY + ",checked\n", {"range": "A1:XFD25001"}, 25_000, id="large"),
+        pytest.param(MANY + ",checked\n", {"range": "A1:XFD1101"}, 1_100, id="large"),
     ],
 )
 def test_a_row_in_doubt_refuses_a_count_until_the_option_settles_it(desk, content, options, count):

@@ -51,6 +51,28 @@ def test_text_that_is_nearly_values_is_not_summed_sorted_or_compared(ask, sql, o
     assert "Refused" in refusal
     assert option in refusal
     assert "CAST" not in refusal
+    assert "Binder" not in refusal
+
+
+def test_a_mistake_in_the_sql_is_not_blamed_on_the_file(ask):
+    assert "Refused" not in ask("SELECT n, count(*) FROM t GROUP BY k")
+
+
+def test_one_column_of_dates_shows_the_order_of_another(desk):
+    content = "booked,paid\n01/02/2026,13/02/2026\n"
+    assert desk.read(content, sql="SELECT month(booked) FROM t")["rows"] == [[2]]
+
+
+@pytest.mark.parametrize(
+    ("header", "value"), [("Kwota;Waluta", "5"), ("Belopp;Enhet", "5"), ("Spent;Cur.", "5,50")]
+)
+def test_a_column_of_currencies_is_known_under_any_name(desk, header, value):
+    file = desk.write("t.csv", f"{header}\n{value};EUR\n7;USD\n")
+    assert "several currencies" in desk.failure("SELECT sum(#1) FROM t", file)
+
+
+def test_a_sign_and_its_code_are_one_currency(desk):
+    assert desk.read("n\nEUR 5\n€7\n", sql="SELECT sum(n) FROM t")["rows"] == [[12]]
 
 
 @pytest.mark.parametrize(
@@ -87,6 +109,9 @@ def test_a_column_that_is_meant_as_text_sorts_as_text(ask):
         "AED 5.00|AED 12.00",
         "2026-1|2026-10",
         "2. Mai 2026",
+        "Januar 2026|Februar 2026",
+        "ene-26|abr-26",
+        "1.2.26|13.12.26",
         "<5|10",
         "9:00 a.m.|1:30 p.m.",
         "void|void|void|90,50",

@@ -108,6 +108,9 @@ def test_only_other_text_settles_the_point_in_a_number_stored_as_text(desk, othe
         ("SUBTOTAL(9,$B$2:$B$3)", True),
         ("IFERROR(ROUND(SUM(B2:B3),2),0)", True),
         ("AVERAGE(B2:B3)", True),
+        ("B2+B3", True),
+        ("SUMPRODUCT(B2:B3,C2:C3)", True),
+        ("B3-B2", False),
         ("SUM(C4:D4)", False),
         ("SUM(Other!B2:B3)", False),
         ("MAX(B2:B3)+1", False),
@@ -171,6 +174,9 @@ def test_a_merged_number_fills_its_rows_and_is_summed_once(desk):
         (2134, "00000", "02134"),
         (10115, "00000", "10115"),
         (12345678, "000\\-00\\-0000", "012-34-5678"),
+        (2134, "[<=99999]00000;00000\\-0000", "02134"),
+        (12, '"INV-"0000', "INV-0012"),
+        (2958465.999988426, "yyyy-mm-dd hh:mm:ss", "9999-12-31T23:59:59"),
         (0.125, "0.0%", 0.125),
         (1.25, "[h]:mm", "30:00:00"),
         (-3, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\)', -3),
@@ -182,7 +188,13 @@ def test_a_number_format_gives_its_meaning(desk, value, code, shown):
 
 @pytest.mark.parametrize(
     ("code", "unit"),
-    [("0 [$€-407]", "€"), ("[$$-1009]0", "CA$"), ("0 [$Ft-40E]", "Ft"), ('0 "AED"', "AED")],
+    [
+        ("0 [$€-407]", "€"),
+        ("[$$-1009]0", "CA$"),
+        ("0 [$Ft-40E]", "Ft"),
+        ('0 "AED"', "AED"),
+        ("0\\ \\z\\ł", "zł"),
+    ],
 )
 def test_currencies_in_number_formats_are_summed_apart(desk, code, unit):
     rows = [["n"], [Formatted(1, '"$"0')], [Formatted(2, "[$$-409]0")], [Formatted(5, code)]]

@@ -34,7 +34,7 @@ from workbench_mcp.sql.engine import (
 from workbench_mcp.sql.export.doubts import lost_doubts
 from workbench_mcp.sql.export.dump import Export
 from workbench_mcp.sql.export.writers import write_query
-from workbench_mcp.sql.lineage import Lineage, Use
+from workbench_mcp.sql.lineage import Lineage
 from workbench_mcp.sql.spool import SPOOL_FILE
 from workbench_mcp.sql.tables.loading import Doubt, Note, Part
 from workbench_mcp.sql.tables.store import TableStore, worded
@@ -139,8 +139,7 @@ def _notes(store: TableStore, sql: str, used: dict[str, Part], lineage: Lineage)
         for doubt in part.doubts:
             if _is_taken_for_header(doubt, read, sql):
                 continue
-            is_listing = not lineage.adds_up(name) if doubt.is_only_for_sums else lineage.is_listing
-            if _depends(doubt, lineage.uses_of(name, doubt.column), is_listing):
+            if _depends(name.lower(), doubt, lineage):
                 refused.append((name, doubt))
             elif doubt.currency.lower() not in read and (
                 not doubt.column or doubt.column.lower() in read
@@ -163,9 +162,13 @@ def _is_taken_for_header(doubt: Doubt, read: set[str], sql: str) -> bool:
     return any(name.lower() in read and mentions(sql, name) for name in doubt.names)
 
 
-def _depends(doubt: Doubt, uses: set[Use], is_listing: bool) -> bool:
+def _depends(table: str, doubt: Doubt, lineage: Lineage) -> bool:
     if doubt.column in {"", "*"}:
-        return bool(doubt.column) or not is_listing
+        if doubt.is_only_for_sums:
+            return lineage.adds_up(table)
+        is_spared = lineage.summed and lineage.summed <= {(table, name) for name in doubt.blank}
+        return bool(doubt.column) or not (lineage.is_listing or is_spared)
+    uses = lineage.uses_of(table, doubt.column)
     if doubt.currency:
         return bool(uses - {"key", "sign", "cast", "equal"})
     return bool(uses - ({"key", "cast", "equal"} if doubt.is_plain else {"key"}))
@@ -222,11 +225,11 @@ def _with_cause(store: TableStore, sql: str, error: duckdb.Error) -> ToolFailure
             else doubt.column and not doubt.currency and mentions(sql, doubt.column)
         )
     ]
-    if not doubts:
+    is_about_text = isinstance(error, duckdb.ConversionException) or "VARCHAR" in str(failure)
+    if not doubts or not (is_unknown or is_about_text):
         return failure
     refusal = _refusal(store, doubts)
-    # Only the first sentence, as DuckDB's advice to add a cast would misread the values.
-    return refusal.reworded(f"{refusal} DuckDB says: {str(failure).partition('. ')[0]}")
+    return refusal.reworded(f"{failure} {refusal}") if is_unknown else refusal
 
 
 # Fetches values so that Python changes none.

@@ -57,6 +57,8 @@ class Lineage:
         """For each column of its result, the columns whose values are in it."""
         self.is_listing = True
         """It neither aggregates nor sorts."""
+        self.summed: set[Column] = set()
+        """What it sums. Any other aggregate adds a column that no table has."""
         self._currencies = currencies
         self._shared: dict[int, list[Flow]] = {}
         self._derived: set[Column] = set()
@@ -184,6 +186,8 @@ class Lineage:
             if e["type"] == "VALUE_CONSTANT"
         ]
         is_aggregate = node["expression_class"] in {"BOUND_AGGREGATE", "BOUND_WINDOW"}
+        if is_aggregate:
+            self.summed |= flow if name == "sum" and flow else {("", "")}
         if _RANKS.fullmatch(name):
             is_by = name.startswith("arg") or name.endswith("_by")
             self._use("sign" if constants == ["0"] else "order", flows[1] if is_by else flow)

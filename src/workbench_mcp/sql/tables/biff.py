@@ -17,7 +17,7 @@ _ERRORS = {0: "#NULL!", 7: "#DIV/0!", 15: "#VALUE!", 23: "#REF!", 29: "#NAME?", 
 _OPERATORS = {0x03: "+", 0x04: "-", 0x06: "/", 0x10: ","}
 _FUNCTIONS = {
     0: "COUNT", 4: "SUM", 5: "AVERAGE", 6: "MIN", 7: "MAX", 24: "ABS", 27: "ROUND", 169: "COUNTA",
-    227: "MEDIAN", 344: "SUBTOTAL", 345: "SUMIF", 480: "IFERROR",
+    227: "MEDIAN", 228: "SUMPRODUCT", 344: "SUBTOTAL", 345: "SUMIF", 480: "IFERROR",
 }  # fmt: skip
 # The types of a reference's row and column, and how many rows and columns there are.
 _EXCEL_95, _EXCEL_97, _XLSB = ("HB", 2**14, 2**8), ("HH", 2**16, 2**8), ("IH", 2**20, 2**14)

@@ -19,11 +19,11 @@ NO_TYPE = '"NULL"'
 _SPACES = " \u00a0\u202f\u2009"
 _APOSTROPHES = "'\u2019"
 _MINUS = "\u2212\u2013-"  # The hyphen comes last, where a character class takes it as itself.
-_CODES = "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|ZAR|KRW|SGD|HKD"
+CODES = "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|ZAR|KRW|SGD|HKD"
 ANY_CURRENCY = "¤"
 """Comes before a sign that is not listed here, which a workbook says is a currency."""
 _UNIT = (
-    rf"(?:US|CA|AU|NZ|HK|MX|[ACRS])?\$|[€£¥￥₹₩₽₺₪฿₫₱₦₴円元%]|kr\.?|zł|Kč|Fr\.|{_CODES}"
+    rf"(?:US|CA|AU|NZ|HK|MX|[ACRS])?\$|[€£¥￥₹₩₽₺₪฿₫₱₦₴円元%]|kr\.?|zł|Kč|Fr\.|Ft|lei|{CODES}"
     rf"|{ANY_CURRENCY}[^0-9 ()]+"
 )
 _PARTS = re.compile(
@@ -63,6 +63,7 @@ _DAYS = (
     *(f"%1{mark}%2{mark}{year}" for mark in "/.-" for year in ("%Y", "%y")),
     "%1. %2. %Y",
     "%Y年%m月%d日",
+    "%d%b%Y",
     *(f"%d{mark}{m}{mark}{y}" for mark in " -/" for m in ("%b", "%B") for y in ("%Y", "%y")),
     "%b-%d-%Y",
     *(f"{month} %d{comma} %Y" for month in ("%b", "%B") for comma in (",", "")),
@@ -92,22 +93,27 @@ _AM_PM = "(?:0?[1-9]|1[0-2])(?::[0-5][0-9]){0,2} ?[AaPp][Mm]"
 _DURATION = f"-?[0-9]{{1,6}}:[0-5][0-9]{_SECONDS}"
 _UP_TO_TWELVE = "0?[0-9]|1[0-2]"
 _COULD_BE_A_DATE = re.compile(
-    rf"(?=.{{6,50}}$)(?:[0-9]{{1,4}}[-/. 年].*[-/. 月]|{_PATTERNS['%b']}|{_PATTERNS['%a']})"
+    rf"(?=.{{6,50}}$)(?:[0-9]{{1,4}}[-/. 年].*[-/. 月]|[0-9]*{_PATTERNS['%b']}|{_PATTERNS['%a']})"
 )
 
 # What a reader would take for a value, even in a spelling that is not read here. RE2 reads these.
 _WORD = "[A-Za-zÀ-žА-я]"
+_ANY_MONTH = (
+    "(?i:j[aä]n|ene|gen|f[eé][bv]|m[aä]a?r|mrt|a[bpv]r|ma[giy]|mei|ju[iln]|giu|lug|a[ou][gû]|ago"
+    f"|se[pt]|o[cktu]t|nov|d[eéi][cz]){_WORD}{{0,6}}"
+)
 NEARLY = {
     "date": r"(?:[0-9]{4}|[0-9]{1,2})[-/.] ?[0-9]{1,2}[-/] ?[0-9]{2,4}(?:[ T,].*)?"
     r"|[0-9]{1,2}[-/][0-9]{4}"
     rf"|[0-9]{{4}}[-/][01]?[0-9]|[0-9]{{1,2}}/[0-9]{{1,2}}|{_PATTERNS['%a']}[a-z]*,? .*[0-9]{{4}}.*"
-    rf"|[0-9]{{1,2}}\. ?[0-9]{{1,2}}\. ?[0-9]{{4}}(?:[ ,].*)?|(?:[0-9]{{2}}\.){{2}}[0-9]{{2}}"
+    rf"|[0-9]{{1,2}}\. ?[0-9]{{1,2}}\. ?[0-9]{{4}}(?:[ ,].*)?|(?:[0-9]{{1,2}}\.){{2}}[0-9]{{2}}"
     rf"|[0-9]{{1,2}}(?:\.|st|nd|rd|th)?[-/ ]{_WORD}{{3,9}}\.?[-/ ][0-9]{{2,4}}"
     rf"|Q[1-4][-/ ][0-9]{{2,4}}|[0-9]{{1,2}}[- ]{_PATTERNS['%b']}"
+    rf"|(?:[0-9]{{1,2}}(?: de )?)?{_ANY_MONTH}\.?(?:[-/ ']| de )?(?:19|20)?[0-9]{{2}}"
     rf"|{MONTH}\.?[-/ '][0-9].*",
     "time": rf"{_DURATION} ?(?:{_WORD}\.?){{0,4}}|{_AM_PM}|[0-9]+ ?h ?[0-9]+ ?(?:m|min)?",
     "number": rf"[<>~≈(+{_MINUS}]{{0,2}} ?(?:{_UNIT})? ?[({_MINUS}]?[.,]?[0-9]"
-    rf"[0-9.,{_APOSTROPHES}{_SPACES}]*[)*+-]?"
+    rf"[0-9.,{_APOSTROPHES}{_SPACES}]*(?:[)*+{_MINUS}] ?)?"
     rf"(?:{_UNIT}|°?{_WORD}{{1,3}}[²³.]?| {_WORD}{{4,7}})?\)?"
     r"|-?[A-Z][A-Za-z]{0,2}\.? ?-?[0-9][0-9.,]*[.,][0-9]{2,3}",
 }

@@ -130,7 +130,7 @@ class TextTable:
             if marks := [excerpt(mark) for mark in sorted(verdict.marks - {UNCALCULATED})]:
                 part.notes.append(Note(f"In column {name}, these are read as NULL", marks, [name]))
             part.settled |= {verdict.settled} if verdict.settled else set()
-            if len(verdict.units) > 1:
+            if currencies.are_several(verdict.units):
                 part.doubts.append(currencies.mixed(name, verdict.units, names))
                 extra.append(f"{cells.currency_of(cell)} AS {quoted(part.doubts[-1].currency)}")
             elif verdict.units:
@@ -145,10 +145,17 @@ class TextTable:
         return part
 
     def _judge_all(self) -> list[Verdict]:
-        """Where a column's own values leave the decimal mark open, the others' may show it."""
+        """Where a column's own values leave the decimal mark or the order of day and month open,
+        the others' may show it."""
         sure = (c for c in self.columns if not c.fixed and not self._may_be_lists(c.filled, set()))
         shown = {cells.settled_mark(column.filled) for column in sure} - {None}
-        return [column.fixed or self._judge(column, shown) for column in self.columns]
+        verdicts = [column.fixed or self._judge(column, shown) for column in self.columns]
+        orders = {v.settled[1] for v in verdicts if v.settled and v.settled[0] == "date_order"}
+        for n, (column, own) in enumerate(zip(self.columns, verdicts, strict=True)):
+            if len(orders) == 1 and own.doubt and own.doubt.option == "date_order":
+                ordered = cells.judge_dates(column.filled, min(orders))
+                verdicts[n] = replace(ordered, marks=own.marks) if ordered else own
+        return verdicts
 
     def _may_be_lists(self, values: Sequence[str], shown: set[str | None]) -> bool:
         """As a survey gives several choices: "1,2". Decimals would not all ascend."""
@@ -217,7 +224,7 @@ class TextTable:
             )
             and not cells.is_date(v)
             for v in values
-        ):
+        ) and not any(cells.is_date(v) for v in values if "." in v):
             return None  # Codes, phone numbers, versions and addresses.
         for kind, pattern in NEARLY.items():
             if not (near := list(filter(re.compile(pattern).fullmatch, values))):

@@ -6,15 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import duckdb
+import re2
 
 from workbench_mcp.sql.engine import literal, quoted
 from workbench_mcp.sql.export.dump import FORMULA
-from workbench_mcp.sql.tables import currencies, layout
+from workbench_mcp.sql.tables import currencies, layout, totals
 from workbench_mcp.sql.tables.cells import is_number
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS
 from workbench_mcp.sql.tables.layout import Grid, Line
@@ -33,8 +35,6 @@ _NO_SEPARATOR = "\x1f"
 _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
 BLOCK = 256 * 1024
 _TAIL_BYTES = 8 * 1024
-# Any label is looked for at a file's start and end, and these in between.
-_TOTALS = ("Total", "TOTAL", "Subtotal", "Summe")
 _NOT_QUOTES = bytes(set(range(256)) - set(b'"\n'))
 _UNTIDY_EDGES = (" ", "\t", "\u00a0", "\u3000", '="')
 
@@ -67,6 +67,10 @@ def load_delimited(loading: Loading, head: str) -> list[Part]:
         else:
             for number, part in enumerate(parts if parts[1:] else (), 1):
                 part.suffix, part.is_split = str(number), True
+            if separator == _NO_SEPARATOR and " " in head.partition("\n")[0].strip():
+                more = ' If spaces part its columns, set "delimiter" to " " instead.'
+                for part in parts:
+                    part.doubts = [replace(d, remedy=d.remedy + more) for d in part.doubts]
             return [_checked(loading, part, separator) for part in parts]
     raise Unreadable(problems[0])
 
@@ -152,10 +156,10 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
         return None
     text.seek(0)
     list(islice(csv.reader(text, delimiter=separator, skipinitialspace=True), start - 1))
-    seen, has_breaks, tail = _spool_records(loading, head[: text.tell()])
-    # DuckDB passes over an empty line, and would take the footnotes after it for rows.
-    if "" in (last := tail.strip().splitlines()[1:]):
+    seen, tail = _spool_records(loading, head[: text.tell()], separator)
+    if "gap" in seen:  # DuckDB passes over it, and would take what follows for more records.
         return None
+    last, has_totals, has_breaks = tail.strip().splitlines()[1:], "total" in seen, "break" in seen
     bottom = [layout.tidied(row) for row in csv.reader(last, delimiter=separator)]
     if layout.footnotes(list(enumerate(filter(any, bottom))), sample[:20]):
         return None
@@ -168,7 +172,9 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
     )
     where = f"CASE WHEN {is_lone} THEN if({is_remark}, error('untidy'), c0 IS NOT NULL)"
     if is_repeat:
-        where += f" WHEN {is_repeat} THEN NOT contains(coalesce(c0, ''), {literal(header.row[0])})"
+        is_repeat += f" AND contains(c0, {literal(header.row[0])})" * bool(header.row[0])
+        then = "error('untidy')" if header.above else "false"  # The titles may come again too.
+        where += f" WHEN {is_repeat} THEN {then}"
     options = "header = false, strict_mode = true"
     table_of = partial(layout.text_table, loading, header.names, width, marks, separator, options)
     table = table_of(f"{where} ELSE true END")
@@ -181,24 +187,25 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
             for end in ("prefix", "suffix")
         )
         column.untidy = " OR ".join(ends) or "false"
-    has_totals = bool(seen & {*_TOTALS}) or layout.may_be_totals([*sample, *bottom])
     if loading.query and not has_totals and not has_breaks:
         for index, column in enumerate(table.columns):
-            is_wanted = currencies.is_wanted(column.name, loading.query)
+            is_wanted = currencies.is_wanted(column.name, loading.query, sample[0][index])
             column.is_omitted = not is_wanted and not column.is_unnamed
             # One value shows that a row is a record, so the omitted columns need no parsing.
             if is_wanted and index and header.row and all(row[index] for row in sample):
                 is_record = f"{column.cell} <> {literal(header.row[index])}"
                 table.quick_rows = table_of(f"if({is_record}, true, error('misfit'))").rows
-    part, _ = layout.create_part(table, header, has_totals)
+    part, _ = layout.create_part(table, header, has_totals, bottom[-1] if bottom else [])
     return _checked(loading, part, separator) if has_breaks else part
 
 
-def _spool_records(loading: Loading, skipped: str) -> tuple[set[str], bool, str]:
-    """Returns the untidy edges and totals that may occur, whether a value may span lines, and the
-    end of the text."""
+def _spool_records(loading: Loading, skipped: str, separator: str) -> tuple[set[str], str]:
+    """Returns what may occur, and the end of the text. That is untidy edges, a "total", a "gap"
+    between rows, and a "break" within a value."""
     seen: set[str] = set()
-    has_breaks = False
+    edge = rf'[\r\n"\x{{{ord(separator):x}}}]'
+    label = re2.compile(f"(?:^|{edge}){totals.LABEL}(?:$|{edge})".encode())
+    starts_empty = re.compile(rb"\n[\r\n%b]" % re.escape(separator.encode()[:1]))
     with loading.open_text() as text, open(loading.spool, "w+b") as spool:
         if loading.detected.encoding == "utf-8":
             text.buffer.seek(len(skipped.encode()))
@@ -207,14 +214,22 @@ def _spool_records(loading: Loading, skipped: str) -> tuple[set[str], bool, str]
             text.read(len(skipped))
             blocks = map(str.encode, iter(lambda: text.read(BLOCK) + text.readline(), ""))
         for block in blocks:
-            # Looking for one byte in the file is much quicker than testing each value.
-            seen |= {edge for edge in _UNTIDY_EDGES if edge.encode()[0] in block}
-            seen |= {word for word in _TOTALS if ord(word[0]) in block and word.encode() in block}
-            if not has_breaks and b'"' in block:
-                has_breaks = b'"' in block.translate(None, _NOT_QUOTES).replace(b'""', b"")
             spool.write(block)
+            # Looking through the file is much quicker than testing each value.
+            seen |= {edge for edge in _UNTIDY_EDGES if edge.encode()[0] in block}
+            if b'"' in block and b'"' in block.translate(None, _NOT_QUOTES).replace(b'""', b""):
+                seen.add("break")
+            rows = b"\n" + (block.rstrip() if len(block) < BLOCK else block)
+            if starts_empty.search(rows):
+                seen.add("gap" if re.search(rb"\n\r?\n", rows) else "total")
+            elif b'"' in block and b'\n""' in rows:
+                seen.add("total")
+            # No label needs its digits, and without them many lines are alike.
+            if "total" not in seen:
+                lines = set(block.translate(None, b"0123456789.").split(b"\n"))
+                seen |= {"total"} if label.search(b"\n".join(lines)) else set()
         spool.seek(max(0, spool.tell() - _TAIL_BYTES))
-        return seen, has_breaks, spool.read().decode(errors="replace")
+        return seen, spool.read().decode(errors="replace")
 
 
 def _checked(loading: Loading, part: Part, separator: str) -> Part:

@@ -12,7 +12,7 @@ from itertools import chain, islice, pairwise, zip_longest
 from workbench_mcp.sql.engine import distinct_names, literal
 from workbench_mcp.sql.options import column_letters
 from workbench_mcp.sql.tables import totals
-from workbench_mcp.sql.tables.cells import Verdict, is_date, is_number
+from workbench_mcp.sql.tables.cells import Verdict, format_of, is_date, is_number
 from workbench_mcp.sql.tables.columns import SAMPLE_ROWS, TextColumn, TextTable, is_missing
 from workbench_mcp.sql.tables.loading import (
     COLUMN_LIMIT,
@@ -66,7 +66,7 @@ _MAY_BE_A_VALUE = re.compile(
     r"(?i)(?:\w+[ _.-])?(?:code|label|key|value|text|note|date|number|group|answer|source|target"
     r"|first|last|ort|land)s?"
 )
-_PLACEHOLDER = re.compile(r"(?i)tb[acd]|unknown|pending|open|x+|\?+")
+_PLACEHOLDER = re.compile(r"(?i)[(\[]?(?:tb[acd]|unknown|pending|open|none|n/a|x+|\?+)[)\]]?")
 _UNITS = re.compile(r"[(\[][^0-9]{1,12}[)\]]|EUR|USD|GBP|CHF|[$€£%]|")
 # Exports write ="007" to stop Excel from taking a code for a number.
 _WRAPPED = re.compile('="(.*)"|([\uff0c-\uff19]+)')
@@ -90,10 +90,6 @@ def extent(row: Row) -> int:
     while end and not row[end - 1]:
         end -= 1
     return end
-
-
-def may_be_totals(rows: Iterable[Row]) -> bool:
-    return any(not row[0] or any(map(_MAY_BE_TOTAL, row)) for row in rows)
 
 
 def kind_of(cell: str) -> str:
@@ -410,6 +406,9 @@ class _Records:
         )
         if _filled(row) > 1:
             return _is_caption(row) and _filled(row) == 2 < self.width
+        self._ahead.extend(islice(self._rest, not self._ahead))
+        if self._titles and self._ahead and self._ahead[0][1] == self._header.row:
+            return True  # The title of an export that was joined on.
         is_comment = len(row) == 1 and bool(re.match(r"#+ \D", cell))
         is_footnote = "number" in self._kinds and bool(_FOOTNOTE.match(cell))
         is_set_off = is_apart or is_comment or is_footnote
@@ -441,24 +440,27 @@ class _Records:
         )
 
 
-def _is_labelled_sum(row: Row) -> bool:
-    return any(map(_MAY_BE_TOTAL, row)) and any(re.search("[0-9]", cell) for cell in row)
-
-
-def footnotes(last: Sequence[Line], first: Sequence[Row]) -> int:
-    """How many of a table's `last` rows may be remarks, though they are laid out in its cells."""
+def footnotes(last: Iterable[Line], first: Sequence[Row]) -> list[Line]:
+    """Those of a table's `last` rows that may be remarks, though they are laid out in its cells."""
+    lines = [
+        (number, row)
+        for number, row in last
+        if not (any(map(_MAY_BE_TOTAL, row)) and re.search("[0-9]", "".join(row)))
+    ]
     kinds, records = _kinds(first), first[: max(1, len(first) // 2)]
     valued = [n for n, kind in enumerate(kinds) if kind in {"number", "date"}]
     longest = max((cell.count(" ") for record in records for cell in record), default=0)
-    count, is_suspect = 0, False
-    for (number, row), (above, _) in pairwise(reversed(last)):
+    count, is_suspect, is_worded = 0, False, False
+    for (number, row), (above, _) in pairwise(reversed(lines)):
         own, filled = [kind_of(cell) for cell in (row + [""] * len(kinds))], _filled(row)
         is_sparse = filled * 2 <= len(kinds) + 1 and filled < len(kinds)
         is_marked = filled > 1 and bool(_MARKER.fullmatch(row[0]))
         has_values = any(own[n] not in _NO_VALUES for n in valued if n or not is_marked)
-        if has_values or not (is_sparse or (is_marked and valued)):
+        is_undated = kinds[0] == "date" and own[0] == "word" and filled < len(kinds)
+        if not is_undated and (has_values or not (is_sparse or (is_marked and valued))):
             break
         count += 1
+        is_worded = bool(valued and re.match(REMARK, row[0]))
         is_suspect |= (
             (is_marked and not row[0].isdigit())
             or (not row[0] and all(record[0] for record in records))
@@ -466,7 +468,8 @@ def footnotes(last: Sequence[Line], first: Sequence[Row]) -> int:
             or (filled > 1 and bool(valued) and number > above + 1)
             or (filled > 1 and any(cell.count(" ") > 3 + 2 * longest for cell in row))
         )
-    return count * is_suspect
+    is_suspect |= is_worded and not any(re.match(REMARK, record[0]) for record in records)
+    return lines[-count:] if is_suspect else []
 
 
 def load_grid(loading: Loading, grid: Grid) -> list[Part]:
@@ -502,25 +505,29 @@ def _load_table(
         max_line_size = {LINE_LIMIT}, buffer_size = {LINE_LIMIT}"""
     table = text_table(loading, header.names, records.width, grid.marks, ",", options)
     table.see(sample[: max(20_000 // len(table.columns), 10)])
-    may_hold_totals = len(sample) == SAMPLE_ROWS or may_be_totals(sample)
+    may_hold_totals = len(sample) == SAMPLE_ROWS or any(
+        not row[0] or any(map(_MAY_BE_TOTAL, row)) for row in sample
+    )
     for index in records.codes:
         table.columns[index].fixed = Verdict(is_final=True)
-    part, dropped = create_part(table, header, may_hold_totals, records.totals)
+    part, dropped = create_part(
+        table, header, may_hold_totals, records.last[-1][1] if records.last else [], records.totals
+    )
     for index, ids in records.repeats.items():
         kept = [id - bisect(dropped, id) for id in ids if id not in dropped]
         part.repeats[table.columns[index].name] = kept
     if remarks := [excerpt(remark) for remark in records.remarks if remark != "```"]:
         part.notes.append(Note("Remarks are left out", remarks))
-    last = [line for line in records.last if not _is_labelled_sum(line[1])]
-    count = 0 if grid.is_one_table else footnotes(last, sample[:20])
-    if count:
+    if not grid.is_one_table and (last := footnotes(records.last, sample[:20])):
         left, right = map(column_letters, grid.edges)
-        cells, (number, row) = f"{left}{first}:{right}", last[-count]
+        cells, (number, row) = f"{left}{first}:{right}", last[0]
         cause = (
             f"The rows from {number} on, as {excerpt(' '.join(filter(None, row)))}, may be remarks"
         )
         remedy = f'Set "range" to "{cells}{number - 1}" if so, or to "{cells}" if they are records.'
-        part.doubts.append(Doubt(cause, remedy))
+        filled = {n for _, row in last for n, cell in enumerate(row) if cell}
+        blank = {c.name.lower() for n, c in enumerate(table.columns) if n not in filled}
+        part.doubts.append(Doubt(cause, remedy, blank=blank))
     if records.long and not (grid.is_sheet or loading.options.range):
         _judge_long_rows(part, header.row, records.long, sample)
     return part
@@ -570,12 +577,21 @@ def text_table(
 
 
 def create_part(
-    table: TextTable, header: Header, may_hold_totals: bool, declared: Sequence[str] = ()
+    table: TextTable, header: Header, may_hold_totals: bool, last: Row, declared: Sequence[str] = ()
 ) -> tuple[Part, list[int]]:
     """Also returns the row ids that were left out as totals."""
-    is_sought = may_hold_totals and not table.loading.options.keep_totals
-    labels, doubts = totals.leave_out(table) if is_sought else ({}, [])
+    is_sought = not table.loading.options.keep_totals
+    labels, doubts = totals.leave_out(table) if is_sought and may_hold_totals else ({}, [])
     part = table.create()
+    unread = [d for d in part.doubts if d.strays and not any(map(_MAY_BE_TOTAL, d.strays))]
+    if doubts and unread:  # To keep that row, or to read its label as NULL, would count it twice.
+        doubts = [replace(unread[0], cause=f"{doubts[0].cause}. {unread[0].cause}", column="")]
+        part.doubts = [
+            replace(doubts[0], column=d.column) if d.strays and d not in unread else d
+            for d in part.doubts
+        ]
+    elif is_sought and not (doubts or labels or declared or any(map(format_of, last))):
+        doubts = totals.unknown_label(table.loading, part.table, last)
     part.doubts += filter(None, [*doubts, header.doubt])
     if found := [excerpt(label) for label in (*declared, *labels.values())]:
         part.notes.append(Note("Totals and balances are left out (keep_totals keeps them)", found))

@@ -4,7 +4,7 @@ import gzip
 import io
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -73,6 +73,8 @@ class Doubt:
     """Of a header that may be a record. A query that uses one has taken it for the header."""
     strays: Sequence[str] = ()
     """The values that keep it from being numbers or dates."""
+    blank: Set[str] = frozenset()
+    """The columns, in lower case, in which the rows in doubt add nothing to a sum."""
 
     @property
     def advice(self) -> str:

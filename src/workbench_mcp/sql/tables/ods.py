@@ -76,9 +76,12 @@ def _value(cell: Element, about: dict[str, str]) -> str:
         typed = about.get("date-value") or about.get("boolean-value")
         return typed or shown or about.get("string-value", "")
     value = float(about["value"])
-    if re.fullmatch("0[0-9 -]+[0-9]", shown) and int(re.sub("[ -]", "", shown)) == value:
+    if (
+        re.fullmatch("(?:[A-Z]+[-/])?0[0-9 -]+[0-9]", shown)
+        and int(re.sub(r"\D", "", shown)) == value
+    ):
         return shown
-    return xlsx.amount(xlsx.currency(about.get("currency") or unit_of(shown)), value)
+    return xlsx.amount(xlsx.currency(about.get("currency") or unit_of(shown.strip())), value)
 
 
 def _attributes(element: Element) -> dict[str, str]:

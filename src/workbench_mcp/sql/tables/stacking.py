@@ -91,7 +91,7 @@ def stack(
             if own.lower() == name.lower()
         }
         doubt = next((d for d in whole.doubts if d.currency and d.column == name), None)
-        if not doubt and len(set(units.values())) > 1:
+        if not doubt and currencies.are_several(units.values()):
             whole.doubts.append(doubt := currencies.mixed(name, set(units.values()), list(types)))
         for file, unit in units.items() if doubt else ():
             extra[file] += f", {literal(unit)} AS {quoted(doubt.currency if doubt else '')}"
@@ -117,5 +117,6 @@ def _merged(alike: list[tuple[str, Doubt]]) -> Doubt:
         cause=f"In {file}{f' and {len(others)} more' * bool(others)}: {first.cause}",
         is_plain=all(doubt.is_plain for _, doubt in alike),
         is_only_for_sums=all(doubt.is_only_for_sums for _, doubt in alike),
+        blank={name for name in first.blank if all(name in d.blank for _, d in others)},
         strays=list(dict.fromkeys(value for _, doubt in alike for value in doubt.strays)),
     )

@@ -122,7 +122,7 @@ class TableStore:
             for part in parts:
                 as_text = (entry.spec and entry.spec.as_text) or ()
                 table, known = self.connection.table(part.table), {d.column for d in part.doubts}
-                found = currencies.by_column(table, as_text)
+                found = currencies.by_column(table, as_text, part.is_typed)
                 part.doubts += (doubt for doubt in found if doubt.column not in known)
             self.loaded[entry] = self._named(entry, parts)
         except ToolFailure as failure:

@@ -7,25 +7,29 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise, permutations
+from math import isclose
 
-from workbench_mcp.sql.engine import literal
+from workbench_mcp.sql.engine import literal, quoted
 from workbench_mcp.sql.tables.cells import MONTH, amounts, format_of
 from workbench_mcp.sql.tables.columns import TextTable
-from workbench_mcp.sql.tables.loading import Doubt, excerpt
+from workbench_mcp.sql.tables.loading import Doubt, Loading, excerpt
 
 _WORD = (
-    "(?:(?:grand[ -]?|sub-? ?|sous-)?totals?|totale|totaal|totalt|sum|summa|suma|razem|celkem"
-    "|(?:gesamt|zwischen|end)?summe|gesamt(?:betrag|ergebnis)?|ergebnis|insgesamt|итого|всего"
-    "|合計|合计|総計|总计|小計|小计)"
+    "(?:(?:grand[ -]?|sub-? ?|sous-|sub|eind)?total[esit]?|(?:sub|eind)?totaal|sum|summa|suma|soma"
+    "|(?:gesamt|zwischen|end)?summe|gesamt(?:betrag|ergebnis)?|ergebnis|insgesamt|razem|celkem"
+    "|spolu|skupaj|ukupno|összesen|yhteensä|kokku|i alt|toplam|jumlah|tổng cộng|σύνολο|итого?|всего"
+    "|всього|разом|المجموع|الإجمالي|סה.כ|รวม|कुल|[合総總总小][計计]|[합총소]계)"
 )
 # By kind of label, the surest first.
 _LABELS = {
     "total": rf"(?:(?:month|week|year|quarter)(?:ly)? |daily |page |net |{MONTH} )?{_WORD}"
     rf"(?: amount| due| g[eé]n[eé]ral| (?:for|of|für) .*| {MONTH}(?: [0-9]+)?| ?[:(].*)?",
-    "balance": "(?:(?:opening|closing|beginning|starting|ending|previous|final) balance|balance "
-    "(?:(?:brought |carried )?forward|[bc]/[fd])|(?:anfangs|end|schluss)(?:saldo|bestand)|(?:alter"
-    "|neuer) (?:kontostand|saldo)|(?:saldo|solde) (?:ini[tc]ial|final)|(?:ancien|nouveau) solde)"
-    "(?:[ :].*)?",
+    "balance": "(?:(?:opening|closing|beginning|starting|ending|previous|final) balance"
+    "|(?:balance )?(?:(?:brought|carried) forward|[bc]/[fd]wd)|balance (?:forward|[bc]/[fd])"
+    "|(?:anfangs|eröffnungs|end|schluss|begin|eind|start|slut|alku|loppu)(?:saldo|bestand)"
+    "|(?:alter|neuer|(?:inn?|ut)gående) (?:kontostand|saldo)|(?:ancien|nouveau) solde"
+    "|(?:saldo|solde) (?:ini[tcz]iale?|finale?|anterior|précédent|początkowe|końcowe)"
+    "|(?:počáteční|konečný) zůstatek|(?:в|ис)ходящий остаток|期[初末](?:余额|残高))(?:[ :].*)?",
     "loose balance": "balance|saldo|solde|kontostand",
     "new balance": "new balance",  # Also a shop.
     "name": f"{_WORD} .*|.* {_WORD}",  # Total North, but also Total Fuels.
@@ -102,6 +106,21 @@ def leave_out(table: TextTable) -> tuple[dict[int, str], list[Doubt]]:
     table.see()
     doubts = [doubt_about(", ".join(filter(None, row.cells))) for row in unsure[:1]]
     return dict(sorted(labels.items())), doubts
+
+
+def unknown_label(loading: Loading, table: str, last: Sequence[str]) -> list[Doubt]:
+    """A `last` row may be a total in any language, if chance hardly explains its sum."""
+    precise = (cell for cell in last if len(re.sub(r"\D", "", cell).strip("0")) > 2)
+    doubled = [2 * float(amount) for cell in precise for amount in amounts(cell)]
+    described = loading.connection.table(table)
+    sums = [
+        f"if(count({name}) > 3, fsum({name}::DOUBLE), 0)"
+        for name, kind in zip(map(quoted, described.columns), described.types, strict=True)
+        if doubled and str(kind).startswith(_NUMERIC)
+    ]
+    (found,) = loading.fetch(f"SELECT {', '.join(sums)} FROM {table}") if sums else [()]
+    is_sum = any(isclose(a, b, rel_tol=1e-12) for a in found for b in doubled)
+    return [doubt_about(", ".join(filter(None, last)))] if is_sum else []
 
 
 def _totals(rows: list[_Row], end: Sequence[Decimal]) -> tuple[list[_Row], list[_Row]]:

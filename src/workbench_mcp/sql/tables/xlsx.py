@@ -22,6 +22,7 @@ BOOK = "xl/workbook.xml"
 BUILT_IN = {
     **dict.fromkeys((*range(14, 18), 22, *range(27, 32), *range(34, 37), *range(50, 59)), "y"),
     **dict.fromkeys((*range(18, 22), 32, 33, 45, 47), "h"),
+    **dict.fromkeys((5, 6, 7, 8, 42, 44), "$0"),
     46: "[h]",
 }
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^]]*\]|General|E[+-]', re.IGNORECASE)
@@ -34,7 +35,8 @@ _LOCAL = {
 _CELLS = re.compile(r"(?<![\w!])\$?[A-Z]{1,3}\$?[1-9][0-9]*(?::\$?[A-Z]{1,3}\$?[1-9][0-9]*)?")
 _BETWEEN_FUNCTIONS = re.compile(r'"[^"]*"|(?<=[(,])[0-9]+(?=[,)])|/2$|[-+(), ]|ROUND|IFERROR|ABS')
 _SUMS = {"SUM", "SUBTOTAL", "_xlfn.AGGREGATE", "AGGREGATE"}
-_STATISTICS = {"AVERAGE", "MEDIAN", "MIN", "MAX", "COUNT", "COUNTA", "SUMIF", "SUMIFS"}
+_WEIGHTED = {"SUMIF", "SUMIFS", "SUMPRODUCT"}
+_STATISTICS = {"AVERAGE", "MEDIAN", "MIN", "MAX", "COUNT", "COUNTA", *_WEIGHTED}
 
 
 class Number(str):
@@ -231,12 +233,14 @@ def _is_total(sheet: Sheet, line: int, column: int, formula: str) -> bool:
         return False
     areas = [Area.of(cells) for cells in _CELLS.findall(re.sub('"[^"]*"', "", formula))]
     own = [area for area in areas if area.left == area.right == column]
-    if not own or (own != areas and not functions & {"SUMIF", "SUMIFS"}):
+    if not own or (own != areas and not functions & _WEIGHTED):
         return False
     if len(own) > 1 and any((area.top, column) in sheet.totals for area in own):
         return True
     # A forecast for a date is a record, though it may be the average of those before it.
-    if not functions or (functions - _SUMS and any(map(is_date, sheet.cells[line].values()))):
+    is_plain = not functions and len(own) > 1 and not _CELLS.sub("", formula).strip("+ ")
+    is_dated = any(map(is_date, sheet.cells[line].values()))
+    if not (functions or is_plain) or (is_dated and (is_plain or functions - _SUMS)):
         return False
     top, bottom = min(area.top for area in own), max(area.bottom for area in own)
     between = range(bottom + 1, line) if bottom < line else range(line + 1, top)
@@ -278,13 +282,18 @@ def speller(code: str, is_mac: bool) -> _Speller:
             is_mac=is_mac,
             is_clock=not re.search("[yd]", bare) and bool(re.search("[hs]", bare)),
         )
-    if re.fullmatch(r"\(?0[0 )-]+0", digits := re.sub(r'[\\"]', "", code)):
+    digits = re.sub(r'[\\"]|\[(?:<|\$-)[^]]*\]', "", code)
+    if re.fullmatch(r"(?:[A-Z]+[-/]|\()?0[0 )-]+0", digits):
         return partial(_code, digits)
-    for sign, locale, text, plain in _CURRENCY.findall(code):
+    for sign, locale, text, plain in _CURRENCY.findall(re.sub(r"(?:\\\w)+", _quoted, code)):
         unit = _LOCAL.get(sign + locale.upper()) or (sign or text or plain).strip()
         if sign or unit_of(f"1 {unit}") or re.fullmatch("[A-Z]{3}", unit):
             return partial(amount, currency(unit))
     return number
+
+
+def _quoted(escaped: re.Match[str]) -> str:
+    return '"' + escaped[0].replace("\\", "") + '"'
 
 
 def currency(sign: str) -> str:
@@ -310,7 +319,7 @@ def duration(seconds: float) -> str:
 
 
 def _moment(days: float, is_mac: bool, is_clock: bool) -> str:
-    if not 0 <= days < 2_957_000:
+    if not 0 <= days + 1_462 * is_mac < 2_958_465.999_999_99:
         return number(days)
     if (days < 1 and not is_mac) or (is_clock and days < 1_000):
         return duration(days * 86_400)
