@@ -147,7 +147,13 @@ def test_a_bad_file_costs_only_itself(client, root, monkeypatch):
     assert found(client) == reply
 
 
-def test_a_search_that_runs_out_of_time_leaves_less_for_the_next(connect, root, cached):
+def test_a_search_that_runs_out_of_time_leaves_less_for_the_next(
+    connect, root, cached, tmp_path, monkeypatch
+):
+    """Even if a worker takes longer to start than the search may last."""
+    (tmp_path / "sitecustomize.py").write_text("import time; time.sleep(0.7)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(search, "WorkerPool", search.WorkerPool.__wrapped__)  # Not the shared ones.
     text = [f"line {number} of a page that is there to take time" for number in range(60)]
     make(root, {f"{number:02}.pdf": pdf(*[text] * 20) for number in range(24)})
     make(root, {"last.pdf": pdf([PHRASE])})

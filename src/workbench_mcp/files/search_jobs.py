@@ -101,11 +101,15 @@ class SearchJobs:
                 raise TimedOut from None
             raise
 
+    def _until(self, grace: float) -> float:
+        """A worker that took all the time to start is not killed for it, but kept for the next."""
+        return max(self._walker.deadline, time.monotonic()) + grace
+
     def _scan(self, batch: Batch) -> Scanned:
         deadline = self._walker.deadline
         with self._worker(scan_batch) as worker:
             job = (self._source, self.query, batch, self._limit, deadline - time.monotonic())
-            scanned = worker.run(self._work, deadline + _GRACE_SECONDS, scan_batch, *job)
+            scanned = worker.run(self._work, self._until(_GRACE_SECONDS), scan_batch, *job)
         with suppress(RuntimeError):  # The search is over, and takes no more jobs.
             for found in scanned.hits:
                 if isinstance(found, Unparsed):
@@ -123,7 +127,7 @@ class SearchJobs:
         try:
             with self._worker(parse_and_scan) as worker:
                 own_deadline = time.monotonic() + seconds
-                until = min(own_deadline, deadline + _GRACE_SECONDS_TO_PARSE)
+                until = min(own_deadline, self._until(_GRACE_SECONDS_TO_PARSE))
                 job = (self._source, self.query, document.path, self._limit)
                 return worker.run(self._work, until, parse_and_scan, *job)
         except (TimedOut, OutOfMemory, Crashed) as stop:
