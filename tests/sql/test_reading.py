@@ -40,6 +40,8 @@ LAYOUTS = {
     "pasted from a chat": f"```csv\n{CLEAN}```\n",
 }
 
+LONG = "some key" * 32  # A large file then has few rows.
+
 
 def column(desk, *values, separator=","):
     text = io.StringIO()
@@ -208,14 +210,14 @@ def test_one_late_value_of_a_large_file_counts_for_the_whole_column(desk, usual,
 
 
 def test_a_total_is_found_at_the_end_of_a_large_file(desk):
-    content = "key,v\n" + "some key,1\n" * 30_000 + "Total,30000\n"
-    assert desk.read(content, sql="SELECT sum(v) FROM t")["rows"] == [[30_000]]
+    content = "key,v\n" + f"{LONG},1\n" * 1_100 + "Total,1100\n"
+    assert desk.read(content, sql="SELECT sum(v) FROM t")["rows"] == [[1_100]]
 
 
 def test_a_footnote_is_no_row_of_a_large_file(desk):
-    content = "key,v\n" + "some key,1\n" * 30_000 + "\nSource: our shop,\n"
+    content = "key,v\n" + f"{LONG},1\n" * 1_100 + "\nSource: our shop,\n"
     reply = desk.read(content, sql="SELECT count(*) FROM t")
-    assert reply["rows"] == [[30_000]]
+    assert reply["rows"] == [[1_100]]
     assert "Source: our shop" in reply["notes"]
 
 

@@ -37,7 +37,7 @@ def test_a_timesheets_total_is_left_out(desk):
     assert desk.read(content, sql="SELECT sum(epoch(hours)) / 3600 FROM t")["rows"] == [[15.5]]
 
 
-@pytest.mark.parametrize("row", ["Zwischensumme,1100", '"小計",1100', "k,n", "February\nk,n"])
+@pytest.mark.parametrize("row", ["Zwischensumme,1100", '"小計",1100', "January,", "February\nk,n"])
 def test_what_is_no_record_is_left_out_deep_in_a_large_file_too(desk, row):
     content = f"January\n{MANY}{row}\n{ROWS}"
     assert desk.read(content, sql=SUM)["rows"] == [[2_200, 2_200]]

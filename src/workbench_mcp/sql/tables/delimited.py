@@ -166,6 +166,7 @@ def _load_if_tidy(loading: Loading, head: str, separator: str, marks: str) -> Pa
     cells = [f"c{index}" for index in range(width)]
     is_lone = " AND ".join(f"{cell} IS NULL" for cell in cells[:0:-1]) or "true"
     is_remark = f"regexp_matches(c0, {literal(layout.REMARK)})" if width > 1 else "false"
+    is_remark += "".join(f" OR c0 = {literal(row[0])}" for row in header.above)
     is_repeat = " AND ".join(
         f"coalesce({c}, '') = {literal(name)}"
         for c, name in zip(cells[:0:-1], header.row[:0:-1], strict=False)
@@ -203,9 +204,9 @@ def _spool_records(loading: Loading, skipped: str, separator: str) -> tuple[set[
     """Returns what may occur, and the end of the text. That is untidy edges, a "total", a "gap"
     between rows, and a "break" within a value."""
     seen: set[str] = set()
-    edge = rf'[\r\n"\x{{{ord(separator):x}}}]'
-    label = re2.compile(f"(?:^|{edge}){totals.LABEL}(?:$|{edge})".encode())
-    starts_empty = re.compile(rb"\n[\r\n%b]" % re.escape(separator.encode()[:1]))
+    mark = rf"\x{{{ord(separator):x}}}"
+    edge, starts_empty = rf'[\r\n"{mark}]', rf'(?:^|\n)(?:\r?\n.*\S|(?:"")?{mark})'
+    odd = re2.compile(f"(?:^|{edge}){totals.LABEL}(?:$|{edge})|{starts_empty}".encode())
     with loading.open_text() as text, open(loading.spool, "w+b") as spool:
         if loading.detected.encoding == "utf-8":
             text.buffer.seek(len(skipped.encode()))
@@ -219,15 +220,8 @@ def _spool_records(loading: Loading, skipped: str, separator: str) -> tuple[set[
             seen |= {edge for edge in _UNTIDY_EDGES if edge.encode()[0] in block}
             if b'"' in block and b'"' in block.translate(None, _NOT_QUOTES).replace(b'""', b""):
                 seen.add("break")
-            rows = b"\n" + (block.rstrip() if len(block) < BLOCK else block)
-            if starts_empty.search(rows):
-                seen.add("gap" if re.search(rb"\n\r?\n", rows) else "total")
-            elif b'"' in block and b'\n""' in rows:
-                seen.add("total")
-            # No label needs its digits, and without them many lines are alike.
-            if "total" not in seen:
-                lines = set(block.translate(None, b"0123456789.").split(b"\n"))
-                seen |= {"total"} if label.search(b"\n".join(lines)) else set()
+            if "total" in seen or odd.search(block):
+                seen.add("gap" if re.search(rb"\n\r?\n", b"\n" + block.rstrip()) else "total")
         spool.seek(max(0, spool.tell() - _TAIL_BYTES))
         return seen, spool.read().decode(errors="replace")
 
