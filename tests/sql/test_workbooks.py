@@ -213,11 +213,14 @@ def test_currencies_in_number_formats_are_summed_apart(desk, code, unit):
             f"<Row><Cell><Data>{k}</Data></Cell><Cell><Data>{n}</Data></Cell></Row>"
             for k, n in ("kn", "a5", "b7")
         ),
+        'MIME-Version: 1.0\r\nContent-Type: multipart/related; boundary="p"\r\n\r\n--p\r\n'
+        "Content-Type: text/html\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\n"
+        "<table id=3Dt><tr><th>k<th>n<tr><td>a<td>=\r\n5<tr><td>b<td>7</table>\r\n--p--\r\n",
         '[{"n": 5}, {"n": 7}]',
         '{"count": 2, "items": [{"n": 5}, {"n": 7}]}\n',
         gzip.compress(b"k,n\na,5\nb,7\n", mtime=0),
     ],
-    ids=["text", "HTML", "XML", "JSON", "wrapped JSON", "gzip"],
+    ids=["text", "HTML", "XML", "MHTML", "JSON", "wrapped JSON", "gzip"],
 )
 def test_content_decides_the_format(desk, content):
     assert desk.read(content, "t.xls", "SELECT sum(n) FROM t")["rows"] == [[12]]

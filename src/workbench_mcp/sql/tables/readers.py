@@ -62,9 +62,10 @@ def read(loading: Loading) -> list[Part]:
     is_json = re.match(r'\s*(\[\s*)?\{\s*"', start) or (
         re.search(r"\.(nd)?jsonl?(\.gz)?$", name) and re.search(r"(?m)^\s*[{[]", start)
     )
-    if re.match(r"(?is)\s*<(!doctype|\?xml|html|table|.*?<table)", start):
+    is_mime = bool(re.match(r"(?:[\w-]+: .*\n){0,9}?(?i:MIME-Version): 1", start))
+    if is_mime or re.match(r"(?is)\s*<(!doctype|\?xml|html|table|.*?<table)", start):
         options.allow_only(*_OF_GRIDS, "encoding")
-        parts = workbooks.load_markup(loading)
+        parts = workbooks.load_markup(loading, is_mime)
     elif is_json:
         options.allow_only(*_OF_VALUES, "encoding")
         is_lines = name.endswith((".jsonl", ".ndjson")) and not re.match(r"\s*\[\s*\{", start)

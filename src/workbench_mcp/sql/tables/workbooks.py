@@ -1,5 +1,7 @@
 """Reads the sheets of a workbook or a web page. Their cells take the same way as a text file's."""
 
+import email
+import email.policy
 import re
 import struct
 import zipfile
@@ -45,14 +47,24 @@ def load_workbook(loading: Loading) -> list[Part]:
             raise Unreadable(f"it is not a sound workbook ({error})") from None
 
 
-def load_markup(loading: Loading) -> list[Part]:
+def load_markup(loading: Loading, is_mime: bool) -> list[Part]:
     page = _Page()
     with loading.open_text() as text:
-        page.feed(text.read())
+        page.feed("".join(_pages_of_archive(loading)) if is_mime else text.read())
     page.handle_endtag("table")
     if not any(sheet.cells for sheet in page.sheets):
         raise Unreadable("it is a web page or XML with no table in it")
     return _load_sheets(loading, iter(page.sheets))
+
+
+def _pages_of_archive(loading: Loading) -> Iterator[str]:
+    """MHTML, which SAP saves as .xls. Excel's has a page for each sheet, and one for their tabs."""
+    with loading.open() as file:
+        archive = email.message_from_bytes(file.read(), policy=email.policy.default)
+    for part in archive.walk():
+        is_tabs = "tabstrip" in part.get("Content-Location", "")
+        if part.get_content_type() == "text/html" and not is_tabs:
+            yield part.get_content()
 
 
 def _load_sheets(loading: Loading, sheets: Iterator[Sheet]) -> list[Part]:
