@@ -81,11 +81,6 @@ class Server:
                 raise RuntimeError(reply)
             count -= "id" in reply
 
-    def processor_seconds(self) -> float:
-        """Of the server and its living workers."""
-        server = psutil.Process(self._process.pid)
-        return sum(sum(p.cpu_times()[:2]) for p in [server, *server.children(recursive=True)])
-
     def megabytes(self) -> float:
         """Resident memory of the server and all its workers."""
         server = psutil.Process(self._process.pid)

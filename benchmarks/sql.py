@@ -107,9 +107,9 @@ def _large_csv(scratch: Path) -> Iterator[Figure]:
         """Its time and CPU time, and the time of the same query again."""
         with workbench(scratch) as server:
             server.call("list_tables", database="tiny.csv")
-            before = server.processor_seconds()
+            before = server.cpu_seconds()
             first = seconds(lambda: ask(server, folder))
-            work = server.processor_seconds() - before
+            work = server.cpu_seconds() - before
             again = seconds(lambda: answers.append(ask(server, folder)))
         return first, work, again
 
@@ -138,10 +138,10 @@ def _large_csv(scratch: Path) -> Iterator[Figure]:
     for count in (1, 4):
         with workbench(scratch) as server:
             server.call("list_tables", database="tiny.csv")
-            before = server.processor_seconds()
+            before = server.cpu_seconds()
             arguments = {"sql": GROUP_BY.format("sales"), "database": file.name}
             server.call_at_once(count, "run_query", **arguments)
-            work.append(1000 * (server.processor_seconds() - before))
+            work.append(1000 * (server.cpu_seconds() - before))
     yield Figure("Four first queries at once, CPU time", work[1], work[0], "one", "ms", 1.5)
 
 
