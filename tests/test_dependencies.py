@@ -1,6 +1,7 @@
 """What the package imports and what it declares are the same libraries."""
 
 import ast
+import re
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
@@ -37,3 +38,10 @@ def test_each_imported_library_is_declared_and_each_required_one_imported():
 
     assert [module for module, found in sources.items() if not found & declared] == []
     assert required.difference(*sources.values()) == LOADED_BY_OTHERS
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, as in Debian 12, that matches wrongly. `(?>(?:...)*)` means the same."""
+    sources = PROJECT.glob("src/**/*.py")
+    possessive = re.compile(r"(?<![\\\[])\)[*+?]\+")
+    assert [file.name for file in sources if possessive.search(file.read_text("utf-8"))] == []

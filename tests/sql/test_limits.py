@@ -84,7 +84,7 @@ def test_a_locked_database_says_who_is_in_the_way(connect, root):
 @pytest.mark.cold_start
 def test_a_folder_larger_than_memory_is_queried_a_few_files_at_a_time(connect, root):
     for number in range(6):
-        (root / f"part{number}.csv").write_text("text\n" + f"{'x' * 1_000}\n" * 25_000)
+        (root / f"part{number}.csv").write_text("name\n" + f"{'x' * 1_000}\n" * 25_000)
     client = connect(sql={"memory_megabytes": 300})
     assert "Not loaded yet" in client.fields("list_tables", database=".")["notes"][0]
     for number in range(6):

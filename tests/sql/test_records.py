@@ -172,6 +172,7 @@ def test_two_tables_in_a_text_file_are_not_taken_for_one_of_them(desk):
         "Name,Fruit\nAnn,Pear\nBob,Plum\n",
         "Customer,Plan\nAnn,Gold\nBob,Free\n",
         "Key,Value\nSize,Large\nShape,Round\n",
+        "text\nIt was a fine day out\nThe bus came late once more\n",
         "Ann,1990,2015\nBob,1985,2010\n",
         "k,m,n\na,x,1\nb,y,\n",
         "pet,home\nRex,Leeds\nTom,York\n",

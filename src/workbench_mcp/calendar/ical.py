@@ -13,7 +13,7 @@ from workbench_mcp.errors import ToolFailure
 
 _DEPTH_LIMIT = 10
 _LINE_BYTES = 75
-_PROPERTY = re.compile(r'[^;:]*((?:[^":]|"[^"]*")*+):(.*)', re.DOTALL)
+_PROPERTY = re.compile(r'[^;:]*((?>(?:[^":]++|"[^"]*")*)):(.*)', re.DOTALL)
 _PARAMETER = re.compile(r';\s*([\w-]+)\s*=("[^"]*"|[^;]*)')
 _FOLD = re.compile(r"\n(?<!\n\n)\n*+[ \t]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")

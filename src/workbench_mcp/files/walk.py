@@ -20,7 +20,7 @@ from workbench_mcp.files.sandbox import Folder, Sandbox
 from workbench_mcp.workers import TimedOut
 
 _TOKEN = re.compile(
-    r"(?:^|(?<=/))\*\*+(?:/|$)|\*+|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|\\.|.", re.DOTALL
+    r"(?:^|(?<=/))\*\*+(?:/|$)|\*+|\[[!^]?+\]?+(?>(?:\[:\w+:\]|\\.|[^\]])*)\]|\\.|.", re.DOTALL
 )
 _FOLDER_MARK = "\n"  # No name is shown with one.
 

@@ -37,11 +37,12 @@ from workbench_mcp.text import HIDDEN
 
 # It stops short of a comment that the server would run: /*! and /*M!.
 _BLANK = r"[\s;]|(?:#|--(?=\s|\Z))[^\n]*+|/\*(?!M?!).*?\*/"
-_FIRST_WORD = re.compile(rf"(?:{_BLANK})*+(\w+|\S?)", re.DOTALL)
+_FIRST_WORD = re.compile(rf"(?>(?:{_BLANK})*)(\w+|\S?)", re.DOTALL)
 _QUERIES = ("select", "with", "values", "table", "(")
 _REPORTS = ("show", "explain", "describe", "desc")
 _PIECES = re.compile(
-    rf"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`[^`]*+`|(?P<end>;)(?:{_BLANK})*+|{_BLANK}""",
+    r"""'(?>(?:[^'\\]++|\\.)*)'|"(?>(?:[^"\\]++|\\.)*)"|`[^`]*+`"""
+    rf"|(?P<end>;)(?>(?:{_BLANK})*)|{_BLANK}",
     re.DOTALL,
 )
 _READ_ONLY, _MISPLACED_INTO = 1792, 3954

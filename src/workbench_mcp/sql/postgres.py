@@ -140,7 +140,7 @@ WHERE conrelid = ANY(%s::oid[]) AND contype IN ('p', 'u', 'f') AND conparentid =
 """
 
 # It stops short of a nested comment, which is left to the server.
-_FIRST_WORD = re.compile(r"(?:[\s;]|--[^\r\n]*+|/\*(?:(?!/\*).)*?\*/)*+(\w*)", re.DOTALL)
+_FIRST_WORD = re.compile(r"(?>(?:[\s;]|--[^\r\n]*+|/\*(?:(?!/\*).)*?\*/)*)(\w*)", re.DOTALL)
 _QUERIES = frozenset({"", "select", "with", "values", "table"})
 _REPORTS = frozenset({"explain", "show"})
 _STARTS = "SELECT, WITH, VALUES, TABLE, EXPLAIN or SHOW"

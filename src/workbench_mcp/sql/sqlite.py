@@ -56,7 +56,7 @@ _READABLE_SETTINGS = frozenset(
     """application_id auto_vacuum data_version encoding foreign_keys freelist_count journal_mode
     page_count page_size schema_version user_version""".split()  # noqa: SIM905
 )
-_NOTHING = re.compile(r"(?:[\s;]|--[^\n]*+|/\*.*?(?:\*/|\Z))*+", re.DOTALL)
+_NOTHING = re.compile(r"(?>(?:[\s;]|--[^\n]*+|/\*.*?(?:\*/|\Z))*)", re.DOTALL)
 # SQLite gives these errors one code, so only its words tell them apart.
 _FORBIDDEN = re.compile(r"not authorized.*|table .* may not be modified", re.DOTALL)
 _UNKNOWN = re.compile(r"no such (table|column): (.*?)(?: - should this be .*)?", re.DOTALL)
@@ -355,7 +355,7 @@ def _is_quoting_in_a_view(connection: apsw.Connection, message: str, sql: str) -
     if "should this be a string literal" not in message:
         return False
     strict = re.sub(
-        r"""'[^']*+'|`[^`]*+`|\[[^]]*+]|--[^\n]*+|/\*.*?(?:\*/|\Z)|"((?:[^"]|"")*+)\"""",
+        r"""'[^']*+'|`[^`]*+`|\[[^]]*+]|--[^\n]*+|/\*.*?(?:\*/|\Z)|"((?>(?:[^"]++|"")*))\"""",
         lambda m: m[0] if m[1] is None else f"""`{m[1].replace('""', '"').replace("`", "``")}`""",
         sql,
         flags=re.DOTALL,

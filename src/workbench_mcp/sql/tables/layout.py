@@ -300,7 +300,7 @@ def _is_like_records(row: Row, below: Sequence[Row]) -> bool:
     unlike = [
         c for c, own in columns if c and any(own) and style(c) not in map(style, filter(None, own))
     ]
-    return len(unlike) < 2 and not any("_" in cell for cell in unlike)
+    return len(unlike) < 2 and not any("_" in c or _MAY_BE_A_VALUE.fullmatch(c) for c in unlike)
 
 
 def _groups(above: Row, header: Row) -> bool:
