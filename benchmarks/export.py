@@ -34,7 +34,7 @@ IN_SQLITE = (
 )
 IN_MARIADB = COLUMNS.format("DATE '2024-01-01' + INTERVAL i % 700 DAY")
 ALL = "SELECT * FROM sales"
-_RUNS = 3
+_RUNS = 5
 _numbers = count()
 
 
@@ -176,8 +176,9 @@ def _compared(
     name: str,
 ) -> Figure:
     ours = partial(_export, server, scratch, database, format, ALL, ROWS)
-    times = side_by_side(ours, theirs, runs=_RUNS)
-    return Figure(f"{ROWS:,} rows from {database} to {format}", *times, name, "s", 2)
+    # Or an export, which syncs, would pay for what the reference left unwritten.
+    _, *times = side_by_side(os.sync, ours, theirs, runs=_RUNS)
+    return Figure(f"{ROWS:,} rows from {database} to {format}", times[0], times[1], name, "s", 2)
 
 
 def _export(server: Server, scratch: Path, database: str, format: str, sql: str, rows: int) -> None:
