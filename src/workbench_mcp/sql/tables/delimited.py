@@ -2,9 +2,11 @@
 
 import csv
 import io
+import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -34,6 +36,7 @@ _SEPARATORS = "\t;|,"  # A tie goes to the one that is least likely to be part o
 _NO_SEPARATOR = "\x1f"
 _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
 BLOCK = 256 * 1024
+_THREADS = min(4, os.cpu_count() or 1)
 _TAIL_BYTES = 8 * 1024
 _NOT_QUOTES = bytes(set(range(256)) - set(b'"\n'))
 _UNTIDY_EDGES = (" ", "\t", "\u00a0", "\u3000", '="')
@@ -207,6 +210,15 @@ def _spool_records(loading: Loading, skipped: str, separator: str) -> tuple[set[
     mark = rf"\x{{{ord(separator):x}}}"
     edge, starts_empty = rf'[\r\n"{mark}]', rf'(?:^|\n)(?:\r?\n.*\S|(?:"")?{mark})'
     odd = re2.compile(f"(?:^|{edge}){totals.LABEL}(?:$|{edge})|{starts_empty}".encode())
+
+    def look_through(block: bytes) -> None:
+        """That is much quicker than testing each value."""
+        seen.update(edge for edge in _UNTIDY_EDGES if edge.encode()[0] in block)
+        if b'"' in block and b'"' in block.translate(None, _NOT_QUOTES).replace(b'""', b""):
+            seen.add("break")
+        if "total" in seen or odd.search(block):
+            seen.add("gap" if re.search(rb"\n\r?\n", b"\n" + block.rstrip()) else "total")
+
     with loading.open_text() as text, open(loading.spool, "w+b") as spool:
         if loading.detected.encoding == "utf-8":
             text.buffer.seek(len(skipped.encode()))
@@ -214,14 +226,15 @@ def _spool_records(loading: Loading, skipped: str, separator: str) -> tuple[set[
         else:
             text.read(len(skipped))
             blocks = map(str.encode, iter(lambda: text.read(BLOCK) + text.readline(), ""))
-        for block in blocks:
-            spool.write(block)
-            # Looking through the file is much quicker than testing each value.
-            seen |= {edge for edge in _UNTIDY_EDGES if edge.encode()[0] in block}
-            if b'"' in block and b'"' in block.translate(None, _NOT_QUOTES).replace(b'""', b""):
-                seen.add("break")
-            if "total" in seen or odd.search(block):
-                seen.add("gap" if re.search(rb"\n\r?\n", b"\n" + block.rstrip()) else "total")
+        looks: deque[Future[None]] = deque()
+        with ThreadPoolExecutor(_THREADS) as threads:  # RE2 lets go of the interpreter.
+            for block in blocks:
+                spool.write(block)
+                looks.append(threads.submit(look_through, block))
+                if len(looks) > 4 * _THREADS:
+                    looks.popleft().result()
+        for look in looks:
+            look.result()
         spool.seek(max(0, spool.tell() - _TAIL_BYTES))
         return seen, spool.read().decode(errors="replace")
 
