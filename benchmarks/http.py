@@ -94,6 +94,7 @@ def measure(scratch: Path) -> Iterator[Figure]:
         ) as bare:
             yield from _small_reads(ours, bare)
         yield _mixed_calls(ours, root)
+        yield Figure("The same", ours.megabytes(), 200, "budget", "MB", 1)
 
 
 def _small_reads(ours: _Server, bare: _Server) -> Iterator[Figure]:

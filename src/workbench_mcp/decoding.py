@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO
@@ -21,6 +22,8 @@ _LETTERS = {
     "mac-roman": re.compile(rb"[\x81-\x84\x86-\x90\x98\x9a-\x9f]"),
 }
 _UNKNOWN = "application/octet-stream"
+# Each thread that finds chardet's models not yet loaded would load a copy of 25 MB.
+_detecting = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,13 @@ def detect(
     if {"cp1250", "cp1252"} & {*encodings}:
         letters = b"" if judged.isascii() else judged
         encodings = [e for e in encodings if e not in _LETTERS or _LETTERS[e].search(letters)]
-    found = chardet.detect(
-        judged,
-        include_encodings=["ascii", *encodings],
-        max_bytes=len(sample) or 1,
-        compat_names=False,
-    )
+    with _detecting:
+        found = chardet.detect(
+            judged,
+            include_encodings=["ascii", *encodings],
+            max_bytes=len(sample) or 1,
+            compat_names=False,
+        )
     name, mime_type = found["encoding"], found["mime_type"] or _UNKNOWN
     if encoding:
         return Detected(named_encoding(encoding), mime_type, sample=sample)
