@@ -96,8 +96,8 @@ class Export(Query):
         """For SQLite, where only the values tell a column's type."""
         classes: list[set[type]] = [set() for _ in names]
         are_moments = [self.format == "xlsx"] * len(names)  # It has no type for dates.
-        # This spares Parquet a survey of a column of prices, in which 2.00 is stored as 2.
-        fit_doubles = [self.format == "parquet"] * len(names)
+        # This spares a survey of a column of prices, in which 2.00 is stored as 2.
+        fit_doubles = [self.format in {"csv", "tsv", "parquet"}] * len(names)
 
         def spelt(index: int, values: list[Any]) -> Iterable[Any]:
             found = set(map(type, values))
