@@ -56,6 +56,13 @@ def test_any_layout_gives_the_clean_result(desk, layout):
     assert (reply["columns"], reply["rows"]) == (["city", "day", "amount"], ROWS)
 
 
+def test_titles_are_named_in_a_schema_but_not_in_a_list_of_tables(desk):
+    for month in ("May", "June"):
+        desk.write(f"{month}.csv", f"Sales of {month}\n\nk,n\na,1\nb,2\n")
+    assert "notes" not in desk.client.fields("list_tables", database=str(desk.folder))
+    assert "Sales of May" in str(desk.client.fields("describe_schema", database=str(desk.folder)))
+
+
 def test_a_clean_file_has_no_notes(desk):
     assert desk.read(CLEAN)["notes"] == ""
 

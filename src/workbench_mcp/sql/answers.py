@@ -151,7 +151,10 @@ def _page(
         if room < 0 and page:
             break
         page.append((part, table, entry))
-    notes += by_table((table.name, table.notes) for _, table, _ in page)
+    notes += by_table(
+        (table.name, table.notes + (table.schema_notes if render is _full else []))
+        for _, table, _ in page
+    )
     entries: list[Fields] = []
     for part in parts:
         own = [(table, entry) for owner, table, entry in page if owner is part]
@@ -174,7 +177,7 @@ def _one_table(call: Call, part: _DatabaseShare, offset: int) -> Fields:
     room = PAGE_LIMIT - NOTES_ROOM - json_size(entry)
     entry["columns"], _ = fill_page(columns[offset:], room)
     reply: Fields = {"tables": [entry]}
-    notes = by_table([(table.name, table.notes)])
+    notes = by_table([(table.name, table.notes + table.schema_notes)])
     if (end := offset + len(entry["columns"])) < len(columns):
         reply |= {"truncated": True, "next_offset": end}
         notes.insert(

@@ -91,6 +91,8 @@ class Table:
     unique: list[list[str]] = field(default_factory=list)
     foreign_keys: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    schema_notes: list[str] = field(default_factory=list)
+    """Not worth their room in a mere list of tables."""
 
 
 @dataclass

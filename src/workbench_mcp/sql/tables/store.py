@@ -168,7 +168,9 @@ class TableStore:
             name: Table(
                 name,
                 quoted_if_needed(name, keywords),
-                notes=_texts([*(d.note for d in part.doubts), *part.notes]),
+                notes=_texts(d.note for d in part.doubts)
+                + _texts(note for note in part.notes if not note.only_in_schema),
+                schema_notes=_texts(note for note in part.notes if note.only_in_schema),
             )
             for name, part in self.parts().items()
         }
