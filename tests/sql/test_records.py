@@ -120,6 +120,7 @@ def test_a_footer_is_no_record(desk, footer):
         ("apple\npear\nplum\n", {"header_row": 0}, 3),
         ("Carole,Mexico City\nBob,York\n", {"header_row": 0}, 2),
         ("eBay,buy a lamp\nShell,fill the car\n", {"header_row": 0}, 2),
+        ("IBM,USA\nShell,England\nNokia,Finland\n", {"header_row": 0}, 3),
         ("東京\n大阪\n", {"header_row": 0}, 2),
         ("inv-01,paid\ninv-02,open\n", {"header_row": 0}, 2),
         ("Ann,N/A\nBob,3\n", {"header_row": 0}, 2),

@@ -289,7 +289,8 @@ def _is_like_records(row: Row, below: Sequence[Row]) -> bool:
 
     def style(cell: str) -> tuple[bool, ...]:
         has_digit = any(map(str.isdigit, cell))
-        return cell[0].islower(), cell.isupper(), has_digit, "_" in cell, cell.count(" ") > 3
+        # Capitals are no sign: records such as IBM and USA have them too.
+        return cell[0].islower(), has_digit, "_" in cell, cell.count(" ") > 3
 
     if not set(_kinds(below)) <= _NO_VALUES or _has_headings(row, below):
         return False
